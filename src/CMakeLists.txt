@@ -1,5 +1,6 @@
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS
-  base/*.c timeline/*.c pool/*.c ops/*.c program/*.c submit/*.c batch/*.c resident/*.c)
+  base/*.c timeline/*.c pool/*.c ops/*.c program/*.c submit/*.c batch/*.c resident/*.c
+  show/*.c)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   list(FILTER core_sources EXCLUDE REGEX "_neon\\.c$")
   file(GLOB_RECURSE for_avx2 ops/*_avx2.c)
@@ -76,17 +77,26 @@ else()
   install(TARGETS rota_worker DESTINATION ${worker_directory})
 endif()
 
+# Placement is pure logic, so its tests need none of the network's libraries.
+file(GLOB placement_sources CONFIGURE_DEPENDS placement/*.c)
+add_library(rota_placement STATIC EXCLUDE_FROM_ALL ${placement_sources})
+target_link_libraries(rota_placement PUBLIC rota_static)
+
 if(ROTA_CLI)
   pkg_check_modules(MINIZIP REQUIRED IMPORTED_TARGET minizip)
 
   embed(kernel_header.inc NO ${public_include}/rota/kernel.h)
   embed(portable_header.inc NO ${public_include}/rota/portable.h)
 
-  file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c formats/*.c)
+  file(GLOB format_sources CONFIGURE_DEPENDS formats/*.c)
+  add_library(rota_formats STATIC ${format_sources})
+  target_link_libraries(rota_formats PUBLIC rota_static)
+
+  file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)
   list(FILTER cli_sources EXCLUDE REGEX "/main\\.c$")
   add_library(rota_commands OBJECT ${cli_sources})
   target_include_directories(rota_commands PUBLIC ${CMAKE_CURRENT_BINARY_DIR}/generated)
-  target_link_libraries(rota_commands PUBLIC rota_device PkgConfig::MINIZIP)
+  target_link_libraries(rota_commands PUBLIC rota_device rota_formats PkgConfig::MINIZIP)
 
   function(add_command target name)
     add_executable(${target} cli/main.c ${ARGN})
@@ -105,12 +115,17 @@ if(ROTA_CLI)
   if(ROTA_SERVER)
     pkg_check_modules(NETWORK REQUIRED IMPORTED_TARGET libevent_extra libevent_core libevent_openssl
       openssl zlib libcurl ncursesw)
+    pkg_check_modules(FLEET REQUIRED IMPORTED_TARGET libzmq libcurl openssl)
+    file(GLOB fleet_sources CONFIGURE_DEPENDS fleet/*.c)
+    add_library(rota_fleet STATIC ${fleet_sources})
+    target_link_libraries(rota_fleet PUBLIC rota_placement rota_formats PkgConfig::FLEET)
+
     file(GLOB web_files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/web/*.*)
     embed_by_name(assets.inc ${web_files} ${PROJECT_SOURCE_DIR}/docs/openapi.json)
     file(GLOB server_sources CONFIGURE_DEPENDS server/*.c cli/server/*.c)
     add_command(rota_server rota-server ${server_sources})
     target_compile_definitions(rota_server PRIVATE ROTA_SERVER)
-    target_link_libraries(rota_server PRIVATE PkgConfig::NETWORK)
+    target_link_libraries(rota_server PRIVATE rota_fleet PkgConfig::NETWORK)
     add_dependencies(rota_cli rota_server)
   endif()
 endif()

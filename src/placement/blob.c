@@ -1,0 +1,41 @@
+#include "placement/blob.h"
+
+#include "base/checked.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static void free_blob(blob *self) {
+    free(self);
+}
+
+blob *new_blob(size_t size) {
+    blob *self = malloc(rota_add_capped(sizeof *self, size));
+    if (self)
+        *self = (blob){1, (char *)(self + 1), size, free_blob};
+    return self;
+}
+
+blob *copy_to_blob(const void *data, size_t size) {
+    blob *self = new_blob(size);
+    if (self && size > 0)
+        memcpy(self->data, data, size);
+    return self;
+}
+
+blob *retain_blob(blob *self) {
+    if (self)
+        atomic_fetch_add_explicit(&self->references, 1, memory_order_relaxed);
+    return self;
+}
+
+void release_blob(blob *self) {
+    if (self && atomic_fetch_sub_explicit(&self->references, 1, memory_order_acq_rel) == 1)
+        self->dispose(self);
+}
+
+void replace_blob(blob **place, blob *next) {
+    blob *former = *place;
+    *place = retain_blob(next);
+    release_blob(former);
+}

@@ -1,0 +1,26 @@
+/* Bytes that never change once shared: state, input, a part of a frame, a piece of a message. */
+#ifndef ROTA_PLACEMENT_BLOB_H
+#define ROTA_PLACEMENT_BLOB_H
+
+#include <stdatomic.h>
+#include <stddef.h>
+
+typedef struct blob {
+    _Atomic size_t references;
+    char *data; /* with any alignment */
+    size_t size;
+    void (*dispose)(struct blob *self);
+} blob;
+
+/* The caller owns one reference, and fills it. Null if memory has run out. */
+blob *new_blob(size_t size);
+blob *copy_to_blob(const void *data, size_t size);
+
+/* Any thread. Null is ignored. */
+blob *retain_blob(blob *self);
+void release_blob(blob *self);
+
+/* Makes `*place` hold a reference to `next`, rather than to what it held. */
+void replace_blob(blob **place, blob *next);
+
+#endif
