@@ -1,0 +1,218 @@
+/* Calls, on the machine that took them. One is sent to the owner until its receipt shows up in this
+ * machine's own ledger, so there is no message for a reply, and none to lose. */
+#include "placement/inside.h"
+
+#include "base/clock.h"
+
+#include <inttypes.h>
+
+#define MOST_RESEND_NS MILLISECONDS(8000)
+
+static void answer(member *self, size_t slot) {
+    placed_call *call = self->out[slot];
+    self->out[slot] = NULL;
+    self->out_count--;
+    replace_blob(&call->state, NULL);
+    self->host.answer(self->host.context, call);
+}
+
+static void fail_waiting(member *self, placed_call *call, const rota_error *cause) {
+    TAILQ_REMOVE(&self->waiting, call, link);
+    call->outcome = *cause;
+    self->host.answer(self->host.context, call);
+}
+
+static void fail_out(member *self, size_t slot, const rota_error *cause) {
+    rota_error_set(&self->out[slot]->outcome, cause->status, "%s; the input may have been applied",
+                   cause->message);
+    answer(self, slot);
+}
+
+void fail_calls(member *self, const rota_error *cause) {
+    for (size_t slot = 0; self->out_count > 0; slot++)
+        if (self->out[slot])
+            fail_out(self, slot, cause);
+    while (!TAILQ_EMPTY(&self->waiting))
+        fail_waiting(self, TAILQ_FIRST(&self->waiting), cause);
+}
+
+static bool has_expired(member *self, const placed_call *call) {
+    bool has = call->deadline && call->deadline <= self->now;
+    if (!has)
+        self->first_deadline = rota_earlier(self->first_deadline, call->deadline);
+    return has;
+}
+
+static void expire_calls(member *self) {
+    static const rota_error late = {ROTA_EXPIRED, "the request's deadline passed"};
+    self->first_deadline = ROTA_NO_DEADLINE;
+    for (size_t slot = 0; slot < MAX_CALLS_OUT; slot++)
+        if (self->out[slot] && has_expired(self, self->out[slot]))
+            fail_out(self, slot, &late);
+    for (placed_call *call = TAILQ_FIRST(&self->waiting), *next; call; call = next) {
+        next = TAILQ_NEXT(call, link);
+        if (has_expired(self, call))
+            fail_waiting(self, call, &late);
+    }
+}
+
+void resend_calls(member *self) {
+    for (size_t slot = 0; slot < MAX_CALLS_OUT; slot++)
+        if (self->out[slot])
+            self->out[slot]->due_at = self->out[slot]->patience = self->out[slot]->step = 0;
+}
+
+/* A receipt in a follower's ledger is in the owner's too. */
+static bool is_safe(const member *self, uint64_t step) {
+    const term *present = &self->term;
+    if (self->standing != IN_EPOCH)
+        return self->standing != WAITS;
+    return present->has_begun &&
+           (!present->is_owner || !present->others || step <= present->witnessed);
+}
+
+/* Returns whether the call has its answer. */
+static bool read_reply(member *self, placed_call *call, const receipt *found) {
+    call->is_provisional = is_provisional(self);
+    if (found->sequence > call->sequence) {
+        rota_error_set(&call->outcome, ROTA_INVALID,
+                       "sequence %" PRIu64 " comes too late: its client has got to %" PRIu64,
+                       call->sequence, found->sequence);
+    } else if (found->kind == REPLY_FAILURE) {
+        rota_error_set(&call->outcome, found->status, "%.*s", (int)found->reply->size,
+                       found->reply->data);
+    } else if (found->status != ROTA_OK) {
+        rota_error_set(&call->outcome, found->status, "the call failed");
+    } else if (call->sets_run_input) {
+        return true;
+    } else if (found->kind == NO_REPLY) {
+        rota_error_set(&call->outcome, ROTA_LIMIT,
+                       "the input was applied, but its reply is no longer kept");
+    } else if (found->kind == REPLY_OUTPUTS) {
+        call->reply = (frame){found->step, true, 1, {retain_blob(found->reply)}};
+    } else {
+        call->state = retain_blob(found->reply);
+        call->step = found->step;
+        call->due_at = self->now + RESEND_NS;
+        return false;
+    }
+    return true;
+}
+
+static bool find_frame(const member *self, placed_call *call) {
+    for (size_t i = 0; call->step && i < RECENT_FRAMES; i++)
+        if (self->term.recent[i].step == call->step) {
+            copy_frame(&call->reply, &self->term.recent[i]);
+            return true;
+        }
+    return false;
+}
+
+static void send_call(member *self, placed_call *call) {
+    call->patience = call->patience ? rota_min(2 * call->patience, MOST_RESEND_NS) : RESEND_NS;
+    call->due_at = self->now + call->patience;
+    if (self->term.is_owner)
+        queue_input(self, call->client, call->sequence, call->sets_run_input, call->input);
+    else
+        send_message(self, self->term.owner, BULK_LANE,
+                     (message_head){SAYS_CALL, call->sets_run_input ? SETS_RUN_INPUT : 0,
+                                    .client = call->client, .sequence = call->sequence},
+                     &call->input, 1);
+}
+
+static void tend_call(member *self, size_t slot) {
+    placed_call *call = self->out[slot];
+    const receipt *found = call->state ? NULL : find_receipt(&self->ledger, call->client);
+    bool is_applied = found && found->sequence >= call->sequence;
+    if ((is_applied && is_safe(self, found->step) && read_reply(self, call, found)) ||
+        (call->state && find_frame(self, call)))
+        answer(self, slot);
+    else if (!call->state && !(is_applied && self->term.has_begun) && self->standing != WAITS &&
+             self->now >= call->due_at)
+        send_call(self, call);
+}
+
+/* The ledger must have room for the replies of all calls that the fleet has out. */
+static size_t most_calls_out(member *self) {
+    size_t reply = rota_max(self->sizes.output, self->sizes.part_count ? self->sizes.state : 1);
+    size_t round = rota_mul_capped(reply, count_machines(self->term.others) + 1);
+    self->ledger.most_bytes = rota_max(KEPT_REPLY_BYTES, rota_mul_capped(round, 2));
+    return rota_min(self->ledger.most_bytes / 2 / rota_max(round, 1), MAX_CALLS_OUT);
+}
+
+/* A client's later input would take the place of its earlier one's receipt. */
+static bool must_wait(const member *self, const placed_call *call) {
+    for (size_t slot = 0; call->sequence && slot < MAX_CALLS_OUT; slot++)
+        if (self->out[slot] && is_same_client(self->out[slot]->client, call->client) &&
+            self->out[slot]->sequence < call->sequence)
+            return true;
+    return false;
+}
+
+static void let_calls_out(member *self) {
+    size_t most = most_calls_out(self);
+    for (placed_call *call; self->standing != WAITS && self->out_count < most &&
+                            (call = TAILQ_FIRST(&self->waiting)) && !must_wait(self, call);) {
+        size_t slot = 0;
+        while (self->out[slot])
+            slot++;
+        TAILQ_REMOVE(&self->waiting, call, link);
+        if (!call->sequence) {
+            call->client = (client_id){{self->incarnation, slot}};
+            call->sequence = ++self->next_sequence;
+        }
+        self->out[slot] = call;
+        self->out_count++;
+        tend_call(self, slot);
+    }
+}
+
+void tend_calls(member *self) {
+    static const rota_error cut_off = {
+        ROTA_CLOSED, "this machine is cut off from its fleet, and the program stops then"};
+    if (self->first_deadline && self->first_deadline <= self->now)
+        expire_calls(self);
+    if (self->fault.status != ROTA_OK || self->standing == HAS_HALTED)
+        fail_calls(self, self->fault.status ? &self->fault : &cut_off);
+    for (size_t slot = 0, left = self->out_count; left > 0; slot++)
+        if (self->out[slot]) {
+            left--;
+            tend_call(self, slot);
+        }
+    let_calls_out(self);
+}
+
+static bool may_get_frame(const member *self, const placed_call *call) {
+    if (self->standing != IN_EPOCH || call->step <= finished_through(self))
+        return false;
+    return self->term.own_parts || self->now < call->due_at;
+}
+
+/* A frame that was skipped, lost or shown long ago is rendered again here, from its state. */
+bool prepare_reply(member *self) {
+    for (size_t slot = 0; self->out_count > 0 && slot < MAX_CALLS_OUT; slot++) {
+        const placed_call *call = self->out[slot];
+        if (!call || !call->state || may_get_frame(self, call))
+            continue;
+        if (self->state)
+            self->job = (engine_job){retain_blob(call->state), all_parts(self)};
+        else /* rendering would write over the only copy */
+            self->job.gives_state = true;
+        return true;
+    }
+    return false;
+}
+
+void finish_reply(member *self) {
+    frame made = {.count = self->job.outcome.status ? 0 : self->sizes.part_count};
+    for (size_t part = 0; part < made.count; part++)
+        made.parts[part] = self->job.outputs[part];
+    for (size_t slot = 0; slot < MAX_CALLS_OUT; slot++) {
+        placed_call *call = self->out[slot];
+        if (!call || call->state != self->job.state)
+            continue;
+        call->outcome = self->job.outcome;
+        copy_frame(&call->reply, &made);
+        answer(self, slot);
+    }
+}

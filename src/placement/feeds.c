@@ -1,0 +1,117 @@
+/* What an owner sends to the others, and a source to the new owner: updates and whole frames.
+ *
+ * Each has a serial, which acks echo. Lanes keep their order, so an ack that has the serial and
+ * not the step proves a loss. A mark draws out such an ack when nothing else is on its way. */
+#include "placement/inside.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static machine_set fed_by(const member *self) {
+    const term *present = &self->term;
+    if (present->is_owner)
+        return present->has_begun ? present->others : 0;
+    bool hands_over = present->layout.source == self->self && !present->has_begun;
+    return self->standing == IN_EPOCH && hands_over ? only(present->owner) : 0;
+}
+
+static uint64_t next_serial(member *self, peer *to, stream *along, uint64_t step) {
+    to->sent_at = self->now;
+    to->serial++;
+    if (along) {
+        memmove(along->serials + 1, along->serials, (MIRROR_CREDITS - 1) * sizeof *along->serials);
+        along->serials[0] = to->serial;
+        along->step = step;
+        along->sent_at = self->now;
+    }
+    return to->serial;
+}
+
+void send_update(member *self, machine to, uint8_t flags) {
+    peer *fed = &self->term.peers[to];
+    message_head head = {SAYS_UPDATE,
+                         flags,
+                         .epoch = self->term.epoch,
+                         .serial = next_serial(self, fed, &fed->updates, self->step),
+                         .step = self->step,
+                         .base = fed->base,
+                         .number = self->number};
+    memcpy(head.costs, self->term.costs, sizeof head.costs);
+    bool has_new_input = fed->base == 0 || self->input_step > fed->base;
+    size_t count;
+    blob **pieces = write_update(head, self->state, has_new_input ? self->run_input : NULL,
+                                 &self->ledger, &count);
+    if (!pieces)
+        return;
+    fed->base = self->step;
+    self->host.send(self->host.context, to, BULK_LANE, pieces, count);
+    release_blob(pieces[0]);
+    free(pieces);
+}
+
+void send_mark(member *self, machine to) {
+    message_head head = {SAYS_MARK, .step = self->step, .progress = rendered_through(self)};
+    if (is_among(to, fed_by(self)))
+        head.serial = next_serial(self, &self->term.peers[to], NULL, 0);
+    send_message(self, to, BULK_LANE, head, NULL, 0);
+}
+
+static void send_frame(member *self, machine to) {
+    peer *fed = &self->term.peers[to];
+    const frame *latest = self->term.recent;
+    message_head head = {SAYS_FRAME, .serial = next_serial(self, fed, &fed->frames, latest->step),
+                         .step = latest->step, .number = latest->info.number,
+                         .nanoseconds = latest->info.wait_ns};
+    send_message(self, to, BULK_LANE, head, latest->parts, latest->count);
+}
+
+void hear_ack(member *self, machine from, const message_head *ack) {
+    term *present = &self->term;
+    peer *fed = &present->peers[from];
+    if (!is_among(from, fed_by(self)) || ack->serial > fed->serial || ack->step > self->step)
+        return;
+    if (fed->acked < fed->frames.serials[0] && ack->serial >= fed->frames.serials[0])
+        fed->frame_trip_ns = self->now - fed->frames.sent_at;
+    fed->acked = rota_max(fed->acked, ack->serial);
+    fed->held = rota_max(fed->held, ack->step);
+    fed->finished = rota_max(fed->finished, ack->progress);
+    present->witnessed = rota_max(present->witnessed, fed->held);
+    if (ack->flags & HAS_GAP)
+        fed->base = fed->held;
+    if (present->is_measured && ack->nanoseconds)
+        note_probe(self->balancer, from, ack->nanoseconds + fed->frame_trip_ns);
+}
+
+static bool was_lost(const member *self, const peer *fed, const stream *along, uint64_t reached) {
+    return reached < along->step && fed->acked >= along->serials[0] &&
+           self->now - along->sent_at >= NUDGE_NS;
+}
+
+static bool has_news(const peer *fed, const stream *along, uint64_t step) {
+    return step > along->step && fed->acked >= along->serials[MIRROR_CREDITS - 1];
+}
+
+static void tend_feed(member *self, machine to) {
+    const term *present = &self->term;
+    peer *fed = &self->term.peers[to];
+    bool lost_update = was_lost(self, fed, &fed->updates, fed->held);
+    if (lost_update)
+        fed->base = fed->held;
+    if (lost_update || has_news(fed, &fed->updates, self->step))
+        send_update(self, to, 0);
+    bool is_renderer = is_among(to, present->co_renderers);
+    if (!is_renderer && (has_news(fed, &fed->frames, present->recent->step) ||
+                         was_lost(self, fed, &fed->frames, fed->finished)))
+        send_frame(self, to);
+    bool is_awaited = fed->acked < fed->serial ||
+                      (is_renderer && fed->finished < present->frames_out[0]) ||
+                      !self->is_current; /* it may have left, and only it can tell us */
+    if (is_awaited && self->now - fed->sent_at >= NUDGE_NS)
+        send_mark(self, to);
+}
+
+void tend_feeds(member *self) {
+    machine_set fed = fed_by(self) & self->hears;
+    EACH_MACHINE (each, fed)
+        tend_feed(self, each);
+}

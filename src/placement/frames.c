@@ -1,0 +1,219 @@
+/* Rendering parts, and matching them into frames. A frame is known by its epoch and step, so parts
+ * of two never mix. None is dropped for being slow: only when a part has provably been lost. */
+#include "placement/inside.h"
+
+#include <string.h>
+
+#define EACH_OPEN(each, present)                                                                   \
+    for (size_t index = 0; index < ROTA_COUNT((present)->open); index++)                           \
+        if (((each) = &(present)->open[index])->frame.step)
+
+void clear_frame(frame *self) {
+    for (size_t i = 0; i < ROTA_MAX_PARTS; i++)
+        release_blob(self->parts[i]);
+    *self = (frame){0};
+}
+
+void copy_frame(frame *to, const frame *from) {
+    clear_frame(to);
+    *to = *from;
+    for (size_t i = 0; i < to->count; i++)
+        retain_blob(to->parts[i]);
+}
+
+static void close_frame(open_frame *self) {
+    clear_frame(&self->frame);
+    release_blob(self->state);
+    *self = (open_frame){0};
+}
+
+void clear_frames(member *self) {
+    open_frame *each;
+    EACH_OPEN (each, &self->term)
+        close_frame(each);
+    for (size_t i = 0; i < RECENT_FRAMES; i++)
+        clear_frame(&self->term.recent[i]);
+}
+
+void show_frame(member *self, frame *shown) {
+    term *present = &self->term;
+    rota_frame_info *info = &shown->info;
+    bool is_shared = self->standing == IN_EPOCH;
+    info->epoch = present->epoch;
+    info->mode = present->layout.mode;
+    info->is_alone = self->standing == RUNS_ALONE;
+    info->owner = is_shared ? present->owner : self->self;
+    info->part_count = (uint8_t)renderer_count(&self->report.program);
+    for (size_t part = 0; part < info->part_count; part++)
+        info->renderers[part] = is_shared ? present->layout.renderers[part] : self->self;
+    clear_frame(&present->recent[RECENT_FRAMES - 1]);
+    memmove(present->recent + 1, present->recent, (RECENT_FRAMES - 1) * sizeof *present->recent);
+    present->recent[0] = *shown;
+    *shown = (frame){0};
+    self->frames++;
+    self->host.show(self->host.context, present->recent);
+}
+
+static open_frame *find_open(member *self, uint64_t step) {
+    for (size_t i = 0; i < ROTA_COUNT(self->term.open); i++)
+        if (self->term.open[i].frame.step == step)
+            return &self->term.open[i];
+    return NULL;
+}
+
+/* Parts may come before the owner's update does. */
+static open_frame *open_for(member *self, uint64_t step) {
+    open_frame *found = step > self->term.recent->step ? find_open(self, step) : NULL;
+    if (!found && step > self->term.announced && (found = find_open(self, 0)))
+        *found = (open_frame){{step, false, self->sizes.part_count}, .sent_at = self->now};
+    return found;
+}
+
+void begin_frame(member *self, uint64_t step, uint64_t number, blob *state) {
+    open_frame *begun = open_for(self, step);
+    self->term.announced = step;
+    if (!begun)
+        return;
+    begun->frame.info.number = number;
+    begun->began_at = self->job_began_at;
+    replace_blob(&begun->state, state);
+}
+
+/* A part costs the time from when its machine could begin on it until it is here. So it includes
+ * transfer, and for the owner's first, the advance. */
+static void add_part(member *self, open_frame *into, unsigned part, blob *pixels) {
+    machine from = self->term.layout.renderers[part];
+    peer *renderer = &self->term.peers[from];
+    uint64_t free_at =
+        rota_max(renderer->last_part_at, from == self->self ? into->began_at : into->sent_at);
+    into->costs[part] = (uint32_t)rota_min((self->now - free_at) / 1000 + 1, UINT32_MAX);
+    renderer->last_part_at = self->now;
+    if (!into->present)
+        into->first_part_at = self->now;
+    into->present |= (uint32_t)1 << part;
+    replace_blob(&into->frame.parts[part], pixels);
+}
+
+void hear_part(member *self, machine from, const message *said) {
+    term *present = &self->term;
+    const message_head *head = &said->head;
+    if (!is_among(from, present->co_renderers))
+        return;
+    if (head->kind == SAYS_PART && present->layout.renderers[head->part] == from) {
+        open_frame *into = open_for(self, head->step);
+        if (into)
+            add_part(self, into, head->part, said->pieces[0]);
+    }
+    present->peers[from].rendered = rota_max(present->peers[from].rendered, head->progress);
+}
+
+static uint64_t through_all_with(const member *self, uint32_t parts) {
+    const term *present = &self->term;
+    uint64_t through = present->is_owner ? self->step : present->announced;
+    const open_frame *each;
+    EACH_OPEN (each, present)
+        if (parts & ~each->present)
+            through = rota_min(through, each->frame.step - 1);
+    return through;
+}
+
+uint64_t rendered_through(const member *self) {
+    return self->term.has_begun || !self->term.is_owner
+               ? through_all_with(self, self->term.own_parts)
+               : 0;
+}
+
+uint64_t finished_through(const member *self) {
+    return self->term.own_parts ? through_all_with(self, all_parts(self)) : self->term.recent->step;
+}
+
+static machine_set awaited_for(const member *self, const open_frame *open) {
+    machine_set awaited = 0;
+    for (unsigned part = 0; part < self->sizes.part_count; part++)
+        awaited |= open->present >> part & 1 ? 0 : only(self->term.layout.renderers[part]);
+    return awaited & self->term.co_renderers;
+}
+
+static bool has_lost_a_piece(const member *self, const open_frame *open) {
+    const term *present = &self->term;
+    machine_set awaited = awaited_for(self, open);
+    EACH_MACHINE (each, awaited)
+        if (present->peers[each].rendered >= open->frame.step)
+            return true;
+    return !open->state && present->announced >= open->frame.step;
+}
+
+static void complete(member *self, open_frame *whole) {
+    term *present = &self->term;
+    spec better;
+    /* The first frame of an epoch pays for the hand-over. */
+    if (present->is_measured && present->is_owner && present->recent->step) {
+        memcpy(present->costs, whole->costs, sizeof present->costs);
+        if (note_costs(self->balancer, whole->costs, self->now, &better) &&
+            !self->report.proposal.count)
+            self->report.proposal = better;
+    }
+    whole->frame.info.wait_ns = self->now - whole->first_part_at;
+    show_frame(self, &whole->frame);
+    close_frame(whole);
+}
+
+static open_frame *oldest_open(member *self, uint32_t lacking) {
+    open_frame *oldest = NULL;
+    open_frame *each;
+    EACH_OPEN (each, &self->term)
+        if ((!lacking || lacking & ~each->present) &&
+            (!oldest || each->frame.step < oldest->frame.step))
+            oldest = each;
+    return oldest;
+}
+
+void tend_frames(member *self) {
+    term *present = &self->term;
+    open_frame *oldest;
+    while ((oldest = oldest_open(self, 0))) {
+        if (oldest->present == all_parts(self))
+            complete(self, oldest);
+        else if (has_lost_a_piece(self, oldest))
+            close_frame(oldest);
+        else
+            break;
+    }
+    if (!oldest || self->now - rota_max(oldest->sent_at, present->nudged_at) < NUDGE_NS)
+        return;
+    present->nudged_at = self->now;
+    machine_set awaited = awaited_for(self, oldest) | (oldest->state ? 0 : only(present->owner));
+    EACH_MACHINE (each, awaited & self->hears)
+        send_message(self, each, CONTROL_LANE, (message_head){SAYS_NUDGE}, NULL, 0);
+}
+
+bool prepare_render(member *self) {
+    const open_frame *next = self->term.own_parts ? oldest_open(self, self->term.own_parts) : NULL;
+    if (!next || !next->state)
+        return false;
+    uint32_t lacking = self->term.own_parts & ~next->present;
+    self->job = (engine_job){retain_blob(next->state), lacking & -lacking};
+    self->job_step = next->frame.step;
+    return true;
+}
+
+void finish_render(member *self) {
+    const engine_job *job = &self->job;
+    open_frame *into = find_open(self, self->job_step);
+    if (!into)
+        return;
+    unsigned part = (unsigned)__builtin_ctz(job->parts);
+    bool is_made = job->outcome.status == ROTA_OK;
+    self->last_failure = job->outcome;
+    if (is_made)
+        add_part(self, into, part, job->outputs[part]);
+    else
+        close_frame(into);
+    message_head head = {SAYS_PART, .part = (uint8_t)part, .step = self->job_step,
+                         .progress = rendered_through(self)};
+    EACH_MACHINE (each, self->term.co_renderers)
+        if (is_made)
+            send_message(self, each, BULK_LANE, head, &job->outputs[part], 1);
+        else
+            send_mark(self, each);
+}

@@ -1,0 +1,72 @@
+/* The last input of each client, with its reply. It travels with the state, so whoever goes on from
+ * that state knows which inputs are in it. */
+#ifndef ROTA_PLACEMENT_LEDGER_H
+#define ROTA_PLACEMENT_LEDGER_H
+
+#include "placement/blob.h"
+
+#include <rota/base.h>
+
+#include <sys/queue.h>
+
+#define MAX_CLIENTS 16384
+#define LEDGER_BUCKETS 1024
+
+typedef struct client_id {
+    uint64_t words[2];
+} client_id;
+
+static inline bool is_same_client(client_id a, client_id b) {
+    return a.words[0] == b.words[0] && a.words[1] == b.words[1];
+}
+
+typedef enum reply_kind {
+    NO_REPLY, /* it needs none, or has been dropped for room */
+    REPLY_OUTPUTS,
+    REPLY_STATE,   /* the one whose frame is the reply */
+    REPLY_FAILURE, /* the message */
+} reply_kind;
+
+typedef struct receipt {
+    client_id client;
+    uint64_t sequence, step;
+    reply_kind kind;
+    rota_status status;
+    blob *reply;
+} receipt;
+
+typedef struct ledger_line {
+    TAILQ_ENTRY(ledger_line) link; /* in the order of their steps */
+    LIST_ENTRY(ledger_line) in_bucket;
+    receipt receipt;
+} ledger_line;
+
+typedef struct ledger {
+    TAILQ_HEAD(ledger_lines, ledger_line) lines;
+    LIST_HEAD(, ledger_line) buckets[LEDGER_BUCKETS];
+    ledger_line *first_with_reply; /* none before it has one */
+    size_t count, bytes, most_bytes;
+} ledger;
+
+void open_ledger(ledger *self, size_t most_bytes);
+void clear_ledger(ledger *self);
+
+const receipt *find_receipt(const ledger *self, client_id client);
+
+/* Lines are taken ahead, so that a step can be written whole or not at all. */
+typedef struct spare_lines {
+    ledger_line *first;
+} spare_lines;
+
+/* Returns false, with none taken, if memory has run out. */
+bool reserve_lines(spare_lines *spares, size_t count);
+void free_lines(spare_lines *spares);
+
+/* Uses a spare line, and retains the reply. The step is no earlier than any in the ledger. Past the
+ * limits, the oldest replies go, and then the oldest clients. */
+void write_receipt(ledger *self, spare_lines *spares, const receipt *written);
+
+/* The first line with a later step, or null. */
+const ledger_line *lines_after(const ledger *self, uint64_t step, size_t *count);
+
+#endif

@@ -1,0 +1,32 @@
+/* What the leader reads from the members' reports: who can run, who reaches whom, who is freshest.
+ */
+#ifndef ROTA_PLACEMENT_SURVEY_H
+#define ROTA_PLACEMENT_SURVEY_H
+
+#include "placement/leader.h"
+
+/* Those that are ready to run this program. */
+machine_set able_machines(const fleet_view *view, const offer *program);
+
+/* Those of the planned program that have obeyed the plan's stop. */
+machine_set stopped_machines(const fleet_view *view);
+
+/* Those of `among` that hear `number`, and are heard by it. All of them must have reports. */
+machine_set linked_to(const fleet_view *view, machine number, machine_set among);
+bool are_all_linked(const fleet_view *view, machine_set group);
+
+/* Those of `among` whose state is the fleet's, and as fresh as any of theirs. */
+machine_set freshest(const fleet_view *view, machine_set among);
+
+/* As many of `among` as all reach each other, beginning with `source`, and then with those that
+ * `wanted` names or the layout has. */
+machine_set group_around(const fleet_view *view, machine source, const spec *wanted,
+                         machine_set among);
+
+/* Whether the owner is among these, and had begun its epoch. It then has the freshest state. */
+bool has_owner(const fleet_view *view, machine_set among);
+
+/* Who hands over the state of a placed program, or NO_MACHINE if none of `stopped` may. */
+machine choose_source(const fleet_view *view, machine_set stopped, const spec *wanted);
+
+#endif
