@@ -236,6 +236,20 @@ ROTA_API rota_status rota_resident_grant(rota_resident *resident, unsigned targe
 ROTA_API rota_status rota_resident_set_inputs(rota_resident *resident, const rota_tensor *inputs,
                                               size_t count, rota_error *error);
 
+/* Copies out the inputs that the next run will have. Fails with ROTA_INVALID. */
+ROTA_API rota_status rota_resident_get_inputs(rota_resident *resident, const rota_tensor *inputs,
+                                              size_t count, rota_error *error);
+
+/* While they are suspended, the resident begins no runs but serves calls as usual. That lasts
+ * through starts, stops and upgrades. Afterwards the beat starts afresh, with no overruns for the
+ * gap. It does nothing to a resident that runs on demand.
+ *
+ * Suspending returns once no run is out, so it waits as long as one takes. A run that is queued
+ * while the resident is halted, or has no worker, is dropped unrun and is no failure of the policy.
+ * It waits for the supervisor as the control functions do. Fails with ROTA_BUSY or ROTA_CLOSED. */
+ROTA_API rota_status rota_resident_suspend_runs(rota_resident *resident, bool is_suspended,
+                                                rota_error *error);
+
 /* Counts the runs that have succeeded. It lives and ends as a task's timeline does. */
 ROTA_API rota_timeline *rota_resident_runs(rota_resident *resident);
 

@@ -84,6 +84,7 @@ typedef struct rota_ring {
 typedef struct rota_runs {
     rota_task *tasks;
     bool is_out[ROTA_RUN_SLOTS];
+    bool is_suspended;
     rota_beat beat;
     uint32_t failures; /* in a row */
     rota_timeline *count;

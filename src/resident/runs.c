@@ -21,6 +21,8 @@ static rota_task *take_ended(rota_runs *runs) {
 static void note_end(rota_resident *self, rota_task *run) {
     rota_runs *runs = &self->runs;
     rota_error reason = run->answer;
+    if (reason.status == ROTA_CANCELLED && runs->is_suspended)
+        return;
     if (reason.status == ROTA_OK) {
         runs->failures = 0;
         pthread_mutex_lock(&runs->lock);
@@ -84,13 +86,38 @@ void rota_tend_runs(rota_resident *self, uint64_t now) {
     rota_runs *runs = &self->runs;
     for (rota_task *run; (run = take_ended(runs));)
         note_end(self, run);
-    if (self->figures.state != ROTA_RUNNING || self->own.is_halted)
+    if (self->figures.state != ROTA_RUNNING || self->own.is_halted || runs->is_suspended)
         runs->beat.next = 0;
     else if (self->options.policy == ROTA_PERIODIC)
         keep_beat(self, now);
     else if (self->options.policy == ROTA_CONTINUOUS)
         while (count_out(runs) < most_out(self) && begin_run(self)) {
         }
+}
+
+/* A run that no node is there to take could wait for ever, so it is dropped. */
+static bool have_runs_ended(rota_resident *self) {
+    rota_runs *runs = &self->runs;
+    for (size_t i = 0; i < ROTA_RUN_SLOTS; i++)
+        if (runs->is_out[i] && !self->ring.is_away)
+            rota_task_cancel(&runs->tasks[i]);
+    return count_out(runs) == 0;
+}
+
+static rota_status suspend(rota_resident *self, void *is_suspended, rota_deadline until,
+                           rota_error *error) {
+    (void)error;
+    self->runs.is_suspended = *(bool *)is_suspended;
+    if (self->runs.is_suspended)
+        rota_supervise_until(self, have_runs_ended, until);
+    return ROTA_OK;
+}
+
+rota_status rota_resident_suspend_runs(rota_resident *self, bool is_suspended, rota_error *error) {
+    ROTA_TRY(rota_resident_check(self, error));
+    if (self->options.policy == ROTA_ON_DEMAND)
+        return ROTA_OK;
+    return rota_resident_command(self, suspend, &is_suspended, ROTA_NO_DEADLINE, error);
 }
 
 static rota_status check_has_runs(const rota_resident *self, rota_error *error) {
@@ -100,18 +127,30 @@ static rota_status check_has_runs(const rota_resident *self, rota_error *error) 
     return ROTA_OK;
 }
 
-rota_status rota_resident_set_inputs(rota_resident *self, const rota_tensor *inputs, size_t count,
-                                     rota_error *error) {
+static rota_status copy_inputs(rota_resident *self, const rota_tensor *inputs, size_t count,
+                               bool is_inwards, rota_error *error) {
     ROTA_TRY(check_has_runs(self, error));
     pthread_mutex_lock(&self->runs.lock);
     const rota_buffers *ports = &self->edition->program->batching.alone->inputs;
     rota_status status = rota_check_tensors(ports, inputs, count, "input", error);
-    for (size_t i = 0; status == ROTA_OK && i < count; i++)
+    for (size_t i = 0; status == ROTA_OK && i < ports->count; i++) {
+        char *ours = self->edition->run_inputs.data + ports->items[i].offset;
+        void *theirs = inputs[i].data;
         if (ports->items[i].size > 0)
-            memcpy(self->edition->run_inputs.data + ports->items[i].offset, inputs[i].data,
-                   ports->items[i].size);
+            memcpy(is_inwards ? ours : theirs, is_inwards ? theirs : ours, ports->items[i].size);
+    }
     pthread_mutex_unlock(&self->runs.lock);
     return status;
+}
+
+rota_status rota_resident_set_inputs(rota_resident *self, const rota_tensor *inputs, size_t count,
+                                     rota_error *error) {
+    return copy_inputs(self, inputs, count, true, error);
+}
+
+rota_status rota_resident_get_inputs(rota_resident *self, const rota_tensor *inputs, size_t count,
+                                     rota_error *error) {
+    return copy_inputs(self, inputs, count, false, error);
 }
 
 rota_timeline *rota_resident_runs(rota_resident *self) {

@@ -15,7 +15,7 @@ static json_t *describe_port(const rota_port *port) {
 }
 
 /* In the data, each tensor starts on a multiple of 64 bytes, as it does in an instance. */
-static rota_tensor *tensors_over(const rota_buffers *state, const char *data) {
+rota_tensor *tensors_over(const rota_buffers *state, const char *data) {
     rota_tensor *tensors = calloc(state->count + 1, sizeof *tensors);
     for (size_t i = 0; tensors && i < state->count; i++)
         tensors[i] =

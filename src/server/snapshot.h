@@ -20,4 +20,7 @@ rota_status take_snapshot(rota_resident *resident, const rota_program *program, 
 rota_status restore_snapshot(rota_resident *resident, const rota_program *program, rota_bytes bytes,
                              rota_deadline until, rota_error *error);
 
+/* A tensor for each buffer, at its offset in `data`, or null. The caller frees them. */
+rota_tensor *tensors_over(const rota_buffers *state, const char *data);
+
 #endif

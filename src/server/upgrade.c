@@ -3,7 +3,7 @@
  * Each version is a resident of its own, so ports, batch sizes and settings may all change. The new
  * one loads while the old one serves. Without state, it takes over at once and the old one finishes
  * its queue beside it. With state, new requests wait for that. */
-#include "resident/resident.h"
+#include "resident/edition.h"
 #include "server/actions.h"
 #include "server/deploy.h"
 #include "server/snapshot.h"
@@ -46,16 +46,22 @@ static rota_status move_state(server *self, deployment *old, deployment *new, ro
     return status == ROTA_OK ? rota_resident_resume(new->resident, error) : status;
 }
 
-static void carry_run_inputs(const deployment *old, deployment *new) {
-    if (!old || !old->has_runs || !new->has_runs ||
-        !rota_same_ports(&old->program->batching.alone->inputs,
-                         &new->program->batching.alone->inputs, &(rota_error){0}))
-        return;
-    const rota_pages *from = &old->resident->edition->run_inputs;
-    pthread_mutex_lock(&old->resident->runs.lock);
-    if (from->size > 0)
-        memcpy(new->resident->edition->run_inputs.data, from->data, from->size);
-    pthread_mutex_unlock(&old->resident->runs.lock);
+static rota_status carry_run_inputs(const deployment *old, deployment *new, rota_error *error) {
+    if (!old || !old->has_runs || !new->has_runs)
+        return ROTA_OK;
+    const rota_buffers *ports = &new->program->batching.alone->inputs;
+    if (!rota_same_ports(&old->program->batching.alone->inputs, ports, &(rota_error){0}))
+        return ROTA_OK;
+    char *data = malloc(ports->size + 1);
+    rota_tensor *inputs = data ? tensors_over(ports, data) : NULL;
+    rota_status status = inputs
+                             ? rota_resident_get_inputs(old->resident, inputs, ports->count, error)
+                             : rota_fail_memory(error);
+    if (status == ROTA_OK)
+        status = rota_resident_set_inputs(new->resident, inputs, ports->count, error);
+    free(inputs);
+    free(data);
+    return status;
 }
 
 /* Even a program that stays stopped is started once, to learn whether it loads. */
@@ -65,7 +71,7 @@ static rota_status make_ready(job *self, model *of, json_t *record, deployment *
     bool has_live_state = old && keeps_state(old->program) && of->fault.status == ROTA_OK;
     if (has_live_state && !self->resets)
         ROTA_TRY(check_state_fits(old->program, new->program, error));
-    carry_run_inputs(old, new);
+    ROTA_TRY(carry_run_inputs(old, new, error));
     ROTA_TRY(rota_resident_start(new->resident, ROTA_NO_DEADLINE, error));
     if (!has_status(record, "running"))
         ROTA_TRY(rota_resident_stop(new->resident, after_patience(self->server), error));

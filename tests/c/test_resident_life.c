@@ -202,6 +202,92 @@ TEST(a_continuous_program_takes_new_inputs_and_calls_too) {
     await_run(runs + 10);
 }
 
+static void suspend_runs(bool is_suspended) {
+    assert_ok(rota_resident_suspend_runs(resident, is_suspended, &error));
+}
+
+/* With no run out or begun, these calls are the only tasks, and the only change to the tally. */
+static void assert_only_calls_run(void) {
+    rota_resident_status before = status();
+    assert_int_equal(before.published, before.answered);
+    int64_t tally = read_tally();
+    assert_fails(rota_timeline_wait(rota_resident_runs(resident), before.runs + 1,
+                                    rota_after(5 * MILLISECOND), &error),
+                 ROTA_EXPIRED, "");
+    assert_int_equal(order(ECHO, 0), tally + 1);
+    assert_int_equal(status().published, before.published + 1);
+    assert_int_equal(status().overruns, before.overruns);
+}
+
+TEST(suspended_runs_stay_so_through_stops_and_upgrades) {
+    for (rota_policy policy = ROTA_PERIODIC; policy <= ROTA_CONTINUOUS; policy++) {
+        START(TALLY, .policy = policy, .period_ns = policy == ROTA_PERIODIC ? MILLISECOND : 0,
+              .is_stopped = true);
+        suspend_runs(true);
+        start();
+        assert_only_calls_run();
+        assert_int_equal(status().runs, 0);
+        suspend_runs(false);
+        await_run(5);
+        suspend_runs(true);
+        suspend_runs(true);
+        assert_int_equal(read_tally(), status().runs + 1);
+        assert_only_calls_run();
+        stop();
+        start();
+        assert_ok(upgrade(BUILD(STATE_WORDS, .is_second = true), NULL));
+        assert_only_calls_run();
+        suspend_runs(false);
+        await_run(status().runs + 5);
+        end_resident(NULL);
+    }
+}
+
+TEST(the_beat_starts_afresh_after_a_suspension) {
+    START(TALLY, .policy = ROTA_PERIODIC, .period_ns = HOUR);
+    for (uint64_t run = 1; run <= 3; run++) {
+        suspend_runs(false); /* only the end of a suspension brings the next run forward */
+        await_run(run);
+        suspend_runs(false);
+        suspend_runs(true);
+        assert_true(status().runs == run && status().overruns == 0);
+    }
+}
+
+TEST(suspending_drops_the_runs_that_a_halt_left_queued) {
+    START(TALLY, .policy = ROTA_CONTINUOUS, .most_crashes = 1);
+    for (int round = 0; round < 10; round++) {
+        await_run(status().runs + 5);
+        assert_ok(rota_resident_halt(resident, ROTA_NO_DEADLINE, &error));
+        int64_t tally = read_tally();
+        suspend_runs(true);
+        assert_true(status().is_halted && status().state == ROTA_RUNNING);
+        assert_ok(rota_resident_resume(resident, &error));
+        assert_int_equal(read_tally(), tally);
+        assert_only_calls_run();
+        suspend_runs(false);
+    }
+}
+
+TEST(a_resident_on_demand_has_no_runs_to_suspend_and_no_inputs) {
+    START(TALLY);
+    suspend_runs(true);
+    assert_only_calls_run();
+    assert_fails(rota_resident_get_inputs(resident, NULL, 0, &error), ROTA_INVALID, "neither");
+}
+
+TEST(the_inputs_of_runs_are_read_back) {
+    START(PLAIN, .policy = ROTA_CONTINUOUS, .is_stopped = true);
+    int64_t got[] = {-1, -1};
+    assert_ok(rota_resident_get_inputs(resident, &ROTA_TENSOR(ROTA_I64, got, 2), 1, &error));
+    assert_true(got[0] == 0 && got[1] == 0);
+    set_order(COUNT, 17);
+    assert_ok(rota_resident_get_inputs(resident, &ROTA_TENSOR(ROTA_I64, got, 2), 1, &error));
+    assert_true(got[0] == COUNT && got[1] == 17);
+    assert_fails(rota_resident_get_inputs(resident, &ROTA_TENSOR(ROTA_I64, got, 1), 1, &error),
+                 ROTA_INVALID, "expected i64[2]");
+}
+
 TEST(runs_that_keep_failing_end_in_failed) {
     START(PLAIN, .policy = ROTA_CONTINUOUS, .most_crashes = 5);
     set_order(FAIL, 0);
@@ -278,6 +364,11 @@ int main(void) {
         resident_test(a_halt_comes_at_a_task_boundary_and_loses_no_ticket),
         resident_test(a_periodic_program_does_not_drift),
         resident_test(a_continuous_program_takes_new_inputs_and_calls_too),
+        resident_test(suspended_runs_stay_so_through_stops_and_upgrades),
+        resident_test(the_beat_starts_afresh_after_a_suspension),
+        resident_test(suspending_drops_the_runs_that_a_halt_left_queued),
+        resident_test(a_resident_on_demand_has_no_runs_to_suspend_and_no_inputs),
+        resident_test(the_inputs_of_runs_are_read_back),
         resident_test(runs_that_keep_failing_end_in_failed),
         resident_test(a_program_that_asks_to_stop_gets_no_further_run),
         resident_test(only_a_granted_program_starts_and_stops_another),
