@@ -49,6 +49,10 @@ static inline void rota_wake(_Atomic uint32_t *word, unsigned sleepers) {
     syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, sleepers, NULL, NULL, 0);
 }
 
+/* The same for a word that another process maps too. The sleeper need not be able to write it. */
+void rota_shared_sleep(const void *word, uint32_t expected, rota_deadline deadline);
+void rota_shared_wake(const void *word, unsigned sleepers);
+
 /* poll, with a deadline. May return early. */
 int rota_poll(struct pollfd *fds, size_t count, rota_deadline deadline);
 

@@ -2,9 +2,9 @@
 
 #include "base/checked.h"
 #include "base/error.h"
-#include "base/wait.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 rota_status rota_shared_map(int fd, size_t offset, size_t size, rota_pages *pages,
                             rota_error *error) {
@@ -28,16 +28,6 @@ void rota_shared_unmap(rota_pages *pages) {
     if (pages->data)
         munmap(pages->data - guard, pages->size + 2 * guard);
     *pages = (rota_pages){0};
-}
-
-void rota_shared_sleep(const void *word, uint32_t expected, rota_deadline deadline) {
-    struct timespec until = rota_timespec(deadline);
-    syscall(SYS_futex, word, FUTEX_WAIT_BITSET, expected, deadline ? &until : NULL, NULL,
-            FUTEX_BITSET_MATCH_ANY);
-}
-
-void rota_shared_wake(const void *word, unsigned sleepers) {
-    syscall(SYS_futex, word, FUTEX_WAKE, sleepers, NULL, NULL, 0);
 }
 
 void rota_close(int *fd) {

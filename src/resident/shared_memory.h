@@ -1,4 +1,4 @@
-/* Memory that a worker maps too, and sleeping on its words. */
+/* Memory that a worker maps too. */
 #ifndef ROTA_RESIDENT_SHARED_MEMORY_H
 #define ROTA_RESIDENT_SHARED_MEMORY_H
 
@@ -11,10 +11,6 @@ rota_status rota_shared_map(int fd, size_t offset, size_t size, rota_pages *page
 
 /* Zeroes the struct. A zeroed one is ignored. */
 void rota_shared_unmap(rota_pages *pages);
-
-/* Sleeps while `*word` is `expected`. May return early. */
-void rota_shared_sleep(const void *word, uint32_t expected, rota_deadline deadline);
-void rota_shared_wake(const void *word, unsigned sleepers);
 
 /* Closes `*fd` unless it is -1, and sets it to that. */
 void rota_close(int *fd);

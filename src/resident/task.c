@@ -1,7 +1,7 @@
 /* Tasks as callers see them. */
 
+#include "base/wait.h"
 #include "resident/resident.h"
-#include "resident/shared_memory.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 /* The supervisor's rounds: answers that nobody has taken in, deadlines, and a worker gone wrong. */
+#include "base/wait.h"
 #include "resident/resident.h"
-#include "resident/shared_memory.h"
 
 enum {
     MILLISECOND = 1000000

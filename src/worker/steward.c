@@ -1,7 +1,7 @@
 #include "worker/steward.h"
 
 #include "base/error.h"
-#include "resident/shared_memory.h"
+#include "base/wait.h"
 
 #include <stdio.h>
 #include <sys/eventfd.h>

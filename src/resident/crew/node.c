@@ -2,8 +2,8 @@
  *
  * A node reads the cell at the head and only then claims it, so none holds a ticket at a halt. */
 #include "base/clock.h"
+#include "base/wait.h"
 #include "resident/crew/crew.h"
-#include "resident/shared_memory.h"
 
 #include <sched.h>
 #include <string.h>
