@@ -11,6 +11,7 @@
 #include "pool.h"
 #include "program.h"
 #include "resident.h"
+#include "show.h"
 #include "submit.h"
 #include "tensor.h"
 #include "timeline.h"

@@ -42,7 +42,8 @@ ROTA_API const rota_port *rota_show_output(const rota_show *show, size_t index);
 /* Copies out the latest frame, once there is one whose sequence is above `after`.
  *
  * The caller owns the tensors. With a `count` of 0 it gives only `info`, which may be null too.
- * Any thread. Does not allocate, and makes no system call unless it has to wait. Fails with
+ * A copy that the writer overtakes is made again, so after a failure the tensors hold no frame.
+ * Any thread. Does not allocate, and makes no system call if the frame is there. Fails with
  * ROTA_INVALID, with ROTA_EXPIRED at `until`, or with ROTA_CLOSED if there is no such frame and the
  * writer has gone: open the path again then. */
 ROTA_API rota_status rota_show_read(rota_show *show, uint64_t after, rota_deadline until,

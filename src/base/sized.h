@@ -23,12 +23,19 @@ static inline rota_status rota_check_sized(const void *options, size_t size, siz
     return ROTA_OK;
 }
 
+/* For a struct that is to be filled. */
+static inline rota_status rota_check_room(const void *given, const char *type, rota_error *error) {
+    size_t size = given ? *(const size_t *)given : 0;
+    if (size < sizeof size || size > ROTA_MAX_SIZED)
+        return rota_fail(error, ROTA_INVALID, "set the struct's size to sizeof(%s)", type);
+    return ROTA_OK;
+}
+
 /* Copies as much of `all` as the caller's struct has room for, and zeroes what it has beyond. */
 static inline rota_status rota_fill_sized(void *given, const void *all, size_t known,
                                           const char *type, rota_error *error) {
-    size_t size = given ? *(size_t *)given : 0;
-    if (size < sizeof size || size > ROTA_MAX_SIZED)
-        return rota_fail(error, ROTA_INVALID, "set the struct's size to sizeof(%s)", type);
+    ROTA_TRY(rota_check_room(given, type, error));
+    size_t size = *(size_t *)given;
     memset(given, 0, size);
     memcpy(given, all, size < known ? size : known);
     *(size_t *)given = size;

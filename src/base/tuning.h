@@ -61,6 +61,11 @@
 /* A device that has not seen the host's write in this time shares no live memory. */
 #define ROTA_PROBE_NS 300000000
 
+/* Show regions */
+
+/* A waiting reader looks this often whether the writer was killed, since that wakes nobody. */
+#define ROTA_SHOW_PATROL_NS 200000000
+
 /* Operations */
 
 /* Multiply-adds below which a matmul is not worth moving to another core's cache. */

@@ -90,6 +90,9 @@ add_executable(forbid_writable_code forbid_writable_code.c)
 add_executable(drive_rows drive_rows.c)
 target_link_libraries(drive_rows PRIVATE rota_static)
 
+add_executable(write_show write_show.c)
+target_link_libraries(write_show PRIVATE rota_static)
+
 # A CUDA driver for tests/python/test_cuda.py, alone in a directory for LD_LIBRARY_PATH to name.
 embed(host_dialect.h.inc YES cuda/host_dialect.h)
 add_library(mock_cuda SHARED cuda/mock.c cuda/mock_driver.c cuda/mock_nvrtc.c)
