@@ -2,6 +2,7 @@
 #include "show_frames.h"
 #include "support.h"
 
+#include "base/tuning.h"
 #include "show/region.h"
 
 #include <fcntl.h>
@@ -171,7 +172,7 @@ TEST(no_reader_gets_a_torn_frame_from_a_writer_going_flat_out) {
     }
 }
 
-/* The reader's memory faults, and the writer shows two frames before the copy goes on. */
+/* Half of the reader's memory faults, and the writer shows two frames before the copy goes on. */
 static uint64_t shown, overtakes_left;
 static char *trap;
 
@@ -200,8 +201,7 @@ TEST(an_overtaken_reader_tries_again_until_its_deadline) {
     overtakes_left = 9;
     rota_status patient = read_into(&slow, 0, ROTA_NO_DEADLINE, NULL);
     bool was_whole = slow.info.sequence == 19 && is_whole(&slow);
-    /* This many end, should one store ever straddle the two halves. */
-    overtakes_left = 1000;
+    overtakes_left = 1000; /* far more than fit in the time */
     mprotect(trap, size, PROT_READ);
     rota_status hasty = read_into(&slow, 0, rota_after(MILLISECOND), &error);
     sigaction(SIGSEGV, &former, NULL);
@@ -221,10 +221,12 @@ TEST(a_waiting_reader_hears_of_each_frame_and_of_the_close) {
     _Atomic uint64_t seen = 0;
     pthread_t thread;
     assert_int_equal(pthread_create(&thread, NULL, follow_to_the_end, &seen), 0);
-    for (uint64_t sequence = 1; sequence <= 50; sequence++) {
+    uint64_t began = rota_now();
+    for (uint64_t sequence = 1; sequence <= 100; sequence++) {
         show_frame(writer, &outputs, sequence);
         await(seen == sequence);
     }
+    assert_true(rota_now() - began < 50ULL * ROTA_SHOW_PATROL_NS); /* so it was woken */
     rota_show_writer_destroy(writer);
     writer = NULL;
     pthread_join(thread, NULL);
