@@ -1,7 +1,7 @@
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 
 add_library(rota_native MODULE
-  module.c program.c call.c copies.c interrupts.c map.c resident.c task.c turn.c)
+  module.c program.c call.c copies.c interrupts.c map.c resident.c show.c task.c turn.c)
 target_compile_definitions(rota_native PRIVATE Py_LIMITED_API=0x030B0000)
 target_include_directories(rota_native SYSTEM PRIVATE ${Python_INCLUDE_DIRS})
 target_link_libraries(rota_native PRIVATE rota_static)

@@ -1,10 +1,6 @@
 /* Copying a program's state, and a policy's inputs and outputs, to and from lists of arrays. */
 #include "native.h"
 
-/* Returns a result, or null with an exception set. */
-typedef PyObject *copier(program_object *self, const rota_tensor *tensors, size_t count,
-                         bool inwards);
-
 static bool view_all(const rota_buffers *ports, PyObject *arrays, bool inwards, Py_buffer *views,
                      rota_tensor *tensors) {
     for (size_t i = 0; i < ports->count; i++) {
@@ -19,15 +15,15 @@ static bool view_all(const rota_buffers *ports, PyObject *arrays, bool inwards, 
     return true;
 }
 
-static PyObject *copy(program_object *self, const rota_buffers *ports, PyObject *arrays,
-                      bool inwards, copier *act) {
+PyObject *copy_arrays(void *context, const rota_buffers *ports, PyObject *arrays, bool inwards,
+                      copier *act) {
     Py_buffer *views = PyMem_Calloc(ports->count + 1, sizeof *views);
     rota_tensor *tensors = PyMem_Calloc(ports->count + 1, sizeof *tensors);
     PyObject *result = NULL;
     if (!views || !tensors)
         PyErr_NoMemory();
     else if (view_all(ports, arrays, inwards, views, tensors))
-        result = act(self, tensors, ports->count, inwards);
+        result = act(context, tensors, ports->count, inwards);
     for (size_t i = 0; views && i < ports->count; i++)
         PyBuffer_Release(&views[i]);
     PyMem_Free(views);
@@ -35,8 +31,8 @@ static PyObject *copy(program_object *self, const rota_buffers *ports, PyObject 
     return result;
 }
 
-static PyObject *copy_state(program_object *self, const rota_tensor *tensors, size_t count,
-                            bool inwards) {
+static PyObject *copy_state(void *context, const rota_tensor *tensors, size_t count, bool inwards) {
+    program_object *self = context;
     rota_error error;
     rota_status status;
     if (self->host) {
@@ -61,11 +57,11 @@ PyObject *program_copy_state(PyObject *object, PyObject *args) {
     int inwards;
     if (!PyArg_ParseTuple(args, "O!p", &PyList_Type, &arrays, &inwards))
         return NULL;
-    return copy(self, &self->program->state, arrays, inwards, copy_state);
+    return copy_arrays(self, &self->program->state, arrays, inwards, copy_state);
 }
 
-static PyObject *copy_run(program_object *self, const rota_tensor *tensors, size_t count,
-                          bool inwards) {
+static PyObject *copy_run(void *context, const rota_tensor *tensors, size_t count, bool inwards) {
+    program_object *self = context;
     rota_resident *resident = self->host ? self->host->resident : NULL;
     rota_error error;
     uint64_t run = 0;
@@ -82,5 +78,6 @@ PyObject *program_copy_run(PyObject *object, PyObject *args) {
     int inwards;
     if (!PyArg_ParseTuple(args, "O!p", &PyList_Type, &arrays, &inwards))
         return NULL;
-    return copy(self, inwards ? &batching->inputs : &batching->outputs, arrays, inwards, copy_run);
+    return copy_arrays(self, inwards ? &batching->inputs : &batching->outputs, arrays, inwards,
+                       copy_run);
 }

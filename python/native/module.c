@@ -126,10 +126,13 @@ PyMODINIT_FUNC PyInit__native(void) {
     PyObject *module = PyModule_Create(&definition);
     program_type = module ? PyType_FromSpec(&program_spec) : NULL;
     PyObject *type = program_type ? PyType_FromSpec(&resident_spec) : NULL;
-    if (!type || PyModule_AddObjectRef(module, "Program", program_type) != 0 ||
+    PyObject *show_type = type ? PyType_FromSpec(&show_spec) : NULL;
+    if (!show_type || PyModule_AddObjectRef(module, "Program", program_type) != 0 ||
         PyModule_AddObjectRef(module, "Resident", type) != 0 ||
+        PyModule_AddObjectRef(module, "Show", show_type) != 0 ||
         PyModule_AddStringConstant(module, "version", ROTA_VERSION) != 0)
         Py_CLEAR(module);
     Py_XDECREF(type);
+    Py_XDECREF(show_type);
     return module;
 }

@@ -76,7 +76,7 @@ typedef struct program_object {
     unsigned long long calls, failures; /* apart from the mappers' */
 } program_object;
 
-extern PyType_Spec program_spec, resident_spec;
+extern PyType_Spec program_spec, resident_spec, show_spec;
 extern PyObject *program_type;
 extern PyObject *dtype_name;
 extern unsigned fork_count;
@@ -95,6 +95,16 @@ PyObject *program_call(PyObject *object, PyObject *const *args, Py_ssize_t count
 PyObject *program_map(PyObject *object, PyObject *args);
 PyObject *program_copy_state(PyObject *object, PyObject *args);
 PyObject *program_copy_run(PyObject *object, PyObject *args);
+
+/* Returns a result, or null with an exception set. */
+typedef PyObject *copier(void *context, const rota_tensor *tensors, size_t count, bool inwards);
+
+/* Has `act` copy to or from a list of arrays, as tensors of these ports. */
+PyObject *copy_arrays(void *context, const rota_buffers *ports, PyObject *arrays, bool inwards,
+                      copier *act);
+
+/* A list of (name, element type, shape). */
+PyObject *describe_ports(const rota_buffers *buffers);
 
 /* Takes over `program`. */
 PyObject *make_view(resident_object *host, rota_program *program);

@@ -110,7 +110,7 @@ void append(PyObject **list, PyObject *item) {
     Py_XDECREF(item);
 }
 
-static PyObject *describe_ports(const rota_buffers *buffers) {
+PyObject *describe_ports(const rota_buffers *buffers) {
     PyObject *ports = PyList_New(0);
     for (size_t i = 0; ports && i < buffers->count; i++) {
         const rota_port *port = &buffers->items[i].port;

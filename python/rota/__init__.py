@@ -24,6 +24,7 @@ from rota._native import version as __version__
 from rota._ports import Port
 from rota._program import Program
 from rota._resident import Resident
+from rota._show import Frame, Show
 
 __all__ = [
     "CallError",
@@ -31,6 +32,7 @@ __all__ = [
     "DeadlineError",
     "Error",
     "ExportError",
+    "Frame",
     "InputError",
     "LoadError",
     "MapDeadlineError",
@@ -39,6 +41,7 @@ __all__ = [
     "Port",
     "Program",
     "Resident",
+    "Show",
     "StepLimitError",
     "StoppedError",
     "__version__",

@@ -12,7 +12,7 @@ class ExportError(Error):
 
 
 class LoadError(Error):
-    """A program file is missing or damaged, or cannot run here."""
+    """A program file or a show region is missing or damaged, or cannot run here."""
 
 
 class InputError(Error, ValueError):

@@ -1,5 +1,5 @@
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 _Ports = list[tuple[str, str, list[int]]]  # name, element type, shape
 
@@ -58,3 +58,12 @@ class Resident:
     def await_run(self, number: int, deadline: int, /) -> bool: ...
     def status(self) -> dict[str, Any]: ...
     def trace(self) -> list[dict[str, Any]]: ...
+
+class Show:
+    def __init__(self, path: bytes, /) -> None: ...
+    def describe(self) -> _Ports: ...
+    def read(
+        self, arrays: list[Any], after: int, deadline: int, /
+    ) -> tuple[int, int, int, Literal["local", "pin", "split"], bool, int, bytes, int, int] | None:
+        """Fills the arrays, and gives the sequence, epoch, number, mode, is_alone, owner,
+        renderers, wait_ns and shown_at. None means that a slice of the wait is over: ask again."""

@@ -21,12 +21,12 @@ _MOST_CPUS = 4096
 _SLICE_NS = 50_000_000
 
 
-def _deadline(timeout: float | None) -> int:
+def to_deadline(timeout: float | None) -> int:
     nanoseconds = to_nanoseconds(timeout)
     return 0 if nanoseconds is None else time.monotonic_ns() + nanoseconds
 
 
-def _whole(name: str, value: Any, least: int, most: int) -> int:
+def to_whole(name: str, value: Any, least: int, most: int) -> int:
     if value is None:
         return 0
     if not (isinstance(value, numbers.Integral) and least <= int(value) <= most):
@@ -45,7 +45,7 @@ def _positive(name: str, value: Any) -> float:
 def _cpu_mask(cpus: Iterable[int] | None) -> bytes:
     if cpus is not None and not isinstance(cpus, Iterable):
         raise InputError(f"cpus must be a list of CPU numbers, not {cpus!r}")
-    chosen = {_whole("a CPU", cpu, 0, _MOST_CPUS - 1) for cpu in (() if cpus is None else cpus)}
+    chosen = {to_whole("a CPU", cpu, 0, _MOST_CPUS - 1) for cpu in (() if cpus is None else cpus)}
     return sum(1 << cpu for cpu in chosen).to_bytes(_MOST_CPUS // 8, "little")
 
 
@@ -96,17 +96,17 @@ def start_resident(
         "is_stopped": not start,
         "policy": policy,
         "period_ns": round(1e9 / rate) if rate else 0,
-        "nodes": _whole("nodes", nodes, 1, 256),
+        "nodes": to_whole("nodes", nodes, 1, 256),
         "threads": threads or 0,
         "timeout_ns": math.ceil(_positive("timeout", timeout) * 1e9),
         "snapshot_ns": math.ceil(_positive("snapshot_interval", snapshot_interval) * 1e9),
-        "most_crashes": _whole("most_crashes", most_crashes, 1, 2**32 - 1),
-        "memory_bytes": _whole("memory", memory, 1, 2**62),
+        "most_crashes": to_whole("most_crashes", most_crashes, 1, 2**32 - 1),
+        "memory_bytes": to_whole("memory", memory, 1, 2**62),
         "cpu_share": _positive("cpu_share", cpu_share),
-        "nice": _whole("nice", nice, -20, 19),
+        "nice": to_whole("nice", nice, -20, 19),
         "is_idle": idle,
         "cpus": _cpu_mask(cpus),
-        "tasks": _whole("tasks", tasks, 1, 256),
+        "tasks": to_whole("tasks", tasks, 1, 256),
         "idle_ns": math.ceil(_positive("linger", linger) * 1e9),
     }
     try:
@@ -137,7 +137,7 @@ class Resident(Program):
         self.stop(timeout=0)
 
     def _control(self, action: str, timeout: float | None) -> None:
-        host, deadline = self._host, _deadline(timeout)
+        host, deadline = self._host, to_deadline(timeout)
         _interruptibly(lambda: host.control(action, deadline))
 
     def _copy_state(self, native: NativeProgram, arrays: list[Any], inwards: bool) -> None:
@@ -174,7 +174,7 @@ class Resident(Program):
     def _replace(
         self, source: bytes | None, is_path: bool, reset: bool, timeout: float | None
     ) -> None:
-        deadline = _deadline(timeout)
+        deadline = to_deadline(timeout)
 
         def replace() -> None:
             with self._upgrading:
@@ -194,7 +194,7 @@ class Resident(Program):
         """Lets this program's kernels start and stop `other`, as `target` from 1 to 15."""
         if not isinstance(other, Resident | None):
             raise InputError(f"expected a program that was loaded with a backend, got {other!r}")
-        self._host.grant(_whole("target", target, 1, 15), *([other._host] if other else []))
+        self._host.grant(to_whole("target", target, 1, 15), *([other._host] if other else []))
 
     def _check_has_runs(self) -> None:
         if not self._has_runs:
@@ -211,8 +211,8 @@ class Resident(Program):
     def latest(self, after: int = 0, timeout: float | None = None) -> tuple[int, Any]:
         """The number and the output of the last good run, once that number is above `after`."""
         self._check_has_runs()
-        wanted = max(_whole("after", after, 0, 2**63), self._stale_runs) + 1
-        deadline = _deadline(timeout) or 2**63
+        wanted = max(to_whole("after", after, 0, 2**63), self._stale_runs) + 1
+        deadline = to_deadline(timeout) or 2**63
         while not self._host.await_run(wanted, min(deadline, time.monotonic_ns() + _SLICE_NS)):
             status = self._host.status()
             if status["state"] == "failed":

@@ -15,7 +15,7 @@ from rota._trees import LEAF, Structure, Tree
 _WHOLE_REQUEST = -1  # in place of an entry's index, for an iterative program
 
 
-def _as_ports(described: Sequence[tuple[str, str, list[int]]]) -> tuple[Port, ...]:
+def as_ports(described: Sequence[tuple[str, str, list[int]]]) -> tuple[Port, ...]:
     return tuple(
         Port(name, _ports.numpy_dtype(element), tuple(shape)) for name, element, shape in described
     )
@@ -97,7 +97,7 @@ class Version:
             state, trees = [], {**trees, "state": None}
         self.native = native
         self.call: Callable[[int, tuple[Any, ...], int | None], tuple[Any, ...]] = native.call
-        self.state_ports = _as_ports(state)
+        self.state_ports = as_ports(state)
         self.state = Tree(
             trees.get("state", _flat("dict", self.state_ports) if state else None), "state"
         )
@@ -107,7 +107,7 @@ class Version:
             own_trees = {} if name.partition("@")[0] in ("begin", "step") else trees
             own_trees = trees.get("entries", {}).get(name, own_trees)
             entry = self.entries[name] = Entry(
-                index, _as_ports(inputs), _as_ports(outputs), own_trees
+                index, as_ports(inputs), as_ports(outputs), own_trees
             )
             native.attach(
                 index,
@@ -117,7 +117,7 @@ class Version:
             )
         self.main = entry if len(entries) == 1 else self.entries.get("main")
         if self.kind == "iterative":
-            self.main = Entry(_WHOLE_REQUEST, _as_ports(takes), _as_ports(gives), trees)
+            self.main = Entry(_WHOLE_REQUEST, as_ports(takes), as_ports(gives), trees)
             self.call = functools.partial(_call_iterative, native, self.main)
 
     def entry(self, name: str | None) -> Entry:
