@@ -30,8 +30,8 @@ typedef struct complaint {
 } complaint;
 
 enum {
-    FROM_CALLER,
     FROM_DIALERS,
+    FROM_CALLER,
     FROM_DOORMAN,
     FROM_CLOSINGS,
     FROM_PEERS,
