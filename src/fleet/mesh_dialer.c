@@ -117,8 +117,9 @@ rota_deadline tend_dialer(dialer *self, uint64_t now) {
     if (self->has_host_name)
         tend_lookup(self, now);
     rota_deadline next = self->lookup ? now + LOOKUP_POLL_MS * MESH_MS : ROTA_NO_DEADLINE;
-    if (self->found.count > 0)
-        next = rota_earlier(next, tend_outlet(self, CONTROL_LANE, now));
+    if (self->found.count == 0)
+        return next;
+    next = rota_earlier(next, tend_outlet(self, CONTROL_LANE, now));
     /* The control lane finds the way, so an absent peer costs one socket. */
     if (self->lanes[CONTROL_LANE].is_ready)
         next = rota_earlier(next, tend_outlet(self, BULK_LANE, now));

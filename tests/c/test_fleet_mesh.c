@@ -80,6 +80,17 @@ TEST(a_wait_ends_at_its_deadline_or_descriptor) {
     close(bell);
 }
 
+TEST(a_flood_does_not_hold_a_wait) {
+    open_pair();
+    for (size_t i = 0; i < 4000; i++)
+        assert_true(send_number(0, 1, CONTROL_LANE, i));
+    while (nodes[1].messages < 4000) {
+        size_t before = nodes[1].messages;
+        mesh_wait(nodes[1].net, -1, ROTA_NO_DEADLINE);
+        assert_in_range(nodes[1].messages - before, 0, 256);
+    }
+}
+
 TEST(hosts_may_be_names_or_ipv6) {
     rota_status status = try_open(0, home, "::1");
     bool has_ipv6 = status == ROTA_OK;
@@ -251,6 +262,7 @@ int main(void) {
         MESH_TEST(pieces_arrive_whole_and_outlive_the_mesh),
         MESH_TEST(what_passes_a_limit_is_not_sent),
         MESH_TEST(a_wait_ends_at_its_deadline_or_descriptor),
+        MESH_TEST(a_flood_does_not_hold_a_wait),
         MESH_TEST(hosts_may_be_names_or_ipv6),
         MESH_TEST(bad_keys_are_refused_at_the_start),
         MESH_TEST(strangers_and_impostors_are_not_heard),
