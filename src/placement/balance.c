@@ -12,6 +12,7 @@
 /* A change must promise this much, for some windows in a row. */
 #define WORTHWHILE 0.9
 #define WORTH_OWNING 0.7
+#define URGENT 0.5 /* it need not wait its turn */
 
 /* How hard a part is pulled towards the mean weight, against one measurement. */
 #define PRIOR 0.02
@@ -31,6 +32,7 @@ void begin_balancing(balancer *self, const machine *renderers, unsigned part_cou
     }
     memcpy(self->renderers, renderers, part_count);
     memset(self->sums, 0, sizeof self->sums);
+    memset(self->span_sums, 0, sizeof self->span_sums);
     memset(self->probes, 0, sizeof self->probes);
     self->part_count = part_count;
     self->members = members;
@@ -38,8 +40,9 @@ void begin_balancing(balancer *self, const machine *renderers, unsigned part_cou
     self->window_began = now;
 }
 
-void note_probe(balancer *self, machine mirror, uint64_t nanoseconds) {
-    self->probes[mirror] = (float)nanoseconds / 1000;
+void note_probe(balancer *self, machine mirror, uint64_t render_ns, uint64_t transfer_ns) {
+    self->probes[mirror] = (float)render_ns / 1000;
+    self->overheads[mirror] = (float)transfer_ns / 1000;
 }
 
 /* What a machine took for the parts that it kept shows how its speed has drifted, and that carries
@@ -49,8 +52,10 @@ static void close_window_of(balancer *self, machine number) {
     uint32_t parts = 0;
     double before = 0;
     double after = 0;
+    double overhead = 0;
     for (unsigned part = 0; part < self->part_count; part++) {
         parts |= (uint32_t)(self->renderers[part] == number) << part;
+        overhead += parts >> part & 1 ? self->span_sums[part] - self->sums[part] : 0;
         if ((parts & self->kept[number]) >> part & 1) {
             before += row[part];
             after += self->sums[part] / self->frames;
@@ -64,10 +69,14 @@ static void close_window_of(balancer *self, machine number) {
         else if (!parts) /* nothing tells how a mirror drifts */
             row[part] = 0;
     self->kept[number] = parts;
+    if (parts)
+        self->overheads[number] = (float)fmax(overhead / self->frames, 0);
 }
 
 typedef struct model {
     double slowness[MAX_MACHINES], weights[ROTA_MAX_PARTS];
+    double whole; /* the sum of the weights */
+    const float *overheads;
     machine_set known;
 } model;
 
@@ -83,9 +92,8 @@ static void fit_slowness(const balancer *self, model *fitted) {
     }
 }
 
-/* Returns their sum. */
-static double fit_weights(const balancer *self, model *fitted) {
-    double total = 0;
+static void fit_weights(const balancer *self, model *fitted) {
+    fitted->whole = 0;
     for (unsigned part = 0; part < self->part_count; part++) {
         double sum = PRIOR;
         double count = PRIOR;
@@ -93,25 +101,28 @@ static double fit_weights(const balancer *self, model *fitted) {
             sum += self->costs[each][part] / fitted->slowness[each];
             count += self->costs[each][part] > 0;
         }
-        total += fitted->weights[part] = sum / count;
+        fitted->whole += fitted->weights[part] = sum / count;
     }
-    return total;
 }
 
 static void fit(const balancer *self, model *fitted) {
     fitted->known = machines_in(self->renderers, self->part_count);
     for (unsigned part = 0; part < self->part_count; part++)
         fitted->weights[part] = 1;
-    double total = 0;
+    fitted->overheads = self->overheads;
     for (int round = 0; round < FITTING_ROUNDS; round++) {
         fit_slowness(self, fitted);
-        total = fit_weights(self, fitted);
+        fit_weights(self, fitted);
     }
     EACH_MACHINE (each, self->members & ~fitted->known)
         if (self->probes[each] > 0) {
-            fitted->slowness[each] = self->probes[each] / total;
+            fitted->slowness[each] = self->probes[each] / fitted->whole;
             fitted->known |= only(each);
         }
+}
+
+static double time_for(const model *fitted, machine number, double weight) {
+    return fitted->overheads[number] + fitted->slowness[number] * weight;
 }
 
 static double longest_share(const model *fitted, const machine *renderers, unsigned part_count) {
@@ -119,7 +130,7 @@ static double longest_share(const model *fitted, const machine *renderers, unsig
     double longest = 0;
     for (unsigned part = 0; part < part_count; part++) {
         machine number = renderers[part];
-        longest = fmax(longest, shares[number] += fitted->slowness[number] * fitted->weights[part]);
+        longest = fmax(longest, time_for(fitted, number, shares[number] += fitted->weights[part]));
     }
     return longest;
 }
@@ -131,14 +142,13 @@ static void cut_into_runs(const model *fitted, machine owner, unsigned part_coun
     size_t count = 1;
     EACH_MACHINE (each, fitted->known & ~only(owner))
         order[count++] = each;
-    double best[ROTA_MAX_PARTS + 1] = {INFINITY}; /* for the first so many parts */
+    double best[ROTA_MAX_PARTS + 1] = {fitted->overheads[owner]}; /* for the first so many parts */
     uint8_t begins[MAX_MACHINES][ROTA_MAX_PARTS + 1] = {0};
     for (unsigned end = 1; end <= part_count; end++)
-        best[end] =
-            (end > 1 ? best[end - 1] : 0) + fitted->slowness[owner] * fitted->weights[end - 1];
+        best[end] = best[end - 1] + fitted->slowness[owner] * fitted->weights[end - 1];
     for (size_t i = 1; i < count; i++)
         for (unsigned end = part_count; end > 0; end--) {
-            double share = 0;
+            double share = fitted->overheads[order[i]];
             begins[i][end] = (uint8_t)end;
             for (unsigned begin = end - 1; begin > 0; begin--) {
                 share += fitted->slowness[order[i]] * fitted->weights[begin];
@@ -152,34 +162,41 @@ static void cut_into_runs(const model *fitted, machine owner, unsigned part_coun
         memset(renderers + begins[i][end], order[i], end - begins[i][end]);
 }
 
-static bool find_better(const balancer *self, spec *better) {
+/* Returns the time of a frame with `better`, as a share of the present one's. */
+static double find_better(const balancer *self, spec *better) {
     model fitted;
     fit(self, &fitted);
     machine fastest = self->renderers[0];
     EACH_MACHINE (each, machines_in(self->renderers, self->part_count))
-        if (fitted.slowness[each] < fitted.slowness[fastest])
+        if (time_for(&fitted, each, fitted.whole) < time_for(&fitted, fastest, fitted.whole))
             fastest = each;
-    bool moves_owner = fitted.slowness[fastest] < WORTH_OWNING * fitted.slowness[*self->renderers];
+    bool moves_owner = time_for(&fitted, fastest, fitted.whole) <
+                       WORTH_OWNING * time_for(&fitted, *self->renderers, fitted.whole);
     *better = (spec){PER_PART, (uint8_t)self->part_count};
     cut_into_runs(&fitted, moves_owner ? fastest : self->renderers[0], self->part_count,
                   better->machines);
-    return moves_owner ||
-           longest_share(&fitted, better->machines, self->part_count) <
-               WORTHWHILE * longest_share(&fitted, self->renderers, self->part_count);
+    double share = longest_share(&fitted, better->machines, self->part_count) /
+                   longest_share(&fitted, self->renderers, self->part_count);
+    return moves_owner ? fmin(share, WORTHWHILE) : share;
 }
 
-bool note_costs(balancer *self, const uint32_t *microseconds, uint64_t now, spec *better) {
-    for (unsigned part = 0; part < self->part_count; part++)
-        self->sums[part] += fmax(microseconds[part], 1);
+bool note_costs(balancer *self, const uint32_t *costs, const uint32_t *spans, uint64_t now,
+                spec *better) {
+    for (unsigned part = 0; part < self->part_count; part++) {
+        self->sums[part] += fmax(costs[part], 1);
+        self->span_sums[part] += spans ? spans[part] : 0;
+    }
     if (++self->frames < LEAST_FRAMES || now - self->window_began < WINDOW_NS)
         return false;
     for (machine each = 0; each < MAX_MACHINES; each++)
         close_window_of(self, each);
     memset(self->sums, 0, sizeof self->sums);
+    memset(self->span_sums, 0, sizeof self->span_sums);
     self->frames = 0;
     self->window_began = now;
-    self->urges = better && find_better(self, better) ? self->urges + 1 : 0;
-    uint64_t pause = self->changes <= FREE_CHANGES
+    double share = better ? find_better(self, better) : 1;
+    self->urges = share <= WORTHWHILE ? self->urges + 1 : 0;
+    uint64_t pause = self->changes <= FREE_CHANGES || share <= URGENT
                          ? 0
                          : MILLISECONDS(1000) << rota_min(self->changes - FREE_CHANGES, 5);
     return self->urges >= URGES && now - self->changed_at >= pause;

@@ -1,7 +1,8 @@
 /* "auto": shares out parts by what they are measured to cost.
  *
  * Parts differ as much as machines do, so a time is taken to be a machine's slowness times a part's
- * weight. The two can be told apart once some part has been on both of two machines. */
+ * weight. The two can be told apart once some part has been on both of two machines. On top
+ * of that, each machine has an overhead for a frame: transfer, or the owner's advance. */
 #ifndef ROTA_PLACEMENT_BALANCE_H
 #define ROTA_PLACEMENT_BALANCE_H
 
@@ -13,9 +14,10 @@ typedef struct balancer {
     machine_set members;
     float costs[MAX_MACHINES][ROTA_MAX_PARTS]; /* in microseconds; 0 if it was never there */
     uint32_t kept[MAX_MACHINES];               /* its parts in the last window */
-    float probes[MAX_MACHINES];                /* a mirror's time for a whole frame */
+    float overheads[MAX_MACHINES];
+    float probes[MAX_MACHINES]; /* a mirror's time for a whole frame */
 
-    double sums[ROTA_MAX_PARTS]; /* of this window */
+    double sums[ROTA_MAX_PARTS], span_sums[ROTA_MAX_PARTS]; /* of this window */
     unsigned frames;
     uint64_t window_began;
 
@@ -28,9 +30,12 @@ typedef struct balancer {
 void begin_balancing(balancer *self, const machine *renderers, unsigned part_count,
                      machine_set members, uint64_t now);
 
-void note_probe(balancer *self, machine mirror, uint64_t nanoseconds);
+void note_probe(balancer *self, machine mirror, uint64_t render_ns, uint64_t transfer_ns);
 
-/* Takes the costs of one frame. Returns whether `better`, unless it is null, is worth a change. */
-bool note_costs(balancer *self, const uint32_t *microseconds, uint64_t now, spec *better);
+/* Takes the microseconds of one frame: what each part took to render, and its span, from when its
+ * machine could begin until the owner had it. Only an owner gives `spans` and `better`. Returns
+ * whether that is worth a change. */
+bool note_costs(balancer *self, const uint32_t *costs, const uint32_t *spans, uint64_t now,
+                spec *better);
 
 #endif

@@ -62,6 +62,10 @@ static void send_frame(member *self, machine to) {
     message_head head = {SAYS_FRAME, .serial = next_serial(self, fed, &fed->frames, latest->step),
                          .step = latest->step, .number = latest->info.number,
                          .nanoseconds = latest->info.wait_ns};
+    if (fed->acked >= fed->timed_serial) {
+        fed->timed_serial = head.serial;
+        fed->timed_at = self->now;
+    }
     send_message(self, to, BULK_LANE, head, latest->parts, latest->count);
 }
 
@@ -70,16 +74,16 @@ void hear_ack(member *self, machine from, const message_head *ack) {
     peer *fed = &present->peers[from];
     if (!is_among(from, fed_by(self)) || ack->serial > fed->serial || ack->step > self->step)
         return;
-    if (fed->acked < fed->frames.serials[0] && ack->serial >= fed->frames.serials[0])
-        fed->frame_trip_ns = self->now - fed->frames.sent_at;
+    if (fed->acked < fed->timed_serial && ack->serial >= fed->timed_serial)
+        fed->frame_trip_ns = self->now - fed->timed_at;
     fed->acked = rota_max(fed->acked, ack->serial);
     fed->held = rota_max(fed->held, ack->step);
     fed->finished = rota_max(fed->finished, ack->progress);
     present->witnessed = rota_max(present->witnessed, fed->held);
     if (ack->flags & HAS_GAP)
         fed->base = fed->held;
-    if (present->is_measured && ack->nanoseconds)
-        note_probe(self->balancer, from, ack->nanoseconds + fed->frame_trip_ns);
+    if (present->is_measured && ack->nanoseconds && fed->frame_trip_ns)
+        note_probe(self->balancer, from, ack->nanoseconds, fed->frame_trip_ns);
 }
 
 static bool was_lost(const member *self, const peer *fed, const stream *along, uint64_t reached) {

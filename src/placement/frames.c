@@ -79,14 +79,18 @@ void begin_frame(member *self, uint64_t step, uint64_t number, blob *state) {
     replace_blob(&begun->state, state);
 }
 
-/* A part costs the time from when its machine could begin on it until it is here. So it includes
- * transfer, and for the owner's first, the advance. */
-static void add_part(member *self, open_frame *into, unsigned part, blob *pixels) {
+static uint32_t in_microseconds(uint64_t nanoseconds) {
+    return (uint32_t)rota_min(nanoseconds / 1000 + 1, UINT32_MAX);
+}
+
+static void add_part(member *self, open_frame *into, unsigned part, blob *pixels,
+                     uint64_t render_ns) {
     machine from = self->term.layout.renderers[part];
     peer *renderer = &self->term.peers[from];
     uint64_t free_at =
         rota_max(renderer->last_part_at, from == self->self ? into->began_at : into->sent_at);
-    into->costs[part] = (uint32_t)rota_min((self->now - free_at) / 1000 + 1, UINT32_MAX);
+    into->costs[part] = in_microseconds(render_ns);
+    into->spans[part] = in_microseconds(self->now - free_at);
     renderer->last_part_at = self->now;
     if (!into->present)
         into->first_part_at = self->now;
@@ -102,7 +106,7 @@ void hear_part(member *self, machine from, const message *said) {
     if (head->kind == SAYS_PART && present->layout.renderers[head->part] == from) {
         open_frame *into = open_for(self, head->step);
         if (into)
-            add_part(self, into, head->part, said->pieces[0]);
+            add_part(self, into, head->part, said->pieces[0], head->nanoseconds);
     }
     present->peers[from].rendered = rota_max(present->peers[from].rendered, head->progress);
 }
@@ -149,7 +153,7 @@ static void complete(member *self, open_frame *whole) {
     /* The first frame of an epoch pays for the hand-over. */
     if (present->is_measured && present->is_owner && present->recent->step) {
         memcpy(present->costs, whole->costs, sizeof present->costs);
-        if (note_costs(self->balancer, whole->costs, self->now, &better) &&
+        if (note_costs(self->balancer, whole->costs, whole->spans, self->now, &better) &&
             !self->report.proposal.count)
             self->report.proposal = better;
     }
@@ -206,11 +210,11 @@ void finish_render(member *self) {
     bool is_made = job->outcome.status == ROTA_OK;
     self->last_failure = job->outcome;
     if (is_made)
-        add_part(self, into, part, job->outputs[part]);
+        add_part(self, into, part, job->outputs[part], job->nanoseconds);
     else
         close_frame(into);
     message_head head = {SAYS_PART, .part = (uint8_t)part, .step = self->job_step,
-                         .progress = rendered_through(self)};
+                         .progress = rendered_through(self), .nanoseconds = job->nanoseconds};
     EACH_MACHINE (each, self->term.co_renderers)
         if (is_made)
             send_message(self, each, BULK_LANE, head, &job->outputs[part], 1);

@@ -41,10 +41,10 @@ typedef struct stream {
 typedef struct peer {
     stream updates, frames;
     uint64_t serial, sent_at;
-    uint64_t base;                  /* on which the next update builds */
-    uint64_t acked, held, finished; /* a serial, and two steps */
-    uint64_t frame_trip_ns;
-    uint64_t rendered, last_part_at; /* as a renderer */
+    uint64_t base;                                  /* on which the next update builds */
+    uint64_t acked, held, finished;                 /* a serial, and two steps */
+    uint64_t timed_serial, timed_at, frame_trip_ns; /* of one frame at a time */
+    uint64_t rendered, last_part_at;                /* as a renderer */
 } peer;
 
 typedef struct open_frame {
@@ -52,7 +52,7 @@ typedef struct open_frame {
     blob *state; /* null until the owner's update has come */
     uint32_t present;
     uint64_t began_at, sent_at, first_part_at;
-    uint32_t costs[ROTA_MAX_PARTS];
+    uint32_t costs[ROTA_MAX_PARTS], spans[ROTA_MAX_PARTS]; /* as balance.h has them */
 } open_frame;
 
 /* All that ends with an epoch, or with a spell of running locally or alone. */

@@ -57,7 +57,7 @@ typedef struct message_head {
     uint64_t step, base;
     uint64_t progress;    /* on the bulk lane: it has sent all its parts up to this step */
     uint64_t number;      /* of the frame */
-    uint64_t nanoseconds; /* a frame's wait, or in an ack what a mirror takes for a whole frame */
+    uint64_t nanoseconds; /* a frame's wait; or to render a part, or in an ack a whole frame */
     client_id client;
     uint64_t sequence;
     uint32_t costs[ROTA_MAX_PARTS]; /* in an update: microseconds for a recent frame's parts */

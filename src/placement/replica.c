@@ -52,7 +52,7 @@ static void hear_update(member *self, const message *update) {
         head->step > present->announced)
         begin_frame(self, head->step, head->number, update->pieces[0]);
     if (present->is_measured && head->costs[0] && !present->is_owner)
-        note_costs(self->balancer, head->costs, self->now, NULL);
+        note_costs(self->balancer, head->costs, NULL, self->now, NULL);
     install(self, update);
 }
 

@@ -120,6 +120,7 @@ static void place_until_granted(rota_place mode) {
 /* Once faults end, it must all come right, and going local must leave everyone with everything. */
 static void check_ending(bool has_all) {
     heal();
+    world.options.reorders = false; /* real lanes never do, and an overtaken part counts as lost */
     ensure(pass_until(is_quiet, MILLISECONDS(60000)));
     marked_at = world.now;
     if (world.options.period_ns)

@@ -1,0 +1,288 @@
+/* How the simulated fleet fares: pauses, failover, slow machines, and "auto". Times are simulated.
+ */
+#include "world/world.h"
+
+#define SECONDS(count) MILLISECONDS(1000 * (count))
+#define AT_30_HZ (SECONDS(1) / 30)
+
+static void begin(unsigned machines, unsigned parts, uint64_t period_ns) {
+    begin_world((world_options){1, machines, parts, period_ns, .delay_ns = MILLISECONDS(2)});
+    pass_time(SECONDS(1));
+}
+
+static int end(void **unused) {
+    (void)unused;
+    end_world();
+    return 0;
+}
+
+static bool has_answer(void) {
+    return world.etcd.plan->phase == RUNNING && world.etcd.plan->answered == world.etcd.wish->id;
+}
+
+static void wish_for(rota_place mode, const char *text) {
+    make_wish(mode, text);
+    assert_true(pass_until(has_answer, SECONDS(30)));
+    pass_time(MILLISECONDS(200));
+}
+
+static void place(rota_place mode, const char *text) {
+    wish_for(mode, text);
+    assert_string_equal(world.etcd.plan->refusal, "");
+}
+
+static const char *renderers(void) {
+    static char text[ROTA_MAX_PARTS + 1];
+    memset(text, 0, sizeof text);
+    for (unsigned part = 0; part < world.options.parts; part++)
+        text[part] = (char)('0' + world.etcd.plan->layout.renderers[part]);
+    return text;
+}
+
+static const char *role(machine number) {
+    return describe_member(world.nodes[number].member).role;
+}
+
+static uint64_t frames_in(machine number, uint64_t nanoseconds) {
+    uint64_t before = world.nodes[number].frames;
+    pass_time(nanoseconds);
+    return world.nodes[number].frames - before;
+}
+
+static void forget_gaps(void) {
+    for (machine each = 0; each < world.options.machines; each++)
+        world.nodes[each].longest_gap = 0;
+}
+
+TEST(a_change_pauses_every_machine_for_at_most_three_frames) {
+    begin(3, 4, AT_30_HZ);
+    forget_gaps();
+    place(ROTA_PLACE_SPLIT, "");
+    assert_string_equal(renderers(), "0012");
+    place(ROTA_PLACE_PIN, "m2");
+    assert_string_equal(renderers(), "2222");
+    assert_string_equal(role(0), "mirror");
+    place(ROTA_PLACE_SPLIT, "1:1,0:3");
+    assert_string_equal(renderers(), "1000");
+    assert_string_equal(role(0), "follower");
+    place(ROTA_PLACE_LOCAL, "");
+    for (machine each = 0; each < 3; each++) {
+        assert_string_equal(role(each), "local");
+        assert_in_range(world.nodes[each].longest_gap, AT_30_HZ, 3 * AT_30_HZ);
+    }
+}
+
+TEST(frames_resume_after_each_kind_of_machine_dies_and_it_gets_its_parts_back) {
+    begin(3, 4, AT_30_HZ);
+    machine leader = leader_in(&world.etcd);
+    machine owner = (leader + 1) % 3;
+    machine follower = (leader + 2) % 3;
+    char text[8];
+    sprintf(text, "%u,%u,%u", owner, follower, leader);
+    place(ROTA_PLACE_SPLIT, text);
+    const layout whole = world.etcd.plan->layout;
+    const machine deaths[] = {follower, owner, leader};
+    for (size_t i = 0; i < 3; i++) {
+        forget_gaps();
+        crash(&world.nodes[deaths[i]]);
+        pass_time(SECONDS(4));
+        const node *survivor = &world.nodes[(deaths[i] + 1) % 3];
+        assert_true(world.now - survivor->shown_at <= 2 * AT_30_HZ);
+        assert_true(survivor->longest_gap < (deaths[i] == leader ? LEASE_NS : 0) + SECONDS(1) / 2);
+        boot(&world.nodes[deaths[i]]);
+        pass_time(SECONDS(1));
+        assert_memory_equal(world.etcd.plan->layout.renderers, whole.renderers, 4);
+    }
+}
+
+TEST(without_etcd_frames_flow_and_input_is_acknowledged) {
+    begin(3, 4, AT_30_HZ);
+    place(ROTA_PLACE_SPLIT, "0,1");
+    world.etcd_is_down = true;
+    assert_in_range(frames_in(2, SECONDS(20)), 599, 601);
+    call_from(&world.nodes[2], 1, false);
+    pass_time(SECONDS(1));
+    assert_true(world.answered == 1 && world.provisional == 0);
+    world.etcd_is_down = false;
+    pass_time(SECONDS(5));
+    assert_int_equal(world.epochs, 1);
+}
+
+TEST(no_change_follows_when_all_leases_ran_out_and_members_come_back_one_by_one) {
+    begin(3, 4, AT_30_HZ);
+    place(ROTA_PLACE_SPLIT, "");
+    for (int is_back = 0; is_back < 2; is_back++)
+        for (machine each = 3; each-- > 0; pass_time(SECONDS(1)))
+            world.nodes[each].lacks_etcd = !is_back;
+    pass_time(SECONDS(5));
+    assert_string_equal(renderers(), "0012");
+    assert_true(world.nodes[1].longest_gap < SECONDS(2));
+}
+
+static void cut_off(machine number, bool is_cut, bool from_etcd) {
+    world.nodes[number].cut_from = is_cut ? UINT64_MAX : 0;
+    world.nodes[number].lacks_etcd = is_cut && from_etcd;
+    pass_time(SECONDS(5));
+}
+
+TEST(a_machine_that_is_cut_off_runs_alone_and_then_takes_the_state_of_the_fleet) {
+    begin(3, 4, AT_30_HZ);
+    place(ROTA_PLACE_PIN, "0");
+    for (int from_etcd = 0; from_etcd < 2; from_etcd++) {
+        cut_off(0, true, from_etcd);
+        assert_string_equal(role(0), "alone");
+        assert_int_equal(world.etcd.plan->layout.members, 6);
+        call_from(&world.nodes[0], 0, false);
+        call_from(&world.nodes[2], 0, false);
+        assert_in_range(frames_in(0, SECONDS(1)), 30, 32);
+        assert_true(world.answered == 2 * world.provisional && world.provisional == 1U + from_etcd);
+        cut_off(0, false, false);
+        assert_string_equal(role(0), "owner");
+        check_lineage(world.nodes[0].shown_node, true);
+    }
+}
+
+TEST(a_program_can_stop_rather_than_run_alone) {
+    begin_world((world_options){1, 3, 4, AT_30_HZ, .stops_alone = true});
+    pass_time(SECONDS(1));
+    place(ROTA_PLACE_SPLIT, "");
+    cut_off(1, true, true);
+    assert_string_equal(role(1), "stopped");
+    call_from(&world.nodes[1], 0, false);
+    assert_int_equal(world.failed, 1);
+    assert_int_equal(frames_in(1, SECONDS(1)), 0);
+    cut_off(1, false, false);
+    assert_string_equal(role(1), "follower");
+}
+
+static bool is_starting(void) {
+    return world.etcd.plan->phase == STARTING;
+}
+
+TEST(a_change_whose_new_owner_dies_rolls_back) {
+    begin(3, 4, AT_30_HZ);
+    place(ROTA_PLACE_PIN, "1");
+    world.nodes[2].message_ns = SECONDS(1);
+    make_wish(ROTA_PLACE_PIN, "2");
+    assert_true(pass_until(is_starting, SECONDS(5)));
+    crash(&world.nodes[2]);
+    assert_true(pass_until(has_answer, SECONDS(10)));
+    assert_non_null(strstr(world.etcd.plan->refusal, "did not get from machine 1"));
+    assert_string_equal(renderers(), "1111");
+    wish_for(ROTA_PLACE_PIN, "2");
+    assert_non_null(strstr(world.etcd.plan->refusal, "machine 2 cannot take part"));
+    assert_in_range(frames_in(0, SECONDS(1)), 29, 31);
+}
+
+TEST(a_stale_snapshot_is_not_taken_for_the_state_until_a_user_asks) {
+    begin(2, 0, AT_30_HZ);
+    place(ROTA_PLACE_PIN, "0");
+    for (machine each = 2; each-- > 0; pass_time(SECONDS(4)))
+        crash(&world.nodes[each]);
+    boot(&world.nodes[1]);
+    pass_time(SECONDS(30));
+    assert_string_equal(role(1), "alone");
+    place(ROTA_PLACE_PIN, "1");
+    assert_string_equal(role(1), "owner");
+}
+
+TEST(two_machines_render_twice_as_fast_and_a_slow_mirror_slows_nobody) {
+    begin(3, 8, BACK_TO_BACK);
+    place(ROTA_PLACE_PIN, "0");
+    uint64_t alone = frames_in(0, SECONDS(5));
+    place(ROTA_PLACE_SPLIT, "0,1");
+    uint64_t shared = frames_in(0, SECONDS(5));
+    assert_true(shared > 1.9 * alone);
+    world.nodes[2].message_ns = MILLISECONDS(400);
+    assert_true(frames_in(0, SECONDS(5)) > 0.99 * shared);
+    assert_in_range(frames_in(2, SECONDS(5)), 4, 10);
+}
+
+TEST(a_slow_follower_slows_the_rate_but_every_frame_is_shown) {
+    begin(3, 4, BACK_TO_BACK);
+    place(ROTA_PLACE_SPLIT, "0,1");
+    world.nodes[1].part_ns = SECONDS(1);
+    pass_time(SECONDS(3));
+    for (machine each = 0; each < 3; each++) {
+        uint64_t number = world.nodes[each].shown_number;
+        uint64_t shown = frames_in(each, SECONDS(20));
+        assert_in_range(shown, 9, 11);
+        assert_int_equal(world.nodes[each].shown_number - number, shown);
+    }
+}
+
+static uint64_t best_by_hand(void) {
+    uint64_t best = 0;
+    for (unsigned choice = 0; choice < 18; choice++) {
+        char text[16];
+        sprintf(text, "%u:%u,%u:%u", choice % 2, choice / 2, 1 - choice % 2, 8 - choice / 2);
+        place(ROTA_PLACE_SPLIT, text);
+        best = rota_max(best, frames_in(0, SECONDS(5)));
+    }
+    return best;
+}
+
+static void check_balance(uint64_t best, machine owner) {
+    pass_time(SECONDS(20));
+    size_t epochs = world.epochs;
+    assert_true(frames_in(0, SECONDS(100)) > 0.88 * 20 * best);
+    assert_int_equal(world.epochs, epochs);
+    assert_true(owner == NO_MACHINE || world.etcd.plan->layout.renderers[0] == owner);
+}
+
+TEST(auto_nears_the_best_assignment_and_follows_speeds_without_flapping) {
+    for (int is_uneven = 0; is_uneven < 2; is_uneven++) {
+        if (is_uneven)
+            end_world();
+        begin(2, 8, BACK_TO_BACK);
+        world.options.has_heavy_parts = is_uneven;
+        uint64_t with_equals = best_by_hand();
+        world.nodes[0].part_ns *= 3;
+        uint64_t best = best_by_hand();
+        place(ROTA_PLACE_SPLIT, "auto");
+        check_balance(best, 1);
+        world.nodes[0].part_ns /= 3;
+        world.nodes[1].part_ns *= 3;
+        check_balance(best, 0);
+        world.nodes[1].part_ns /= 3;
+        check_balance(with_equals, NO_MACHINE);
+    }
+}
+
+TEST(auto_drops_a_machine_whose_link_is_slow_and_takes_it_back) {
+    begin(3, 6, BACK_TO_BACK);
+    world.nodes[2].message_ns = MILLISECONDS(40);
+    place(ROTA_PLACE_SPLIT, "auto");
+    pass_time(SECONDS(20));
+    size_t epochs = world.epochs;
+    pass_time(SECONDS(60));
+    assert_string_equal(role(2), "mirror");
+    assert_int_equal(world.epochs, epochs);
+    world.nodes[2].message_ns = 0;
+    pass_time(SECONDS(20));
+    assert_non_null(strchr(renderers(), '2'));
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_teardown(a_change_pauses_every_machine_for_at_most_three_frames, end),
+        cmocka_unit_test_teardown(
+            frames_resume_after_each_kind_of_machine_dies_and_it_gets_its_parts_back, end),
+        cmocka_unit_test_teardown(without_etcd_frames_flow_and_input_is_acknowledged, end),
+        cmocka_unit_test_teardown(
+            no_change_follows_when_all_leases_ran_out_and_members_come_back_one_by_one, end),
+        cmocka_unit_test_teardown(
+            a_machine_that_is_cut_off_runs_alone_and_then_takes_the_state_of_the_fleet, end),
+        cmocka_unit_test_teardown(a_program_can_stop_rather_than_run_alone, end),
+        cmocka_unit_test_teardown(a_change_whose_new_owner_dies_rolls_back, end),
+        cmocka_unit_test_teardown(a_stale_snapshot_is_not_taken_for_the_state_until_a_user_asks,
+                                  end),
+        cmocka_unit_test_teardown(two_machines_render_twice_as_fast_and_a_slow_mirror_slows_nobody,
+                                  end),
+        cmocka_unit_test_teardown(a_slow_follower_slows_the_rate_but_every_frame_is_shown, end),
+        cmocka_unit_test_teardown(
+            auto_nears_the_best_assignment_and_follows_speeds_without_flapping, end),
+        cmocka_unit_test_teardown(auto_drops_a_machine_whose_link_is_slow_and_takes_it_back, end),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
