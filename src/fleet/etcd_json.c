@@ -21,7 +21,8 @@ char *from_base64(const char *text, size_t *size) {
         free(bytes);
         return NULL;
     }
-    *size = count ? (size_t)count - (text[length - 1] == '=') - (text[length - 2] == '=') : 0;
+    size_t padding = length - strcspn(text, "=");
+    *size = (size_t)count > padding ? (size_t)count - padding : 0;
     bytes[*size] = '\0';
     return bytes;
 }

@@ -118,8 +118,11 @@ static rota_status copy_records(registry *self, uint64_t *revision, rota_error *
 }
 
 static rota_status follow(registry *self, rota_error *error) {
+    etcd_link *link = &self->etcd.links[WATCHER];
+    unsigned failures = link->failures;
     uint64_t revision;
     ROTA_TRY(copy_records(self, &revision, error));
+    link->failures = failures; /* or there would be no pause where only watches fail */
     etcd_request request = {.path = "watch",
                             .body = json_pack("{s{ssssso}}", "create_request", "key",
                                               self->first_key, "range_end", self->end_key,
@@ -127,7 +130,7 @@ static rota_status follow(registry *self, rota_error *error) {
                             .patience = READ_PATIENCE,
                             .on_line = on_line,
                             .context = self};
-    return etcd_call(&self->etcd.links[WATCHER], request, NULL, error);
+    return etcd_call(link, request, NULL, error);
 }
 
 void *watch_records(void *argument) {
