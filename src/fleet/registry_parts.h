@@ -119,8 +119,11 @@ void note_trouble(registry *self, unsigned thread, rota_status status, const rot
 
 /* What etcd holds, after one change or as a whole: a publication that differs becomes due. */
 void compare_publication(registry *self, const json_t *pair, bool is_gone);
-void compare_publications(registry *self, const json_t *pairs);
+void compare_publications(registry *self, const json_t *pairs, uint64_t revision);
 bool has_due_publications(const registry *self);
+
+/* Before a whole copy is asked for, since etcd's revisions may have gone back. */
+void forget_revisions(registry *self);
 
 /* The writer's. Sends one batch, and lets go of the lock meanwhile. */
 rota_status send_publications(registry *self, rota_error *error);

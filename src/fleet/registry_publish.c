@@ -107,22 +107,21 @@ void compare_publication(registry *self, const json_t *pair, bool is_gone) {
         kept->wrong_at = etcd_number(pair, "mod_revision");
 }
 
-void compare_publications(registry *self, const json_t *pairs) {
-    /* Revisions may have gone back. Until it is found, each counts as changed since its write. */
+void forget_revisions(registry *self) {
     publication *each;
-    TAILQ_FOREACH(each, &self->publications, link) {
-        each->written_at = 0;
-        each->wrong_at = UINT64_MAX;
-    }
+    TAILQ_FOREACH(each, &self->publications, link)
+    each->written_at = each->wrong_at = 0;
+}
+
+void compare_publications(registry *self, const json_t *pairs, uint64_t revision) {
+    publication *each;
+    TAILQ_FOREACH(each, &self->publications, link)
+    each->wrong_at = revision;
     for (size_t i = 0; i < json_array_size(pairs); i++) {
         const json_t *pair = json_array_get(pairs, i);
         each = is_ours(self, pair) ? find_or_adopt(self, pair) : NULL;
         if (each)
-            each->wrong_at = holds_value(pair, each) ? 0 : UINT64_MAX;
-    }
-    TAILQ_FOREACH(each, &self->publications, link) {
-        each->is_due |= each->wrong_at != 0;
-        each->wrong_at = 0;
+            each->wrong_at = holds_value(pair, each) ? 0 : revision;
     }
 }
 

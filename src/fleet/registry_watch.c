@@ -94,6 +94,9 @@ static rota_status on_line(void *context, json_t *result, rota_error *error) {
 }
 
 static rota_status copy_records(registry *self, uint64_t *revision, rota_error *error) {
+    pthread_mutex_lock(&self->lock);
+    forget_revisions(self);
+    pthread_mutex_unlock(&self->lock);
     etcd_request request = {"kv/range",
                             json_pack("{ssss}", "key", self->first_key, "range_end", self->end_key),
                             READ_PATIENCE};
@@ -108,7 +111,7 @@ static rota_status copy_records(registry *self, uint64_t *revision, rota_error *
         notice_own_number(self, json_array_get(pairs, i));
         bytes += size_of_pair(json_array_get(pairs, i));
     }
-    compare_publications(self, pairs);
+    compare_publications(self, pairs, *revision);
     self->position = (watch_position){*revision, json_array_size(pairs)};
     self->must_check_membership = true;
     pthread_cond_broadcast(&self->changed);
