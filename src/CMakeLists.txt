@@ -116,7 +116,7 @@ if(ROTA_CLI)
     pkg_check_modules(NETWORK REQUIRED IMPORTED_TARGET libevent_extra libevent_core libevent_openssl
       openssl zlib libcurl ncursesw)
     pkg_check_modules(FLEET REQUIRED IMPORTED_TARGET libzmq libcurl openssl)
-    file(GLOB fleet_sources CONFIGURE_DEPENDS fleet/*.c)
+    file(GLOB_RECURSE fleet_sources CONFIGURE_DEPENDS fleet/*.c)
     add_library(rota_fleet STATIC ${fleet_sources})
     target_link_libraries(rota_fleet PUBLIC rota_placement rota_formats PkgConfig::FLEET)
 

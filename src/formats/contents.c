@@ -2,6 +2,7 @@
 
 #include "base/checked.h"
 #include "base/error.h"
+#include "resident/child.h"
 
 #include <ctype.h>
 #include <stdio.h>
@@ -98,4 +99,11 @@ rota_bytes only_word(rota_bytes text) {
         if (!isgraph((unsigned char)text.data[i]))
             return (rota_bytes){text.data, 0};
     return text;
+}
+
+json_t *json_text(const char *text) {
+    char clean[1024] = "";
+    snprintf(clean, sizeof clean, "%s", text);
+    rota_copy_foreign_text(clean, sizeof clean, clean);
+    return json_string(clean);
 }

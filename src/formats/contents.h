@@ -14,6 +14,9 @@ rota_status read_contents(const char *path, rota_bytes *contents, rota_error *er
 /* Parses any JSON value. NaN and Infinity, which Python writes bare, become strings. */
 rota_status parse_json(rota_bytes text, json_t **json, rota_error *error);
 
+/* Text of unknown origin as valid UTF-8. */
+json_t *json_text(const char *text);
+
 bool starts_with(rota_bytes bytes, const char *prefix);
 
 /* The one word of ASCII in `text`, past a byte-order mark and spaces. Empty if it has anything

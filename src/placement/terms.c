@@ -67,7 +67,9 @@ static void enter_epoch(member *self) {
 static bool may_enter(const member *self) {
     const layout *given = &self->plan.layout;
     return self->plan.phase != STOPPING && self->report.stopped == self->plan.epoch &&
-           self->state && self->fault.status == ROTA_OK && is_among(self->self, given->members) &&
+           self->state && self->fault.status == ROTA_OK &&
+           strcmp(planned_program(&self->plan)->hash, self->report.program.hash) == 0 &&
+           is_among(self->self, given->members) &&
            (given->source != self->self || !is_before(self->position, given->from));
 }
 

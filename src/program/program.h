@@ -43,6 +43,14 @@ typedef struct rota_buffers {
     size_t size; /* of all of them, each aligned */
 } rota_buffers;
 
+/* Fills in a tensor for each, at its offset in `data`. */
+static inline void rota_describe_buffers(const rota_buffers *buffers, const char *data,
+                                         rota_tensor *tensors) {
+    for (size_t i = 0; i < buffers->count; i++)
+        tensors[i] =
+            (rota_tensor){buffers->items[i].port.type, (char *)data + buffers->items[i].offset};
+}
+
 /* The part of a buffer that a step reads or writes. */
 typedef struct rota_operand {
     rota_buffer *buffer;

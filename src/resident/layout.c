@@ -4,13 +4,9 @@
 #include <xxhash.h>
 
 void rota_window_tensors(const rota_entry *entry, char *window, rota_tensor *tensors) {
-    const rota_buffers *inputs = &entry->inputs;
-    const rota_buffers *outputs = &entry->outputs;
-    for (const rota_buffer *port = inputs->items; port < inputs->items + inputs->count; port++)
-        *tensors++ = (rota_tensor){port->port.type, window + port->offset};
-    window += rota_outputs_offset(entry);
-    for (const rota_buffer *port = outputs->items; port < outputs->items + outputs->count; port++)
-        *tensors++ = (rota_tensor){port->port.type, window + port->offset};
+    rota_describe_buffers(&entry->inputs, window, tensors);
+    rota_describe_buffers(&entry->outputs, window + rota_outputs_offset(entry),
+                          tensors + entry->inputs.count);
 }
 
 size_t rota_largest_window(const rota_program *program) {

@@ -163,9 +163,8 @@ rota_status read_state(job *self, rota_error *error) {
     model *of;
     ROTA_TRY(find_stateful(self, &of, error));
     ROTA_TRY(check_has_state(of, error));
-    return take_snapshot(of->deployment->resident, of->deployment->program,
-                         after_patience(self->server), &self->snapshot, &self->snapshot_size,
-                         error);
+    return snapshot_of(of->deployment, after_patience(self->server), &self->snapshot,
+                       &self->snapshot_size, error);
 }
 
 static rota_status restore(job *self, model *of, json_t *record, rota_error *error) {

@@ -51,15 +51,31 @@ static void add_output(const rota_port *port, int64_t axis, rota_bytes bytes, bo
     add_text(to, "]}");
 }
 
+static void add_parameters(const answer_labels *labels, struct evbuffer *to) {
+    if (!labels->counter && !labels->is_provisional)
+        return;
+    add_text(to, ",\"parameters\":{");
+    if (labels->counter)
+        evbuffer_add_printf(to, "\"%s\":%" PRIu64 ",\"row\":%zu", labels->counter, labels->count,
+                            labels->row);
+    if (labels->frame) {
+        evbuffer_add_printf(to, ",\"epoch\":%" PRIu64 ",\"machines\":\"", labels->frame->epoch);
+        for (size_t part = 0; part < labels->frame->part_count; part++)
+            evbuffer_add_printf(to, "%s%u", part ? "," : "", labels->frame->renderers[part]);
+        add_text(to, "\"");
+    }
+    if (labels->is_provisional)
+        evbuffer_add_printf(to, "%s\"provisional\":true", labels->counter ? "," : "");
+    add_text(to, "}");
+}
+
 size_t write_answer(const question *self, const answer_labels *labels, struct evbuffer *to) {
     const rota_buffer *ports = self->program->batching.outputs.items;
     add_field(to, "{\"model_name\":", labels->name);
     evbuffer_add_printf(to, ",\"model_version\":\"%" PRIu64 "\"", labels->version);
     if (self->id)
         add_field(to, ",\"id\":", json_string_value(self->id));
-    if (labels->counter)
-        evbuffer_add_printf(to, ",\"parameters\":{\"%s\":%" PRIu64 ",\"row\":%zu}", labels->counter,
-                            labels->count, labels->row);
+    add_parameters(labels, to);
     add_text(to, self->is_plain ? "" : ",\"outputs\":[");
     bool has_binary = false;
     for (const wanted_output *each = self->wanted; each < self->wanted + self->wanted_count;
@@ -85,4 +101,18 @@ size_t write_answer(const question *self, const answer_labels *labels, struct ev
             evbuffer_add(to, bytes.data, bytes.size);
         }
     return length;
+}
+
+answer_labels labels_for(const deployment *serving) {
+    return (answer_labels){serving->model->name, serving->version};
+}
+
+void send_answer(request *asked, const question *answered, const answer_labels *labels) {
+    size_t json_length = write_answer(answered, labels, evhttp_request_get_output_buffer(asked));
+    char text[24];
+    if (json_length > 0) {
+        snprintf(text, sizeof text, "%zu", json_length);
+        add_header(asked, "Inference-Header-Content-Length", text);
+    }
+    send_reply(asked, HTTP_OK, json_length ? "application/octet-stream" : "application/json");
 }

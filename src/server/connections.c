@@ -155,7 +155,7 @@ struct bufferevent *welcome_connection(server *host, struct bufferevent *events,
 rota_status watch_connections(server *self, rota_error *error) {
     struct rlimit files = {0};
     getrlimit(RLIMIT_NOFILE, &files);
-    size_t spare = LOCAL_CONNECTIONS + DESCRIPTORS_PER_PROGRAM * MAX_PROGRAMS;
+    size_t spare = LOCAL_CONNECTIONS + DESCRIPTORS_PER_PROGRAM * MAX_PROGRAMS + FLEET_DESCRIPTORS;
     self->fd_count = files.rlim_cur = rota_min(rota_min(files.rlim_max, MOST_DESCRIPTORS),
                                                2 * (self->options->max_connections + spare));
     setrlimit(RLIMIT_NOFILE, &files);

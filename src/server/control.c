@@ -1,5 +1,6 @@
 /* The routes that change something: each becomes a job, and is answered when that is done. */
 #include "server/actions.h"
+#include "server/membership.h"
 #include "server/settings.h"
 
 #include <event2/keyvalq_struct.h>
@@ -15,7 +16,7 @@ static const char *name_of(const job *done) {
                  {forget_program, "forget"}, {start_program, "start"}, {stop_program, "stop"},
                  {reset_program, "reset"},   {write_state, "restore"}};
     for (size_t i = 0; i < sizeof names / sizeof *names; i++)
-        if (names[i].work == done->work)
+        if (names[i].work == done->action)
             return names[i].name;
     return "save";
 }
@@ -37,14 +38,14 @@ static void answer(job *done) {
 }
 
 static rota_status take_key(job *wanted, const char *key, const char *value, rota_error *error) {
-    bool changes_version = wanted->work == load_program || wanted->work == roll_back;
+    bool changes_version = wanted->action == load_program || wanted->action == roll_back;
     if (changes_version && strcmp(key, "reset") == 0) {
         wanted->resets = strcmp(value, "true") == 0 || strcmp(value, "1") == 0;
         if (!wanted->resets && strcmp(value, "false") != 0 && strcmp(value, "0") != 0)
             return rota_fail(error, ROTA_INVALID, "reset must be true or false");
         return ROTA_OK;
     }
-    if (wanted->work != load_program || !is_setting(key))
+    if (wanted->action != load_program || !is_setting(key))
         return rota_fail(error, ROTA_INVALID, "no setting is named \"%s\"", key);
     if (json_object_set_new(wanted->settings, key, json_string(value)) != 0)
         return rota_fail(error, ROTA_INVALID, "setting \"%s\" is not UTF-8", key);
@@ -126,8 +127,11 @@ static rota_status fill_job(const call *asked, body_kind body, job *wanted, rota
 }
 
 static void begin(const call *asked, action *work, body_kind body) {
-    job wanted = {
-        .work = work, .finish = answer, .request = asked->request, .settings = json_object()};
+    job wanted = {.work = act_beside_fleet,
+                  .action = work,
+                  .finish = answer,
+                  .request = asked->request,
+                  .settings = json_object()};
     rota_error error;
     if (fill_job(asked, body, &wanted, &error) != ROTA_OK) {
         json_decref(wanted.settings);

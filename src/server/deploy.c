@@ -1,6 +1,5 @@
 #include "server/deploy.h"
 
-#include "formats/contents.h"
 #include "server/settings.h"
 #include "server/snapshot.h"
 #include "server/store.h"
@@ -83,6 +82,8 @@ static rota_status prepare(server *self, deployment *fresh, json_t *record, rota
     rota_file_close(&file);
     ROTA_TRY(status);
     fresh->program = rota_resident_program(fresh->resident);
+    if (self->fleet && fresh->program->place != ROTA_PLACE_LOCAL)
+        ROTA_TRY(rota_resident_suspend_runs(fresh->resident, true, error));
     if (!fresh->program->batching.alone)
         return rota_fail(error, ROTA_INVALID,
                          "the program has several entries, and none is named \"main\"");
@@ -157,6 +158,8 @@ bool await_requests(const deployment *of, rota_deadline until) {
 void end_requests(deployment *of, rota_deadline until) {
     await_requests(of, until);
     rota_resident_stop(of->resident, until, NULL);
+    if (of->hosted)
+        hosted_refresh(of->hosted);
     await_requests(of, UINT64_MAX);
 }
 
@@ -177,29 +180,64 @@ void close_deployment(server *self, deployment *of, rota_deadline until) {
             end_requests(of, until);
         on_loop(self, destroy_batcher, of);
     }
+    fleet_detach(of->hosted);
+    release_blob(of->saved_state);
     rota_resident_destroy(of->resident);
     rota_program_release(of->program);
     free(of);
 }
 
+rota_status snapshot_of(const deployment *of, rota_deadline until, rota_pages *pages, size_t *size,
+                        rota_error *error) {
+    if (!of->hosted)
+        return take_snapshot(of->resident, of->program, until, pages, size, error);
+    blob *state;
+    ROTA_TRY(hosted_get_state(of->hosted, until, &state, error));
+    rota_status status = pack_snapshot(of->program, state->data, pages, size, error);
+    release_blob(state);
+    return status;
+}
+
+/* Unmaps the pages. */
+static rota_status write_snapshot(const server *self, json_t *record, rota_pages *pages,
+                                  size_t size, rota_error *error) {
+    rota_status status = store_write(self->store, "state", record_text(record, "state"),
+                                     (rota_bytes){pages->data, size}, error);
+    rota_pages_unmap(pages);
+    return status;
+}
+
+static rota_status save_hosted_state(server *self, deployment *of, json_t *record,
+                                     rota_deadline until, rota_error *error) {
+    blob *state;
+    ROTA_TRY(hosted_get_state(of->hosted, until, &state, error));
+    rota_pages pages;
+    size_t size;
+    rota_status status = ROTA_OK;
+    if (state != of->saved_state &&
+        (status = pack_snapshot(of->program, state->data, &pages, &size, error)) == ROTA_OK &&
+        (status = write_snapshot(self, record, &pages, size, error)) == ROTA_OK)
+        replace_blob(&of->saved_state, state);
+    release_blob(state);
+    return status;
+}
+
 rota_status save_state(server *self, deployment *of, json_t *record, rota_error *error) {
+    rota_deadline until = rota_after(self->options->snapshot_ns + SECOND_NS);
     rota_resident_status status = {sizeof status};
     if (!keeps_state(of->program))
         return ROTA_OK;
+    if (of->hosted)
+        return save_hosted_state(self, of, record, until, error);
     ROTA_TRY(rota_resident_get_status(of->resident, &status, error));
     if (status.answered == of->snapshot_mark && status.published == status.answered)
         return ROTA_OK;
     rota_pages pages;
     size_t size;
-    ROTA_TRY(take_snapshot(of->resident, of->program,
-                           rota_after(self->options->snapshot_ns + SECOND_NS), &pages, &size,
-                           error));
-    rota_status written = store_write(self->store, "state", record_text(record, "state"),
-                                      (rota_bytes){pages.data, size}, error);
-    rota_pages_unmap(&pages);
-    if (written == ROTA_OK)
-        of->snapshot_mark = status.answered;
-    return written;
+    ROTA_TRY(take_snapshot(of->resident, of->program, until, &pages, &size, error));
+    ROTA_TRY(write_snapshot(self, record, &pages, size, error));
+    of->snapshot_mark = status.answered;
+    return ROTA_OK;
 }
 
 rota_status recall_state(server *self, deployment *of, json_t *record, rota_error *error) {

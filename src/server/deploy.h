@@ -29,6 +29,10 @@ void end_requests(deployment *of, rota_deadline until);
 /* Ends its requests, and frees it. It must not be installed. Null is ignored. */
 void close_deployment(server *self, deployment *of, rota_deadline until);
 
+/* As `take_snapshot`, from whichever of the resident and the fleet has the state. */
+rota_status snapshot_of(const deployment *of, rota_deadline until, rota_pages *pages, size_t *size,
+                        rota_error *error);
+
 /* Writes its state under the record's name for it, if it has any. */
 rota_status save_state(server *self, deployment *of, json_t *record, rota_error *error);
 

@@ -6,6 +6,12 @@
 #include <string.h>
 #include <time.h>
 
+typedef enum purpose {
+    TO_INFER,
+    TO_STREAM,
+    TO_SET_INPUTS /* of its runs */
+} purpose;
+
 typedef struct row {
     exchange *exchange;
     rota_handle handle;
@@ -20,13 +26,15 @@ struct exchange {
     row *rows;
     size_t pending;
     uint64_t began;
-    bool is_stream, has_streamed, is_cancelled;
+    purpose purpose;
+    bool has_streamed, is_cancelled, is_provisional;
     rota_error failure; /* the first */
 };
 
+/* The fleet sees its calls through. */
 static void cancel_rows(exchange *self) {
     rota_group *group = rota_batcher_group(self->deployment->batcher);
-    for (size_t i = 0; i < self->question.rows; i++)
+    for (size_t i = 0; !self->deployment->hosted && i < self->question.rows; i++)
         rota_group_cancel(group, self->rows[i].handle);
 }
 
@@ -44,20 +52,6 @@ void cancel_exchange(exchange *self) {
     self->connection = NULL;
     self->is_cancelled = true;
     fail(self, 0, ROTA_CANCELLED, "the client closed its side of the connection");
-}
-
-static answer_labels labels_for(const deployment *serving) {
-    return (answer_labels){serving->model->name, serving->version};
-}
-
-static void send_answer(request *asked, const question *answered, const answer_labels *labels) {
-    size_t json_length = write_answer(answered, labels, evhttp_request_get_output_buffer(asked));
-    char text[24];
-    if (json_length > 0) {
-        snprintf(text, sizeof text, "%zu", json_length);
-        add_header(asked, "Inference-Header-Content-Length", text);
-    }
-    send_reply(asked, HTTP_OK, json_length ? "application/octet-stream" : "application/json");
 }
 
 static struct evbuffer *begin_event(exchange *self) {
@@ -91,6 +85,7 @@ static bool stream_step(void *data, uint64_t step) {
     labels.counter = "step";
     labels.count = step;
     labels.is_one_row = true;
+    labels.is_provisional = self->is_provisional;
     labels.row = (size_t)(stepped - self->rows);
     struct evbuffer *event = begin_event(self);
     write_answer(&self->question, &labels, event);
@@ -117,7 +112,8 @@ static void count(const exchange *self) {
 }
 
 static void finish(exchange *self) {
-    count(self);
+    if (self->purpose != TO_SET_INPUTS)
+        count(self);
     if (self->connection)
         self->connection->exchange = NULL;
     if (self->has_streamed) {
@@ -129,10 +125,16 @@ static void finish(exchange *self) {
         evhttp_send_reply_end(self->request);
     } else if (self->failure.status != ROTA_OK) {
         reply_with_failure(self->request, &self->failure);
-    } else if (self->is_stream) {
+    } else if (self->purpose == TO_SET_INPUTS) {
+        reply_with_json(self->request, HTTP_OK,
+                        self->is_provisional
+                            ? json_pack("{s{sb}}", "parameters", "provisional", true)
+                            : json_object());
+    } else if (self->purpose == TO_STREAM) {
         send_reply(self->request, HTTP_OK, "text/event-stream");
     } else {
         answer_labels labels = labels_for(self->deployment);
+        labels.is_provisional = self->is_provisional;
         send_answer(self->request, &self->question, &labels);
     }
     free_question(&self->question);
@@ -157,11 +159,46 @@ static void complete_row(const rota_result *result) {
     let_go(self);
 }
 
-static void describe_row(const rota_buffers *ports, char *const *data, size_t index,
-                         rota_tensor *tensors) {
-    for (size_t i = 0; i < ports->count; i++)
-        tensors[i] =
-            (rota_tensor){ports->items[i].port.type, data[i] + index * ports->items[i].size};
+static rota_deadline deadline_of(const question *asked) {
+    return asked->timeout_ns ? rota_after(asked->timeout_ns) : ROTA_NO_DEADLINE;
+}
+
+static void complete_placed(void *context, const rota_error *outcome, bool is_provisional) {
+    exchange *self = context;
+    self->is_provisional = is_provisional;
+    if (outcome->status == ROTA_OK && self->purpose == TO_STREAM)
+        stream_step(self->rows, 1);
+    complete_row(
+        &(rota_result){.data = self->rows, .status = outcome->status, .message = outcome->message});
+}
+
+/* A program with state has no batch axis, so there is one row. */
+static void submit_to_fleet(exchange *self) {
+    const question *asked = &self->question;
+    hosted_call wanted = {json_string_value(asked->client),
+                          asked->sequence,
+                          self->purpose == TO_SET_INPUTS,
+                          deadline_of(asked),
+                          asked->inputs,
+                          asked->outputs,
+                          complete_placed,
+                          self};
+    self->rows->exchange = self;
+    if (hosted_submit(self->deployment->hosted, &wanted, &self->failure) != ROTA_OK)
+        return;
+    self->pending++;
+    self->deployment->rows++;
+}
+
+static void set_run_inputs(exchange *self, rota_tensor *tensors) {
+    const rota_buffers *ports = &self->question.program->batching.inputs;
+    if (self->question.rows != 1) {
+        rota_error_set(&self->failure, ROTA_INVALID, "a run takes one row, not %zu",
+                       self->question.rows);
+        return;
+    }
+    describe_row(ports, self->question.inputs, 0, tensors);
+    rota_resident_set_inputs(self->deployment->resident, tensors, ports->count, &self->failure);
 }
 
 static void submit_rows(exchange *self, rota_tensor *tensors) {
@@ -169,9 +206,8 @@ static void submit_rows(exchange *self, rota_tensor *tensors) {
     const rota_batching *ports = &asked->program->batching;
     rota_tensor *outputs = tensors + ports->inputs.count;
     rota_batcher_request wanted = {
-        sizeof wanted, .priority = asked->priority,
-        .deadline = asked->timeout_ns ? rota_after(asked->timeout_ns) : ROTA_NO_DEADLINE,
-        .on_step = self->is_stream ? stream_step : NULL, .complete = complete_row};
+        sizeof wanted, .priority = asked->priority, .deadline = deadline_of(asked),
+        .on_step = self->purpose == TO_STREAM ? stream_step : NULL, .complete = complete_row};
     for (size_t i = 0; i < asked->rows && self->failure.status == ROTA_OK; i++) {
         rota_error error;
         describe_row(&ports->inputs, asked->inputs, i, tensors);
@@ -189,12 +225,6 @@ static void submit_rows(exchange *self, rota_tensor *tensors) {
     }
 }
 
-static question blank_question(const call *asked) {
-    const deployment *serving = asked->model->deployment;
-    return (question){serving->program, serving->capacity,
-                      MAX_BYTES_IN_FLIGHT - asked->server->bytes_in_flight};
-}
-
 static rota_status read_request(const call *asked, bool may_be_plain, question *into,
                                 rota_error *error) {
     rota_bytes body;
@@ -205,13 +235,7 @@ static rota_status read_request(const call *asked, bool may_be_plain, question *
     return read_question(into, body, length, may_be_plain, error);
 }
 
-static rota_tensor *room_for_tensors(question *asked) {
-    const rota_batching *ports = &asked->program->batching;
-    return rota_arena_alloc(&asked->arena, ports->inputs.count + ports->outputs.count,
-                            sizeof(rota_tensor));
-}
-
-static rota_status check_open(const model *of, rota_error *error) {
+rota_status check_open(const model *of, rota_error *error) {
     if (of->fault.status != ROTA_OK || !of->deployment)
         return rota_fail(error, ROTA_CLOSED, "the program has failed: %s", of->fault.message);
     return of->is_closing ? rota_fail(error, ROTA_CLOSED, "the program is stopping") : ROTA_OK;
@@ -223,11 +247,16 @@ static rota_status fail_full(const deployment *serving, rota_error *error) {
 
 static rota_status begin(const call *asked, exchange *self, bool may_be_plain, rota_error *error) {
     deployment *serving = self->deployment;
-    if (serving->rows >= serving->capacity)
+    bool needs_room = serving->hosted || self->purpose != TO_SET_INPUTS;
+    if (needs_room && serving->rows >= serving->capacity)
         return fail_full(serving, error);
     ROTA_TRY(read_request(asked, may_be_plain, &self->question, error));
-    if (serving->rows + self->question.rows > serving->capacity)
+    if (needs_room && serving->rows + self->question.rows > serving->capacity)
         return fail_full(serving, error);
+    if (self->question.client && !serving->hosted)
+        return rota_fail(error, ROTA_INVALID,
+                         "\"client_id\" would not be honoured: only a member of a fleet keeps it, "
+                         "for a program that can be placed");
     rota_tensor *tensors = room_for_tensors(&self->question);
     if (!tensors || !(self->rows = rota_arena_alloc(&self->question.arena, self->question.rows,
                                                     sizeof *self->rows)))
@@ -236,7 +265,12 @@ static rota_status begin(const call *asked, exchange *self, bool may_be_plain, r
     self->server->bytes_in_flight += self->question.bytes;
     self->connection->exchange = self;
     self->pending = 1;
-    submit_rows(self, tensors);
+    if (serving->hosted)
+        submit_to_fleet(self);
+    else if (self->purpose == TO_SET_INPUTS)
+        set_run_inputs(self, tensors);
+    else
+        submit_rows(self, tensors);
     if (self->connection->is_gone)
         cancel_exchange(self);
     let_go(self);
@@ -255,8 +289,15 @@ static rota_status hold(model *of, request *asked, rota_error *error) {
     return ROTA_OK;
 }
 
+bool must_hold(const server *self, const model *of) {
+    const deployment *serving = of->deployment;
+    return of->is_held || (self->changing && strcmp(self->changing, of->name) == 0 && serving &&
+                           serving->program->place != ROTA_PLACE_LOCAL);
+}
+
 void release_held(server *self, model *of) {
-    for (held_request *held; (held = STAILQ_FIRST(&of->held)); of->held_count--) {
+    for (held_request *held; !must_hold(self, of) && (held = STAILQ_FIRST(&of->held));
+         of->held_count--) {
         STAILQ_REMOVE_HEAD(&of->held, link);
         self->is_releasing = true;
         route_request(held->request, self);
@@ -265,17 +306,19 @@ void release_held(server *self, model *of) {
     }
 }
 
-static rota_status accept_request(const call *asked, bool may_be_plain, bool is_stream,
+static rota_status accept_request(const call *asked, bool may_be_plain, purpose why,
                                   rota_error *error) {
     ROTA_TRY(check_open(asked->model, error));
-    if (asked->model->is_held)
+    if (must_hold(asked->server, asked->model))
         return hold(asked->model, asked->request, error);
+    if (why == TO_SET_INPUTS)
+        ROTA_TRY(check_has_runs(asked->model, error));
     exchange *self = malloc(sizeof *self);
     if (!self)
         return rota_fail_memory(error);
     *self = (exchange){asked->server,       asked->model->deployment,
                        asked->request,      connection_of(asked->server, asked->request),
-                       .began = rota_now(), .is_stream = is_stream};
+                       .began = rota_now(), .purpose = why};
     rota_status status = begin(asked, self, may_be_plain, error);
     if (status != ROTA_OK) {
         free_question(&self->question);
@@ -284,84 +327,30 @@ static rota_status accept_request(const call *asked, bool may_be_plain, bool is_
     return status;
 }
 
-static void infer(const call *asked, bool may_be_plain, bool is_stream) {
+static void infer(const call *asked, bool may_be_plain, purpose why) {
     rota_error error;
-    if (accept_request(asked, may_be_plain, is_stream, &error) == ROTA_OK)
+    if (accept_request(asked, may_be_plain, why, &error) == ROTA_OK)
         return;
     tallies *into = &asked->model->tallies;
-    *(error.status == ROTA_FULL ? &into->rejected : &into->failed) += 1;
+    *(error.status == ROTA_FULL ? &into->rejected : &into->failed) += why != TO_SET_INPUTS;
     reply_with_failure(asked->request, &error);
 }
 
 void handle_infer(const call *asked) {
     const char *accepted =
         evhttp_find_header(evhttp_request_get_input_headers(asked->request), "Accept");
-    infer(asked, false, accepted && strncmp(accepted, "text/event-stream", 17) == 0);
+    bool streams = accepted && strncmp(accepted, "text/event-stream", 17) == 0;
+    infer(asked, false, streams ? TO_STREAM : TO_INFER);
 }
 
 void handle_generate(const call *asked) {
-    infer(asked, true, false);
+    infer(asked, true, TO_INFER);
 }
 
 void handle_generate_stream(const call *asked) {
-    infer(asked, true, true);
-}
-
-static rota_status check_has_runs(const model *of, rota_error *error) {
-    ROTA_TRY(check_open(of, error));
-    if (!of->deployment->has_runs)
-        return rota_fail(error, ROTA_INVALID,
-                         "the program does not run by itself: load it with a rate");
-    return ROTA_OK;
-}
-
-static rota_status set_inputs(const call *asked, question *given, rota_error *error) {
-    ROTA_TRY(check_has_runs(asked->model, error));
-    ROTA_TRY(read_request(asked, true, given, error));
-    rota_tensor *tensors = room_for_tensors(given);
-    if (!tensors)
-        return rota_fail_memory(error);
-    if (given->rows != 1)
-        return rota_fail(error, ROTA_INVALID, "a run takes one row, not %zu", given->rows);
-    const rota_buffers *ports = &given->program->batching.inputs;
-    describe_row(ports, given->inputs, 0, tensors);
-    return rota_resident_set_inputs(asked->model->deployment->resident, tensors, ports->count,
-                                    error);
+    infer(asked, true, TO_STREAM);
 }
 
 void handle_set_inputs(const call *asked) {
-    question given = {0};
-    rota_error error;
-    if (set_inputs(asked, &given, &error) == ROTA_OK)
-        reply_with_json(asked->request, HTTP_OK, json_object());
-    else
-        reply_with_failure(asked->request, &error);
-    free_question(&given);
-}
-
-static rota_status send_latest(const call *asked, question *all, rota_error *error) {
-    ROTA_TRY(check_has_runs(asked->model, error));
-    const char *query = evhttp_uri_get_query(evhttp_request_get_evhttp_uri(asked->request));
-    *all = blank_question(asked);
-    ROTA_TRY(ask_for_everything(all, query && strcmp(query, "binary=true") == 0, error));
-    rota_tensor *tensors = room_for_tensors(all);
-    if (!tensors)
-        return rota_fail_memory(error);
-    const rota_buffers *ports = &all->program->batching.outputs;
-    answer_labels labels = labels_for(asked->model->deployment);
-    labels.counter = "run";
-    describe_row(ports, all->outputs, 0, tensors);
-    ROTA_TRY(rota_resident_get_outputs(asked->model->deployment->resident, tensors, ports->count,
-                                       &labels.count, error));
-    add_header(asked->request, "Cache-Control", "no-store");
-    send_answer(asked->request, all, &labels);
-    return ROTA_OK;
-}
-
-void handle_latest(const call *asked) {
-    question all = {0};
-    rota_error error;
-    if (send_latest(asked, &all, &error) != ROTA_OK)
-        reply_with_failure(asked->request, &error);
-    free_question(&all);
+    infer(asked, true, TO_SET_INPUTS);
 }

@@ -17,6 +17,7 @@ struct job {
     rota_status (*work)(job *self, rota_error *error); /* on the job thread */
     void (*finish)(job *self); /* on the loop; the job is freed afterwards */
     rota_error outcome;
+    rota_status (*action)(job *self, rota_error *error); /* that `work` wraps, if it wraps one */
 
     /* Each of these is for the actions that need it. */
     request *request;
@@ -26,6 +27,7 @@ struct job {
     const char *source;
     json_t *settings;
     bool resets;
+    fetched_program *fetched;
     rota_pages snapshot;
     size_t snapshot_size;
 };

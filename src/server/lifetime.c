@@ -1,6 +1,7 @@
 /* The jobs that the server gives itself: at its start, now and then, and at its end. */
 #include "server/actions.h"
 #include "server/deploy.h"
+#include "server/membership.h"
 #include "server/store.h"
 
 #include <stdlib.h>
@@ -60,6 +61,7 @@ rota_status bring_back(job *self, rota_error *error) {
     for (size_t i = 0; i < host->options->program_count; i++)
         ROTA_TRY_IN(load_named(host, host->options->programs[i], error), error, "%s",
                     host->options->programs[i]);
+    hand_all_to_fleet(host);
     return ROTA_OK;
 }
 
@@ -91,6 +93,8 @@ rota_status take_snapshots(job *self, rota_error *error) {
 
 rota_status shut_down(job *self, rota_error *error) {
     server *host = self->server;
+    if (host->fleet)
+        fleet_begin_leaving(host->fleet);
     take_snapshots(self, &(rota_error){0}); /* in case one program is slow to end */
     rota_deadline until = after_patience(host);
     rota_status status = ROTA_OK;

@@ -18,6 +18,14 @@ void take_standing(model *of, standing *now) {
         now->reason = now->status.reason.message;
         now->is_ready =
             (now->status.is_serving || (of->is_held && now->status.is_halted)) && !of->is_closing;
+        now->has_runs = of->deployment->has_runs;
+    }
+    if (of->deployment && of->deployment->hosted) {
+        hosted_status placed = hosted_get_status(of->deployment->hosted);
+        now->role = placed.role;
+        now->is_ready &= placed.is_serving;
+        now->has_runs = placed.has_runs;
+        now->status.runs = placed.runs;
     }
     if (of->fault.status != ROTA_OK) {
         now->state = "failed";
@@ -25,9 +33,7 @@ void take_standing(model *of, standing *now) {
     }
     now->steps = of->tallies.steps + now->group.iterations;
     now->member_steps = of->tallies.member_steps + member_steps_of(&now->group);
-    pthread_mutex_lock(&of->lock);
     now->crashes = of->crash_count;
-    pthread_mutex_unlock(&of->lock);
 }
 
 static void set_count(json_t *object, const char *key, uint64_t count) {
@@ -63,8 +69,8 @@ static json_t *describe_worker(const rota_resident_status *status) {
                      CPU_COUNT_S(sizeof held->cpus, (const cpu_set_t *)&held->cpus));
 }
 
-static void add_deployment(json_t *json, const deployment *serving,
-                           const rota_resident_status *status) {
+static void add_deployment(json_t *json, const deployment *serving, const standing *now) {
+    const rota_resident_status *status = &now->status;
     const rota_program *program = serving->program;
     const rota_batching *batching = &program->batching;
     json_t *sizes = json_array();
@@ -73,13 +79,14 @@ static void add_deployment(json_t *json, const deployment *serving,
         json_array_append_new(sizes, json_integer((json_int_t)batching->sizes[i]));
     for (size_t i = 0; i < program->counter_count; i++)
         set_count(counters, program->counter_names[i], status->counters[i]);
-    json_object_update_new(
-        json,
-        json_pack("{ss ss so so so so so sb}", "kind", rota_kind_name(batching->kind), "backend",
-                  status->backend, "backend_reason", json_text(status->backend_reason), "inputs",
-                  describe_ports(batching, &batching->inputs), "outputs",
-                  describe_ports(batching, &batching->outputs), "batch_sizes", sizes, "counters",
-                  counters, "runs_by_itself", serving->has_runs));
+    json_object_update_new(json,
+                           json_pack("{ss ss so so so so so sb ss ss?}", "kind",
+                                     rota_kind_name(batching->kind), "backend", status->backend,
+                                     "backend_reason", json_text(status->backend_reason), "inputs",
+                                     describe_ports(batching, &batching->inputs), "outputs",
+                                     describe_ports(batching, &batching->outputs), "batch_sizes",
+                                     sizes, "counters", counters, "runs_by_itself", now->has_runs,
+                                     "place", rota_place_name(program->place), "role", now->role));
     json_object_update_new(json, describe_worker(status));
 }
 
@@ -120,7 +127,7 @@ json_t *describe_program(model *of) {
     set_count(json, "runs", status->runs);
     set_count(json, "overruns", status->overruns);
     if (of->deployment)
-        add_deployment(json, of->deployment, status);
+        add_deployment(json, of->deployment, &now);
     return json;
 }
 
@@ -139,8 +146,9 @@ void handle_programs(const call *asked) {
     }
     for (size_t i = 0; i < LATENCY_BUCKETS; i++)
         json_array_append_new(bounds, json_real(latency_bounds[i]));
-    json_t *own = json_pack("{ss ss si so}", "version", ROTA_VERSION, "address", self->address,
-                            "pid", getpid(), "latency_bounds", bounds);
+    json_t *own =
+        json_pack("{ss ss si so sb}", "version", ROTA_VERSION, "address", self->address, "pid",
+                  getpid(), "latency_bounds", bounds, "in_fleet", self->fleet != NULL);
     set_seconds(own, "uptime_seconds", rota_now() - self->started);
     set_count(own, "connections", self->connection_count);
     add_header(asked->request, "Cache-Control", "no-store");

@@ -21,7 +21,7 @@ rota_status default_state_directory(char path[PATH_MAX], rota_error *error) {
     return rota_fail(error, ROTA_INVALID, "HOME is not set, so give --state-dir");
 }
 
-bool server_registry(char path[PATH_MAX]) {
+bool server_list(char path[PATH_MAX]) {
     const char *base = getenv("XDG_RUNTIME_DIR");
     if (base && *base)
         snprintf(path, PATH_MAX, "%s/rota", base);

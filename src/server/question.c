@@ -4,7 +4,6 @@
 
 #include "base/checked.h"
 #include "base/tensor.h"
-#include "formats/contents.h"
 #include "formats/json_tensor.h"
 
 #include <ctype.h>
@@ -117,6 +116,18 @@ static json_t *own_field(const parsing *self, json_t *body, const char *key) {
     return json_object_get(body, key);
 }
 
+static rota_status read_client(parsing *self, json_t *parameters) {
+    question *asked = self->question;
+    asked->client = json_incref(json_object_get(parameters, "client_id"));
+    ROTA_TRY(read_count(self, parameters, "sequence_number", &asked->sequence));
+    if ((asked->client || json_object_get(parameters, "sequence_number")) &&
+        (json_string_length(asked->client) == 0 || asked->sequence == 0))
+        return refuse(
+            self,
+            "\"client_id\", a string that is not empty, goes with \"sequence_number\", 1 or more");
+    return ROTA_OK;
+}
+
 static rota_status read_parameters(parsing *self, json_t *body) {
     question *asked = self->question;
     json_t *parameters = own_field(self, body, "parameters");
@@ -133,6 +144,7 @@ static rota_status read_parameters(parsing *self, json_t *body) {
         json_is_true(json_object_get(parameters, "sequence_end")))
         return refuse(self, "sequences are not supported: state belongs to the program, and all "
                             "its callers share it");
+    ROTA_TRY(read_client(self, parameters));
     uint64_t priority;
     uint64_t microseconds;
     ROTA_TRY(read_count(self, parameters, "priority", &priority));
@@ -375,5 +387,6 @@ rota_status ask_for_everything(question *asked, bool is_binary, rota_error *erro
 
 void free_question(question *self) {
     json_decref(self->id);
+    json_decref(self->client);
     rota_arena_free(&self->arena);
 }

@@ -21,6 +21,8 @@ typedef struct question {
     json_t *id;
     int32_t priority;
     uint64_t timeout_ns;
+    json_t *client; /* or null */
+    uint64_t sequence;
     char **inputs, **outputs; /* by port, the rows of each. Binary inputs stay in the body. */
     wanted_output *wanted;
     size_t wanted_count, bytes;
@@ -35,6 +37,13 @@ rota_status read_question(question *self, rota_bytes body, const char *header_le
 /* A question with room for one row of every output. */
 rota_status ask_for_everything(question *self, bool is_binary, rota_error *error);
 
+/* One for the call's program, ready to be read. */
+question blank_question(const call *asked);
+
+/* For the inputs and then the outputs of one row. Null if memory has run out. */
+rota_tensor *room_for_tensors(question *self);
+void describe_row(const rota_buffers *ports, char *const *data, size_t index, rota_tensor *tensors);
+
 void free_question(question *self);
 
 /* answer.c */
@@ -46,7 +55,14 @@ typedef struct answer_labels {
     uint64_t count;
     bool is_one_row; /* only `row`, in JSON */
     size_t row;
+    bool is_provisional;
+    const rota_frame_info *frame; /* or null */
 } answer_labels;
+
+answer_labels labels_for(const deployment *serving);
+
+/* Ends the request. */
+void send_answer(request *asked, const question *answered, const answer_labels *labels);
 
 /* Returns the length of the JSON if binary tensors follow it, and otherwise 0. */
 size_t write_answer(const question *self, const answer_labels *labels, struct evbuffer *to);

@@ -1,5 +1,4 @@
 /* Bodies, in and out. */
-#include "resident/child.h"
 #include "server/server.h"
 
 #include <stdarg.h>
@@ -31,13 +30,6 @@ void add_json(struct evbuffer *to, json_t *json) {
 void reply_with_json(request *asked, int code, json_t *json) {
     add_json(evhttp_request_get_output_buffer(asked), json);
     send_reply(asked, json ? code : HTTP_INTERNAL, "application/json");
-}
-
-json_t *json_text(const char *text) {
-    char clean[1024] = "";
-    snprintf(clean, sizeof clean, "%s", text);
-    rota_copy_foreign_text(clean, sizeof clean, clean);
-    return json_string(clean);
 }
 
 void reply_with_error(request *asked, int code, const char *format, ...) {

@@ -52,6 +52,10 @@ static const route routes[] = {
     {GET, "rota/programs/@/trace", FOR_USERS, handle_trace},
     {PUT, "rota/programs/@/inputs", FOR_USERS, handle_set_inputs},
     {GET, "rota/programs/@/latest", FOR_USERS, handle_latest},
+    {GET, "rota/programs/*/placement", FOR_USERS, handle_get_placement},
+    {PUT, "rota/programs/*/placement", FOR_THE_OWNER, handle_place},
+    {GET, "rota/fleet", FOR_USERS, handle_fleet},
+    {EVHTTP_REQ_DELETE, "rota/fleet/machines/*", FOR_THE_OWNER, handle_forget_machine},
     {GET, "metrics", FOR_USERS, handle_metrics},
     {GET, "*", FOR_ANYONE, handle_asset},
 };

@@ -1,6 +1,7 @@
 /* The server's start, its loop and its end. */
 #include "base/checked.h"
 #include "server/actions.h"
+#include "server/membership.h"
 #include "server/store.h"
 
 #include <signal.h>
@@ -125,10 +126,10 @@ static bool add_event(life *self, int fd, short what, event_callback_fn callback
 }
 
 static void register_server(life *self) {
-    char registry[PATH_MAX];
-    if (!server_registry(registry))
+    char list[PATH_MAX];
+    if (!server_list(list))
         return;
-    snprintf(self->link, sizeof self->link, "%s/server-%d", registry, getpid());
+    snprintf(self->link, sizeof self->link, "%s/server-%d", list, getpid());
     unlink(self->link);
     if (symlink(self->store.path, self->link) != 0)
         self->link[0] = '\0';
@@ -166,6 +167,7 @@ static rota_status start(life *self, rota_error *error) {
     ROTA_TRY(listen_on_network(host, error));
     ROTA_TRY(listen_locally(host, error));
     ROTA_TRY(start_jobs(host, error));
+    ROTA_TRY(begin_membership(host, error));
     register_server(self);
     return queue_job(host, (job){.work = bring_back, .finish = after_start}, error);
 }
@@ -184,6 +186,7 @@ rota_status serve(const serve_options *options, rota_error *error) {
 
     if (*self.link)
         unlink(self.link);
+    end_membership(host);
     end_jobs(host);
     free_listeners(host);
     free_connections(host);

@@ -2,6 +2,8 @@
 #ifndef ROTA_SERVER_SERVE_H
 #define ROTA_SERVER_SERVE_H
 
+#include "fleet/options.h"
+
 #include <rota/base.h>
 
 #include <jansson.h>
@@ -24,6 +26,7 @@ typedef struct serve_options {
     const char *request_token_file; /* or null */
     size_t max_body, max_connections;
     uint64_t idle_ns, snapshot_ns, drain_ns;
+    fleet_options fleet;
 } serve_options;
 
 /* Serves until SIGTERM or SIGINT. Fails with whatever keeps it from starting. */
@@ -36,7 +39,7 @@ rota_status default_state_directory(char path[PATH_MAX], rota_error *error);
 
 /* Where each of this user's servers leaves a link to its state directory, named server-PID. Returns
  * false if there is no such place that only this user can write. */
-bool server_registry(char path[PATH_MAX]);
+bool server_list(char path[PATH_MAX]);
 
 /* The stem of a program's file. */
 void name_from_path(const char *path, char name[NAME_MAX + 1]);

@@ -6,7 +6,8 @@
 #define ROTA_SERVER_SERVER_H
 
 #include "base/error.h"
-#include "program/program.h"
+#include "fleet/fleet.h"
+#include "formats/contents.h"
 #include "server/serve.h"
 
 #include <event2/buffer.h>
@@ -19,7 +20,7 @@
 #define SECOND_NS ((uint64_t)1000000000)
 
 #define MAX_PROGRAMS 256
-#define MAX_NAME_BYTES 128
+#define MAX_NAME_BYTES MAX_PROGRAM_NAME
 #define MAX_HEADER_BYTES (16 << 10)
 #define MAX_JSON_BYTES (1 << 20) /* apart from tensors' data */
 #define MAX_JSON_DEPTH 40
@@ -45,6 +46,8 @@ typedef struct deployment {
     rota_resident *resident;
     rota_program *program;
     rota_batcher *batcher;
+    hosted *hosted;    /* set while the fleet, rather than the batcher, takes its requests */
+    blob *saved_state; /* likewise: its last snapshot */
     uint64_t version;
     uint32_t capacity;
     bool has_runs;
@@ -81,7 +84,7 @@ typedef struct model {
 
     pthread_mutex_t lock; /* for these two, which supervisors write */
     crash crashes[KEPT_CRASHES];
-    uint64_t crash_count;
+    _Atomic uint64_t crash_count;
 } model;
 
 typedef struct connection {
@@ -109,6 +112,13 @@ struct server {
     bool is_releasing; /* requests that were accepted earlier are being routed again */
     TAILQ_HEAD(, model) models;
     size_t bytes_in_flight;
+
+    /* membership.c */
+    fleet *fleet; /* or null */
+    inbox box;
+    struct event *box_event;
+    char instance[96];
+    const char *changing; /* the name that a job has out of the fleet's hands, or null */
 
     /* listen.c */
     struct evhttp *network, *local;
@@ -195,18 +205,26 @@ void reply_with_failure(request *asked, const rota_error *error);
 /* Takes over `json`. It ends nothing. */
 void add_json(struct evbuffer *to, json_t *json);
 
-/* Text of unknown origin as valid UTF-8. */
-json_t *json_text(const char *text);
-
 /* The whole body, inflated if need be. It lives as long as the request, and a 0 follows it. */
 rota_status read_body(const server *self, request *asked, rota_bytes *body, rota_error *error);
 
 /* infer.c */
-handler handle_infer, handle_generate, handle_generate_stream, handle_set_inputs, handle_latest;
+handler handle_infer, handle_generate, handle_generate_stream, handle_set_inputs;
+rota_status check_open(const model *of, rota_error *error);
 void cancel_exchange(exchange *self);
 
 /* Routes the requests that were held once more. */
 void release_held(server *self, model *held);
+
+/* Whether its requests have to wait, while its state changes hands. */
+bool must_hold(const server *self, const model *of);
+
+/* runs.c */
+handler handle_latest;
+rota_status check_has_runs(const model *of, rota_error *error);
+
+/* placing.c */
+handler handle_fleet, handle_get_placement, handle_place, handle_forget_machine;
 
 /* protocol.c */
 handler handle_live, handle_ready, handle_server_metadata, handle_model_ready,
@@ -221,7 +239,8 @@ handler handle_programs, handle_program, handle_trace;
 typedef struct standing {
     const char *state; /* "running", "stopped", "failed" or "unloaded" */
     const char *reason;
-    bool is_ready;
+    const char *role; /* in the fleet, or null */
+    bool is_ready, has_runs;
     rota_resident_status status;
     rota_group_stats group;
     uint64_t steps, member_steps, crashes;

@@ -69,6 +69,12 @@ static rota_status read_words(const char *key, const char *text, settings *resul
         return read_backend(resident->backend = text, error);
     if (strcmp(key, "cpus") == 0)
         return read_cpus(text, &resident->limits.cpus, error);
+    if (strcmp(key, "alone") == 0) {
+        result->stops_alone = strcmp(text, "stop") == 0;
+        if (!result->stops_alone && strcmp(text, "run") != 0)
+            return rota_fail(error, ROTA_INVALID, "alone must be run or stop, not \"%s\"", text);
+        return ROTA_OK;
+    }
     if (strcmp(key, "rate") == 0 && strcmp(text, "inf") == 0)
         resident->policy = ROTA_CONTINUOUS;
     else if (strcmp(key, "nice") == 0 && strcmp(text, "idle") == 0)

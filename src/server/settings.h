@@ -11,6 +11,7 @@
     {"backend", "NAMES", "where it runs (default: its own list, or a process)"},                   \
         {"timeout", "SECONDS", "the longest that one step may run (default: 60)"},                 \
         {"rate", "HZ", "also run it by itself this often, or back to back with inf"},              \
+        {"alone", "run|stop", "what it does when cut off from its fleet (default: run)"},          \
         {"queue", "N", "rows that may be waiting or running (default: 1024)"},                     \
         {"batch", "N", "the most rows in a step; 1 turns batching off"},                           \
         {"linger", "SECONDS", "how long a lone request waits for company (default: 0)"},           \
@@ -25,6 +26,7 @@
 typedef struct settings {
     rota_resident_options resident; /* it points into the JSON */
     rota_batcher_options batcher;
+    bool stops_alone;
 } settings;
 
 bool is_setting(const char *key);

@@ -17,32 +17,40 @@ static json_t *describe_port(const rota_port *port) {
 /* In the data, each tensor starts on a multiple of 64 bytes, as it does in an instance. */
 rota_tensor *tensors_over(const rota_buffers *state, const char *data) {
     rota_tensor *tensors = calloc(state->count + 1, sizeof *tensors);
-    for (size_t i = 0; tensors && i < state->count; i++)
-        tensors[i] =
-            (rota_tensor){state->items[i].port.type, (char *)data + state->items[i].offset};
+    if (tensors)
+        rota_describe_buffers(state, data, tensors);
     return tensors;
 }
 
-rota_status take_snapshot(rota_resident *resident, const rota_program *program, rota_deadline until,
-                          rota_pages *pages, size_t *size, rota_error *error) {
+rota_status pack_snapshot(const rota_program *program, const char *data, rota_pages *pages,
+                          size_t *size, rota_error *error) {
     const rota_buffers *state = &program->state;
     json_t *ports = json_array();
     for (size_t i = 0; i < state->count; i++)
         json_array_append_new(ports, describe_port(&state->items[i].port));
     json_t *manifest = json_pack("{si so}", "snapshot", SNAPSHOT_VERSION, "state", ports);
     char *text = json_dumps(manifest, JSON_COMPACT);
+    rota_status status =
+        text ? rota_file_assemble((rota_bytes){text, strlen(text)},
+                                  &(rota_bytes){data, state->size}, 1, pages, size, error)
+             : rota_fail_memory(error);
+    free(text);
+    json_decref(manifest);
+    return status;
+}
+
+rota_status take_snapshot(rota_resident *resident, const rota_program *program, rota_deadline until,
+                          rota_pages *pages, size_t *size, rota_error *error) {
+    const rota_buffers *state = &program->state;
     char *data = calloc(state->size + 1, 1);
     rota_tensor *tensors = data ? tensors_over(state, data) : NULL;
     rota_status status =
-        text && tensors ? rota_resident_get_state(resident, tensors, state->count, until, error)
-                        : rota_fail_memory(error);
+        tensors ? rota_resident_get_state(resident, tensors, state->count, until, error)
+                : rota_fail_memory(error);
     if (status == ROTA_OK)
-        status = rota_file_assemble((rota_bytes){text, strlen(text)},
-                                    &(rota_bytes){data, state->size}, 1, pages, size, error);
+        status = pack_snapshot(program, data, pages, size, error);
     free(tensors);
     free(data);
-    free(text);
-    json_decref(manifest);
     return status;
 }
 

@@ -16,6 +16,10 @@ static inline bool keeps_state(const rota_program *program) {
 rota_status take_snapshot(rota_resident *resident, const rota_program *program, rota_deadline until,
                           rota_pages *pages, size_t *size, rota_error *error);
 
+/* The same from the state's bytes. */
+rota_status pack_snapshot(const rota_program *program, const char *data, rota_pages *pages,
+                          size_t *size, rota_error *error);
+
 /* Fails with ROTA_INVALID for bytes that are no snapshot of this program's state. */
 rota_status restore_snapshot(rota_resident *resident, const rota_program *program, rota_bytes bytes,
                              rota_deadline until, rota_error *error);

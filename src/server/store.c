@@ -1,6 +1,5 @@
 #include "server/store.h"
 
-#include "formats/contents.h"
 #include "server/server.h"
 
 #include <dirent.h>
@@ -27,7 +26,7 @@ digest digest_of(rota_bytes bytes) {
 
 store_path path_in_store(const store *self, const char *folder, const char *name) {
     store_path path;
-    snprintf(path.text, sizeof path.text, "%s/%.16s/%.100s", self->path, folder, name);
+    snprintf(path.text, sizeof path.text, "%s/%.16s/%.128s", self->path, folder, name);
     return path;
 }
 

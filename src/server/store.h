@@ -34,10 +34,10 @@ rota_status store_open(store *self, const char *path, rota_error *error);
 void store_close(store *self);
 
 typedef struct store_path {
-    char text[PATH_MAX + 128];
+    char text[PATH_MAX + 160];
 } store_path;
 
-/* `folder` is "programs", "state" or ".". */
+/* `folder` is "programs", "state", "show" or ".". */
 store_path path_in_store(const store *self, const char *folder, const char *name);
 
 /* Replaces the file in one step, and returns once that is on the disk. */

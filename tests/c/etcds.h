@@ -5,8 +5,8 @@
 #include "support.h"
 
 #include "base/checked.h"
-#include "fleet/etcd.h"
-#include "fleet/etcd_json.h"
+#include "fleet/registry/etcd.h"
+#include "fleet/registry/etcd_json.h"
 
 #include <arpa/inet.h>
 #include <fcntl.h>

@@ -5,7 +5,7 @@
 #include "base/checked.h"
 #include "fleet/keys.h"
 #include "fleet/mesh.h"
-#include "fleet/mesh_wire.h"
+#include "fleet/mesh/wire.h"
 #include "support.h"
 
 #include <arpa/inet.h>

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import settings
 
 import rota
+from fleets import Fleet
 from helpers import BUILD
 from serving import Server
 
@@ -72,3 +73,10 @@ def serve(tmp_path_factory):
     yield start
     for server in started:
         server.stop()
+
+
+@pytest.fixture
+def fleet(tmp_path_factory):
+    formed = Fleet(tmp_path_factory.mktemp("f"))
+    yield formed
+    formed.close()

@@ -89,15 +89,15 @@ static rota_status use_directory(address *self, const char *path, rota_error *er
 
 /* As keys, since a killed server leaves its link, and the next may have the same directory. */
 static void list_live_directories(json_t *live) {
-    char registry[PATH_MAX];
-    DIR *entries = server_registry(registry) ? opendir(registry) : NULL;
+    char list[PATH_MAX];
+    DIR *entries = server_list(list) ? opendir(list) : NULL;
     if (!entries)
         return;
     for (const struct dirent *each; (each = readdir(entries));) {
         char link[PATH_MAX + NAME_MAX + 2];
         char directory[PATH_MAX];
         address tried = {.directory = -1};
-        snprintf(link, sizeof link, "%s/%s", registry, each->d_name);
+        snprintf(link, sizeof link, "%s/%s", list, each->d_name);
         if (strncmp(each->d_name, "server-", 7) == 0 && realpath(link, directory) &&
             use_directory(&tried, directory, &(rota_error){0}) == ROTA_OK)
             json_object_set_new_nocheck(live, directory, json_null());

@@ -5,6 +5,7 @@
 
 #include <math.h>
 #include <string.h>
+#include <unistd.h>
 
 static const own_option own_options[] = {
     {"port", "N", "where to listen, or 0 for any free port (default: 8000)"},
@@ -21,6 +22,19 @@ static const own_option own_options[] = {
     {"snapshot", "SECONDS", "between snapshots of state that has changed (default: 5)"},
     {"drain", "SECONDS", "for requests to finish at a stop, upgrade or SIGTERM (default: 30)"},
     {"reset", NULL, "start the PROGRAMs from their initial state"},
+    {"etcd", "URLS", "join the fleet that this etcd keeps; commas go between its endpoints"},
+    {"keys", "DIR", "this machine's key and the allow-list, as `rota keys` makes them"},
+    {"machine", "NAME", "this machine's name in the fleet (default: the host's name)"},
+    {"fleet", "NAME", "the fleet's name in etcd (default: default)"},
+    {"peer-host", "ADDRESS", "where to listen for other machines (default: as --host)"},
+    {"peer-port", "N", "its port (default: any free one)"},
+    {"advertise", "HOST", "what they dial (default: --peer-host, or for 0.0.0.0 the host's name)"},
+    {"lease", "SECONDS", "how long a silent machine stays a member (default: 2)"},
+    {"etcd-ca", "PATH", "the certificates to trust for etcd"},
+    {"etcd-cert", "PATH", "a certificate to show to etcd"},
+    {"etcd-key", "PATH", "its key, unless that is in the same file"},
+    {"etcd-user", "NAME", "log in to etcd as this user"},
+    {"etcd-password-file", "PATH", "with this password"},
     SETTING_OPTIONS,
     {0},
 };
@@ -48,6 +62,51 @@ static rota_status read_limits(const options *given, serve_options *chosen, rota
     chosen->idle_ns = (uint64_t)(numbers[3] * 1e9);
     chosen->snapshot_ns = (uint64_t)(numbers[4] * 1e9);
     chosen->drain_ns = (uint64_t)(numbers[5] * 1e9);
+    return ROTA_OK;
+}
+
+static const char *value_or(const options *given, const char *name, const char *usual) {
+    return own_value(given, name) ? own_value(given, name) : usual;
+}
+
+static rota_status check_has_no_fleet(const options *given, rota_error *error) {
+    const own_option *each = own_options;
+    while (strcmp(each->name, "etcd") != 0)
+        each++;
+    for (; !is_setting(each->name); each++)
+        if (own_value(given, each->name))
+            return rota_fail(error, ROTA_INVALID, "--%s goes with --etcd", each->name);
+    return ROTA_OK;
+}
+
+static rota_status choose_fleet(const options *given, serve_options *chosen, rota_error *error) {
+    static char host_name[HOST_NAME_MAX + 1];
+    if (!own_value(given, "etcd"))
+        return check_has_no_fleet(given, error);
+    gethostname(host_name, sizeof host_name);
+    double port;
+    double lease;
+    ROTA_TRY(number_of(given, "peer-port", "0", 0, UINT16_MAX, &port, error));
+    ROTA_TRY(number_of(given, "lease", "2", 1, 3600, &lease, error));
+    const char *host = value_or(given, "peer-host", chosen->host);
+    bool is_everywhere = strcmp(host, "0.0.0.0") == 0 || strcmp(host, "::") == 0;
+    chosen->fleet =
+        (fleet_options){{own_value(given, "etcd"), own_value(given, "etcd-ca"),
+                         own_value(given, "etcd-cert"), own_value(given, "etcd-key"),
+                         own_value(given, "etcd-user"), own_value(given, "etcd-password-file")},
+                        value_or(given, "fleet", "default"),
+                        value_or(given, "machine", host_name),
+                        own_value(given, "keys"),
+                        host,
+                        value_or(given, "advertise", is_everywhere ? host_name : host),
+                        (uint16_t)port,
+                        (unsigned)lease};
+    ROTA_TRY_IN(check_machine_name(chosen->fleet.fleet, error), error, "--fleet");
+    ROTA_TRY_IN(check_machine_name(chosen->fleet.name, error), error, "--machine");
+    if (!chosen->fleet.keys)
+        return rota_fail(error, ROTA_INVALID,
+                         "a fleet needs --keys DIR, which `rota keys DIR %s ...` makes",
+                         chosen->fleet.name);
     return ROTA_OK;
 }
 
@@ -81,17 +140,17 @@ static rota_status choose(const options *given, serve_options *chosen, char dire
     ROTA_TRY(check_names_differ(given, error));
     if (!chosen->state_directory)
         ROTA_TRY(default_state_directory((char *)(chosen->state_directory = directory), error));
+    ROTA_TRY(choose_fleet(given, chosen, error));
     return read_limits(given, chosen, error);
 }
 
 static exit_code run(const options *given) {
-    const char *host = own_value(given, "host");
     serve_options chosen = {given->operands,
                             given->operand_count,
                             json_object(),
                             own_value(given, "reset") != NULL,
                             own_value(given, "state-dir"),
-                            host ? host : "127.0.0.1",
+                            value_or(given, "host", "127.0.0.1"),
                             0,
                             own_value(given, "token-file"),
                             own_value(given, "tls-cert"),

@@ -1,0 +1,195 @@
+#include "fleet/engine.h"
+
+#include "base/checked.h"
+#include "base/error.h"
+#include "base/thread.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    MOST_TRIES = 3
+};
+
+static rota_tensor *over(const rota_buffers *ports, const blob *data, rota_tensor *tensors) {
+    rota_describe_buffers(ports, data->data, tensors);
+    return tensors;
+}
+
+static void note_loaded(engine *self, blob *state, uint64_t crashes) {
+    const rota_buffer *number = self->program->frames.number;
+    replace_blob(&self->loaded, state);
+    if (number)
+        memcpy(&self->number, state->data + number->offset, sizeof self->number);
+    self->number_crashes = crashes;
+    self->knows_number = true;
+}
+
+static rota_status load_state(engine *self, blob *state, rota_error *error) {
+    const rota_buffers *ports = &self->program->state;
+    if (!state || state == self->loaded)
+        return ROTA_OK;
+    ROTA_TRY(rota_resident_set_state(self->resident, over(ports, state, self->tensors),
+                                     ports->count, ROTA_NO_DEADLINE, error));
+    note_loaded(self, state, *self->crashes);
+    return ROTA_OK;
+}
+
+static rota_status fetch_state(engine *self, rota_error *error) {
+    const rota_buffers *ports = &self->program->state;
+    if (self->loaded)
+        return ROTA_OK;
+    blob *state = new_blob_for(ports);
+    if (!state)
+        return rota_fail_memory(error);
+    rota_status status = rota_resident_get_state(self->resident, over(ports, state, self->tensors),
+                                                 ports->count, ROTA_NO_DEADLINE, error);
+    if (status == ROTA_OK)
+        note_loaded(self, state, *self->crashes);
+    release_blob(state);
+    return status;
+}
+
+/* Sets `*is_refused` if the program was never asked. */
+static rota_status call_entry(engine *self, const rota_entry *entry, const blob *input,
+                              blob **output, bool *is_refused, rota_error *error) {
+    release_blob(*output);
+    if ((*is_refused = !(*output = new_blob_for(&entry->outputs))))
+        return rota_fail_memory(error);
+    rota_tensor *outputs = self->tensors + entry->inputs.count;
+    rota_status status =
+        rota_resident_call(self->resident, entry->name, over(&entry->inputs, input, self->tensors),
+                           entry->inputs.count, over(&entry->outputs, *output, outputs),
+                           entry->outputs.count, NULL, error);
+    *is_refused = status == ROTA_CLOSED;
+    return status;
+}
+
+static rota_status render(engine *self, engine_job *job) {
+    ROTA_TRY(load_state(self, job->state, &job->outcome));
+    uint64_t began = rota_now();
+    for (int32_t part = 0; part < (int32_t)self->program->frames.part_count; part++) {
+        if (!(job->parts >> part & 1))
+            continue;
+        bool is_refused;
+        blob index = {.data = (char *)&part, .size = sizeof part};
+        rota_status status = call_entry(self, self->program->frames.part, &index,
+                                        &job->outputs[part], &is_refused, &job->outcome);
+        job->done = is_refused ? 0 : job->done + 1;
+        ROTA_TRY_IN(status, &job->outcome, "part %d", part);
+    }
+    job->nanoseconds = rota_now() - began;
+    return ROTA_OK;
+}
+
+/* Returns how many succeeded. If that is not all, `failure` says why. */
+static size_t take_inputs(engine *self, engine_job *job, size_t count, bool *is_refused,
+                          rota_error *failure) {
+    const rota_entry *entry =
+        job->is_whole ? self->program->batching.alone : self->program->frames.advance;
+    for (size_t i = 0; i < count; i++) {
+        replace_blob(&self->loaded, NULL);
+        if (call_entry(self, entry, job->inputs[i], &job->outputs[i], is_refused, failure))
+            return i;
+        self->number++;
+    }
+    return count;
+}
+
+/* A refusal after some successes is left for the next job to meet. */
+static void note_end(engine_job *job, size_t successes, bool is_refused,
+                     const rota_error *failure) {
+    bool has_failed = successes < job->count;
+    job->done = successes + (has_failed && !is_refused);
+    if (has_failed && (!is_refused || successes == 0))
+        job->outcome = *failure;
+}
+
+/* As on a lone server: the state stays in the worker, and a crash may take it back. */
+static rota_status step_in_worker(engine *self, engine_job *job) {
+    ROTA_TRY(load_state(self, job->state, &job->outcome));
+    if (self->program->frames.number &&
+        (!self->knows_number || self->number_crashes != *self->crashes))
+        ROTA_TRY(fetch_state(self, &job->outcome));
+    bool is_refused = false;
+    rota_error failure;
+    size_t successes = take_inputs(self, job, job->count, &is_refused, &failure);
+    note_end(job, successes, is_refused, &failure);
+    self->knows_number &= successes == job->count;
+    return ROTA_OK;
+}
+
+/* A failure can spoil state that is in place, and a crash can take back calls that succeeded. Those
+ * are then made again from the beginning, without the one that failed. */
+static rota_status step_exactly(engine *self, engine_job *job) {
+    size_t count = job->count;
+    bool is_refused = false;
+    rota_error failure = {0};
+    for (int tries = 0; tries < MOST_TRIES; tries++) {
+        uint64_t crashes = *self->crashes;
+        ROTA_TRY(load_state(self, job->state, &job->outcome));
+        bool is_now_refused = false;
+        size_t successes = take_inputs(self, job, count, &is_now_refused, &failure);
+        bool has_failed = successes < count;
+        is_refused = has_failed ? is_now_refused : is_refused;
+        count = successes;
+        bool is_unchanged = count == 0 && job->count > 0;
+        if (!is_unchanged) {
+            if (has_failed && self->program->in_place)
+                continue;
+            ROTA_TRY(fetch_state(self, &job->outcome));
+            if (count > 0 && crashes != *self->crashes)
+                continue;
+            job->next_state = retain_blob(self->loaded);
+        }
+        note_end(job, count, is_refused, &failure);
+        return ROTA_OK;
+    }
+    return rota_fail(&job->outcome, ROTA_CRASHED, "the program's worker keeps dying");
+}
+
+static void *work(void *argument) {
+    engine *self = argument;
+    for (;;) {
+        if (sem_wait(&self->has_job) != 0)
+            continue;
+        engine_job *job = atomic_exchange(&self->job, NULL);
+        if (!job)
+            return NULL;
+        (job->parts ? render : job->gives_state ? step_exactly : step_in_worker)(self, job);
+        job->number = self->number;
+        post_letter(self->box, &self->done, self->on_done);
+    }
+}
+
+rota_status start_engine(engine *self, rota_error *error) {
+    const rota_program *program = self->program;
+    const rota_batching *ports = &program->batching;
+    size_t most = rota_max(program->state.count, ports->inputs.count + ports->outputs.count + 1);
+    sem_init(&self->has_job, 0, 0);
+    if (!(self->tensors = calloc(most, sizeof *self->tensors)))
+        return rota_fail_memory(error);
+    ROTA_TRY(rota_thread_start(&self->thread, "rota-engine", work, self, error));
+    self->has_thread = true;
+    return ROTA_OK;
+}
+
+void halt_engine(engine *self) {
+    if (self->has_thread) {
+        sem_post(&self->has_job);
+        pthread_join(self->thread, NULL);
+    }
+    self->has_thread = false;
+}
+
+void end_engine(engine *self) {
+    halt_engine(self);
+    replace_blob(&self->loaded, NULL);
+    free(self->tensors);
+    self->tensors = NULL;
+}
+
+void give_job(engine *self, engine_job *job) {
+    self->job = job;
+    sem_post(&self->has_job);
+}

@@ -1,0 +1,40 @@
+/* Does a member's jobs on a resident, on a thread of its own. */
+#ifndef ROTA_FLEET_ENGINE_H
+#define ROTA_FLEET_ENGINE_H
+
+#include "fleet/inbox.h"
+#include "fleet/packing.h"
+
+#include <rota/resident.h>
+
+#include <semaphore.h>
+
+typedef struct engine {
+    /* Set these, and zero the rest. */
+    rota_resident *resident;
+    const rota_program *program;
+    const _Atomic uint64_t *crashes;
+    inbox *box;
+    void (*on_done)(letter *done);
+
+    letter done;
+    pthread_t thread;
+    bool has_thread;
+    sem_t has_job;
+    engine_job *_Atomic job;
+    rota_tensor *tensors;
+    blob *loaded;                    /* the state that the worker has, if that is known */
+    uint64_t number, number_crashes; /* the worker's frame number, unless it has crashed since */
+    bool knows_number;
+} engine;
+
+/* End it even after a failure. */
+rota_status start_engine(engine *self, rota_error *error);
+void end_engine(engine *self);
+
+/* Waits for its last job, whose letter is posted all the same. */
+void halt_engine(engine *self);
+
+void give_job(engine *self, engine_job *job);
+
+#endif

@@ -1,0 +1,232 @@
+/* The fleet's start, its loop and its end. */
+#include "fleet/inside.h"
+
+#include "base/clock.h"
+#include "base/thread.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define COMPLAINT_NS MILLISECONDS(5000)
+
+void complain(fleet *self, const char *program, const char *text) {
+    if (self->now < self->complain_at)
+        return;
+    self->complain_at = self->now + COMPLAINT_NS;
+    self->host.log("fleet-trouble", program, text);
+}
+
+static void hear_trouble(void *context, const char *text) {
+    ((const fleet *)context)->host.log("peer-trouble", NULL, text);
+}
+
+static void hear_for_member(fleet *self, const placement *about, machine from, blob *const *pieces,
+                            size_t count) {
+    rota_error error;
+    if (about && about->hosted) {
+        if (member_receive(about->hosted->member, from, pieces + 1, count - 1, self->now, &error)) {
+            rota_error_prefix(&error, "machine %u", from);
+            complain(self, about->name, error.message);
+        }
+        return;
+    }
+    blob *reply[] = {pieces[0], answer_for_absent_member(pieces + 1, count - 1)};
+    if (reply[1])
+        mesh_send(self->mesh, from, CONTROL_LANE, reply, ROTA_COUNT(reply));
+    release_blob(reply[1]);
+}
+
+static void hear_message(void *context, machine from, blob *const *pieces, size_t count) {
+    fleet *self = context;
+    char heading[MAX_PROGRAM_NAME + 2] = "";
+    self->now = rota_now();
+    if (count > 0 && pieces[0]->size > 0 && pieces[0]->size < sizeof heading)
+        memcpy(heading, pieces[0]->data, pieces[0]->size);
+    placement *about = find_placement(self, heading + 1);
+    if (*heading == FOR_THE_MEMBER)
+        hear_for_member(self, about, from, pieces, count);
+    else if (*heading == WANTS_FILE && about)
+        hear_file_wanted(about, from, pieces + 1, count - 1);
+    else if (*heading == GIVES_FILE && about)
+        hear_file_given(about, from, pieces + 1, count - 1);
+    else if (*heading != WANTS_FILE && *heading != GIVES_FILE)
+        complain(self, NULL, "a peer's message has a damaged heading");
+}
+
+/* Returns when there will be more to do. */
+static rota_deadline tend_all(fleet *self) {
+    bool is_tick = self->now >= self->tick_at;
+    if (is_tick)
+        self->tick_at = self->now + TICK_NS;
+    rota_deadline due = self->tick_at;
+    tend_orders(self);
+    for (placement *each = TAILQ_FIRST(&self->placements), *next; each; each = next) {
+        next = TAILQ_NEXT(each, link);
+        tend_placement(each, is_tick);
+        if (each->hosted)
+            due = rota_earlier(due, member_due(each->hosted->member));
+        else if (is_tick && is_idle_placement(each))
+            free_placement(each);
+    }
+    self->has_news = false;
+    return due;
+}
+
+static void *run(void *argument) {
+    fleet *self = argument;
+    while (!self->is_ending) {
+        self->now = rota_now();
+        take_in_news(self);
+        mesh_wait(self->mesh, self->box.bell, tend_all(self));
+        open_letters(&self->box);
+    }
+    return NULL;
+}
+
+static rota_status start(fleet *self, rota_error *error) {
+    const fleet_options *options = self->options;
+    ROTA_TRY(open_inbox(&self->box, error));
+    ROTA_TRY(mesh_open(&(mesh_options){options->name, options->keys, options->host, options->port,
+                                       self, hear_message, hear_trouble},
+                       &self->mesh, error));
+    snprintf(self->address, sizeof self->address,
+             strchr(options->advertised_host, ':') ? "[%.255s]:%u" : "%.255s:%u",
+             options->advertised_host, mesh_port(self->mesh));
+    ROTA_TRY(registry_open(&(registry_options){options->etcd, options->fleet, options->name,
+                                               self->host.instance, self->address, self->host.url,
+                                               options->lease_seconds, self->box.bell},
+                           &self->registry, error));
+    ROTA_TRY(rota_thread_start(&self->thread, "rota-fleet", run, self, error));
+    self->has_thread = true;
+    return ROTA_OK;
+}
+
+rota_status fleet_open(const fleet_options *options, const fleet_host *host, fleet **opened,
+                       rota_error *error) {
+    fleet *self = *opened = calloc(1, sizeof *self);
+    if (!self)
+        return rota_fail_memory(error);
+    self->options = options;
+    self->host = *host;
+    self->self = self->leader = NO_MACHINE;
+    TAILQ_INIT(&self->placements);
+    TAILQ_INIT(&self->orders);
+    rota_status status = start(self, error);
+    if (status != ROTA_OK) {
+        fleet_close(self);
+        *opened = NULL;
+    }
+    return status;
+}
+
+static void begin_leaving(void *argument) {
+    fleet *self = argument;
+    self->is_leaving = true;
+    tend_orders(self);
+}
+
+void fleet_begin_leaving(fleet *self) {
+    post_and_wait(&self->box, begin_leaving, self);
+}
+
+static void end_loop(void *argument) {
+    begin_leaving(argument);
+    ((fleet *)argument)->is_ending = true;
+}
+
+void fleet_close(fleet *self) {
+    if (!self)
+        return;
+    if (self->has_thread) {
+        post_and_wait(&self->box, end_loop, self);
+        pthread_join(self->thread, NULL);
+    }
+    mesh_close(self->mesh);
+    registry_close(self->registry);
+    tend_orders(self);
+    open_letters(self->host.box);
+    open_letters(&self->box);
+    for (placement *each = TAILQ_FIRST(&self->placements), *next; each; each = next) {
+        next = TAILQ_NEXT(each, link);
+        free_placement(each);
+    }
+    close_inbox(&self->box);
+    free(self);
+}
+
+typedef struct inquiry {
+    fleet *fleet;
+    const char *name, *text;
+    bool is_so;
+    json_t *json;
+} inquiry;
+
+static bool is_in_place(const placement *each) {
+    const report *seen = each->reports[each->fleet->self];
+    if (!each->is_published)
+        return !each->hosted;
+    return seen && seen->is_ready == each->published.is_ready &&
+           strcmp(seen->program.hash, each->published.program.hash) == 0;
+}
+
+static void look_at_joining(void *argument) {
+    inquiry *asked = argument;
+    placement *each;
+    asked->is_so = asked->fleet->is_current;
+    TAILQ_FOREACH(each, &asked->fleet->placements, link) {
+        tend_placement(each, false);
+        asked->is_so = asked->is_so && is_in_place(each);
+    }
+    /* One that has lost etcd must not hold up its own control. */
+    asked->is_so |= asked->fleet->was_ever_current && !asked->fleet->is_current;
+}
+
+void fleet_await_joined(fleet *self, rota_deadline until) {
+    for (inquiry asked = {self};; usleep(1000)) {
+        post_and_wait(&self->box, look_at_joining, &asked);
+        if (asked.is_so || rota_has_passed(until))
+            return;
+    }
+}
+
+static void note_absence(void *argument) {
+    const inquiry *given = argument;
+    placement *about = given->text ? make_placement(given->fleet, given->name)
+                                   : find_placement(given->fleet, given->name);
+    if (!about)
+        return;
+    about->is_explained = given->text != NULL;
+    snprintf(about->absence, sizeof about->absence, "%s", given->text ? given->text : "");
+}
+
+void fleet_explain_absence(fleet *self, const char *name, const char *reason) {
+    post_and_wait(&self->box, note_absence, &(inquiry){self, name, reason});
+}
+
+static void look_at_plan(void *argument) {
+    inquiry *asked = argument;
+    const placement *about = find_placement(asked->fleet, asked->name);
+    asked->is_so = about && !is_local(&about->plan);
+}
+
+bool fleet_is_placed(fleet *self, const char *name) {
+    inquiry asked = {self, name};
+    post_and_wait(&self->box, look_at_plan, &asked);
+    return asked.is_so;
+}
+
+static void describe(void *argument) {
+    inquiry *asked = argument;
+    const placement *about = asked->name ? find_placement(asked->fleet, asked->name) : NULL;
+    asked->json = !asked->name ? describe_fleet(asked->fleet)
+                  : about      ? describe_placement(about)
+                               : NULL;
+}
+
+json_t *fleet_describe(fleet *self, const char *name) {
+    inquiry asked = {self, name};
+    post_and_wait(&self->box, describe, &asked);
+    return asked.json;
+}

@@ -1,0 +1,65 @@
+/* A call's way from the server's thread to its member, and back. */
+#include "fleet/inside.h"
+
+#include <openssl/sha.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct travelling_call {
+    letter letter;
+    hosted *hosted;
+    const rota_program *program; /* the server keeps it until its calls have ended */
+    hosted_call wanted;
+    placed_call call;
+} travelling_call;
+
+static void arrive(letter *opened) {
+    travelling_call *self = ROTA_CONTAINER(opened, travelling_call, letter);
+    if (self->hosted->is_faulty)
+        check_resident(self->hosted);
+    member_call(self->hosted->member, &self->call, rota_now());
+}
+
+static void come_back(letter *opened) {
+    travelling_call *self = ROTA_CONTAINER(opened, travelling_call, letter);
+    placed_call *call = &self->call;
+    for (size_t i = 0; call->reply.count > 0 && i < self->program->batching.outputs.count; i++)
+        unpack_output(self->program, &call->reply, i, self->wanted.outputs[i]);
+    self->wanted.on_end(self->wanted.context, &call->outcome, call->is_provisional);
+    clear_frame(&call->reply);
+    release_blob(call->input);
+    free(self);
+}
+
+void return_call(void *context, placed_call *answered) {
+    const hosted *self = context;
+    post_letter(self->fleet->host.box, &ROTA_CONTAINER(answered, travelling_call, call)->letter,
+                come_back);
+}
+
+static client_id id_of(const char *client) {
+    unsigned char hash[SHA256_DIGEST_LENGTH];
+    client_id id;
+    memcpy(&id, SHA256((const unsigned char *)client, strlen(client), hash), sizeof id);
+    return id;
+}
+
+rota_status hosted_submit(hosted *to, const hosted_call *wanted, rota_error *error) {
+    const rota_buffers *ports = &to->program->batching.inputs;
+    travelling_call *self = malloc(sizeof *self);
+    blob *input = self ? new_blob_for(ports) : NULL;
+    if (!input) {
+        free(self);
+        return rota_fail_memory(error);
+    }
+    for (size_t i = 0; i < ports->count; i++)
+        memcpy(input->data + ports->items[i].offset, wanted->inputs[i], ports->items[i].size);
+    *self = (travelling_call){.hosted = to,
+                              to->program,
+                              *wanted,
+                              {wanted->client ? id_of(wanted->client) : (client_id){{0, 0}},
+                               wanted->client ? wanted->sequence : 0, wanted->sets_run_input, input,
+                               wanted->deadline}};
+    post_letter(&to->fleet->box, &self->letter, arrive);
+    return ROTA_OK;
+}

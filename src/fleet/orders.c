@@ -1,0 +1,237 @@
+/* What a user asks of the fleet, from any member: it is written to etcd, and then waited for. */
+#include "fleet/inside.h"
+#include "fleet/records.h"
+#include "placement/survey.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define MAX_ORDERS 64
+#define LOOKING_NS                                                                                 \
+    MILLISECONDS(1000)                 /* for etcd, and for news of a program that was just loaded \
+                                        */
+#define SETTLING_NS MILLISECONDS(2000) /* for the slowest member to get the state */
+#define ORDER_NS MILLISECONDS(120000)
+
+struct order {
+    letter letter;
+    TAILQ_ENTRY(order) link;
+    fleet *fleet;
+    order_callback *on_end;
+    void *context;
+    bool is_writing;
+    uint64_t began_at, answered_at, revision;
+    rota_error outcome;
+    json_t *description;
+
+    char name[MAX_PROGRAM_NAME + 1]; /* empty to forget a machine */
+    rota_place mode;
+    char text[];
+};
+
+static const offer *offer_of(const placement *about, machine number) {
+    const report *said = number < MAX_MACHINES ? about->reports[number] : NULL;
+    return said && said->is_ready ? &said->program : NULL;
+}
+
+static rota_status read_target(const order *self, wish *into, rota_error *error) {
+    const machine_names *names = &self->fleet->names;
+    if (self->mode > into->program.place)
+        return rota_fail(error, ROTA_INVALID,
+                         "\"%s\" can be pinned but not split: only a frames program that is made "
+                         "with the place \"split\" can",
+                         self->name);
+    if (self->mode == ROTA_PLACE_SPLIT)
+        return parse_spec(self->text, names, into->program.part_count, &into->spec, error);
+    into->spec = (spec){LISTED, 1};
+    return find_machine(names, self->text, into->spec.machines, error);
+}
+
+/* The new owner's copy is the one to go on with. If it has none, this machine's is, or anyone's. */
+static rota_status make_wish_from_local(const order *self, const placement *about, wish *made,
+                                        rota_error *error) {
+    const fleet *in = self->fleet;
+    made->donor = in->self;
+    EACH_MACHINE (each, in->present)
+        made->donor = offer_of(about, made->donor) ? made->donor : each;
+    if (!offer_of(about, made->donor))
+        return rota_fail(error, ROTA_NOT_FOUND,
+                         "no member runs a program named \"%s\" that can be placed", self->name);
+    made->program = *offer_of(about, made->donor);
+    ROTA_TRY(read_target(self, made, error));
+    machine owner = made->spec.count ? made->spec.machines[0] : first_machine(in->present);
+    if (!offer_of(about, owner))
+        return ROTA_OK;
+    made->donor = owner;
+    made->program = *offer_of(about, owner);
+    return read_target(self, made, error);
+}
+
+static rota_status make_wish(const order *self, wish *made, rota_error *error) {
+    const fleet *in = self->fleet;
+    const placement *about = find_placement(in, self->name);
+    *made = (wish){.mode = self->mode, .donor = in->self};
+    if (!about)
+        return rota_fail(error, ROTA_NOT_FOUND,
+                         "no member runs a program named \"%s\" that can be placed", self->name);
+    if (self->mode == ROTA_PLACE_LOCAL)
+        return ROTA_OK;
+    if (is_local(&about->plan))
+        return make_wish_from_local(self, about, made, error);
+    made->program = *planned_program(&about->plan);
+    ROTA_TRY(read_target(self, made, error));
+    made->donor = made->spec.count ? made->spec.machines[0] : in->self;
+    return ROTA_OK;
+}
+
+static void note_written(void *context, uint64_t revision, const rota_error *outcome) {
+    order *self = context;
+    self->is_writing = false;
+    self->revision = revision;
+    if (outcome->status != ROTA_OK)
+        rota_error_set(&self->outcome, ROTA_CLOSED, "etcd may or may not have taken the order: %s",
+                       outcome->message);
+}
+
+static rota_status write_order(order *self, rota_error *error) {
+    const fleet *in = self->fleet;
+    if (!in->is_current)
+        return rota_fail(error, ROTA_CLOSED, "this machine is not in touch with etcd: %s",
+                         in->trouble.message);
+    char key[MAX_PROGRAM_NAME + 32];
+    record_write wanted = {key, NULL, ANY_REVISION, false, note_written, self};
+    if (*self->name) {
+        wish made;
+        ROTA_TRY(make_wish(self, &made, error));
+        snprintf(key, sizeof key, "wishes/%s", self->name);
+        if (!(wanted.value = write_wish(&made)))
+            return rota_fail_memory(error);
+    } else {
+        machine number;
+        ROTA_TRY(find_machine(&in->names, self->text, &number, error));
+        if (is_among(number, in->present))
+            return rota_fail(error, ROTA_INVALID,
+                             "%s is a member at present: stop its server first",
+                             in->names.of[number]);
+        snprintf(key, sizeof key, "machines/%s", in->names.of[number]);
+    }
+    ROTA_TRY(registry_write(in->registry, wanted, error));
+    self->is_writing = true;
+    return ROTA_OK;
+}
+
+static bool have_all_arrived(const placement *about) {
+    const plan *now = &about->plan;
+    machine_set awaited = is_local(now) ? about->fleet->present : now->layout.members;
+    EACH_MACHINE (each, awaited)
+        if (about->reports[each] &&
+            about->reports[each]->position.epoch != (is_local(now) ? 0 : now->epoch))
+            return false;
+    return now->phase == RUNNING;
+}
+
+/* Returns whether the wish has come to an end. */
+static bool look_at_plan(order *self) {
+    const fleet *in = self->fleet;
+    const placement *about = find_placement(in, self->name);
+    if (!about || about->plan.answered < self->revision)
+        return false;
+    if (!self->answered_at)
+        self->answered_at = in->now;
+    if (!have_all_arrived(about) && in->now - self->answered_at < SETTLING_NS &&
+        about->plan.answered == self->revision)
+        return false;
+    if (about->plan.wish.id == self->revision)
+        self->description = describe_placement(about);
+    else if (about->plan.answered == self->revision)
+        rota_error_set(&self->outcome, ROTA_BUSY, "the placement stays as it was, since %s",
+                       about->plan.refusal);
+    else
+        rota_error_set(&self->outcome, ROTA_BUSY, "a later order has taken this one's place");
+    return true;
+}
+
+static bool has_ended(order *self) {
+    fleet *in = self->fleet;
+    uint64_t age = in->now - self->began_at;
+    if (self->is_writing)
+        return false;
+    if (self->outcome.status == ROTA_OK && (in->is_leaving || age >= ORDER_NS))
+        rota_error_set(&self->outcome, ROTA_CLOSED, "%s, and the change may yet happen",
+                       in->is_leaving ? "the server is shutting down" : "two minutes have passed");
+    if (self->outcome.status != ROTA_OK)
+        return true;
+    if (self->revision && *self->name)
+        return look_at_plan(self);
+    if (self->revision) {
+        if (find_machine(&in->names, self->text, &(machine){0}, NULL) == ROTA_OK &&
+            age < LOOKING_NS)
+            return false;
+        self->description = describe_fleet(in);
+        return true;
+    }
+    rota_error refusal;
+    rota_status status = write_order(self, &refusal);
+    if (status == ROTA_OK ||
+        ((status == ROTA_NOT_FOUND || status == ROTA_CLOSED) && age < LOOKING_NS))
+        return false;
+    self->outcome = refusal;
+    return true;
+}
+
+static void come_back(letter *opened) {
+    order *self = ROTA_CONTAINER(opened, order, letter);
+    self->on_end(self->context, &self->outcome, self->description);
+    json_decref(self->description);
+    free(self);
+}
+
+void tend_orders(fleet *self) {
+    for (order *each = TAILQ_FIRST(&self->orders), *next; each; each = next) {
+        next = TAILQ_NEXT(each, link);
+        if (!has_ended(each))
+            continue;
+        TAILQ_REMOVE(&self->orders, each, link);
+        self->order_count--;
+        post_letter(self->host.box, &each->letter, come_back);
+    }
+}
+
+static void arrive(letter *opened) {
+    order *self = ROTA_CONTAINER(opened, order, letter);
+    fleet *in = self->fleet;
+    self->began_at = in->now = rota_now();
+    if (in->order_count++ >= MAX_ORDERS)
+        rota_error_set(&self->outcome, ROTA_FULL, "%d orders are under way already", MAX_ORDERS);
+    TAILQ_INSERT_TAIL(&in->orders, self, link);
+}
+
+static rota_status send_order(order wanted, const char *name, const char *text, rota_error *error) {
+    order *self = malloc(sizeof *self + strlen(text) + 1);
+    if (!self)
+        return rota_fail_memory(error);
+    *self = wanted;
+    snprintf(self->name, sizeof self->name, "%s", name);
+    memcpy(self->text, text, strlen(text) + 1);
+    post_letter(&self->fleet->box, &self->letter, arrive);
+    return ROTA_OK;
+}
+
+rota_status fleet_place(fleet *self, const char *name, const char *mode, const char *spec_text,
+                        order_callback *on_end, void *context, rota_error *error) {
+    order wanted = {.fleet = self, on_end, context};
+    if (!read_mode(mode, &wanted.mode))
+        return rota_fail(error, ROTA_INVALID, "the mode must be local, pin or split, not \"%.40s\"",
+                         mode);
+    if (wanted.mode == ROTA_PLACE_LOCAL && *spec_text)
+        return rota_fail(error, ROTA_INVALID, "local takes no machines");
+    if (wanted.mode == ROTA_PLACE_PIN && !*spec_text)
+        return rota_fail(error, ROTA_INVALID, "pin needs a machine's number or name");
+    return send_order(wanted, name, spec_text, error);
+}
+
+rota_status fleet_forget_machine(fleet *self, const char *machine_text, order_callback *on_end,
+                                 void *context, rota_error *error) {
+    return send_order((order){.fleet = self, on_end, context}, "", machine_text, error);
+}

@@ -1,0 +1,28 @@
+#include "fleet/packing.h"
+
+#include <string.h>
+
+blob_sizes sizes_of(const rota_program *program) {
+    const rota_frames *frames = &program->frames;
+    return (blob_sizes){
+        program->state.size, program->batching.inputs.size, program->batching.outputs.size,
+        frames->part ? frames->part->outputs.size : 0, (unsigned)frames->part_count};
+}
+
+blob *new_blob_for(const rota_buffers *ports) {
+    blob *made = new_blob(ports->size);
+    for (size_t i = 0; made && i < ports->count; i++) {
+        size_t end = ports->items[i].offset + ports->items[i].size;
+        size_t next = i + 1 < ports->count ? ports->items[i + 1].offset : ports->size;
+        memset(made->data + end, 0, next - end);
+    }
+    return made;
+}
+
+void unpack_output(const rota_program *program, const frame *from, size_t output, char *to) {
+    const rota_buffers *ports =
+        from->is_whole ? &program->batching.outputs : &program->frames.part->outputs;
+    const rota_buffer *piece = &ports->items[output];
+    for (size_t i = 0; piece->size > 0 && i < from->count; i++)
+        to = mempcpy(to, from->parts[i]->data + piece->offset, piece->size);
+}

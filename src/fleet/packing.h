@@ -1,0 +1,16 @@
+/* Between a program's tensors and blobs, in which each is at its buffer's offset. */
+#ifndef ROTA_FLEET_PACKING_H
+#define ROTA_FLEET_PACKING_H
+
+#include "placement/member.h"
+#include "program/program.h"
+
+blob_sizes sizes_of(const rota_program *program);
+
+/* Only the gaps between the tensors are set, to zeros. Null if memory has run out. */
+blob *new_blob_for(const rota_buffers *ports);
+
+/* Copies one output of a frame to `to`. */
+void unpack_output(const rota_program *program, const frame *from, size_t output, char *to);
+
+#endif

@@ -1,0 +1,129 @@
+/* Each program's name in the fleet: this machine's report on it, and the leader's plans for it. */
+#include "base/clock.h"
+#include "fleet/inside.h"
+#include "fleet/records.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define PLAN_ECHO_NS MILLISECONDS(1000) /* for the watch to bring a plan that was written */
+
+placement *find_placement(const fleet *self, const char *name) {
+    placement *each;
+    TAILQ_FOREACH(each, &self->placements, link) {
+        if (strcmp(each->name, name) == 0)
+            break;
+    }
+    return each;
+}
+
+placement *make_placement(fleet *self, const char *name) {
+    placement *found = find_placement(self, name);
+    if (found || self->placement_count >= MAX_FLEET_PROGRAMS || !(found = calloc(1, sizeof *found)))
+        return found;
+    found->fleet = self;
+    snprintf(found->name, sizeof found->name, "%s", name);
+    TAILQ_INSERT_TAIL(&self->placements, found, link);
+    self->placement_count++;
+    return found;
+}
+
+void free_placement(placement *self) {
+    TAILQ_REMOVE(&self->fleet->placements, self, link);
+    self->fleet->placement_count--;
+    free_fetch(self);
+    for (size_t i = 0; i < MAX_MACHINES; i++)
+        free(self->reports[i]);
+    free(self);
+}
+
+bool is_idle_placement(const placement *self) {
+    for (size_t i = 0; i < MAX_MACHINES; i++)
+        if (self->reports[i])
+            return false;
+    return !self->hosted && !self->fetch && !self->is_explained && !self->is_published &&
+           !self->is_writing && !self->plan.revision && !self->wish.id;
+}
+
+blob *new_heading(topic about, const char *name) {
+    char text[MAX_PROGRAM_NAME + 2];
+    return copy_to_blob(text, (size_t)snprintf(text, sizeof text, "%c%s", about, name));
+}
+
+fleet_view view_of(const placement *self) {
+    fleet_view view = {&self->plan, &self->wish, self->fleet->present, .hears = self->fleet->hears};
+    memcpy(view.reports, self->reports, sizeof view.reports);
+    return view;
+}
+
+static void publish_report(placement *self) {
+    const fleet *in = self->fleet;
+    const char *refusal = *self->fetch_failure ? self->fetch_failure : self->absence;
+    bool is_needed = self->hosted || *refusal;
+    const report *latest = self->hosted ? member_report(self->hosted->member) : &(report){0};
+    report refusing;
+    if (*refusal) {
+        refusing = *latest;
+        memcpy(refusing.refusal, refusal, sizeof refusing.refusal);
+        latest = &refusing;
+    }
+    if (in->self == NO_MACHINE || (is_needed == self->is_published &&
+                                   (!is_needed || is_same_report(latest, &self->published))))
+        return;
+    json_t *json = is_needed ? write_report(latest) : NULL;
+    if (is_needed && !json)
+        return;
+    char key[MAX_PROGRAM_NAME + 32];
+    snprintf(key, sizeof key, "reports/%s/%u", self->name, in->self);
+    registry_publish(in->registry, key, json);
+    self->published = *latest;
+    self->is_published = is_needed;
+}
+
+static void note_plan_written(void *context, uint64_t revision, const rota_error *outcome) {
+    placement *self = context;
+    self->is_writing = false;
+    self->has_news = true;
+    if (outcome->status != ROTA_OK)
+        self->lead_at = self->fleet->now + TICK_NS;
+    else if (self->plan.revision < revision)
+        self->lead_at = self->fleet->now + PLAN_ECHO_NS;
+    if (outcome->status != ROTA_OK && outcome->status != ROTA_BUSY && !self->fleet->is_leaving)
+        complain(self->fleet, self->name, outcome->message);
+}
+
+static void lead(placement *self) {
+    fleet *in = self->fleet;
+    if (!in->is_current || in->leader != in->self || self->is_writing || in->now < self->lead_at)
+        return;
+    fleet_view view = view_of(self);
+    plan next;
+    if (!decide(&view, &self->clock, in->now, &next))
+        return;
+    char key[MAX_PROGRAM_NAME + 32];
+    snprintf(key, sizeof key, "plans/%s", self->name);
+    record_write wanted = {key,  write_plan(&next), self->plan.revision,
+                           true, note_plan_written, self};
+    self->is_writing = wanted.value && registry_write(in->registry, wanted, NULL) == ROTA_OK;
+}
+
+void tend_placement(placement *self, bool is_tick) {
+    fleet *in = self->fleet;
+    hosted *own = self->hosted;
+    bool has_news = self->has_news || in->has_news;
+    self->has_news = false;
+    if (own && is_tick && (own->is_faulty || in->now >= own->check_at))
+        check_resident(own);
+    if (own && has_news)
+        observe_surroundings(own);
+    else if (own && (is_tick || rota_has_passed(member_due(own->member))))
+        member_tick(own->member, rota_now());
+    if (own && is_tick)
+        log_role(own);
+    if (has_news || is_tick) {
+        tend_fetch(self);
+        lead(self);
+    }
+    publish_report(self);
+}

@@ -1,0 +1,141 @@
+"""An etcd and servers of the test's own, on loopback."""
+
+import http.client
+import socket
+import subprocess
+
+import rota
+from helpers import BUILD, build, command
+from serving import Server, until
+
+ETCD = BUILD / "tools/usr/bin/etcd"
+STRIPES = BUILD / "tests/c/stripes.rota"
+NAMES = "abcdefgh"
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+class Etcd:
+    def __init__(self, home):
+        self.home, self.port = home, free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.start()
+
+    def start(self):
+        with (self.home / "etcd.log").open("a") as log:
+            self.process = subprocess.Popen(
+                [
+                    *(ETCD, "--data-dir", self.home / "etcd"),
+                    *("--listen-client-urls", self.url, "--advertise-client-urls", self.url),
+                    *("--listen-peer-urls", "http://127.0.0.1:0"),
+                    *("--heartbeat-interval", "20", "--election-timeout", "200"),
+                ],
+                stdout=log,
+                stderr=log,
+            )
+        until(self.is_healthy)
+
+    def is_healthy(self):
+        assert self.process.poll() is None, (self.home / "etcd.log").read_text()
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=5)
+        try:
+            connection.request("GET", "/health")
+            return connection.getresponse().status == 200
+        except OSError:
+            return False
+        finally:
+            connection.close()
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+
+class Member(Server):
+    def fleet(self):
+        return self.must("GET", "/rota/fleet")
+
+    def placement(self, name):
+        return self.must("GET", f"/rota/programs/{name}/placement")
+
+    def place(self, name, mode, spec=""):
+        return self.must("PUT", f"/rota/programs/{name}/placement", {"mode": mode, "spec": spec})
+
+    def role(self, name):
+        status, placement = self.ask("GET", f"/rota/programs/{name}/placement")
+        return placement["role"] if status == 200 else None
+
+    def show(self, name):
+        return rota.Show(self.state / "show" / name)
+
+
+class Fleet:
+    """Machine n is named by the nth letter, and keeps its state directory when it starts again."""
+
+    def __init__(self, home):
+        self.home, self.members = home, {}
+        command("keys", home / "keys", *NAMES)
+        self.etcd = Etcd(home)
+
+    def start(self, number, *arguments):
+        home = self.home / NAMES[number]
+        home.mkdir(exist_ok=True)
+        joining = [
+            "--etcd",
+            self.etcd.url,
+            "--keys",
+            self.home / "keys",
+            "--machine",
+            NAMES[number],
+        ]
+        self.members[number] = Member(home, *joining, *arguments)
+        return self.members[number]
+
+    def form(self, count, *arguments):
+        """Returns the servers, once each reaches all the others."""
+        started = [self.start(number, *arguments) for number in range(count)]
+        for each in started:
+            until(lambda each=each: sum(m["reachable"] for m in each.fleet()["machines"]) == count)
+        return started
+
+    def close(self):
+        try:
+            for member in self.members.values():
+                member.stop()
+        finally:
+            for member in self.members.values():
+                member.kill()
+            self.etcd.kill()
+
+
+def journal(directory, padding=0, in_place=False):
+    """A pinnable program. It adds `x` to its total, and answers with that and its count of calls.
+
+    An `x` of -1 fails, and one of -2 crashes, both after spoiling the state.
+    """
+    source = """
+        #include <stdint.h>
+        const char *add(const rota_kernel_frame *frame) {
+            int64_t x = *(const int64_t *)frame->args[0].data;
+            int64_t *answer = frame->args[1].data, *kept = frame->args[2].data;
+            answer[0] = kept[0] += x, answer[1] = ++kept[1];
+            kept[frame->args[2].size / 8 - 1] += x;
+            if (x == -2)
+                __builtin_trap();
+            return x == -1 ? "a negative x" : 0;
+        }"""
+    description = {
+        "place": "pin",
+        "in_place": in_place,
+        "inputs": [{"name": "x", "type": "i64[]"}],
+        "outputs": [{"name": "answer", "type": "i64[2]"}],
+        "state": [{"name": "kept", "type": f"i64[{3 + padding}]"}],
+        "steps": [
+            {"op": "kernel", "kernel": "add", "inputs": ["x"], "outputs": ["answer", "kept"]}
+        ],
+    }
+    return build(directory / "journal", source, description).rename(directory / "journal.rota")
