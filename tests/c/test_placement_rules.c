@@ -1,0 +1,203 @@
+/* Specs, the ledger and messages, each by itself. */
+#include "base/checked.h"
+#include "placement/message.h"
+#include "placement/spec.h"
+#include "support.h"
+
+static const machine_names names = {{"a", "b", "c", [5] = "far-5"}};
+
+static const char *assigned(const char *text, unsigned parts, machine_set present) {
+    static char digits[ROTA_MAX_PARTS + 1];
+    spec parsed;
+    machine renderers[ROTA_MAX_PARTS];
+    assert_ok(parse_spec(text, &names, parts, &parsed, &error));
+    assign_parts(&parsed, present, parts, renderers);
+    memset(digits, 0, sizeof digits);
+    for (unsigned part = 0; part < parts; part++)
+        digits[part] = (char)('0' + renderers[part]);
+    return digits;
+}
+
+TEST(each_form_of_spec_gives_its_assignment) {
+    assert_string_equal(assigned("", 4, 07), "0012");
+    assert_string_equal(assigned("", 8, 047), "00112255");
+    assert_string_equal(assigned("", 2, 047), "01");
+    assert_string_equal(assigned(" auto\r\n", 5, 07), "00112");
+    assert_string_equal(assigned("c,0", 5, 07), "22200");
+    assert_string_equal(assigned("far-5, b ,a", 2, 047), "51");
+    assert_string_equal(assigned("b:1,a:3", 4, 07), "1000");
+    assert_string_equal(assigned("a:0, c : 1,b:2,c:1", 4, 07), "2112");
+    assert_string_equal(assigned("0,0,1,2", 4, 07), "0012");
+    assert_string_equal(assigned("1,0,1,0", 4, 07), "1010");
+}
+
+TEST(survivors_keep_their_order_and_proportions) {
+    assert_string_equal(assigned("c,a,b", 5, 06), "22211");
+    assert_string_equal(assigned("a:4,b:3,c:1", 8, 06), "11111122");
+    assert_string_equal(assigned("1,0,1,0", 4, 05), "0000");
+    assert_string_equal(assigned("a", 4, 046), "1125");
+}
+
+TEST(all_machines_get_runs_that_differ_by_one_at_most_and_the_longer_come_first) {
+    for (unsigned count = 1; count <= MAX_MACHINES; count++)
+        for (unsigned parts = 1; parts <= ROTA_MAX_PARTS; parts++) {
+            machine renderers[ROTA_MAX_PARTS];
+            assign_parts(&(spec){0}, UINT64_MAX >> (MAX_MACHINES - count), parts, renderers);
+            for (unsigned number = 0, part = 0; number < count; number++)
+                for (unsigned left = parts / count + (number < parts % count); left > 0; left--)
+                    assert_int_equal(renderers[part++], number);
+        }
+}
+
+TEST(a_bad_spec_is_refused_with_the_cause) {
+    static const char *const cases[][2] = {
+        {"z", "no machine \"z\" (machines: 0 a, 1 b, 2 c, 5 far-5)"},
+        {"3", "no machine \"3\""},
+        {"256", "no machine"},
+        {"18446744073709551616", "no machine"},
+        {"a,,b", "entry 2 of the spec names no machine"},
+        {"a,", "entry 2"},
+        {"a,auto", "no machine \"auto\""},
+        {"a:2,b", "every machine a number of parts"},
+        {"a:2,b:1", "gives out 3 parts, and a frame has 4"},
+        {"a:18446744073709551615,b:5", "and a frame has 4"},
+        {"a:-1,b:5", "\"-1\" after \"a:\" is not a number"},
+        {"a:", "is not a number"},
+        {"0,0,1", "one entry for each of the 4 parts, not 3"},
+        {"a,0", "one entry for each"},
+    };
+    spec parsed;
+    for (size_t i = 0; i < ROTA_COUNT(cases); i++)
+        assert_fails(parse_spec(cases[i][0], &names, 4, &parsed, &error), ROTA_INVALID,
+                     cases[i][1]);
+    char text[MAX_SPEC_BYTES + 2] = "0";
+    for (size_t i = 0; i < MAX_MACHINES; i++)
+        memcpy(text + 1 + 2 * i, ",0", 2);
+    assert_fails(parse_spec(text, &names, 4, &parsed, &error), ROTA_LIMIT, "at most 64 entries");
+    memset(text, ' ', MAX_SPEC_BYTES + 1);
+    assert_fails(parse_spec(text, &names, 4, &parsed, &error), ROTA_LIMIT, "at most 8192 bytes");
+}
+
+static void note(ledger *into, uint64_t client, uint64_t step, reply_kind kind, blob *reply) {
+    spare_lines spare;
+    assert_true(reserve_lines(&spare, 1));
+    write_receipt(
+        into, &spare,
+        &(receipt){
+            {{client}}, step, step, kind, kind == REPLY_FAILURE ? ROTA_FAILED : ROTA_OK, reply});
+}
+
+static const receipt *found(const ledger *in, uint64_t client) {
+    return find_receipt(in, (client_id){{client}});
+}
+
+TEST(a_ledger_drops_the_oldest_replies_and_then_the_oldest_clients) {
+    static ledger kept;
+    blob *reply = new_blob(10);
+    open_ledger(&kept, 30);
+    for (uint64_t client = 1; client <= MAX_CLIENTS; client++)
+        note(&kept, client, client, REPLY_OUTPUTS, reply);
+    assert_int_equal(reply->references, 1 + 3);
+    assert_int_equal(found(&kept, MAX_CLIENTS - 3)->kind, NO_REPLY);
+    assert_ptr_equal(found(&kept, MAX_CLIENTS - 2)->reply, reply);
+
+    note(&kept, 1, MAX_CLIENTS + 1, REPLY_OUTPUTS, reply);
+    note(&kept, 0, MAX_CLIENTS + 2, REPLY_OUTPUTS, reply);
+    assert_int_equal(found(&kept, 1)->sequence, MAX_CLIENTS + 1);
+    assert_null(found(&kept, 2));
+    assert_int_equal(found(&kept, 3)->sequence, 3);
+    size_t count;
+    assert_ptr_equal(&lines_after(&kept, MAX_CLIENTS, &count)->receipt, found(&kept, 1));
+    assert_int_equal(count, 2);
+    clear_ledger(&kept);
+    assert_int_equal(reply->references, 1);
+    release_blob(reply);
+}
+
+TEST(an_update_carries_its_receipts_and_is_refused_if_any_piece_is_off) {
+    static ledger kept;
+    const blob_sizes sizes = {.state = 5, .input = 6, .output = 7, .part = 8, .part_count = 2};
+    blob *own[] = {new_blob(5),  new_blob(6), new_blob(7), new_blob(5), copy_to_blob("bad", 3),
+                   new_blob(600)};
+    memset(own[5]->data, SAYS_UPDATE, own[5]->size);
+    open_ledger(&kept, 1000);
+    note(&kept, 1, 1, REPLY_OUTPUTS, own[2]);
+    note(&kept, 2, 2, REPLY_OUTPUTS, own[2]);
+    note(&kept, 3, 3, REPLY_STATE, own[3]);
+    note(&kept, 4, 4, REPLY_FAILURE, own[4]);
+    note(&kept, 5, 5, REPLY_STATE, own[0]);
+    size_t count;
+    blob **pieces = write_update((message_head){SAYS_UPDATE, .step = 5, .base = 1}, own[0], own[1],
+                                 &kept, &count);
+    assert_int_equal(count, 6);
+
+    message said;
+    assert_ok(read_message(pieces, count, &sizes, &said, &error));
+    assert_int_equal(said.head.receipt_count, 4);
+    for (size_t i = 0, piece = 0; i < 4; i++) {
+        receipt each = read_receipt(&said, i, &piece);
+        const receipt *wanted = found(&kept, i + 2);
+        assert_true(is_same_client(each.client, wanted->client) && each.kind == wanted->kind &&
+                    each.status == wanted->status && each.reply == wanted->reply);
+    }
+    for (size_t i = 0; i < count; i++) {
+        assert_fails(read_message(pieces, i, &sizes, &said, &error), ROTA_INVALID, "a message");
+        blob *right = pieces[i];
+        pieces[i] = own[5];
+        assert_fails(read_message(pieces, count, &sizes, &said, &error), ROTA_INVALID, "a message");
+        pieces[i] = right;
+    }
+    release_blob(pieces[0]);
+    free(pieces);
+    clear_ledger(&kept);
+    for (size_t i = 0; i < ROTA_COUNT(own); i++)
+        release_blob(own[i]);
+}
+
+TEST(every_kind_of_message_has_its_sizes_checked) {
+    const blob_sizes sizes = {.state = 5, .input = 6, .output = 7, .part = 8, .part_count = 2};
+    static const struct {
+        uint8_t kind, part;
+        size_t count, size;
+        bool is_right;
+    } cases[] = {
+        {SAYS_CALL, 0, 1, 6, true},
+        {SAYS_CALL, 0, 1, 7},
+        {SAYS_CALL, 0, 2, 6},
+        {SAYS_CALL},
+        {SAYS_PART, 1, 1, 8, true},
+        {SAYS_PART, 2, 1, 8},
+        {SAYS_PART, 0, 1, 9},
+        {SAYS_FRAME, 0, 2, 8, true},
+        {SAYS_FRAME, 0, 1, 8},
+        {SAYS_FRAME, 0, 3, 8},
+        {SAYS_FRAME, 0, 2, 7},
+        {SAYS_ACK, .is_right = true},
+        {SAYS_ACK, 0, 1},
+        {0},
+        {SAYS_LEFT + 1},
+    };
+    for (size_t i = 0; i < ROTA_COUNT(cases); i++) {
+        message_head head = {cases[i].kind, .part = cases[i].part};
+        blob first = {.data = (char *)&head, .size = sizeof head};
+        blob piece = {.size = cases[i].size};
+        message said;
+        rota_status status = read_message((blob *[]){&first, &piece, &piece, &piece},
+                                          1 + cases[i].count, &sizes, &said, NULL);
+        assert_int_equal(status, cases[i].is_right ? ROTA_OK : ROTA_INVALID);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(each_form_of_spec_gives_its_assignment),
+        cmocka_unit_test(survivors_keep_their_order_and_proportions),
+        cmocka_unit_test(
+            all_machines_get_runs_that_differ_by_one_at_most_and_the_longer_come_first),
+        cmocka_unit_test(a_bad_spec_is_refused_with_the_cause),
+        cmocka_unit_test(a_ledger_drops_the_oldest_replies_and_then_the_oldest_clients),
+        cmocka_unit_test(an_update_carries_its_receipts_and_is_refused_if_any_piece_is_off),
+        cmocka_unit_test(every_kind_of_message_has_its_sizes_checked),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
