@@ -1,7 +1,8 @@
-/* Specs, the ledger and messages, each by itself. */
+/* Specs, the ledger, messages and the leader's rarer choices, each by itself. */
 #include "base/checked.h"
+#include "placement/leader.h"
 #include "placement/message.h"
-#include "placement/spec.h"
+#include "placement/timing.h"
 #include "support.h"
 
 static const machine_names names = {{"a", "b", "c", [5] = "far-5"}};
@@ -188,6 +189,46 @@ TEST(every_kind_of_message_has_its_sizes_checked) {
     }
 }
 
+/* What the leader makes of a stop that three machines have obeyed, a second after it. */
+static plan after_stop(plan stop, const position *positions, const machine_set *hears) {
+    report reports[3];
+    fleet_view view = {&stop, &(wish){0}, 07};
+    stop.revision = 30;
+    stop.phase = STOPPING;
+    stop.epoch = 20;
+    stop.layout.members = 07;
+    for (machine each = 0; each < 3; each++) {
+        reports[each] = (report){
+            {"hash"}, true, .hears = hears[each], .stopped = 30, .position = positions[each]};
+        view.reports[each] = &reports[each];
+    }
+    plan next;
+    assert_true(decide(&view, &(leader_clock){30, 1}, MILLISECONDS(1000), &next));
+    return next;
+}
+
+static const wish pinning = {9, ROTA_PLACE_PIN, {LISTED, 1}, {"hash"}};
+
+TEST(an_owner_that_is_cut_off_gives_way_only_to_machines_that_have_had_its_state) {
+    const machine_set hears[] = {0, 04, 02};
+    layout made =
+        after_stop((plan){.wish = pinning}, (position[]){{20, 7}, {20, 5}, {20, 6}}, hears).layout;
+    assert_true(made.source == 2 && made.members == 06);
+    made =
+        after_stop((plan){.wish = pinning}, (position[]){{20, 7}, {10, 5}, {10, 6}}, hears).layout;
+    assert_true(made.source == 0 && made.members == 01);
+}
+
+TEST(a_failed_start_rolls_back_only_if_its_owner_never_began) {
+    const machine_set hears[] = {06, 05, 03};
+    plan failed = {.trying = pinning, .is_undoing = true};
+    plan next = after_stop(failed, (position[3]){{0}}, hears);
+    assert_true(is_local(&next) && next.answered == 9 && *next.refusal);
+    next = after_stop(failed, (position[3]){[1] = {20, 3}}, hears);
+    assert_true(next.phase == STARTING && next.wish.id == 9 && next.layout.source == 1 &&
+                !*next.refusal);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_form_of_spec_gives_its_assignment),
@@ -198,6 +239,9 @@ int main(void) {
         cmocka_unit_test(a_ledger_drops_the_oldest_replies_and_then_the_oldest_clients),
         cmocka_unit_test(an_update_carries_its_receipts_and_is_refused_if_any_piece_is_off),
         cmocka_unit_test(every_kind_of_message_has_its_sizes_checked),
+        cmocka_unit_test(
+            an_owner_that_is_cut_off_gives_way_only_to_machines_that_have_had_its_state),
+        cmocka_unit_test(a_failed_start_rolls_back_only_if_its_owner_never_began),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

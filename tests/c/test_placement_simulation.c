@@ -117,20 +117,32 @@ static void place_until_granted(rota_place mode) {
     }
 }
 
-/* Once faults end, it must all come right, and going local must leave everyone with everything. */
-static void check_ending(bool has_all) {
+static void check_that_it_mends(void) {
     heal();
     world.options.reorders = false; /* real lanes never do, and an overtaken part counts as lost */
     ensure(pass_until(is_quiet, MILLISECONDS(60000)));
     marked_at = world.now;
     if (world.options.period_ns)
         ensure(pass_until(all_have_shown, MILLISECONDS(10000)));
+}
+
+/* Going local leaves every machine with everything, but for one that dies meanwhile. */
+static void check_going_local(void) {
+    node *dead = below(2) ? victim() : NULL;
+    make_wish(ROTA_PLACE_LOCAL, "");
+    pass_time(below(3 * world.options.delay_ns));
+    if (dead)
+        crash(dead);
+    pass_time(below(MILLISECONDS(4000)));
+    heal();
+    ensure(pass_until(is_quiet, MILLISECONDS(60000)));
     place_until_granted(ROTA_PLACE_LOCAL);
     for (machine each = 0; each < world.options.machines; each++)
         member_want_state(world.nodes[each].member, world.now);
     pass_time(MILLISECONDS(300));
     for (machine each = 0; each < world.options.machines; each++)
-        check_lineage(world.nodes[each].stored_state, has_all);
+        if (&world.nodes[each] != dead)
+            check_lineage(world.nodes[each].stored_state);
 }
 
 static void begin_schedule(uint64_t seed) {
@@ -166,10 +178,9 @@ static void for_each_seed(void (*run)(void)) {
 }
 
 static void lose_one_at_a_time(void) {
-    place_until_granted(ROTA_PLACE_PIN);
-    for (int round = 0; round < 2; round++) {
+    for (int round = 0; round < 3; round++) {
         keep_busy_for(below(MILLISECONDS(400)));
-        if (below(2))
+        if (is_local(world.etcd.plan) || below(2))
             wish_to_place();
         keep_busy_for(below(4 * world.options.delay_ns));
         world.etcd_is_down = below(6) == 0;
@@ -180,7 +191,8 @@ static void lose_one_at_a_time(void) {
         keep_busy_for(below(MILLISECONDS(300)));
         ensure(pass_until(is_whole, MILLISECONDS(60000)));
     }
-    check_ending(true);
+    check_that_it_mends();
+    check_going_local();
 }
 
 static void split_in_two(void) {
@@ -210,7 +222,8 @@ static void do_anything(void) {
         else
             heal();
     }
-    check_ending(false);
+    check_that_it_mends();
+    place_until_granted(ROTA_PLACE_LOCAL);
 }
 
 TEST(acknowledged_input_is_applied_once_through_the_loss_of_any_one_machine) {

@@ -138,7 +138,7 @@ TEST(a_machine_that_is_cut_off_runs_alone_and_then_takes_the_state_of_the_fleet)
         assert_true(world.answered == 2 * world.provisional && world.provisional == 1U + from_etcd);
         cut_off(0, false, false);
         assert_string_equal(role(0), "owner");
-        check_lineage(world.nodes[0].shown_node, true);
+        check_lineage(world.nodes[0].shown_node);
     }
 }
 

@@ -97,17 +97,17 @@ uint64_t check_frame(const frame *made) {
     return state;
 }
 
-void check_lineage(uint64_t state, bool has_all) {
+void check_lineage(uint64_t state) {
     uint64_t *found_at = calloc(world.input_count, sizeof *found_at);
     ensure(found_at);
     for (; state != 0; state = world.history[state].parent) {
         uint64_t input = world.history[state].input;
         if (input == 0 || input & RUN_INPUT)
             continue;
-        ensure(!found_at[input] || !has_all);
+        ensure(!found_at[input]);
         found_at[input] = state;
     }
-    for (size_t input = 1; has_all && input < world.input_count; input++)
+    for (size_t input = 1; input < world.input_count; input++)
         ensure(!world.inputs[input].is_acknowledged || found_at[input] == world.inputs[input].node);
     free(found_at);
 }

@@ -140,8 +140,8 @@ uint64_t do_job(node *self, engine_job *job);
 /* Returns the one state that all of it was made from. */
 uint64_t check_frame(const frame *made);
 
-/* With `has_all`, each acknowledged input is in the state, as it was answered, and none is twice.
+/* Each acknowledged input is in the state, as it was answered, and none is twice.
  */
-void check_lineage(uint64_t state, bool has_all);
+void check_lineage(uint64_t state);
 
 #endif
