@@ -7,7 +7,18 @@ from pathlib import Path
 
 from bench import harness
 
-SUITES = ("batch", "call", "device", "matmul", "ops", "pool", "resident", "serve", "timeline")
+SUITES = (
+    "batch",
+    "call",
+    "device",
+    "fleet",
+    "matmul",
+    "ops",
+    "pool",
+    "resident",
+    "serve",
+    "timeline",
+)
 
 
 def main() -> None:

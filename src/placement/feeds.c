@@ -101,7 +101,10 @@ static void tend_feed(member *self, machine to) {
     bool lost_update = was_lost(self, fed, &fed->updates, fed->held);
     if (lost_update)
         fed->base = fed->held;
-    if (lost_update || has_news(fed, &fed->updates, self->step))
+    /* An epoch's first frame would wait behind a state that is about to be replaced. */
+    bool is_premature =
+        !fed->serial && self->purpose == TO_STEP && self->now - self->job_began_at < NUDGE_NS;
+    if (lost_update || (has_news(fed, &fed->updates, self->step) && !is_premature))
         send_update(self, to, 0);
     bool is_renderer = is_among(to, present->co_renderers);
     if (!is_renderer && (has_news(fed, &fed->frames, present->recent->step) ||
