@@ -179,16 +179,17 @@ static void look_at_joining(void *argument) {
         tend_placement(each, false);
         asked->is_so = asked->is_so && is_in_place(each);
     }
-    /* One that has lost etcd must not hold up its own control. */
-    asked->is_so |= asked->fleet->was_ever_current && !asked->fleet->is_current;
+    /* One that lacks etcd must not hold up its own control. */
+    asked->is_so |= !asked->fleet->is_current && asked->fleet->has_been_awaited;
 }
 
 void fleet_await_joined(fleet *self, rota_deadline until) {
     for (inquiry asked = {self};; usleep(1000)) {
         post_and_wait(&self->box, look_at_joining, &asked);
         if (asked.is_so || rota_has_passed(until))
-            return;
+            break;
     }
+    self->has_been_awaited = true;
 }
 
 static void note_absence(void *argument) {

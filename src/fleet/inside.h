@@ -83,6 +83,7 @@ struct fleet {
     registry *registry;
     pthread_t thread;
     bool has_thread, is_leaving, is_ending;
+    _Atomic bool has_been_awaited;
     uint64_t now, tick_at, complain_at;
 
     machine self, leader;
