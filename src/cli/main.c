@@ -18,7 +18,7 @@ static const command *const commands[] = {
 #ifdef ROTA_SERVER
     &serve_command,    &load_command,    &unload_command, &start_command, &stop_command,
     &rollback_command, &ps_command,      &top_command,    &call_command,  &state_command,
-    &trace_command,    &keys_command,
+    &trace_command,    &keys_command,    &fleet_command,  &place_command,
 #endif
 };
 

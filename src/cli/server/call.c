@@ -10,12 +10,17 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define MAX_SEQUENCE 1000000000000000000LL /* leaves room for any stack */
+
 typedef struct remote_call {
     client *server;
     const options *given;
     signature signature;
     stack requests;
     const rota_tensor *inputs, *outputs;
+
+    json_int_t sequence; /* of the first request, or 0 without --client */
+    size_t provisional_count;
 
     /* The requests that are on their way. */
     size_t first, count;
@@ -43,6 +48,11 @@ static rota_status write_body(const remote_call *self, rota_bytes *body, long *j
     json_t *json =
         json_pack("{so s{sb sI}}", "inputs", describe_tensors(self, ports), "parameters",
                   "binary_data_output", 1, "timeout", (json_int_t)ceil(self->given->timeout * 1e6));
+    if (self->sequence)
+        json_object_update_new(json_object_get(json, "parameters"),
+                               json_pack("{ss sI}", "client_id", own_value(self->given, "client"),
+                                         "sequence_number",
+                                         self->sequence + (json_int_t)self->first));
     bool is_whole = json_dumpf(json, stream, JSON_COMPACT) == 0;
     json_decref(json);
     *json_length = ftell(stream);
@@ -54,22 +64,25 @@ static rota_status write_body(const remote_call *self, rota_bytes *body, long *j
     return fclose(stream) == 0 && is_whole ? ROTA_OK : rota_fail_memory(error);
 }
 
-static bool describes_outputs(const remote_call *self, const char *text, size_t length) {
+/* Reads the JSON before the tensors. Returns whether it describes the outputs that are expected. */
+static bool read_head(remote_call *self, const char *text, size_t length) {
     json_t *json = json_loadb(text, length, 0, NULL);
     json_t *expected = describe_tensors(self, &self->signature.entry.outputs);
     bool is_same = json_equal(json_object_get(json, "outputs"), expected);
+    if (json_is_true(json_object_get(json_object_get(json, "parameters"), "provisional")))
+        self->provisional_count += self->count;
     json_decref(expected);
     json_decref(json);
     return is_same;
 }
 
-static rota_status read_reply(const remote_call *self, rota_error *error) {
+static rota_status read_reply(remote_call *self, rota_error *error) {
     const rota_buffers *ports = &self->signature.entry.outputs;
     rota_bytes reply = self->server->reply;
     size_t binary_size = 0;
     for (size_t i = 0; i < ports->count; i++)
         binary_size += ports->items[i].size * self->count;
-    if (binary_size > reply.size || !describes_outputs(self, reply.data, reply.size - binary_size))
+    if (binary_size > reply.size || !read_head(self, reply.data, reply.size - binary_size))
         return rota_fail(error, ROTA_FAILED,
                          "the outputs are not those that the program had before the call");
     const char *from = reply.data + reply.size - binary_size;
@@ -81,7 +94,7 @@ static rota_status read_reply(const remote_call *self, rota_error *error) {
     return ROTA_OK;
 }
 
-static exit_code infer(const remote_call *self) {
+static exit_code infer(remote_call *self) {
     char header[64];
     client_request asked = {"POST",  "v2/models",      self->given->operands[0],
                             "infer", .header = header, .gives_bytes = true};
@@ -141,11 +154,31 @@ static exit_code deliver(const remote_call *self) {
     return EXIT_DONE;
 }
 
+static void warn_if_provisional(const remote_call *self) {
+    if (self->provisional_count == 0)
+        return;
+    if (self->requests.count == 1)
+        fputs("rota: the answer is provisional", stderr);
+    else
+        fprintf(stderr, "rota: %zu of %zu answers are provisional", self->provisional_count,
+                self->requests.count);
+    fputs(": no second machine holds the input, so its effect may be lost\n", stderr);
+}
+
+/* 0 if there is none, or it is not a whole number in range. */
+static json_int_t first_sequence(const options *given) {
+    const char *text = own_value(given, "sequence");
+    char *end = NULL;
+    json_int_t number = text ? strtoll(text, &end, 10) : 0;
+    return number > 0 && number <= MAX_SEQUENCE && !*end ? number : 0;
+}
+
 static exit_code call_program(client *server, const options *given) {
-    remote_call self = {server, given, .requests.count = 1};
+    remote_call self = {server, given, .requests.count = 1, .sequence = first_sequence(given)};
     exit_code code = prepare(&self);
     if (code == EXIT_DONE)
         code = infer_all(&self);
+    warn_if_provisional(&self);
     if (code == EXIT_DONE)
         code = deliver(&self);
     rota_arena_free(&self.requests.arena);
@@ -153,8 +186,27 @@ static exit_code call_program(client *server, const options *given) {
 }
 
 static exit_code run(const options *given) {
+    const char *id = own_value(given, "client");
+    const char *sequence = own_value(given, "sequence");
+    if (!id != !sequence)
+        return misuse(&call_command, "--client and --sequence go together");
+    json_t *text = json_string(id);
+    bool is_named = json_string_length(text) > 0;
+    json_decref(text);
+    if (id && !is_named)
+        return misuse(&call_command, "--client needs a name, in UTF-8");
+    if (sequence && !first_sequence(given))
+        return misuse(&call_command, "--sequence needs a whole number from 1 to %lld, not \"%s\"",
+                      MAX_SEQUENCE, sequence);
     return with_client(given, call_program);
 }
+
+static const own_option call_options[] = {
+    {"client", "ID", "who calls, so that a fleet applies a repeated request once"},
+    {"sequence", "N", "that client's number for the request; a stack takes N, N+1, ..."},
+    ADDRESS_OPTIONS,
+    {0},
+};
 
 const command call_command = {
     .name = "call",
@@ -164,7 +216,7 @@ const command call_command = {
         "The outputs are printed as JSON, or with -o written as DIR/NAME.npy.\n"
         "If every input has an extra leading axis, it is a stack of requests.\n\n" INPUTS_HELP,
     .option_letters = "oT",
-    .own_options = client_options,
+    .own_options = call_options,
     .takes_inputs = true,
     .run = run,
 };

@@ -3,19 +3,25 @@
 #include "cli/server/display.h"
 #include "cli/server/table.h"
 
-static void print_programs(json_t *programs) {
+static void print_programs(json_t *overview) {
+    json_t *programs = json_object_get(overview, "programs");
+    bool has_roles = json_is_true(json_object_get(json_object_get(overview, "server"), "in_fleet"));
     json_t *table = json_array();
-    add_program_row(table, NULL, json_pack("[ssss]", "CPU", "MEMORY", "REQUESTS", "CRASHES"));
+    add_program_row(
+        table, NULL,
+        json_pack("[sssss*]", "CPU", "MEMORY", "REQUESTS", "CRASHES", has_roles ? "ROLE" : NULL));
     size_t index;
     json_t *each;
     json_array_foreach(programs, index, each) {
-        add_program_row(
-            table, each,
-            json_pack("[osos]", json_sprintf("%.2fs", field_number(each, "cpu_seconds")),
-                      bytes_text(field_number(each, "memory_bytes")).text,
-                      json_sprintf("%.0f", all_requests(each)), field_text(each, "crashes").text));
+        plain_text role = field_text(each, "role");
+        add_program_row(table, each,
+                        json_pack("[ososs*]",
+                                  json_sprintf("%.2fs", field_number(each, "cpu_seconds")),
+                                  bytes_text(field_number(each, "memory_bytes")).text,
+                                  json_sprintf("%.0f", all_requests(each)),
+                                  field_text(each, "crashes").text, has_roles ? role.text : NULL));
     }
-    print_table(stdout, table);
+    print_table(stdout, table, PROGRAM_SIDES "rrrr");
     json_decref(table);
     json_array_foreach(programs, index, each) {
         if (json_string_length(json_object_get(each, "reason")) > 0)
@@ -31,7 +37,7 @@ static exit_code list(client *server, const options *given) {
         print_json(stdout, server->json, JSON_INDENT(2));
         fputc('\n', stdout);
     } else {
-        print_programs(json_object_get(server->json, "programs"));
+        print_programs(server->json);
     }
     return EXIT_DONE;
 }

@@ -3,18 +3,19 @@
 #include "base/checked.h"
 #include "cli/server/display.h"
 
+#include <string.h>
+
 enum {
     MOST_COLUMNS = 16
 };
 
 static const struct {
     const char *key, *heading;
-    bool is_number;
-} first_columns[] = {{"name", "NAME", false},
-                     {"state", "STATE", false},
-                     {"version", "VERSION", true},
-                     {"backend", "BACKEND", false},
-                     {"pid", "PID", true}};
+} first_columns[] = {{"name", "NAME"},
+                     {"state", "STATE"},
+                     {"version", "VERSION"},
+                     {"backend", "BACKEND"},
+                     {"pid", "PID"}};
 
 void add_program_row(json_t *table, json_t *program, json_t *further) {
     json_t *row = json_array();
@@ -40,7 +41,7 @@ static size_t count_characters(const char *text) {
     return count;
 }
 
-void print_table(FILE *stream, json_t *table) {
+void print_table(FILE *stream, json_t *table, const char *sides) {
     size_t widths[MOST_COLUMNS] = {0};
     const char *cell;
     for (size_t row = 0; row < json_array_size(table); row++)
@@ -48,10 +49,11 @@ void print_table(FILE *stream, json_t *table) {
             widths[column] = rota_max(widths[column], count_characters(cell));
     for (size_t row = 0; row < json_array_size(table); row++) {
         for (size_t column = 0; (cell = cell_at(table, row, column)); column++) {
-            bool is_number = column >= ROTA_COUNT(first_columns) || first_columns[column].is_number;
+            bool is_number = column < strlen(sides) && sides[column] == 'r';
+            bool is_last = !cell_at(table, row, column + 1);
             int padding = (int)(widths[column] - count_characters(cell));
             fprintf(stream, "%s%*s%s%*s", column ? "  " : "", is_number ? padding : 0, "", cell,
-                    is_number ? 0 : padding, "");
+                    is_number || is_last ? 0 : padding, "");
         }
         fputc('\n', stream);
     }

@@ -5,11 +5,14 @@
 #include <jansson.h>
 #include <stdio.h>
 
+#define PROGRAM_SIDES "llrlr" /* of the cells that begin a program's row */
+
 /* Adds a row that begins with the program's name, state, version, backend and pid, or with their
  * headings if it is null. Takes over `further`, a list of the other cells. */
 void add_program_row(json_t *table, json_t *program, json_t *further);
 
-void print_table(FILE *stream, json_t *table);
+/* `sides` has a letter for each column: "r" aligns it right, and "l" or none left. */
+void print_table(FILE *stream, json_t *table, const char *sides);
 
 /* Requests that did not succeed, for whatever reason. */
 double unsuccessful_requests(json_t *program);

@@ -82,7 +82,7 @@ static void print_view(const view *self, FILE *stream) {
                                   rate_of(self, each, steps), field_text(each, "queued").text,
                                   field_text(each, "crashes").text));
     }
-    print_table(stream, table);
+    print_table(stream, table, PROGRAM_SIDES "rrrrrrr");
     json_decref(table);
 }
 
