@@ -2,7 +2,6 @@
 #include "base/checked.h"
 #include "server/server.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -44,13 +43,25 @@ static void add_label(const page *self, const char *before, const char *key, con
     evbuffer_add(self->text, "\"", 1);
 }
 
-static void add_sample(const page *self, const subject *of, const char *suffix, const char *key,
-                       const char *label, double value) {
+static void add_named_sample(const page *self, const char *program, const char *suffix,
+                             const char *key, const char *label, double value) {
     evbuffer_add_printf(self->text, "rota_%s%s", self->family, suffix);
-    add_label(self, "{", "program", of->model->name);
+    add_label(self, "{", "program", program);
     if (key)
         add_label(self, ",", key, label);
     evbuffer_add_printf(self->text, "} %.15g\n", value);
+}
+
+static void add_sample(const page *self, const subject *of, const char *suffix, const char *key,
+                       const char *label, double value) {
+    add_named_sample(self, of->model->name, suffix, key, label, value);
+}
+
+/* A family of one sample, with no labels. */
+static void add_single(page *self, const char *name, const char *type, const char *help,
+                       double value) {
+    begin_family(self, name, type, help);
+    evbuffer_add_printf(self->text, "rota_%s %.15g\n", name, value);
 }
 
 #define EACH(of)                                                                                   \
@@ -112,6 +123,72 @@ static void add_programs(page *self) {
     }
 }
 
+/* A truth counts as 1 or 0. */
+static double number_at(json_t *object, const char *key) {
+    json_t *value = json_object_get(object, key);
+    return json_is_true(value) ? 1 : json_number_value(value);
+}
+
+static void add_membership(page *self, json_t *described) {
+    json_t *own = json_object_get(described, "machine");
+    double members = 0, peers = 0;
+    size_t index;
+    json_t *each;
+    json_array_foreach(json_object_get(described, "machines"), index, each) {
+        members += number_at(each, "member");
+        if (!json_equal(json_object_get(each, "number"), own))
+            peers += number_at(each, "reachable");
+    }
+    add_single(self, "fleet_etcd_connected", "gauge", "1 if this machine is in touch with etcd.",
+               number_at(json_object_get(described, "etcd"), "connected"));
+    add_single(self, "fleet_members", "gauge", "Members, as etcd last gave them.", members);
+    add_single(self, "fleet_reachable_peers", "gauge", "Other machines that this one hears.",
+               peers);
+    add_single(self, "fleet_is_leader", "gauge", "1 if this machine is the leader.",
+               json_is_integer(own) && json_equal(json_object_get(described, "leader"), own));
+    add_single(self, "fleet_sent_bytes_total", "counter", "Bytes sent to peers.",
+               number_at(described, "sent_bytes"));
+    add_single(self, "fleet_received_bytes_total", "counter", "Bytes received from peers.",
+               number_at(described, "received_bytes"));
+}
+
+static const struct placement_family {
+    const char *name, *type, *help;
+    const char *key;
+    bool is_of_frame; /* the key is the latest frame's, so there is no sample before the first */
+} placement_families[] = {
+    {"placement_epoch", "gauge", "It rises with each change of placement.", "epoch"},
+    {"placement_role", "gauge", "1 for the role that this machine has.", "role"},
+    {"placement_provisional", "gauge", "1 if answers here are provisional.", "provisional"},
+    {"placement_frames_shown_total", "counter", "Frames that this machine has shown.", "shown"},
+    {"placement_frame_wait_seconds", "gauge", "How long the latest frame waited for its parts.",
+     "wait_seconds", true},
+};
+
+static void add_placements(page *self, const struct placement_family *family, json_t *placements) {
+    begin_family(self, family->name, family->type, family->help);
+    size_t index;
+    json_t *each;
+    json_array_foreach(placements, index, each) {
+        const char *program = json_string_value(json_object_get(each, "name"));
+        json_t *source = family->is_of_frame ? json_object_get(each, "frame") : each;
+        const char *label = json_string_value(json_object_get(source, family->key));
+        if (program && json_is_object(source))
+            add_named_sample(self, program, "", label ? family->key : NULL, label,
+                             label ? 1 : number_at(source, family->key));
+    }
+}
+
+static void add_fleet(page *self, fleet *joined) {
+    json_t *described = fleet_describe(joined, NULL);
+    if (!described)
+        return;
+    add_membership(self, described);
+    for (size_t i = 0; i < ROTA_COUNT(placement_families); i++)
+        add_placements(self, &placement_families[i], json_object_get(described, "placements"));
+    json_decref(described);
+}
+
 void handle_metrics(const call *asked) {
     const server *host = asked->server;
     subject *subjects = calloc(MAX_PROGRAMS + 1, sizeof *subjects);
@@ -130,10 +207,10 @@ void handle_metrics(const call *asked) {
     add_requests(&self);
     add_programs(&self);
     free(subjects);
-    begin_family(&self, "connections", "gauge", "Open connections.");
-    evbuffer_add_printf(self.text, "rota_connections %zu\n", host->connection_count);
-    begin_family(&self, "refused_connections_total", "counter", "Connections past the limit.");
-    evbuffer_add_printf(self.text, "rota_refused_connections_total %" PRIu64 "\n",
-                        host->refused_connections);
+    add_single(&self, "connections", "gauge", "Open connections.", (double)host->connection_count);
+    add_single(&self, "refused_connections_total", "counter", "Connections past the limit.",
+               (double)host->refused_connections);
+    if (host->fleet)
+        add_fleet(&self, host->fleet);
     send_reply(asked->request, HTTP_OK, "text/plain; version=0.0.4; charset=utf-8");
 }
