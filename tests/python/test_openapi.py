@@ -6,8 +6,9 @@ import time
 
 import pytest
 
+from fleets import STRIPES
 from helpers import ROOT, build
-from serving import COUNTDOWN, HALVE
+from serving import COUNTDOWN, HALVE, until
 
 API = json.loads((ROOT / "docs/openapi.json").read_text())
 OPERATIONS = {
@@ -16,6 +17,7 @@ OPERATIONS = {
     for method, operation in item.items()
     if method != "parameters"
 }
+FLEET_OPERATIONS = {key for key in OPERATIONS if re.search("/fleet|/placement", key[1])}
 SECURITY = {"ANYONE": [], "USERS": [{}, {"token": []}], "THE_OWNER": [{"token": []}]}
 TYPES = {
     "object": [dict],
@@ -48,6 +50,8 @@ def faults(value, schema, at="body"):
     is_typed = any(type(value) in TYPES[name] for name in names)
     if not is_typed or value not in schema.get("enum", [value]):
         return [f"{at} is {value!r}"]
+    if value is None:
+        return []
     found = [f"{at} lacks {key}" for key in schema.get("required", []) if key not in value]
     for item in value if "items" in schema else []:
         found += faults(item, schema["items"], f"{at}[]")
@@ -87,7 +91,7 @@ def test_routes_and_their_access_are_those_of_the_server():
 
 
 def test_settings_are_those_of_the_server():
-    names = re.findall(r'"([a-z-]+)", "[A-Z]+",', (ROOT / "src/server/settings.h").read_text())
+    names = re.findall(r'"([a-z-]+)", "[A-Za-z|]+",', (ROOT / "src/server/settings.h").read_text())
     assert list(API["components"]["schemas"]["Settings"]["properties"]) == names
 
 
@@ -101,8 +105,8 @@ def test_the_check_finds_a_wrong_reply(body):
     assert faults(body, {"$ref": "#/components/schemas/Error"})
 
 
-def test_every_route_replies_as_documented(serve, tmp_path):
-    server, seen = serve(HALVE, COUNTDOWN), set()
+def asker(server, seen):
+    """Asks, checks both bodies against the document, and notes the route in `seen`."""
 
     def ask(method, path, name="halve", body=None, query="", status=200):
         operation = OPERATIONS[method, path]
@@ -120,6 +124,12 @@ def test_every_route_replies_as_documented(serve, tmp_path):
         seen.add((method, path))
         return reply
 
+    return ask
+
+
+def test_every_route_replies_as_documented(serve, tmp_path):
+    server, seen = serve(HALVE, COUNTDOWN), set()
+    ask = asker(server, seen)
     model, program = "/v2/models/{name}", "/rota/programs/{name}"
     rows = {"id": "a", "inputs": [{"name": "x", "datatype": "INT32", "shape": [2], "data": [4, 8]}]}
     ask("POST", f"{model}/infer", body=rows)
@@ -154,4 +164,29 @@ def test_every_route_replies_as_documented(serve, tmp_path):
     ask("POST", "/v2/repository/index", body={"ready": False})
     ask("POST", "/v2/repository/models/{name}/load", body={"parameters": {"queue": "8"}})
     ask("DELETE", program)
-    assert seen == set(OPERATIONS)
+    assert seen == set(OPERATIONS) - FLEET_OPERATIONS
+    for method, path in FLEET_OPERATIONS:
+        assert "in no fleet" in ask(method, path, status=404)["error"]
+
+
+def test_a_fleet_replies_as_documented(fleet):
+    a, b = fleet.form(2, STRIPES, HALVE, "--alone=run")
+    seen = set()
+    ask = asker(a, seen)
+    program, generate = "/rota/programs/{name}", "/v2/models/{name}/generate"
+    assert ask("GET", f"{program}/placement", "stripes")["frame"] is None
+    ask("PUT", f"{program}/placement", "stripes", {"mode": "pin", "spec": 0})
+    ask("PUT", f"{program}/placement", "stripes", {"mode": "split", "spec": "a,b"})
+    once = {"rise": 1, "parameters": {"client_id": "me", "sequence_number": 1}}
+    ask("POST", generate, "stripes", once)
+    until(lambda: ask("GET", f"{program}/placement", "stripes")["frame"])
+    assert ask("GET", f"{program}/latest", "stripes")["parameters"]["machines"] == "0,0,1,1"
+    overview = ask("GET", "/rota/programs")
+    assert overview["server"]["in_fleet"]
+    assert {each["role"] for each in overview["programs"]} == {"owner", None}
+
+    b.stop()
+    until(lambda: ask("GET", "/rota/fleet")["placements"][0]["left_out"])
+    assert ask("POST", generate, "stripes", {"rise": 1})["parameters"] == {"provisional": True}
+    ask("DELETE", "/rota/fleet/machines/{name}", "b")
+    assert seen >= FLEET_OPERATIONS
