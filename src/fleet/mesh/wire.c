@@ -8,14 +8,16 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define SMALL_FRAME_BYTES 8192
+
 #ifdef __SANITIZE_THREAD__
 #include <sanitizer/tsan_interface.h>
 
-/* TSan sees libzmq's calls of libc, but not the atomics that order them. So it is told to ignore
- * those calls, and is shown where a blob passes to libzmq's thread. */
+/* TSan sees libzmq's and libsodium's calls of libc, but not the atomics that order them. So it is
+ * told to ignore those calls, and is shown where a blob passes to libzmq's thread. */
 ROTA_API const char *__tsan_default_suppressions(void);
 const char *__tsan_default_suppressions(void) {
-    return "called_from_lib:libzmq.so\n";
+    return "called_from_lib:libzmq.so\ncalled_from_lib:libsodium.so\n";
 }
 #define NOTE_HANDED_OVER(piece) __tsan_release(piece)
 #define NOTE_TAKEN_OVER(piece) __tsan_acquire(piece)
@@ -115,6 +117,9 @@ static void free_frame_blob(blob *shared) {
 }
 
 blob *frame_to_blob(zmq_msg_t *frame) {
+    /* A small frame keeps all of a receive buffer alive, and a ledger holds thousands. */
+    if (zmq_msg_size(frame) <= SMALL_FRAME_BYTES)
+        return copy_to_blob(zmq_msg_data(frame), zmq_msg_size(frame));
     frame_blob *self = malloc(sizeof *self);
     if (!self)
         return NULL;

@@ -45,7 +45,7 @@ bool send_first_frame(void *socket, const void *data, size_t size, bool has_more
 bool send_frame(void *socket, const void *data, size_t size, bool has_more);
 bool send_piece(void *socket, blob *piece, bool has_more);
 
-/* Moves the frame into a blob that the caller owns. Null if memory has run out. */
+/* Moves or copies the frame into a blob that the caller owns. Null if memory has run out. */
 blob *frame_to_blob(zmq_msg_t *frame);
 
 /* A socket that gets these events of `watched`. Null, with errno, on failure. */
