@@ -312,7 +312,7 @@ static rota_status accept_request(const call *asked, bool may_be_plain, purpose 
     if (must_hold(asked->server, asked->model))
         return hold(asked->model, asked->request, error);
     if (why == TO_SET_INPUTS)
-        ROTA_TRY(check_has_runs(asked->model, error));
+        ROTA_TRY(check_has_runs(asked->model->deployment, error));
     exchange *self = malloc(sizeof *self);
     if (!self)
         return rota_fail_memory(error);

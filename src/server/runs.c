@@ -3,10 +3,9 @@
 
 #include <string.h>
 
-rota_status check_has_runs(const model *of, rota_error *error) {
-    ROTA_TRY(check_open(of, error));
-    hosted *placed = of->deployment->hosted;
-    if (!(placed ? hosted_get_status(placed).has_runs : of->deployment->has_runs))
+rota_status check_has_runs(const deployment *of, rota_error *error) {
+    hosted *placed = of->hosted;
+    if (!(placed ? hosted_get_status(placed).has_runs : of->has_runs))
         return rota_fail(error, ROTA_INVALID,
                          "the program does not run by itself: load it with a rate");
     return ROTA_OK;
@@ -23,12 +22,12 @@ static rota_status get_outputs(const deployment *serving, question *all, uint64_
 }
 
 static rota_status send_latest(const call *asked, question *all, rota_error *error) {
+    ROTA_TRY(check_open(asked->model, error));
     const deployment *serving = asked->model->deployment;
     /* Frames that calls have made are shown too. */
-    bool shows_calls = serving && serving->hosted && serving->program->frames.part_count > 0;
-    ROTA_TRY(check_open(asked->model, error));
+    bool shows_calls = serving->hosted && serving->program->frames.part_count > 0;
     if (!shows_calls)
-        ROTA_TRY(check_has_runs(asked->model, error));
+        ROTA_TRY(check_has_runs(serving, error));
     const char *query = evhttp_uri_get_query(evhttp_request_get_evhttp_uri(asked->request));
     *all = blank_question(asked);
     ROTA_TRY(ask_for_everything(all, query && strcmp(query, "binary=true") == 0, error));

@@ -221,7 +221,7 @@ bool must_hold(const server *self, const model *of);
 
 /* runs.c */
 handler handle_latest;
-rota_status check_has_runs(const model *of, rota_error *error);
+rota_status check_has_runs(const deployment *of, rota_error *error);
 
 /* placing.c */
 handler handle_fleet, handle_get_placement, handle_place, handle_forget_machine;

@@ -73,7 +73,7 @@ TEST(a_bad_spec_is_refused_with_the_cause) {
                      cases[i][1]);
     char text[MAX_SPEC_BYTES + 2] = "0";
     for (size_t i = 0; i < MAX_MACHINES; i++)
-        memcpy(text + 1 + 2 * i, ",0", 2);
+        memcpy(text + 1 + 2 * i, ",0", sizeof ",0");
     assert_fails(parse_spec(text, &names, 4, &parsed, &error), ROTA_LIMIT, "at most 64 entries");
     memset(text, ' ', MAX_SPEC_BYTES + 1);
     assert_fails(parse_spec(text, &names, 4, &parsed, &error), ROTA_LIMIT, "at most 8192 bytes");

@@ -66,7 +66,8 @@ typedef struct node {
 
 typedef struct world_options {
     uint64_t seed;
-    unsigned machines, parts;
+    machine machines;
+    unsigned parts;
     uint64_t period_ns;
     bool stops_alone;
     unsigned loss;     /* of messages, in thousandths */
