@@ -2,6 +2,7 @@
 
 const TOKEN_KEY = "rota-token";
 const PATIENCE_MS = 5000;
+const PLACING_PATIENCE_MS = 180_000; // machines may have to fetch the program and its state
 
 export const hasToken = () => sessionStorage.getItem(TOKEN_KEY) !== null;
 export const keepToken = (token) => sessionStorage.setItem(TOKEN_KEY, token);
@@ -18,9 +19,9 @@ export class Refusal extends Error {
 export const explain = (error) =>
   error instanceof Refusal ? error.message : "The server is unreachable.";
 
-async function ask(path, options = {}) {
+async function ask(path, { token = sessionStorage.getItem(TOKEN_KEY), ...options } = {}) {
   const headers = {};
-  if (hasToken()) headers.Authorization = `Bearer ${sessionStorage.getItem(TOKEN_KEY)}`;
+  if (token) headers.Authorization = `Bearer ${token}`;
   if (options.body) headers["Content-Type"] = "application/json";
   const signal = options.signal ?? AbortSignal.timeout(PATIENCE_MS);
   const reply = await fetch(path, { ...options, headers, signal });
@@ -30,6 +31,14 @@ async function ask(path, options = {}) {
 }
 
 export const getOverview = async () => (await ask("rota/programs")).json();
+export const getFleet = async () => (await ask("rota/fleet")).json();
+
+// Ends when the change is done. A `token` is sent in place of the one that is kept.
+export async function place(name, wish, token) {
+  const path = `rota/programs/${encodeURIComponent(name)}/placement`;
+  const signal = AbortSignal.timeout(PLACING_PATIENCE_MS);
+  await (await ask(path, { method: "PUT", body: JSON.stringify(wish), token, signal })).text();
+}
 
 // Takes and gives JSON as text, since JavaScript's numbers would round 64-bit integers.
 export async function generate(name, body, signal) {
@@ -43,7 +52,7 @@ export async function setInputs(name, inputs, keepalive) {
   await (await ask(path, { method: "PUT", body: JSON.stringify(inputs), keepalive })).text();
 }
 
-// The number of the latest run, and its outputs, each with its `bytes`.
+// The latest run: its number, its outputs with their `bytes`, and in a fleet each part's machine.
 export async function getLatest(name) {
   const reply = await ask(`rota/programs/${encodeURIComponent(name)}/latest?binary=true`);
   const body = await reply.arrayBuffer();
@@ -54,5 +63,6 @@ export async function getLatest(name) {
     output.bytes = body.slice(offset, end);
     offset = end;
   }
-  return { run: parameters.run, outputs };
+  const renderers = parameters.machines ? parameters.machines.split(",").map(Number) : [];
+  return { epoch: parameters.epoch, run: parameters.run, outputs, renderers };
 }

@@ -5,6 +5,7 @@ import { showCrashes } from "./crashes.js";
 import { byId, setText } from "./dom.js";
 import { count } from "./format.js";
 import { isPicture, watchPicture } from "./picture.js";
+import { showPlacement } from "./placement.js";
 import { showPlots } from "./plots.js";
 import { steer } from "./steering.js";
 
@@ -41,11 +42,12 @@ export function hideDetails() {
   showLive(null);
 }
 
-export function showDetails(program, samples) {
+export function showDetails(program, samples, fleet) {
   byId("program").hidden = false;
   setText(byId("name"), program.name);
   setText(byId("facts"), listFacts(program));
   setText(byId("reason"), program.state === "failed" ? program.reason : "");
+  showPlacement(program, fleet);
   showPlots(samples);
   showLive(program);
   showCall(program);

@@ -18,3 +18,13 @@ export const svg = (tag, attributes = {}, ...children) =>
 export function setText(node, text) {
   if (node.textContent !== text) node.textContent = text;
 }
+
+const shownKeys = new WeakMap();
+
+// Makes the children again only when `key` has changed, so that focus and selection stay.
+export function showOnce(node, key, makeChildren) {
+  const text = JSON.stringify(key);
+  if (shownKeys.get(node) === text) return;
+  shownKeys.set(node, text);
+  node.replaceChildren(...makeChildren());
+}

@@ -1,10 +1,11 @@
 // Polls the server, and shows what it says or why it does not.
 
-import { Refusal, getOverview } from "./api.js";
+import { Refusal, getFleet, getOverview } from "./api.js";
 import { hideDetails, showDetails } from "./details.js";
 import { byId, setText } from "./dom.js";
 import { age } from "./format.js";
 import { History } from "./history.js";
+import { showMachines } from "./machines.js";
 import { findChosen, showPrograms } from "./programs.js";
 import { askForToken } from "./sign-in.js";
 
@@ -13,6 +14,7 @@ const POLL_MS = 1000;
 const main = document.querySelector("main");
 const history = new History();
 let programs = [];
+let fleet = null;
 let lastHeard = null;
 
 function showLink(text, state, trouble = "") {
@@ -26,18 +28,25 @@ function showLink(text, state, trouble = "") {
 function showChoice() {
   const chosen = findChosen(programs);
   showPrograms(programs, chosen, history);
-  if (chosen) showDetails(chosen, history.samplesOf(chosen.name));
+  if (chosen) showDetails(chosen, history.samplesOf(chosen.name), fleet);
   else hideDetails();
+}
+
+async function getEverything() {
+  const overview = await getOverview();
+  return { ...overview, fleet: overview.server.in_fleet ? await getFleet() : null };
 }
 
 function showOverview(overview) {
   const { address, version, uptime_seconds: uptime } = overview.server;
   history.add(overview);
   programs = overview.programs.toSorted((a, b) => a.name.localeCompare(b.name));
+  fleet = overview.fleet;
   lastHeard = new Date();
   setText(byId("server"), `${version} · ${address} · up ${age(uptime)}`);
   showLink("Live", "running");
   main.hidden = false;
+  showMachines(fleet);
   showChoice();
 }
 
@@ -60,7 +69,7 @@ async function showFailure(error) {
 async function poll() {
   const due = performance.now() + POLL_MS;
   try {
-    await getOverview().then(showOverview, showFailure);
+    await getEverything().then(showOverview, showFailure);
   } finally {
     setTimeout(poll, due - performance.now());
   }

@@ -3,6 +3,7 @@
 import { explain, getLatest } from "./api.js";
 import { byId } from "./dom.js";
 import { count } from "./format.js";
+import { showOutlines } from "./outlines.js";
 import { shapeOf } from "./ports.js";
 
 const PIXELS = {
@@ -42,14 +43,17 @@ export async function watchPicture({ name, settings }, signal) {
   let drawn = null;
   canvas.getContext("2d").clearRect(0, 0, canvas.width, canvas.height);
   byId("frame").textContent = "";
+  showOutlines([]);
   while (!signal.aborted) {
     let due = performance.now() + periodMs;
     try {
-      const { run, outputs } = await getLatest(name);
+      const { epoch, run, outputs, renderers } = await getLatest(name);
       if (signal.aborted) return;
       const output = outputs.find(isPicture);
-      if (output && run !== drawn) draw(output);
-      drawn = run;
+      const frame = `${epoch} ${run}`; // a number can come again in another epoch
+      if (output && frame !== drawn) draw(output);
+      drawn = frame;
+      showOutlines(renderers);
       byId("frame").textContent = `frame ${count(run)}`;
     } catch (error) {
       if (signal.aborted) return;
