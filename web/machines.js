@@ -13,7 +13,7 @@ export const nameOf = (number) =>
 
 // The policy forbids a style attribute, but not this.
 export function tint(node, number) {
-  node.style.setProperty("--machine", `hsl(${FIRST_HUE + number * HUE_STEP} 85% 66%)`);
+  node.style.setProperty("--machine", `hsl(${FIRST_HUE + number * HUE_STEP} 75% 68%)`);
   return node;
 }
 
