@@ -40,7 +40,7 @@ function describe(machine, own, leader) {
   );
   const why = word === "away" ? "Its server has stopped, or has lost touch with etcd." : reason;
   const item = html("li", {}, heading, html("p", { class: "quiet" }, why));
-  if (number !== own && isWebAddress(url))
+  if (number !== own && word !== "away" && isWebAddress(url))
     heading.lastChild.before(html("a", { href: url, rel: "noreferrer" }, "Dashboard"));
   return tint(item, number);
 }

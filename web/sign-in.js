@@ -34,7 +34,7 @@ export async function askForToken() {
 
 // Gives the token without keeping it. The page goes on behind the form.
 export const askForOwnersToken = (wasRefused) =>
-  ask("This change needs the owner's token", wasRefused, true);
+  ask("This needs the owner's token", wasRefused, true);
 
 form.addEventListener("submit", (event) => {
   event.preventDefault();
