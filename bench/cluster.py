@@ -4,7 +4,6 @@ import contextlib
 import http.client
 import json
 import os
-import socket
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,6 +12,7 @@ from urllib.parse import urlsplit
 
 import rota
 from bench.harness import BUILD
+from examples.fleet import running_etcd
 
 CPUS = sorted(os.sched_getaffinity(0))
 
@@ -77,26 +77,13 @@ def lone(home: Path, program: Path, *flags: object) -> Iterator[Server]:
 @contextlib.contextmanager
 def fleet(home: Path, count: int, program: Path, *flags: object) -> Iterator[list[Server]]:
     """etcd and the servers have their default times."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        url = f"http://127.0.0.1:{free.getsockname()[1]}"
     names = [f"m{number}" for number in range(count)]
     subprocess.run([BUILD / "rota", "keys", home / "keys", *names], check=True, capture_output=True)
     with contextlib.ExitStack() as running:
-        etcd = subprocess.Popen(
-            [
-                *(BUILD / "tools/usr/bin/etcd", "--data-dir", home / "etcd"),
-                *("--listen-client-urls", url, "--advertise-client-urls", url),
-                *("--listen-peer-urls", "http://127.0.0.1:0"),
-            ],
-            stderr=subprocess.DEVNULL,
-        )
-        running.enter_context(etcd)
-        running.callback(etcd.kill)
+        _, url = running.enter_context(running_etcd(home))
         servers = []
         for cpu, name in enumerate(names):
             joining = ["--etcd", url, "--keys", home / "keys", "--machine", name]
             servers.append(Server(home / name, cpu, program, *joining, *flags))
             running.callback(servers[-1].kill)
-            while not servers[-1].ask("GET", "/rota/fleet")["etcd"]["connected"]:
-                pass
         yield servers
