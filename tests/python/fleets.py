@@ -20,28 +20,35 @@ def free_port():
 
 
 class Etcd:
-    def __init__(self, home):
+    prefix = flags = ()
+
+    def __init__(self, home, origin="http://127.0.0.1"):
         self.home, self.port = home, free_port()
-        self.url = f"http://127.0.0.1:{self.port}"
+        self.url = f"{origin}:{self.port}"
         self.start()
 
     def start(self):
         with (self.home / "etcd.log").open("a") as log:
             self.process = subprocess.Popen(
                 [
-                    *(ETCD, "--data-dir", self.home / "etcd"),
+                    *(*self.prefix, ETCD, "--data-dir", self.home / "etcd"),
                     *("--listen-client-urls", self.url, "--advertise-client-urls", self.url),
                     *("--listen-peer-urls", "http://127.0.0.1:0"),
                     *("--heartbeat-interval", "20", "--election-timeout", "200"),
+                    *self.flags,
                 ],
                 stdout=log,
                 stderr=log,
+                cwd=self.home,
             )
         until(self.is_healthy)
 
+    def connect(self):
+        return http.client.HTTPConnection("127.0.0.1", self.port, timeout=5)
+
     def is_healthy(self):
         assert self.process.poll() is None, (self.home / "etcd.log").read_text()
-        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=5)
+        connection = self.connect()
         try:
             connection.request("GET", "/health")
             return connection.getresponse().status == 200
@@ -76,10 +83,10 @@ class Member(Server):
 class Fleet:
     """Machine n is named by the nth letter, and keeps its state directory when it starts again."""
 
-    def __init__(self, home):
+    def __init__(self, home, make_etcd=Etcd):
         self.home, self.members = home, {}
         command("keys", home / "keys", *NAMES)
-        self.etcd = Etcd(home)
+        self.etcd = make_etcd(home)
 
     def start(self, number, *arguments):
         home = self.home / NAMES[number]
@@ -92,8 +99,11 @@ class Fleet:
             "--machine",
             NAMES[number],
         ]
-        self.members[number] = Member(home, *joining, *arguments)
+        self.members[number] = self.launch(number, home, *joining, *arguments)
         return self.members[number]
+
+    def launch(self, number, home, *arguments):
+        return Member(home, *arguments)
 
     def form(self, count, *arguments):
         """Returns the servers, once each reaches all the others."""

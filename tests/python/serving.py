@@ -18,13 +18,14 @@ UNRULY = BUILD / "tests/c/unruly.rota"
 class Server:
     """`rota serve` on a free port of loopback, with all of its files under `home`."""
 
-    def __init__(self, home, *arguments, **options):
+    def __init__(self, home, *arguments, prefix=(), **options):
         self.state, self.log = home / "state", home / "log"
         self.environment = {**os.environ, "XDG_RUNTIME_DIR": str(home), "HOME": str(home)}
         self.environment.pop("ROTA_TOKEN", None)
+        serve = [*prefix, COMMAND, "serve", "--port=0", "--state-dir", self.state]
         with self.log.open("a") as log:
             self.process = subprocess.Popen(
-                [COMMAND, "serve", "--port=0", "--state-dir", self.state, *map(str, arguments)],
+                [*serve, *map(str, arguments)],
                 stdout=subprocess.PIPE,
                 stderr=log,
                 env=self.environment,
