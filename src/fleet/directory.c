@@ -49,6 +49,10 @@ static void hear_of_member(fleet *self, const char *name, const record_news *new
     copy_text(known->address, sizeof known->address, news->value, "address");
     copy_text(known->url, sizeof known->url, news->value, "url");
     mesh_set_peer(self->mesh, number, name, known->address);
+    if (strcmp(name, self->options->name) == 0) {
+        const char *instance = json_string_value(json_object_get(news->value, "instance"));
+        mesh_set_displaced(self->mesh, !instance || strcmp(instance, self->host.instance) != 0);
+    }
 }
 
 static void hear_of_plan(placement *about, const record_news *news) {

@@ -37,6 +37,10 @@ uint16_t mesh_port(const mesh *self);
  * name or address replaces the link. Its key comes from the allow-list, by name. */
 void mesh_set_peer(mesh *self, machine number, const char *name, const char *address);
 
+/* While another server has this machine's name, this one talks to nobody. It has the same key, so
+ * peers would take its connections in place of the other's. */
+void mesh_set_displaced(mesh *self, bool is_displaced);
+
 /* Retains the pieces while it needs them, and never waits. Returns false if it was dropped. */
 bool mesh_send(mesh *self, machine to, lane by, blob *const *pieces, size_t count);
 

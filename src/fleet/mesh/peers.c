@@ -32,11 +32,13 @@ void mesh_unlink_peer(mesh *self, machine number) {
 static void link_peer(mesh *self, machine number) {
     peer *each = &self->peers[number];
     const allowed_machine *entry = find_allowed_name(&self->allowed, each->name);
-    if (entry && strcmp(entry->key.text, each->link.out.key.text) == 0)
+    if (!self->is_displaced && entry && strcmp(entry->key.text, each->link.out.key.text) == 0)
         return;
     mesh_unlink_peer(self, number);
     host_and_port place;
-    if (!entry) {
+    if (self->is_displaced) {
+        each->obstacle = "it is not being dialled, since another server has this machine's name";
+    } else if (!entry) {
         each->obstacle = "this machine's allow-list lacks it: add it with `rota keys`";
     } else if (strcmp(each->name, self->options.name) == 0) {
         each->obstacle = "it has this machine's own name";
@@ -97,6 +99,13 @@ void mesh_set_peer(mesh *self, machine number, const char *name, const char *add
     snprintf(each->address, sizeof each->address, "%s", address);
     self->named |= only(number);
     link_peer(self, number);
+}
+
+void mesh_set_displaced(mesh *self, bool is_displaced) {
+    self->is_displaced = is_displaced;
+    EACH_MACHINE (number, self->named) {
+        link_peer(self, number);
+    }
 }
 
 machine_set mesh_hears(const mesh *self) {

@@ -46,6 +46,7 @@ struct mesh {
     rota_error list_error; /* the last one, so that it is told once */
     peer peers[MAX_MACHINES];
     machine_set named, linked, heard, reported;
+    bool is_displaced;
     struct pollfd sources[SOURCES];
     bool has_more[SOURCES]; /* libzmq's descriptors tell only of what is new */
     rota_deadline tend_at, reload_at;
