@@ -100,7 +100,7 @@ class Network:
         self.hub.run("nft", "-f", "-", script=script)
 
     def cut(self, number, *hosts):
-        """Packets between the machine and these hosts vanish on the way, with no error to either."""
+        """Packets between the machine and these hosts vanish, with no error to either."""
         own, others = f"{{ {host_of(number)}, {host_of(number, REGISTRY)} }}", ", ".join(hosts)
         self.filter(
             f"""add rule bridge faults arriving ip saddr {own} ip daddr {{ {others} }} drop
