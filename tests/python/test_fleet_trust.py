@@ -3,10 +3,12 @@
 import base64
 import contextlib
 import http.client
+import itertools
 import json
 import shutil
 import ssl
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -169,9 +171,13 @@ def test_etcd_with_tls_and_users_lets_in_only_those_with_every_credential(guarde
         "invalid user ID or password": [*right, "--etcd-password-file", home / "wrong"],
         "permission denied": [*right, "--fleet", "theirs"],
     }
-    for number, (words, arguments) in enumerate(mistakes.items(), 2):
-        server = guarded.start(number, *arguments)
-        until(lambda s=server, words=words: words in s.fleet()["etcd"]["reason"])
+
+    def make_mistake(number, words):
+        server = guarded.start(number, *mistakes[words])
+        until(lambda: words in server.fleet()["etcd"]["reason"])
+
+    with ThreadPoolExecutor(len(mistakes)) as pool:  # each waits a while for etcd as it starts
+        list(pool.map(make_mistake, itertools.count(2), mistakes))
     assert len(a.fleet()["machines"]) == 2
 
     guarded.etcd.kill()  # which forgets its tokens
