@@ -36,9 +36,12 @@ void note_begun(member *self) {
 static void begin_measuring(member *self) {
     if (!self->balancer)
         self->balancer = calloc(1, sizeof *self->balancer);
-    if ((self->term.is_measured = self->balancer != NULL))
-        begin_balancing(self->balancer, self->term.layout.renderers, self->sizes.part_count,
-                        self->term.layout.members, self->now);
+    if (!(self->term.is_measured = self->balancer != NULL))
+        return;
+    if (self->plan.balanced.count == 0) /* a user has just asked, which is no flapping */
+        self->balancer->changes = 0;
+    begin_balancing(self->balancer, self->term.layout.renderers, self->sizes.part_count,
+                    self->term.layout.members, self->now);
 }
 
 static void enter_epoch(member *self) {

@@ -249,6 +249,16 @@ TEST(auto_nears_the_best_assignment_and_follows_speeds_without_flapping) {
     }
 }
 
+TEST(auto_settles_as_quickly_each_time_that_it_is_asked_for) {
+    begin(2, 8, BACK_TO_BACK);
+    world.nodes[1].part_ns *= 3;
+    for (int round = 0; round < 8; round++) {
+        place(ROTA_PLACE_SPLIT, "auto");
+        pass_time(SECONDS(2));
+        assert_string_equal(renderers(), "00000011");
+    }
+}
+
 TEST(auto_drops_a_machine_whose_link_is_slow_and_takes_it_back) {
     begin(3, 6, BACK_TO_BACK);
     world.nodes[2].message_ns = MILLISECONDS(40);
@@ -282,6 +292,7 @@ int main(void) {
         cmocka_unit_test_teardown(a_slow_follower_slows_the_rate_but_every_frame_is_shown, end),
         cmocka_unit_test_teardown(
             auto_nears_the_best_assignment_and_follows_speeds_without_flapping, end),
+        cmocka_unit_test_teardown(auto_settles_as_quickly_each_time_that_it_is_asked_for, end),
         cmocka_unit_test_teardown(auto_drops_a_machine_whose_link_is_slow_and_takes_it_back, end),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
