@@ -198,10 +198,16 @@ rota_status begin_membership(server *self, rota_error *error) {
         event_add(self->box_event, NULL) != 0)
         return rota_fail_errno(error, "cannot start the server");
     fleet_host host = {&self->box, self->address, self->instance, self, queue_fetched, log_event};
-    if (fleet_open(&self->options->fleet, &host, &self->fleet, error) == ROTA_OK)
-        return ROTA_OK;
-    rota_error_prefix(error, "cannot join the fleet");
-    return error->status = ROTA_INVALID;
+    if (fleet_open(&self->options->fleet, &host, &self->fleet, error) != ROTA_OK) {
+        rota_error_prefix(error, "cannot join the fleet");
+        return error->status = ROTA_INVALID;
+    }
+    const char *name;
+    json_t *record;
+    json_object_foreach(self->store->programs, name, record) {
+        fleet_explain_absence(self->fleet, name, ""); /* it is on its way, and needs no fetch */
+    }
+    return ROTA_OK;
 }
 
 void end_membership(server *self) {

@@ -80,7 +80,9 @@ def test_a_machine_that_is_told_to_end_hands_over(trial, role):
     victim = trial.cast(role)
     with trial.terminated(victim):
         trial.await_only(others(victim))
+        logged = len(trial.servers[victim].log.read_text())
     trial.await_recovery()
+    assert " fetch " not in trial.servers[victim].log.read_text()[logged:]  # it has the programs
 
 
 @pytest.mark.parametrize("role", roles("leading owner"))
@@ -112,7 +114,7 @@ def test_a_machine_that_reaches_only_its_peers_is_left_out(trial, role):
     trial.await_recovery()
 
 
-@pytest.mark.parametrize("role", roles("follower")[::2])
+@pytest.mark.parametrize("role", ["follower", pytest.param("leader", marks=pytest.mark.long)])
 def test_one_broken_link_leaves_one_of_its_ends_out(trial, role):
     victim = trial.cast(role)
     [third] = set(others(victim)) - {trial.owner}
@@ -153,7 +155,7 @@ def test_a_server_that_starts_while_etcd_is_down_joins_later(trial):
 
 def test_a_slow_mirror_skips_frames_and_slows_nobody(trial):
     owner, (follower, mirror) = trial.owner, others(trial.owner)
-    trial.place("tally", "split", f"{owner},{follower}", [owner, owner, follower, follower])
+    trial.place_tally("split", f"{owner},{follower}", [owner, owner, follower, follower])
     trial.await_recovery()
     frames = trial.traffic.frames
     with trial.slowed(mirror):

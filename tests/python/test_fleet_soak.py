@@ -39,11 +39,10 @@ def worker_killed(trial, number, name):
 def change_placement(trial, chance):
     renderers = [chance.choice(EVERYONE) for _ in range(4)]
     if chance.random() < 0.3:
-        trial.place("tally", "pin", str(renderers[0]), renderers[:1] * 4)
+        trial.place_tally("pin", str(renderers[0]), renderers[:1] * 4)
     else:
-        trial.place("tally", "split", ",".join(map(str, renderers)), renderers)
-    trial.owner = chance.choice(EVERYONE)
-    trial.place("journal", "pin", str(trial.owner), [])
+        trial.place_tally("split", ",".join(map(str, renderers)), renderers)
+    trial.pin_journal(chance.choice(EVERYONE))
 
 
 def choose_fault(trial, chance):

@@ -21,25 +21,24 @@ class Trial:
     def __init__(self, fleet, directory, *settings):
         self.fleet, self.network, self.servers = fleet, fleet.network, fleet.members
         self.traffic = None
-        programs = {"tally?rate=40&": tally(directory), "journal?": journal(directory)}
         fleet.form(3)
-        for route, path in programs.items():
-            query = "&".join(settings)
-            self.servers[0].must(
-                "PUT", f"/rota/programs/{route}{query}".rstrip("?&"), path.read_bytes()
-            )
+        for path, own in [(tally(directory), ["rate=40"]), (journal(directory), [])]:
+            route = f"/rota/programs/{path.stem}?{'&'.join([*own, *settings])}"
+            self.servers[0].must("PUT", route, path.read_bytes())
         self.give_to(0)
 
     def give_to(self, owner):
         order = [owner, *others(owner)]
-        self.place("tally", "split", ",".join(map(str, order)), [owner, *order])
-        self.place("journal", "pin", str(owner), [])
-        self.owner = owner
+        self.place_tally("split", ",".join(map(str, order)), [owner, *order])
+        self.pin_journal(owner)
 
-    def place(self, name, mode, spec, renderers):
-        assert self.servers[0].place(name, mode, spec)["renderers"] == renderers or not renderers
-        if name == "tally":
-            self.renderers = renderers
+    def pin_journal(self, owner):
+        self.owner = self.servers[0].place("journal", "pin", owner)["owner"]
+        assert self.owner == owner
+
+    def place_tally(self, mode, spec, renderers):
+        assert self.servers[0].place("tally", mode, spec)["renderers"] == renderers
+        self.renderers = renderers
 
     def leader(self):
         return self.servers[0].fleet()["leader"]
