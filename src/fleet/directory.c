@@ -59,7 +59,6 @@ static void hear_of_plan(placement *about, const record_news *news) {
     about->plan_is_damaged = news->value && !read_plan(news->value, news->revision, &about->plan);
     if (!news->value || about->plan_is_damaged)
         about->plan = (plan){news->value ? news->revision : 0};
-    about->lead_at = 0;
 }
 
 static bool hear_of_report(placement *about, const char *number, const record_news *news) {
@@ -80,6 +79,7 @@ static bool hear_of_report(placement *about, const char *number, const record_ne
 static bool hear_of_program(placement *about, const char *kind, const char *rest,
                             const record_news *news) {
     about->has_news = true;
+    about->lead_at = strcmp(kind, "reports") == 0 ? about->lead_at : 0;
     if (strcmp(kind, "reports") == 0)
         return rest && hear_of_report(about, rest, news);
     if (strcmp(kind, "plans") == 0) {

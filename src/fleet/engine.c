@@ -6,9 +6,11 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum {
-    MOST_TRIES = 3
+    MOST_TRIES = 3,
+    HALT_POLL_US = 200
 };
 
 static rota_tensor *over(const rota_buffers *ports, const blob *data, rota_tensor *tensors) {
@@ -60,8 +62,8 @@ static rota_status call_entry(engine *self, const rota_entry *entry, const blob 
     rota_status status =
         rota_resident_call(self->resident, entry->name, over(&entry->inputs, input, self->tensors),
                            entry->inputs.count, over(&entry->outputs, *output, outputs),
-                           entry->outputs.count, NULL, error);
-    *is_refused = status == ROTA_CLOSED;
+                           entry->outputs.count, ROTA_CALL_OPTIONS(.cancel = &self->cancel), error);
+    *is_refused = status == ROTA_CLOSED || status == ROTA_CANCELLED;
     return status;
 }
 
@@ -153,11 +155,12 @@ static void *work(void *argument) {
     for (;;) {
         if (sem_wait(&self->has_job) != 0)
             continue;
-        engine_job *job = atomic_exchange(&self->job, NULL);
+        engine_job *job = self->job;
         if (!job)
             return NULL;
         (job->parts ? render : job->gives_state ? step_exactly : step_in_worker)(self, job);
         job->number = self->number;
+        self->job = NULL;
         post_letter(self->box, &self->done, self->on_done);
     }
 }
@@ -174,7 +177,10 @@ rota_status start_engine(engine *self, rota_error *error) {
     return ROTA_OK;
 }
 
-void halt_engine(engine *self) {
+void halt_engine(engine *self, rota_deadline until) {
+    while (self->job && rota_now() < until)
+        usleep(HALT_POLL_US);
+    rota_cancel_request(&self->cancel);
     if (self->has_thread) {
         sem_post(&self->has_job);
         pthread_join(self->thread, NULL);
@@ -183,7 +189,7 @@ void halt_engine(engine *self) {
 }
 
 void end_engine(engine *self) {
-    halt_engine(self);
+    halt_engine(self, ROTA_NO_WAIT);
     replace_blob(&self->loaded, NULL);
     free(self->tensors);
     self->tensors = NULL;

@@ -21,7 +21,8 @@ typedef struct engine {
     pthread_t thread;
     bool has_thread;
     sem_t has_job;
-    engine_job *_Atomic job;
+    engine_job *_Atomic job; /* until it is done */
+    rota_cancel cancel;
     rota_tensor *tensors;
     blob *loaded;                    /* the state that the worker has, if that is known */
     uint64_t number, number_crashes; /* the worker's frame number, unless it has crashed since */
@@ -32,8 +33,8 @@ typedef struct engine {
 rota_status start_engine(engine *self, rota_error *error);
 void end_engine(engine *self);
 
-/* Waits for its last job, whose letter is posted all the same. */
-void halt_engine(engine *self);
+/* Waits for its last job, and at `until` cancels it. Its letter is posted all the same. */
+void halt_engine(engine *self, rota_deadline until);
 
 void give_job(engine *self, engine_job *job);
 

@@ -91,8 +91,12 @@ void tend_fetch(placement *self) {
     if (!is_needed) {
         self->fetch_failure[0] = '\0';
         self->fetch_at = 0;
+        self->joins_later = false;
         return;
     }
+    bool is_tentative = self->plan.wish.mode == ROTA_PLACE_LOCAL;
+    if (is_tentative && self->joins_later)
+        return;
     if (!self->fetch && !self->is_explained && in->now >= self->fetch_at &&
         (self->fetch = malloc(sizeof *self->fetch))) {
         *self->fetch = (fetch){.placement = self,
@@ -128,9 +132,11 @@ void hear_file_wanted(placement *self, machine from, blob *const *pieces, size_t
 static void end_fetch(letter *opened) {
     const fetch *ended = ROTA_CONTAINER(opened, fetch, letter);
     placement *self = ended->placement;
+    self->joins_later = ended->fetched.is_tentative && ended->outcome.status == ROTA_BUSY;
+    bool has_failed = ended->outcome.status != ROTA_OK && !self->joins_later;
     snprintf(self->fetch_failure, sizeof self->fetch_failure, "%.*s", REASON_ROOM - 1,
-             ended->outcome.status == ROTA_OK ? "" : ended->outcome.message);
-    self->fetch_at = rota_after(RETRY_NS);
+             has_failed ? ended->outcome.message : "");
+    self->fetch_at = has_failed ? rota_after(RETRY_NS) : 0;
     self->has_news = true;
     free_fetch(self);
 }
@@ -176,6 +182,7 @@ void hear_file_given(placement *self, machine from, blob *const *pieces, size_t 
     memcpy((char *)file->data + head.offset, pieces[1]->data, pieces[1]->size);
     going->received += pieces[1]->size;
     going->holder = from;
+    going->fetched.is_tentative = self->plan.wish.mode == ROTA_PLACE_LOCAL;
     if ((going->is_loading = going->received == file->size))
         post_letter(self->fleet->host.box, &going->letter, hand_to_host);
     else

@@ -61,7 +61,6 @@ static rota_deadline tend_all(fleet *self) {
     if (is_tick)
         self->tick_at = self->now + TICK_NS;
     rota_deadline due = self->tick_at;
-    tend_orders(self);
     for (placement *each = TAILQ_FIRST(&self->placements), *next; each; each = next) {
         next = TAILQ_NEXT(each, link);
         tend_placement(each, is_tick);
@@ -70,6 +69,7 @@ static rota_deadline tend_all(fleet *self) {
         else if (is_tick && is_idle_placement(each))
             free_placement(each);
     }
+    tend_orders(self);
     self->has_news = false;
     return due;
 }

@@ -27,6 +27,7 @@ typedef struct fetched_program {
     const char *name, *hash;
     rota_bytes file; /* not checked yet */
     json_t *settings;
+    bool is_tentative; /* the change may yet fail, so refuse with ROTA_BUSY to replace a program */
 } fetched_program;
 
 typedef struct fleet_host {
@@ -92,8 +93,9 @@ typedef struct attachment {
 rota_status fleet_attach(fleet *self, const attachment *given, hosted **attached,
                          rota_error *error);
 
-/* Fails its calls, and leaves its state and its runs' inputs in the resident. Null is ignored. */
-void fleet_detach(hosted *self);
+/* Fails its calls, and leaves its state and its runs' inputs in the resident. A task that still
+ * runs at `until` is cancelled. Null is ignored. */
+void fleet_detach(hosted *self, rota_deadline until);
 
 /* Has it look at once whether the resident has stopped or started. */
 void hosted_refresh(hosted *self);

@@ -212,12 +212,12 @@ static void leave_in_resident(const hosted *self, const visit *left) {
     rota_resident_set_state(resident, self->engine.tensors, state->count, ROTA_NO_DEADLINE, NULL);
 }
 
-void fleet_detach(hosted *self) {
+void fleet_detach(hosted *self, rota_deadline until) {
     if (!self)
         return;
     visit left = {self};
     post_and_wait(&self->fleet->box, close_down, &left);
-    halt_engine(&self->engine);
+    halt_engine(&self->engine, until);
     post_and_wait(&self->fleet->box, move_out, self);
     leave_in_resident(self, &left);
     release_blob(left.state);

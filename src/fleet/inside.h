@@ -40,6 +40,7 @@ typedef struct placement {
     fetch *fetch;
     char fetch_failure[REASON_ROOM];
     uint64_t fetch_at;
+    bool joins_later;
 
     leader_clock clock;
     bool is_writing;

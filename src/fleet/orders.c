@@ -77,11 +77,26 @@ static rota_status make_wish(const order *self, wish *made, rota_error *error) {
                          "no member runs a program named \"%s\" that can be placed", self->name);
     if (self->mode == ROTA_PLACE_LOCAL)
         return ROTA_OK;
-    if (is_local(&about->plan))
+    fleet_view view = view_of(about);
+    if (is_local(&about->plan) || !able_machines(&view, planned_program(&about->plan)))
         return make_wish_from_local(self, about, made, error);
     made->program = *planned_program(&about->plan);
     ROTA_TRY(read_target(self, made, error));
     made->donor = made->spec.count ? made->spec.machines[0] : in->self;
+    return ROTA_OK;
+}
+
+/* The next machine to get its number would be taken for it. */
+static rota_status check_is_unnamed(const fleet *in, machine number, rota_error *error) {
+    const placement *each;
+    TAILQ_FOREACH(each, &in->placements, link) {
+        const spec *named = &each->plan.wish.spec;
+        if (is_among(number,
+                     machines_in(named->machines, named->count) | each->plan.layout.members))
+            return rota_fail(error, ROTA_INVALID,
+                             "the placement of \"%s\" names %s: place that elsewhere first",
+                             each->name, in->names.of[number]);
+    }
     return ROTA_OK;
 }
 
@@ -114,6 +129,7 @@ static rota_status write_order(order *self, rota_error *error) {
             return rota_fail(error, ROTA_INVALID,
                              "%s is a member at present: stop its server first",
                              in->names.of[number]);
+        ROTA_TRY(check_is_unnamed(in, number, error));
         snprintf(key, sizeof key, "machines/%s", in->names.of[number]);
     }
     ROTA_TRY(registry_write(in->registry, wanted, error));
@@ -128,7 +144,13 @@ static bool have_all_arrived(const placement *about) {
         if (about->reports[each] &&
             about->reports[each]->position.epoch != (is_local(now) ? 0 : now->epoch))
             return false;
-    return now->phase == RUNNING;
+    fleet_view view = view_of(about);
+    return now->phase == RUNNING && (is_local(now) || !has_newcomer(&view));
+}
+
+static bool are_some_fetching(const placement *about) {
+    fleet_view view = view_of(about);
+    return !is_local(&about->plan) && preparing_machines(&view, planned_program(&about->plan));
 }
 
 /* Returns whether the wish has come to an end. */
@@ -137,9 +159,11 @@ static bool look_at_plan(order *self) {
     const placement *about = find_placement(in, self->name);
     if (!about || about->plan.answered < self->revision)
         return false;
-    if (!self->answered_at)
+    bool is_early = about->plan.wish.id == self->revision && are_some_fetching(about) &&
+                    in->now - self->began_at < NAMED_FETCH_NS;
+    if (!self->answered_at || is_early)
         self->answered_at = in->now;
-    if (!have_all_arrived(about) && in->now - self->answered_at < SETTLING_NS &&
+    if ((is_early || !have_all_arrived(about)) && in->now - self->answered_at < SETTLING_NS &&
         about->plan.answered == self->revision)
         return false;
     if (about->plan.wish.id == self->revision)

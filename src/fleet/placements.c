@@ -38,12 +38,16 @@ void free_placement(placement *self) {
     free(self);
 }
 
-bool is_idle_placement(const placement *self) {
+static bool has_reports(const placement *self) {
     for (size_t i = 0; i < MAX_MACHINES; i++)
         if (self->reports[i])
-            return false;
-    return !self->hosted && !self->fetch && !self->is_explained && !self->is_published &&
-           !self->is_writing && !self->plan.revision && !self->wish.id;
+            return true;
+    return false;
+}
+
+bool is_idle_placement(const placement *self) {
+    return !has_reports(self) && !self->hosted && !self->fetch && !self->is_explained &&
+           !self->is_published && !self->is_writing && !self->plan.revision && !self->wish.id;
 }
 
 blob *new_heading(topic about, const char *name) {
@@ -60,11 +64,12 @@ fleet_view view_of(const placement *self) {
 static void publish_report(placement *self) {
     const fleet *in = self->fleet;
     const char *refusal = *self->fetch_failure ? self->fetch_failure : self->absence;
-    bool is_needed = self->hosted || *refusal;
+    bool is_needed = self->hosted || *refusal || self->joins_later;
     const report *latest = self->hosted ? member_report(self->hosted->member) : &(report){0};
     report refusing;
-    if (*refusal) {
+    if (*refusal || self->joins_later) {
         refusing = *latest;
+        refusing.joins_later = self->joins_later;
         memcpy(refusing.refusal, refusal, sizeof refusing.refusal);
         latest = &refusing;
     }
@@ -93,14 +98,31 @@ static void note_plan_written(void *context, uint64_t revision, const rota_error
         complain(self->fleet, self->name, outcome->message);
 }
 
+/* The records of a local program that no member has. The wish goes first, or it would seem new. */
+static void delete_if_unused(placement *self) {
+    fleet *in = self->fleet;
+    if (!self->plan.revision || self->plan_is_damaged || !is_local(&self->plan) ||
+        has_reports(self) || self->wish.id > self->plan.answered ||
+        in->now - self->clock.plan_seen_at < PATIENCE_NS)
+        return;
+    char key[MAX_PROGRAM_NAME + 32];
+    snprintf(key, sizeof key, "%s/%s", self->wish.id ? "wishes" : "plans", self->name);
+    record_write wanted = {
+        key, NULL, self->wish.id ? self->wish.id : self->plan.revision, true, note_plan_written,
+        self};
+    self->is_writing = registry_write(in->registry, wanted, NULL) == ROTA_OK;
+}
+
 static void lead(placement *self) {
     fleet *in = self->fleet;
     if (!in->is_current || in->leader != in->self || self->is_writing || in->now < self->lead_at)
         return;
     fleet_view view = view_of(self);
     plan next;
-    if (!decide(&view, &self->clock, in->now, &next))
+    if (!decide(&view, &self->clock, in->now, &next)) {
+        delete_if_unused(self);
         return;
+    }
     char key[MAX_PROGRAM_NAME + 32];
     snprintf(key, sizeof key, "plans/%s", self->name);
     record_write wanted = {key,  write_plan(&next), self->plan.revision,

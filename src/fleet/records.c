@@ -51,9 +51,10 @@ json_t *write_wish(const wish *self) {
 
 json_t *write_plan(const plan *self) {
     const layout *made = &self->layout;
-    return json_pack("{ss sI s{ss so si so so} so so sb so sI so}", "phase", phases[self->phase],
-                     "epoch", (json_int_t)self->epoch, "layout", "mode", modes[made->mode],
-                     "members", write_machine_set(made->members), "source", made->source, "from",
+    return json_pack("{ss sI sI s{ss so si so so} so so sb so sI so}", "phase", phases[self->phase],
+                     "epoch", (json_int_t)self->epoch, "witnessed", (json_int_t)self->witnessed,
+                     "layout", "mode", modes[made->mode], "members",
+                     write_machine_set(made->members), "source", made->source, "from",
                      write_position(made->from), "renderers",
                      write_machines(made->renderers, renderer_count(planned_program(self))), "wish",
                      write_wish(&self->wish), "trying", write_wish(&self->trying), "undoing",
@@ -62,11 +63,11 @@ json_t *write_plan(const plan *self) {
 }
 
 json_t *write_report(const report *self) {
-    return json_pack("{so sb so so sI sI so so}", "program", write_offer(&self->program), "ready",
-                     self->is_ready, "refusal", json_text(self->refusal), "hears",
-                     write_machine_set(self->hears), "stopped", (json_int_t)self->stopped, "left",
-                     (json_int_t)self->left, "position", write_position(self->position), "proposal",
-                     write_spec(&self->proposal));
+    return json_pack("{so sb so sb so sI sI so so}", "program", write_offer(&self->program),
+                     "ready", self->is_ready, "refusal", json_text(self->refusal), "joins_later",
+                     self->joins_later, "hears", write_machine_set(self->hears), "stopped",
+                     (json_int_t)self->stopped, "left", (json_int_t)self->left, "position",
+                     write_position(self->position), "proposal", write_spec(&self->proposal));
 }
 
 /* Each of these gives a harmless value for a bad one, and clears `*is_sound`. */
@@ -180,6 +181,7 @@ bool read_plan(json_t *json, uint64_t revision, plan *read) {
     *read = (plan){revision,
                    WORD_AT(json, "phase", phases, &is_sound),
                    count_at(json, "epoch", &is_sound),
+                   (uint64_t)json_integer_value(json_object_get(json, "witnessed")),
                    .wish = wish_in(json_object_get(json, "wish"), &is_sound),
                    .trying = wish_in(json_object_get(json, "trying"), &is_sound),
                    .is_undoing = json_is_true(json_object_get(json, "undoing")),
@@ -198,6 +200,7 @@ bool read_report(json_t *json, report *read) {
     bool is_sound = true;
     *read = (report){read_offer(json_object_get(json, "program"), &is_sound),
                      json_is_true(json_object_get(json, "ready")),
+                     .joins_later = json_is_true(json_object_get(json, "joins_later")),
                      .hears = read_machine_set(json_object_get(json, "hears"), &is_sound),
                      .stopped = count_at(json, "stopped", &is_sound),
                      .left = count_at(json, "left", &is_sound),

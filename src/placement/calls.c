@@ -23,6 +23,7 @@ static void fail_waiting(member *self, placed_call *call, const rota_error *caus
 }
 
 static void fail_out(member *self, size_t slot, const rota_error *cause) {
+    withdraw_input(self, self->out[slot]->client, self->out[slot]->sequence);
     rota_error_set(&self->out[slot]->outcome, cause->status, "%s; the input may have been applied",
                    cause->message);
     answer(self, slot);

@@ -136,7 +136,8 @@ struct member {
 
     engine_job job;
     job_purpose purpose;
-    uint64_t job_step, job_began_at;
+    uint64_t job_step, job_began_at, longest_render_ns;
+    bool is_hung;
     struct input_queue batch; /* the job's inputs; none for a run */
     spare_lines spares;
     bool state_is_wanted;
@@ -186,6 +187,7 @@ void finish_reply(member *self);
 /* steps.c */
 void queue_input(member *self, client_id client, uint64_t sequence, bool sets_run_input,
                  blob *input);
+void withdraw_input(member *self, client_id client, uint64_t through_sequence);
 void clear_inputs(struct input_queue *queue);
 bool may_step(const member *self);
 bool prepare_step(member *self);

@@ -51,16 +51,8 @@ static bool run_locally(plan *next) {
 }
 
 static machine_set needed_for(const deciding *self, const wish *asked) {
-    return machines_in(asked->spec.machines, asked->spec.count) |
+    return (machines_in(asked->spec.machines, asked->spec.count) & ~joining_later(self->view)) |
            (self->now->wish.mode == ROTA_PLACE_LOCAL ? only(asked->donor) : 0);
-}
-
-static machine_set still_preparing(const fleet_view *view, machine_set able) {
-    machine_set preparing = view->present & ~able;
-    EACH_MACHINE (each, preparing)
-        if (view->reports[each] && *view->reports[each]->refusal)
-            preparing &= ~only(each);
-    return preparing;
 }
 
 /* The program runs on undisturbed while machines fetch it. */
@@ -74,7 +66,8 @@ static bool consider_wish(const deciding *self) {
             strcmp(asked->program.hash, in_force->program.hash) != 0)
             return refuse(self->next, asked->id, "another version was placed meanwhile");
         machine_set able = able_machines(self->view, &asked->program);
-        machine_set preparing = still_preparing(self->view, able);
+        machine_set preparing =
+            preparing_machines(self->view, &asked->program) & ~joining_later(self->view);
         machine_set lacking = needed_for(self, asked) & ~able;
         if (lacking & ~preparing)
             return refuse_for(self, asked->id, lacking & ~preparing);
@@ -110,13 +103,14 @@ static bool awaits_return(const deciding *self, leader_clock *clock, uint64_t ti
     return clock->absence_seen_at && time - clock->absence_seen_at < PATIENCE_NS;
 }
 
-static bool has_newcomer(const deciding *self) {
-    machine_set members = self->now->layout.members;
-    machine_set outsiders = able_machines(self->view, &self->now->wish.program) & ~members;
-    EACH_MACHINE (each, outsiders)
-        if (linked_to(self->view, each, members) == members)
-            return true;
-    return false;
+static bool note_witness(const deciding *self) {
+    unsigned begun = 0;
+    EACH_MACHINE (each, self->now->layout.members)
+        begun += self->view->reports[each] &&
+                 self->view->reports[each]->position.epoch == self->now->epoch;
+    if (begun > 1)
+        self->next->witnessed = self->now->epoch;
+    return self->next->witnessed != self->now->witnessed;
 }
 
 static bool rebalance(const deciding *self) {
@@ -135,12 +129,13 @@ static bool watch_running(const deciding *self, leader_clock *clock, uint64_t ti
         return is_asked && consider_wish(self);
     machine_set members = self->now->layout.members;
     machine_set lost = members & ~sound_members(self);
+    bool has_new_witness = note_witness(self);
     if (awaits_return(self, clock, time, lost))
-        return false;
+        return has_new_witness;
     if (lost || !are_all_linked(self->view, members))
         return stop(self);
-    return (is_asked && consider_wish(self)) || (has_newcomer(self) && stop(self)) ||
-           rebalance(self);
+    return (is_asked && consider_wish(self)) || (has_newcomer(self->view) && stop(self)) ||
+           rebalance(self) || has_new_witness;
 }
 
 static bool have_all_begun(const deciding *self, machine_set sound) {
@@ -176,7 +171,9 @@ static bool have_gathered(const deciding *self, machine_set stopped) {
     machine_set awaited = able_machines(view, planned_program(now)) & ~stopped;
     machine_set missing = now->layout.members & ~stopped;
     bool is_owned = has_owner(view, stopped);
-    machine_set heard = now->layout.members ? 0 : only(now->trying.donor);
+    if (!now->layout.members && is_among(now->trying.donor, awaited)) /* it is in a long step */
+        return self->plan_age >= HANDOVER_NS;
+    machine_set heard = 0;
     EACH_MACHINE (each, is_owned ? only(now->layout.renderers[0]) : stopped)
         heard |= view->reports[each]->hears;
     if (awaited & heard && self->plan_age < PATIENCE_NS)
@@ -245,8 +242,10 @@ static bool overrule(const deciding *self, machine_set stopped) {
         return false;
     if (asked->mode == ROTA_PLACE_LOCAL)
         return grant(self->next, *asked) && run_locally(self->next);
-    if (strcmp(asked->program.hash, self->now->wish.program.hash) != 0)
-        return refuse(self->next, asked->id, "another version was placed meanwhile");
+    if (strcmp(asked->program.hash, self->now->wish.program.hash) != 0) {
+        self->next->wish = (wish){0}; /* the wish is then taken up from there */
+        return run_locally(self->next);
+    }
     self->next->trying = *asked;
     try_wish(self, asked->donor, stopped);
     return true;

@@ -42,13 +42,17 @@ static void give_state(member *self) {
 
 static void write_report(member *self) {
     report *said = &self->report;
-    bool is_sound = self->fault.status == ROTA_OK;
+    uint64_t patience = rota_max(HANG_NS, HANG_FACTOR * self->longest_render_ns);
+    self->is_hung |= self->purpose == TO_RENDER && !self->term.is_owner &&
+                     self->longest_render_ns && self->now - self->job_began_at > patience;
+    bool is_sound = self->fault.status == ROTA_OK && !self->is_hung;
     said->is_ready = is_sound && (self->state || self->plan.wish.mode == ROTA_PLACE_LOCAL);
     said->hears = is_local(&self->plan) ? 0 : self->hears;
     if (is_sound)
         said->refusal[0] = '\0';
     else
-        snprintf(said->refusal, REASON_ROOM, "%.*s", REASON_ROOM - 1, self->fault.message);
+        snprintf(said->refusal, REASON_ROOM, "%.*s", REASON_ROOM - 1,
+                 self->is_hung ? "its worker has not finished a part" : self->fault.message);
 }
 
 static void proceed(member *self, uint64_t now) {
@@ -151,6 +155,9 @@ void member_finish_job(member *self, uint64_t now) {
     job_purpose purpose = self->is_closed ? STALE_JOB : self->purpose;
     self->now = now;
     self->purpose = NO_JOB;
+    self->is_hung = false;
+    if (job->parts)
+        self->longest_render_ns = rota_max(self->longest_render_ns, now - self->job_began_at);
     if (job->outcome.status != ROTA_OK && job->done == 0) {
         self->fault = job->outcome;
         if (!self->state)

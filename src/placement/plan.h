@@ -57,6 +57,7 @@ typedef struct plan {
     uint64_t revision;
     plan_phase phase;
     uint64_t epoch;
+    uint64_t witnessed; /* the last epoch that two machines began: an older state lacks input */
     layout layout;
     wish wish;       /* in force */
     wish trying;     /* the one that this change is for, if any */
@@ -90,6 +91,7 @@ typedef struct report {
     offer program;
     bool is_ready;
     char refusal[REASON_ROOM]; /* why it will not be */
+    bool joins_later; /* it keeps its own program of this name until the change is certain */
     machine_set hears;
     uint64_t stopped;  /* the revision of the last stop that it obeyed */
     uint64_t left;     /* the last epoch that it has left, or could not enter */

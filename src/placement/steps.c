@@ -6,13 +6,30 @@
 
 #define MAX_QUEUED_INPUTS (2 * MAX_CALLS_OUT * MAX_MACHINES)
 
-/* One that is dropped here is sent again. */
+static void remove_input(struct input_queue *queue, queued_input *gone) {
+    TAILQ_REMOVE(queue, gone, link);
+    release_blob(gone->input);
+    free(gone);
+}
+
+void withdraw_input(member *self, client_id client, uint64_t through_sequence) {
+    for (queued_input *each = TAILQ_FIRST(&self->term.queue), *next; each; each = next) {
+        next = TAILQ_NEXT(each, link);
+        if (each->sequence <= through_sequence && is_same_client(each->client, client)) {
+            remove_input(&self->term.queue, each);
+            self->term.queued--;
+        }
+    }
+}
+
+/* One that is dropped here is sent again. A client that sends another has given up on the last. */
 void queue_input(member *self, client_id client, uint64_t sequence, bool sets_run_input,
                  blob *input) {
     term *present = &self->term;
+    withdraw_input(self, client, sequence - 1);
     queued_input *each;
     TAILQ_FOREACH(each, &present->queue, link) {
-        if (each->sequence == sequence && is_same_client(each->client, client))
+        if (each->sequence >= sequence && is_same_client(each->client, client))
             return;
     }
     if (present->queued >= MAX_QUEUED_INPUTS || !(each = malloc(sizeof *each)))
@@ -20,12 +37,6 @@ void queue_input(member *self, client_id client, uint64_t sequence, bool sets_ru
     *each = (queued_input){{0}, client, sequence, sets_run_input, retain_blob(input)};
     TAILQ_INSERT_TAIL(&present->queue, each, link);
     present->queued++;
-}
-
-static void remove_input(struct input_queue *queue, queued_input *gone) {
-    TAILQ_REMOVE(queue, gone, link);
-    release_blob(gone->input);
-    free(gone);
 }
 
 void clear_inputs(struct input_queue *queue) {

@@ -1,5 +1,7 @@
 #include "placement/survey.h"
 
+#include "base/checked.h"
+
 #include <string.h>
 
 machine_set able_machines(const fleet_view *view, const offer *program) {
@@ -10,6 +12,30 @@ machine_set able_machines(const fleet_view *view, const offer *program) {
             able |= only(each);
     }
     return able;
+}
+
+machine_set preparing_machines(const fleet_view *view, const offer *program) {
+    machine_set preparing = view->present & ~able_machines(view, program);
+    EACH_MACHINE (each, preparing)
+        if (view->reports[each] && *view->reports[each]->refusal)
+            preparing &= ~only(each);
+    return preparing;
+}
+
+machine_set joining_later(const fleet_view *view) {
+    machine_set later = 0;
+    EACH_MACHINE (each, view->present)
+        later |= view->reports[each] && view->reports[each]->joins_later ? only(each) : 0;
+    return later;
+}
+
+bool has_newcomer(const fleet_view *view) {
+    machine_set members = view->plan->layout.members;
+    machine_set able = able_machines(view, &view->plan->wish.program);
+    EACH_MACHINE (each, members & ~able ? 0 : able & ~members)
+        if (linked_to(view, each, members) == members)
+            return true;
+    return false;
 }
 
 machine_set stopped_machines(const fleet_view *view) {
@@ -36,7 +62,7 @@ bool are_all_linked(const fleet_view *view, machine_set group) {
 }
 
 machine_set freshest(const fleet_view *view, machine_set among) {
-    position best = {1, 0};
+    position best = {rota_max(view->plan->witnessed, 1), 0};
     machine_set found = 0;
     EACH_MACHINE (each, among) {
         position at = view->reports[each]->position;
@@ -74,7 +100,7 @@ static machine_set safe_sources(const fleet_view *view, machine_set stopped) {
     const layout *last = &view->plan->layout;
     machine_set owner = only(last->renderers[0]);
     machine_set sources = freshest(view, stopped);
-    if (!sources) /* all have restarted, and only the last members' snapshots are recent */
+    if (!sources) /* those that had it have restarted, and only their snapshots are recent */
         return stopped & last->members;
     if (!has_owner(view, stopped) || last->members & ~stopped)
         return sources;
@@ -114,6 +140,11 @@ const char *why_left_out(const fleet_view *view, machine number) {
     if (said && *said->refusal)
         return said->refusal;
     if (!said || !said->is_ready)
-        return "it has not got the program ready";
+        return "it is still fetching or loading the program";
+    const offer *wanted = is_local(view->plan) ? &view->wish->program : planned_program(view->plan);
+    if (strcmp(said->program.hash, wanted->hash) != 0)
+        return "it has another version of the program, and has not fetched this one";
+    if (view->plan->phase == STOPPING && said->stopped != view->plan->revision)
+        return "it did not stop in time";
     return "it cannot reach all of the others";
 }

@@ -15,7 +15,8 @@ machine_set stopped_machines(const fleet_view *view);
 machine_set linked_to(const fleet_view *view, machine number, machine_set among);
 bool are_all_linked(const fleet_view *view, machine_set group);
 
-/* Those of `among` whose state is the fleet's, and as fresh as any of theirs. */
+/* Those of `among` whose state is the fleet's, not known to lack input, and as fresh as any of
+ * theirs. */
 machine_set freshest(const fleet_view *view, machine_set among);
 
 /* As many of `among` as all reach each other, beginning with `source`, and then with those that
@@ -25,6 +26,13 @@ machine_set group_around(const fleet_view *view, machine source, const spec *wan
 
 /* Whether the owner is among these, and had begun its epoch. It then has the freshest state. */
 bool has_owner(const fleet_view *view, machine_set among);
+
+/* Members that may yet be able to, since they have not said why not. */
+machine_set preparing_machines(const fleet_view *view, const offer *program);
+machine_set joining_later(const fleet_view *view);
+
+/* Whether a machine outside the layout is able, and reaches all that are in it. */
+bool has_newcomer(const fleet_view *view);
 
 /* Who hands over the state of a placed program, or NO_MACHINE if none of `stopped` may. */
 machine choose_source(const fleet_view *view, machine_set stopped, const spec *wanted);

@@ -12,7 +12,7 @@
 /* For a machine that is heard but has not reported, or for a second that is missing. */
 #define PATIENCE_NS MILLISECONDS(3000)
 
-/* For the new owner to get the state. */
+/* For a donor to end its step, and for the new owner to get the state. */
 #define HANDOVER_NS MILLISECONDS(20000)
 
 /* For machines to fetch and load a program: those that a wish names, and the others. */
@@ -25,6 +25,10 @@
 /* Before a machine runs alone: once it is cut off, and while a leader is still at work. */
 #define ALONE_NS MILLISECONDS(1000)
 #define STALL_NS MILLISECONDS(5000)
+
+/* A follower whose part takes this long, and so many times its longest so far, is taken to hang. */
+#define HANG_NS MILLISECONDS(3000)
+#define HANG_FACTOR 20
 
 /* Before asking whether a message was lost. Only a broken connection loses any. */
 #define NUDGE_NS MILLISECONDS(200)

@@ -180,7 +180,7 @@ void close_deployment(server *self, deployment *of, rota_deadline until) {
             end_requests(of, until);
         on_loop(self, destroy_batcher, of);
     }
-    fleet_detach(of->hosted);
+    fleet_detach(of->hosted, until);
     release_blob(of->saved_state);
     rota_resident_destroy(of->resident);
     rota_program_release(of->program);

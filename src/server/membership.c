@@ -91,10 +91,11 @@ void hand_all_to_fleet(server *self) {
 /* Requests are being held. Those that it still has when patience ends are failed. */
 static void take_from_fleet(server *self, model *of) {
     deployment *serving = of->deployment;
-    await_requests(serving, after_patience(self));
+    rota_deadline until = after_patience(self);
+    await_requests(serving, until);
     handing taken = {self, of};
     on_loop(self, swap_hosted, &taken);
-    fleet_detach(taken.hosted);
+    fleet_detach(taken.hosted, until);
     await_requests(serving, UINT64_MAX);
     replace_blob(&serving->saved_state, NULL);
     serving->snapshot_mark = UINT64_MAX;
@@ -135,14 +136,17 @@ static rota_status load_fetched(job *self, rota_error *error) {
 
 static rota_status take_fetched(job *self, rota_error *error) {
     ROTA_TRY(check_name(self->fetched->name, error));
+    if (self->fetched->is_tentative && find_model(self->server, self->name))
+        return rota_fail(error, ROTA_BUSY, "its own copy is kept until the change is made");
     if (strcmp(digest_of(self->bytes).text, self->fetched->hash) != 0)
         return rota_fail(error, ROTA_BAD_PROGRAM, "the file that a peer sent has the wrong hash");
     return act_beside_fleet(self, error);
 }
 
 static void after_fetched(job *done) {
-    log_event(done->outcome.status ? "fetch-failed" : "fetch", done->name,
-              done->outcome.status ? done->outcome.message : NULL);
+    if (done->outcome.status != ROTA_BUSY)
+        log_event(done->outcome.status ? "fetch-failed" : "fetch", done->name,
+                  done->outcome.status ? done->outcome.message : NULL);
     fleet_note_loaded(done->server->fleet, done->fetched, &done->outcome);
 }
 

@@ -2,6 +2,8 @@
 
 import concurrent.futures
 import itertools
+import os
+import signal
 
 import numpy as np
 import pytest
@@ -315,3 +317,45 @@ def test_control_works_on_a_local_program_and_waits_for_that_on_a_placed_one(fle
     a.must("DELETE", "/rota/programs/journal")
     a.place("journal", "pin", "a")
     assert add(a, 1) == [8, 4]
+
+
+def test_a_refused_change_leaves_every_machine_its_own_program(fleet, tmp_path):
+    a, b, c = fleet.form(3)
+    a.must("PUT", "/rota/programs/journal", journal(tmp_path).read_bytes())
+    b.must("PUT", "/rota/programs/journal", journal(tmp_path, padding=1).read_bytes())
+    (c.state / "programs").rmdir()
+    add(a, 1), add(b, 777)
+    assert refusal(a, "journal", "pin", "c")[0] == 503
+    assert add(b, 0) == [777, 2]
+    assert a.place("journal", "pin", "a")["members"] == [0, 1]
+    assert add(b, 0) == [1, 2]
+
+
+def test_a_new_version_everywhere_can_be_placed_and_old_records_go(fleet, tmp_path):
+    a, b = fleet.form(2, journal(tmp_path))
+    a.place("journal", "pin", "b")
+    a.stop(), b.stop()
+    a = fleet.start(0, journal(tmp_path, padding=1), "--reset")
+    status, answer = a.ask("DELETE", "/rota/fleet/machines/b")
+    assert status == 400 and 'placement of "journal" names b' in answer["error"]
+    assert a.place("journal", "pin", "a")["role"] == "owner"
+    a.must("DELETE", "/rota/fleet/machines/b")
+    a.place("journal", "local")
+    a.must("DELETE", "/rota/programs/journal")
+    until(lambda: a.ask("GET", "/rota/programs/journal/placement")[0] == 404)
+
+
+def test_calls_that_time_out_in_the_queue_never_run_and_drain_is_heeded(fleet, tmp_path):
+    [a] = fleet.form(1, journal(tmp_path), "--queue=4", "--drain=0.05", "--timeout=1000")
+    worker = a.program("journal")["pid"]
+    late = {"x": 1, "parameters": {"timeout": 5000}}
+    add(a, 0)
+    os.kill(worker, signal.SIGSTOP)
+    for _ in range(20):
+        assert a.ask("POST", "/v2/models/journal/generate", late)[0] == 503
+    os.kill(worker, signal.SIGCONT)
+    assert add(a, 0)[0] <= 1  # the one that had begun
+
+    os.kill(worker, signal.SIGSTOP)
+    assert a.ask("POST", "/v2/models/journal/generate", late)[0] == 503
+    a.must("DELETE", "/rota/programs/journal")
