@@ -163,6 +163,8 @@ void follow_plan(member *self) {
     }
     if (self->knows_plan && self->plan.phase == STOPPING)
         obey_stop(self);
+    if (!self->state) /* its own long step is no sign of being cut off */
+        self->waiting_since = self->now;
     if ((self->standing == WAITS || self->standing == IN_EPOCH) && self->state && is_cut_off(self))
         leave(self, program_in_force(self)->stops_alone ? HAS_HALTED : RUNS_ALONE);
 }

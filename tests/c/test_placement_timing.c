@@ -186,6 +186,47 @@ TEST(a_stale_snapshot_is_not_taken_for_the_state_until_a_user_asks) {
     assert_string_equal(role(1), "owner");
 }
 
+TEST(a_machine_that_missed_an_epoch_does_not_replace_what_was_acknowledged_in_it) {
+    begin(3, 0, NO_RUNS);
+    place(ROTA_PLACE_PIN, "0");
+    cut_off(2, true, true);
+    call_from(&world.nodes[1], 0, false);
+    pass_time(SECONDS(20));
+    crash(&world.nodes[0]);
+    crash(&world.nodes[1]);
+    cut_off(2, false, false);
+    pass_time(SECONDS(20));
+    assert_string_equal(role(2), "alone");
+    boot(&world.nodes[0]);
+    pass_time(SECONDS(10));
+    call_from(&world.nodes[2], 0, false);
+    pass_time(SECONDS(1));
+    assert_true(world.answered == 2 && world.provisional == 0);
+    check_lineage(world.nodes[2].shown_node);
+}
+
+TEST(a_follower_that_hangs_is_left_out_until_its_part_ends) {
+    begin(2, 4, AT_30_HZ);
+    place(ROTA_PLACE_SPLIT, "0,1");
+    world.nodes[1].part_ns = SECONDS(30);
+    pass_time(SECONDS(4));
+    world.nodes[1].part_ns = MILLISECONDS(2);
+    assert_in_range(frames_in(0, SECONDS(1)), 29, 31);
+    assert_string_equal(renderers(), "0000");
+    pass_time(SECONDS(30));
+    assert_string_equal(renderers(), "0011");
+}
+
+TEST(a_donor_in_a_long_step_is_waited_for) {
+    begin(2, 4, NO_RUNS);
+    world.nodes[1].part_ns = SECONDS(2);
+    call_from(&world.nodes[1], 0, false);
+    world.nodes[1].part_ns = MILLISECONDS(2);
+    place(ROTA_PLACE_PIN, "1");
+    pass_time(SECONDS(1));
+    assert_true(world.answered == 1 && world.provisional == 0);
+}
+
 TEST(two_machines_render_twice_as_fast_and_a_slow_mirror_slows_nobody) {
     begin(3, 8, BACK_TO_BACK);
     place(ROTA_PLACE_PIN, "0");
@@ -287,6 +328,10 @@ int main(void) {
         cmocka_unit_test_teardown(a_change_whose_new_owner_dies_rolls_back, end),
         cmocka_unit_test_teardown(a_stale_snapshot_is_not_taken_for_the_state_until_a_user_asks,
                                   end),
+        cmocka_unit_test_teardown(
+            a_machine_that_missed_an_epoch_does_not_replace_what_was_acknowledged_in_it, end),
+        cmocka_unit_test_teardown(a_follower_that_hangs_is_left_out_until_its_part_ends, end),
+        cmocka_unit_test_teardown(a_donor_in_a_long_step_is_waited_for, end),
         cmocka_unit_test_teardown(two_machines_render_twice_as_fast_and_a_slow_mirror_slows_nobody,
                                   end),
         cmocka_unit_test_teardown(a_slow_follower_slows_the_rate_but_every_frame_is_shown, end),
