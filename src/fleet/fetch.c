@@ -38,6 +38,10 @@ static const char *wanted_hash(const placement *self) {
     return is_asked ? self->wish.program.hash : "";
 }
 
+static machine donor_of(const placement *self) {
+    return self->plan.trying.id ? self->plan.trying.donor : self->wish.donor;
+}
+
 void free_fetch(placement *self) {
     if (self->fetch) {
         free((void *)self->fetch->fetched.file.data);
@@ -97,6 +101,11 @@ void tend_fetch(placement *self) {
     bool is_tentative = self->plan.wish.mode == ROTA_PLACE_LOCAL;
     if (is_tentative && self->joins_later)
         return;
+    if (is_tentative && donor_of(self) == in->self) { /* a fetched copy has no state to give */
+        snprintf(self->fetch_failure, sizeof self->fetch_failure,
+                 "its copy has just been unloaded or replaced");
+        return;
+    }
     if (!self->fetch && !self->is_explained && in->now >= self->fetch_at &&
         (self->fetch = malloc(sizeof *self->fetch))) {
         *self->fetch = (fetch){.placement = self,

@@ -8,9 +8,7 @@
 #include <string.h>
 
 #define MAX_ORDERS 64
-#define LOOKING_NS                                                                                 \
-    MILLISECONDS(1000)                 /* for etcd, and for news of a program that was just loaded \
-                                        */
+#define LOOKING_NS MILLISECONDS(1000)  /* for etcd, and for news of a program just loaded */
 #define SETTLING_NS MILLISECONDS(2000) /* for the slowest member to get the state */
 #define ORDER_NS MILLISECONDS(120000)
 
@@ -30,8 +28,11 @@ struct order {
     char text[];
 };
 
+/* This machine's own report may not have come back from etcd yet. */
 static const offer *offer_of(const placement *about, machine number) {
     const report *said = number < MAX_MACHINES ? about->reports[number] : NULL;
+    if (number == about->fleet->self)
+        said = about->hosted ? member_report(about->hosted->member) : NULL;
     return said && said->is_ready ? &said->program : NULL;
 }
 

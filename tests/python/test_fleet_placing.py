@@ -1,7 +1,10 @@
 """Local, pin and split on real servers and a real etcd, with nothing going wrong."""
 
+import base64
 import concurrent.futures
+import contextlib
 import itertools
+import json
 import os
 import signal
 
@@ -317,6 +320,29 @@ def test_control_works_on_a_local_program_and_waits_for_that_on_a_placed_one(fle
     a.must("DELETE", "/rota/programs/journal")
     a.place("journal", "pin", "a")
     assert add(a, 1) == [8, 4]
+
+
+def test_a_wish_made_from_stale_news_does_not_put_a_fresh_copy_in_the_states_place(fleet, tmp_path):
+    def ask_etcd(verb, **texts):
+        body = {key: base64.b64encode(text.encode()).decode() for key, text in texts.items()}
+        with contextlib.closing(fleet.etcd.connect()) as connection:
+            connection.request("POST", f"/v3/kv/{verb}", json.dumps(body))
+            return json.load(connection.getresponse())
+
+    def stored(kind):
+        [found] = ask_etcd("range", key=f"/rota/default/{kind}/journal")["kvs"]
+        return base64.b64decode(found["value"]).decode()
+
+    a, b = fleet.form(2, journal(tmp_path))
+    a.place("journal", "pin", "a")
+    wish = stored("wishes")
+    add(a, 5)
+    a.place("journal", "local")
+    a.must("DELETE", "/rota/programs/journal")
+    revision = ask_etcd("put", key="/rota/default/wishes/journal", value=wish)["header"]["revision"]
+    until(lambda: json.loads(stored("plans"))["answered"] == int(revision))
+    assert "unloaded" in json.loads(stored("plans"))["refusal"]
+    assert add(b, 1) == [6, 2]
 
 
 def test_a_refused_change_leaves_every_machine_its_own_program(fleet, tmp_path):
