@@ -89,12 +89,17 @@ def looped(call: Callable[[], object]) -> Timer:
     return timer
 
 
-def _calls_in_a_round(timer: Timer, round_seconds: float) -> int:
+def seconds_a_call(timer: Timer, round_seconds: float = ROUND_SECONDS) -> float:
+    """A quick estimate."""
     timer(1)
     count = 1
     while (seconds := timer(count)) < round_seconds / 8:
         count *= 4
-    return max(round(count * round_seconds / seconds), 2)
+    return seconds / count
+
+
+def _calls_in_a_round(timer: Timer, round_seconds: float) -> int:
+    return max(round(round_seconds / seconds_a_call(timer, round_seconds)), 2)
 
 
 def race(

@@ -11,7 +11,8 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import rota
 from bench.from_c import CLoop
 from bench.harness import THREADS, Case, Row, Timer, looped, race
-from bench.workload import normal
+from bench.runtimes import other_runtimes
+from bench.workload import Workload, normal
 
 _BLAS = next(pool for pool in threadpool_info() if pool["internal_api"] == "openblas")
 NOTE = (
@@ -36,6 +37,7 @@ def _case(m: int, k: int, n: int, is_constant: bool, target: float) -> Case:
             }
             if threads == THREADS:  # jit cannot be held to fewer
                 timers["jax.jit"] = looped(lambda: jitted(*on_device).block_until_ready())
+                timers |= other_runtimes(name, Workload(fn, args, tolerance=1e-3), scratch)
             with threadpool_limits(threads):
                 times = race(timers)
             case = name if threads == THREADS else f"{name}-1-thread"
@@ -45,7 +47,9 @@ def _case(m: int, k: int, n: int, is_constant: bool, target: float) -> Case:
                     peer,
                     times["ours"],
                     times[peer],
-                    None if is_constant and peer == "jax.jit" else target,
+                    target
+                    if peer == "OpenBLAS" or (peer == "jax.jit" and not is_constant)
+                    else None,
                 )
 
     return run

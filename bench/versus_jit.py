@@ -11,9 +11,13 @@ import numpy as np
 import rota
 from bench.from_c import CLoop
 from bench.harness import Row, Timer, looped, race
+from bench.runtimes import other_runtimes
 from bench.workload import Workload
 
-NOTE = "jax.jit has its arguments on the device already. Its time includes its Python dispatch."
+NOTE = (
+    "jax.jit has its arguments on the device already, and ONNX Runtime has them bound. "
+    "Their times include a call from Python. IREE is timed by its own C loop."
+)
 
 
 def under_jit(work: Workload, passes_weights: bool) -> Callable[[], Any]:
@@ -54,6 +58,7 @@ def compare(
         expected = jax.jit(work.closed)(*work.args)
     else:
         expected = jax.jit(work.closed)(work.state, *work.args)[1]
+    runtimes = other_runtimes(name, work, path.parent)
     from_c = CLoop(path, jax.tree.leaves(work.args))
     check(from_c.result(), expected, work.tolerance)
     timers: dict[str, Timer] = {"c": from_c, "jax.jit/closed over": looped(under_jit(work, False))}
@@ -66,9 +71,9 @@ def compare(
         check(call(), expected, work.tolerance)
         timers[peer] = looped(call)
 
-    times = race(timers)
+    times = race(timers | runtimes)
     yield Row(name, "jax.jit", times["c"], times["jax.jit"], target)
     if python_target:
         yield Row(f"{name}-python", "jax.jit", times["python"], times["jax.jit"], python_target)
-    for peer in work.other_peers:
+    for peer in (*work.other_peers, *runtimes):
         yield Row(name, peer, times["c"], times[peer])

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 from numpy.typing import NDArray
 
@@ -32,6 +33,16 @@ class Workload:
     @property
     def closed(self) -> Callable[..., Any]:
         return self.fn if self.weights is None else functools.partial(self.fn, self.weights)
+
+    def flattened(self) -> tuple[Callable[..., Any], list[NDArray[Any]]]:
+        """A function from arrays to a tuple of arrays, with the state first on both sides."""
+        args = self.args if self.state is None else (self.state, *self.args)
+        leaves, tree = jax.tree.flatten(args)
+
+        def flat(*given: Any) -> tuple[Any, ...]:
+            return tuple(jax.tree.leaves(self.closed(*jax.tree.unflatten(tree, given))))
+
+        return flat, [np.asarray(leaf) for leaf in leaves]
 
     def export(self, path: Path) -> Path:
         rota.export(
