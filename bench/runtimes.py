@@ -89,8 +89,9 @@ def _onnx_settings(fn: Function, args: Arrays, _: Path) -> Iterator[Setting]:
     @functools.cache
     def converted(form: Function) -> bytes:
         shapes = [jax.ShapeDtypeStruct(value.shape, value.dtype) for value in args]
+        has_doubles = any(value.dtype == np.float64 for value in args)
         try:
-            model = jax2onnx.to_onnx(form, shapes, enable_double_precision=jax.config.x64_enabled)
+            model = jax2onnx.to_onnx(form, shapes, enable_double_precision=has_doubles)
         finally:
             jax.clear_caches()  # they hold traces of the converter's own primitives
         return bytes(model.SerializeToString())
