@@ -71,7 +71,10 @@ void *rota_arena_alloc(rota_arena *arena, size_t count, size_t size) {
     size = rota_round_up(size, alignof(max_align_t));
     struct rota_arena_block *block = arena->newest;
     if (!block || size > block->size - block->used) {
-        size_t room = rota_max(size, ROTA_ARENA_BLOCK);
+        size_t usual = block
+                           ? rota_min(4 * rota_min(block->size, ROTA_ARENA_BLOCK), ROTA_ARENA_BLOCK)
+                           : ROTA_FIRST_ARENA_BLOCK;
+        size_t room = rota_max(size, usual);
         block = calloc(1, sizeof *block + room);
         if (!block)
             return NULL;

@@ -89,4 +89,7 @@
 #define ROTA_HUGE_PAGE (2 * 1024 * 1024)
 #define ROTA_ARENA_BLOCK (16 * 1024)
 
+/* Enough for a small request, and under the size at which glibc tidies its heap for each one. */
+#define ROTA_FIRST_ARENA_BLOCK ((size_t)896)
+
 #endif
