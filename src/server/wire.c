@@ -12,6 +12,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+static const double tens[] = {1e0,  1e1,  1e2,  1e3,  1e4,  1e5,  1e6,  1e7,
+                              1e8,  1e9,  1e10, 1e11, 1e12, 1e13, 1e14, 1e15,
+                              1e16, 1e17, 1e18, 1e19, 1e20, 1e21, 1e22};
+
 wire_type to_wire(rota_type type, int64_t rows) {
     static const char *const names[] = {
         [ROTA_BOOL] = "BOOL",  [ROTA_I8] = "INT8",  [ROTA_I16] = "INT16",  [ROTA_I32] = "INT32",
@@ -57,7 +61,7 @@ static char peek(reader *self) {
     return (char)(self->at < self->end ? *self->at : '\0');
 }
 
-static bool take(reader *self, const char *word) {
+static inline bool take(reader *self, const char *word) {
     size_t length = strlen(word);
     bool is_there = (size_t)(self->end - self->at) >= length && memcmp(self->at, word, length) == 0;
     self->at += is_there ? length : 0;
@@ -87,9 +91,6 @@ static bool read_word(reader *self, element *value) {
 /* As strtof, which would be a sixth of a small request's time. Plain decimals are read as doubles
  * that are off by an ulp or two, which matters only next to a tie between two floats. */
 static float read_single(const char *text, char **end) {
-    static const double tens[] = {1e0,  1e1,  1e2,  1e3,  1e4,  1e5,  1e6,  1e7,
-                                  1e8,  1e9,  1e10, 1e11, 1e12, 1e13, 1e14, 1e15,
-                                  1e16, 1e17, 1e18, 1e19, 1e20, 1e21, 1e22};
     const uint64_t tie = (uint64_t)1 << (DBL_MANT_DIG - FLT_MANT_DIG - 1);
     const char *at = text + (*text == '-');
     const char *point = NULL;
@@ -171,7 +172,40 @@ rota_status read_wire_data(rota_bytes text, const wire_type *type, char *to, rot
     return is_nested ? read_list(&self, type->dims, type->rank) : read_list(&self, &count, 1);
 }
 
+/* As "%.9g" from 0.0001 to a billion, in a tenth of its time. A float times such a power of ten is
+ * exact as a double. Returns 0 for any other value. */
+static int print_single(char *text, float value) {
+    double size = fabs((double)value);
+    if (!(size >= 1e-4 && size < 1e9))
+        return 0;
+    int places = 0;
+    while (size * tens[places] < 1e8)
+        places++;
+    uint32_t digits = (uint32_t)lrint(size * tens[places]);
+    for (; places > 0 && digits % 10 == 0; places--)
+        digits /= 10;
+    char backwards[16];
+    int count = 0;
+    for (int place = 0; digits > 0 || place <= places; place++, digits /= 10) {
+        if (place == places && places > 0)
+            backwards[count++] = '.';
+        backwards[count++] = (char)('0' + digits % 10);
+    }
+    if (value < 0)
+        backwards[count++] = '-';
+    for (int i = 0; i < count; i++)
+        text[i] = backwards[count - 1 - i];
+    return count;
+}
+
 static int print_element(char *text, size_t room, rota_dtype dtype, const char *from) {
+    if (dtype == ROTA_F32) {
+        float single;
+        memcpy(&single, from, sizeof single);
+        int length = print_single(text, single);
+        if (length > 0)
+            return length;
+    }
     if (dtype == ROTA_BOOL)
         return snprintf(text, room, *from ? "true" : "false");
     element value = load_element(dtype, from);

@@ -1,5 +1,6 @@
 """The Open Inference Protocol, as Triton's own client speaks it."""
 
+import contextlib
 import ctypes
 import json
 import shutil
@@ -96,6 +97,19 @@ def test_decimals_are_rounded_as_the_c_library_rounds_them(serve, export):
     port = f'"name": "x", "datatype": "FP32", "shape": [{len(texts)}], "data": [{",".join(texts)}]'
     answer = serve(path).must("POST", f"/v2/models/{path.stem}/infer", f'{{"inputs":[{{{port}}}]}}')
     assert answer["outputs"][0]["data"] == expected.view(np.uint32).tolist()
+
+
+def test_floats_are_written_with_nine_digits(serve, export):
+    tens = np.float32(10) ** np.arange(-6, 11, dtype=np.float32)
+    edges = [tens, np.nextafter(tens, np.float32(0)), np.nextafter(tens, np.float32(np.inf))]
+    exact = np.float32([0.5, -3, 120, 1048576.125, 1048576.375, 0.0009765625])
+    x = np.concatenate([normal(len(tens) * 300) * tens.repeat(300), *edges, exact])
+    path = export(lambda x: x, x)
+    port = {"name": "x", "datatype": "FP32", "shape": x.shape, "data": x.tolist()}
+    with contextlib.closing(serve(path).connect()) as connection:
+        connection.request("POST", f"/v2/models/{path.stem}/infer", json.dumps({"inputs": [port]}))
+        answer = json.load(connection.getresponse(), parse_float=str, parse_int=str)
+    assert answer["outputs"][0]["data"] == [f"{value:.9g}" for value in x.tolist()]
 
 
 def test_inputs_may_have_the_names_of_fields(serve, export):
