@@ -31,8 +31,21 @@ static void note_reply_sent(request *asked, void *argument) {
     self->idle_since = rota_now();
 }
 
+/* evhttp stops listening during each request and starts again after it, at two system calls. A
+ * second listener spares both. It reads nothing, so it leaves when input goes on waiting. */
+static void hold_place(evutil_socket_t fd, short what, void *argument) {
+    (void)fd;
+    (void)what;
+    connection *self = argument;
+    if (++self->stirs > 2)
+        event_del(self->placeholder);
+}
+
 void note_request(connection *self, request *asked) {
     self->is_busy = true;
+    self->stirs = 0;
+    if (self->placeholder)
+        event_add(self->placeholder, NULL);
     evhttp_request_set_on_complete_cb(asked, note_reply_sent, self);
 }
 
@@ -51,6 +64,8 @@ static void hear_close(struct evhttp_connection *http, void *argument) {
     if (self->exchange)
         cancel_exchange(self->exchange);
     epoll_ctl(self->server->hangups, EPOLL_CTL_DEL, self->fd, NULL);
+    if (self->placeholder)
+        event_free(self->placeholder);
     self->server->by_fd[self->fd] = NULL;
     self->server->connection_count--;
     LIST_REMOVE(self, link);
@@ -105,6 +120,7 @@ static void keep(connection *self) {
     host->by_fd[self->fd] = self;
     host->connection_count++;
     LIST_INSERT_HEAD(&host->connections, self, link);
+    self->placeholder = event_new(host->base, self->fd, EV_READ | EV_PERSIST, hold_place, self);
     evhttp_connection_set_closecb(self->http, hear_close, self);
     setsockopt(self->fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     struct timeval patience = as_timeval(host->options->idle_ns);

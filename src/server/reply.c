@@ -1,6 +1,7 @@
 /* Bodies, in and out. */
 #include "server/server.h"
 
+#include <event2/bufferevent.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <strings.h>
@@ -15,7 +16,12 @@ void send_reply(request *asked, int code, const char *type) {
     add_header(asked, "X-Content-Type-Options", "nosniff");
     if (evhttp_request_get_command(asked) == EVHTTP_REQ_HEAD)
         evbuffer_drain(evhttp_request_get_output_buffer(asked), SIZE_MAX);
+    struct evhttp_connection *http = evhttp_request_get_connection(asked);
     evhttp_send_reply(asked, code, NULL, NULL);
+    if (http) /* a socket nearly always has room, so the write is tried without asking first */
+        event_base_active_by_fd(evhttp_connection_get_base(http),
+                                bufferevent_getfd(evhttp_connection_get_bufferevent(http)),
+                                EV_WRITE);
 }
 
 static int append(const char *text, size_t size, void *buffer) {

@@ -96,6 +96,8 @@ typedef struct connection {
     bool is_trusted; /* it came over the Unix socket */
     bool is_busy, is_gone;
     uint64_t idle_since;
+    struct event *placeholder;
+    unsigned stirs; /* of the placeholder, since the last request */
     exchange *exchange;
 } connection;
 

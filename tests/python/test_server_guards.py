@@ -2,6 +2,9 @@
 
 import gzip
 import json
+import os
+import pathlib
+import signal
 import socket
 import ssl
 import subprocess
@@ -10,7 +13,7 @@ import urllib.request
 import pytest
 
 from helpers import command
-from serving import HALVE
+from serving import HALVE, until
 
 INFER = "/v2/models/halve/infer"
 
@@ -74,6 +77,23 @@ def test_pipelined_requests_are_answered_in_order(serve):
         sent += f"{head}Content-Length: {len(body)}\r\n\r\n{body}".encode()
     replies = exchange(serve(HALVE), sent).split(b"HTTP/1.1 200 OK")[1:]
     assert [json.loads(each.split(b"\r\n\r\n")[1])["half"] for each in replies] == [*range(1, 21)]
+
+
+def test_the_server_sleeps_while_a_pipelined_request_waits_its_turn(serve):
+    server = serve(HALVE)
+    worker = server.program("halve")["pid"]
+    head = "POST /v2/models/halve/generate HTTP/1.1\r\nHost: localhost\r\nContent-Length: 7\r\n"
+    stat = pathlib.Path(f"/proc/{server.process.pid}/stat")
+    os.kill(worker, signal.SIGSTOP)
+    with socket.create_connection(("127.0.0.1", server.port), 60) as raw:
+        raw.sendall(f'{head}\r\n{{"x":2}}'.encode())
+        server.must("GET", "/v2/health/live")
+        raw.sendall(f'{head}Connection: close\r\n\r\n{{"x":4}}'.encode())
+        server.must("GET", "/v2/health/live")
+        until(lambda: stat.read_text().split()[2] == "S")
+        os.kill(worker, signal.SIGCONT)
+        with raw.makefile("rb") as reader:
+            assert reader.read().count(b"HTTP/1.1 200 OK") == 2
 
 
 def test_unfinished_and_oversized_requests_are_dropped(serve):
