@@ -2,7 +2,7 @@
 
 #include "base/checked.h"
 #include "base/error.h"
-#include "resident/child.h"
+#include "base/text.h"
 
 #include <ctype.h>
 #include <stdio.h>

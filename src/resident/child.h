@@ -62,7 +62,4 @@ void rota_child_dismiss(rota_child *child);
 /* In a forked child: lets go of the parent's worker without harming it. */
 void rota_child_disown(rota_child *child);
 
-/* Copies text that a worker wrote, leaving valid UTF-8 with no control characters. */
-void rota_copy_foreign_text(char *to, size_t room, const char *from);
-
 #endif

@@ -3,6 +3,7 @@
  *
  * A member may sit out an iteration: while an upgrade waits for those that have begun, when a step
  * missed its version, or while the suspects of a crash are tried one by one. */
+#include "base/text.h"
 #include "batch/batcher.h"
 #include "resident/resident.h"
 

@@ -1,5 +1,6 @@
 /* The host's side of the ring. A cell only points at a slot, and is free again once it has been
  * claimed, so a slow task keeps nothing but its own slot. */
+#include "base/text.h"
 #include "base/wait.h"
 #include "resident/resident.h"
 

@@ -1,5 +1,6 @@
 /* A resident's figures and its trace. */
 #include "base/sized.h"
+#include "base/text.h"
 #include "resident/resident.h"
 
 #include <stdio.h>

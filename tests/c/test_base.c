@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/half.h"
 #include "base/tensor.h"
+#include "base/text.h"
 
 #include <ftw.h>
 #include <math.h>
@@ -48,6 +49,19 @@ TEST(a_long_message_is_cut_between_characters_and_keeps_its_cause) {
     for (int i = 0; i < 200; i++)
         rota_error_prefix(&error, "step %d", i);
     assert_non_null(strstr(error.message, "step 1: step 0: the cause"));
+}
+
+TEST(foreign_text_comes_out_as_clean_utf8) {
+    static const char cases[][2][16] = {{"a\tb\n\x1B[0m\x7F", "a b ?[0m?"},
+                                        {"\xC3\xA9\xE2\x82\xAC\xF0\x9F\x99\x82", "é€🙂"},
+                                        {"\xC0\x80\xC2\x9B", "????"},
+                                        {"\xED\xA0\x80\xF4\x90\x80\x80", "???????"},
+                                        {"0123456789abcd\xC3\xA9", "0123456789abcd?"}};
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        char text[16];
+        rota_copy_foreign_text(text, sizeof text, cases[i][0]);
+        assert_string_equal(text, cases[i][1]);
+    }
 }
 
 TEST(half_floats_round_to_even) {
@@ -126,6 +140,7 @@ int main(void) {
         cmocka_unit_test(types_round_trip_through_text),
         cmocka_unit_test(bad_types_are_refused),
         cmocka_unit_test(a_long_message_is_cut_between_characters_and_keeps_its_cause),
+        cmocka_unit_test(foreign_text_comes_out_as_clean_utf8),
         cmocka_unit_test(half_floats_round_to_even),
         cmocka_unit_test(the_tightest_cgroup_quota_counts),
         cmocka_unit_test(cpu_features_agree_with_the_compilers_runtime),

@@ -64,19 +64,6 @@ TEST(a_beat_keeps_its_phase_however_late_it_is_looked_at) {
     assert_int_equal(beat.next, 1800);
 }
 
-TEST(foreign_text_comes_out_as_clean_utf8) {
-    static const char cases[][2][16] = {{"a\tb\n\x1B[0m\x7F", "a b ?[0m?"},
-                                        {"\xC3\xA9\xE2\x82\xAC\xF0\x9F\x99\x82", "é€🙂"},
-                                        {"\xC0\x80\xC2\x9B", "????"},
-                                        {"\xED\xA0\x80\xF4\x90\x80\x80", "???????"},
-                                        {"0123456789abcd\xC3\xA9", "0123456789abcd?"}};
-    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
-        char text[16];
-        rota_copy_foreign_text(text, sizeof text, cases[i][0]);
-        assert_string_equal(text, cases[i][1]);
-    }
-}
-
 TEST(an_upgrade_that_fails_leaves_windows_where_the_old_worker_has_them) {
     rota_windows windows = {.fd = -1};
     assert_ok(rota_windows_fit(&windows, 4, 256, &error));
@@ -126,7 +113,6 @@ int main(void) {
         cmocka_unit_test(every_situation_leads_where_it_should_and_never_drops_running_nodes),
         cmocka_unit_test(the_backoff_doubles_up_to_a_second),
         cmocka_unit_test(a_beat_keeps_its_phase_however_late_it_is_looked_at),
-        cmocka_unit_test(foreign_text_comes_out_as_clean_utf8),
         cmocka_unit_test(an_upgrade_that_fails_leaves_windows_where_the_old_worker_has_them),
         cmocka_unit_test(a_write_by_the_wrong_side_is_caught),
     };

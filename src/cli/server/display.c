@@ -1,6 +1,6 @@
 #include "cli/server/display.h"
 
-#include "resident/child.h"
+#include "base/text.h"
 
 #include <stdlib.h>
 
