@@ -151,6 +151,11 @@ struct rota_program {
     bool is_runnable; /* or else it was loaded only to be looked at */
 };
 
+/* Whether it has state that outlasts a request. */
+static inline bool rota_keeps_state(const rota_program *program) {
+    return program->state.count > 0 && program->batching.kind != ROTA_KIND_ITERATIVE;
+}
+
 /* Tools load programs that they will not call. */
 typedef enum rota_load_purpose {
     ROTA_TO_RUN,

@@ -1,13 +1,11 @@
 #include "resident/edition.h"
 
 #include "base/error.h"
-#include "base/tensor.h"
 #include "program/instance.h"
 #include "resident/shared_memory.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 
 enum {
@@ -106,21 +104,4 @@ void rota_edition_close(rota_edition *self) {
     rota_program_release(self->program);
     rota_close(&self->file);
     free(self);
-}
-
-bool rota_same_ports(const rota_buffers *old, const rota_buffers *new, rota_error *error) {
-    for (size_t i = 0; i < rota_min(old->count, new->count); i++) {
-        rota_port was = old->items[i].port;
-        rota_port is = new->items[i].port;
-        if (strcmp(was.name, is.name) != 0 || !rota_same_type(was.type, is.type)) {
-            rota_error_set(error, ROTA_INVALID, "\"%s\": %s has become \"%s\": %s", was.name,
-                           rota_type_text(was.type).text, is.name, rota_type_text(is.type).text);
-            return false;
-        }
-    }
-    if (old->count > new->count)
-        rota_error_set(error, ROTA_INVALID, "\"%s\" is gone", old->items[new->count].port.name);
-    else if (old->count < new->count)
-        rota_error_set(error, ROTA_INVALID, "\"%s\" is new", new->items[old->count].port.name);
-    return old->count == new->count;
 }

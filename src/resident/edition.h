@@ -59,7 +59,4 @@ rota_status rota_edition_choose(rota_edition *edition, const rota_backend_list *
 bool rota_edition_try_next(rota_edition *edition, rota_error *cause);
 void rota_edition_prove(rota_edition *edition, const char *account);
 
-/* Whether the names and types are the same. If not, and `error` is given, it says how. */
-bool rota_same_ports(const rota_buffers *old, const rota_buffers *new, rota_error *error);
-
 #endif

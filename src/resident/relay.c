@@ -5,6 +5,7 @@
  * missed its version, or while the suspects of a crash are tried one by one. */
 #include "base/text.h"
 #include "batch/batcher.h"
+#include "program/compare.h"
 #include "resident/resident.h"
 
 #include <stdlib.h>

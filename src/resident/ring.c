@@ -2,6 +2,7 @@
  * claimed, so a slow task keeps nothing but its own slot. */
 #include "base/text.h"
 #include "base/wait.h"
+#include "program/compare.h"
 #include "resident/resident.h"
 
 #include <sched.h>

@@ -1,5 +1,6 @@
 /* Upgrade and rollback. The old worker stays, halted, until the new one holds the block. */
 #include "base/sized.h"
+#include "program/compare.h"
 #include "resident/resident.h"
 #include "resident/shared_memory.h"
 
@@ -140,24 +141,12 @@ static void take_over(rota_resident *self, upgrade *change, uint64_t paused_at) 
     rota_tell_news(self, ROTA_NEWS_UPGRADED, "");
 }
 
-static rota_status check_state(const rota_edition *old, const rota_edition *new,
-                               rota_error *error) {
-    static const rota_buffers none;
-    const rota_buffers *was = old->layout.state_size ? &old->program->state : &none;
-    const rota_buffers *is = new->layout.state_size ? &new->program->state : &none;
-    rota_error change;
-    if (rota_same_ports(was, is, &change))
-        return ROTA_OK;
-    return rota_fail(error, ROTA_INVALID,
-                     "the state cannot carry over, since %s. Ask for a reset to start afresh",
-                     change.message);
-}
-
 static rota_status replace(rota_resident *self, upgrade *change, rota_deadline until,
                            rota_error *error) {
     rota_child *candidate = &self->own.candidate;
     if (!change->resets)
-        ROTA_TRY(check_state(self->edition, change->edition, error));
+        ROTA_TRY(rota_check_state_carries(self->edition->program, change->edition->program,
+                                          "Ask for a reset to start afresh", error));
     ROTA_TRY(load_candidate(self, change->edition, until, error));
     ROTA_TRY(
         rota_windows_fit(&self->windows, self->slot_count, change->edition->window_size, error));

@@ -154,7 +154,7 @@ rota_status reset_program(job *self, rota_error *error) {
 
 static rota_status find_stateful(const job *self, model **found, rota_error *error) {
     ROTA_TRY(find_deployed(self, found, error));
-    if (!keeps_state((*found)->deployment->program))
+    if (!rota_keeps_state((*found)->deployment->program))
         return rota_fail(error, ROTA_INVALID, "the program has no state");
     return ROTA_OK;
 }

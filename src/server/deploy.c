@@ -225,7 +225,7 @@ static rota_status save_hosted_state(server *self, deployment *of, json_t *recor
 rota_status save_state(server *self, deployment *of, json_t *record, rota_error *error) {
     rota_deadline until = rota_after(self->options->snapshot_ns + SECOND_NS);
     rota_resident_status status = {sizeof status};
-    if (!keeps_state(of->program))
+    if (!rota_keeps_state(of->program))
         return ROTA_OK;
     if (of->hosted)
         return save_hosted_state(self, of, record, until, error);

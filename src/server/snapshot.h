@@ -8,10 +8,6 @@
 
 #define SNAPSHOT_VERSION 1
 
-static inline bool keeps_state(const rota_program *program) {
-    return program->state.count > 0 && program->batching.kind != ROTA_KIND_ITERATIVE;
-}
-
 /* The caller unmaps `*pages`, of which the file is the first `*size` bytes. */
 rota_status take_snapshot(rota_resident *resident, const rota_program *program, rota_deadline until,
                           rota_pages *pages, size_t *size, rota_error *error);

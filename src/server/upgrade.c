@@ -3,7 +3,7 @@
  * Each version is a resident of its own, so ports, batch sizes and settings may all change. The new
  * one loads while the old one serves. Without state, it takes over at once and the old one finishes
  * its queue beside it. With state, new requests wait for that. */
-#include "resident/edition.h"
+#include "program/compare.h"
 #include "server/actions.h"
 #include "server/deploy.h"
 #include "server/snapshot.h"
@@ -14,18 +14,6 @@
 
 static bool has_status(json_t *record, const char *status) {
     return strcmp(record_text(record, "status"), status) == 0;
-}
-
-static rota_status check_state_fits(const rota_program *old, const rota_program *new,
-                                    rota_error *error) {
-    static const rota_buffers none;
-    rota_error change;
-    if (rota_same_ports(&old->state, keeps_state(new) ? &new->state : &none, &change))
-        return ROTA_OK;
-    return rota_fail(
-        error, ROTA_INVALID,
-        "the state cannot carry over, since %s. Give --reset, or reset=true, to start afresh",
-        change.message);
 }
 
 static rota_status move_state(server *self, deployment *old, deployment *new, rota_error *error) {
@@ -50,7 +38,7 @@ static rota_status carry_run_inputs(const deployment *old, deployment *new, rota
     if (!old || !old->has_runs || !new->has_runs)
         return ROTA_OK;
     const rota_buffers *ports = &new->program->batching.alone->inputs;
-    if (!rota_same_ports(&old->program->batching.alone->inputs, ports, &(rota_error){0}))
+    if (!rota_same_ports(&old->program->batching.alone->inputs, ports, NULL))
         return ROTA_OK;
     char *data = malloc(ports->size + 1);
     rota_tensor *inputs = data ? tensors_over(ports, data) : NULL;
@@ -68,9 +56,10 @@ static rota_status carry_run_inputs(const deployment *old, deployment *new, rota
 static rota_status make_ready(job *self, model *of, json_t *record, deployment *new,
                               rota_error *error) {
     deployment *old = of->deployment;
-    bool has_live_state = old && keeps_state(old->program) && of->fault.status == ROTA_OK;
+    bool has_live_state = old && rota_keeps_state(old->program) && of->fault.status == ROTA_OK;
     if (has_live_state && !self->resets)
-        ROTA_TRY(check_state_fits(old->program, new->program, error));
+        ROTA_TRY(rota_check_state_carries(old->program, new->program,
+                                          "Give --reset, or reset=true, to start afresh", error));
     ROTA_TRY(carry_run_inputs(old, new, error));
     ROTA_TRY(rota_resident_start(new->resident, ROTA_NO_DEADLINE, error));
     if (!has_status(record, "running"))
