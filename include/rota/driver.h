@@ -3,17 +3,12 @@
 #define ROTA_DRIVER_H
 
 #include "base.h"
+#include "cpus.h"
 #include "timeline.h"
 
 ROTA_BEGIN_DECLS
 
 #define ROTA_MAX_GROUPS 1024 /* on a driver */
-#define ROTA_MAX_CPUS 4096
-
-/* CPU n is bit n % 64 of word n / 64. */
-typedef struct rota_cpus {
-    uint64_t words[ROTA_MAX_CPUS / 64];
-} rota_cpus;
 
 /* A driver runs all the callbacks of its groups, one at a time. When several groups have members
  * ready, it shares its time among them by weight. */
@@ -54,14 +49,6 @@ ROTA_API bool rota_driver_run(rota_driver *driver, rota_deadline deadline);
  * is the same in every process and release. When `count` grows by one, the only keys that move are
  * those that go to the new number. */
 ROTA_API uint32_t rota_route(const void *key, size_t size, uint32_t count);
-
-/* The NUMA node of a device, or -1 if that is unknown. `device` is a PCI address such as
- * "0000:3b:00.0", or a device's directory in sysfs, such as "/sys/class/net/eth0". */
-ROTA_API int rota_device_node(const char *device);
-
-/* The CPUs on the device's node that this thread may use. If that is unknown or there are none,
- * all that it may use. */
-ROTA_API rota_cpus rota_cpus_near(const char *device);
 
 /* Of the drivers whose CPUs are all near the device, or else of them all, the one with the fewest
  * groups. Null if `count` is 0. */

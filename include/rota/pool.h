@@ -3,6 +3,7 @@
 #define ROTA_POOL_H
 
 #include "base.h"
+#include "cpus.h"
 #include "kernel.h"
 
 ROTA_BEGIN_DECLS
@@ -12,9 +13,6 @@ ROTA_BEGIN_DECLS
 
 /* Wherever a pool is asked for, null means "run on the calling thread". */
 typedef struct rota_pool rota_pool;
-
-/* How many CPUs this thread may use: its affinity, capped by the cgroup's quota. Any thread. */
-ROTA_API unsigned rota_cpu_count(void);
 
 /* Makes a pool in which `threads` threads work on a dispatch. The caller of a dispatch is one of
  * them, so `threads - 1` are started, with signals blocked. Zero means `rota_cpu_count()`.

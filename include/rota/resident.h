@@ -11,7 +11,7 @@
 
 #include "base.h"
 #include "batcher.h"
-#include "driver.h"
+#include "cpus.h"
 #include "instance.h"
 #include "kernel.h"
 #include "program.h"

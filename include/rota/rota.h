@@ -5,6 +5,7 @@
 #include "base.h"
 #include "batch.h"
 #include "batcher.h"
+#include "cpus.h"
 #include "driver.h"
 #include "instance.h"
 #include "kernel.h"

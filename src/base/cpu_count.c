@@ -2,7 +2,7 @@
 #include "base/checked.h"
 #include "base/cpu.h"
 
-#include <rota/pool.h>
+#include <rota/cpus.h>
 
 #include <limits.h>
 #include <sched.h>

@@ -2,7 +2,7 @@
 #ifndef ROTA_BASE_NUMA_H
 #define ROTA_BASE_NUMA_H
 
-#include <rota/driver.h>
+#include <rota/cpus.h>
 
 #define ROTA_SYSFS "/sys"
 
