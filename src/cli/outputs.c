@@ -1,14 +1,12 @@
 #include "cli/outputs.h"
 
+#include "base/directory.h"
 #include "base/error.h"
 #include "cli/inputs.h"
 #include "cli/npy.h"
 #include "formats/json_tensor.h"
 
-#include <errno.h>
 #include <limits.h>
-#include <string.h>
-#include <sys/stat.h>
 
 static void print_stacked(rota_tensor stacked, const bool *has_failed) {
     fputc('[', stdout);
@@ -39,14 +37,7 @@ void print_outputs(const rota_buffers *ports, const rota_tensor *tensors, const 
 }
 
 rota_status make_output_directory(const char *directory, rota_error *error) {
-    char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/", directory);
-    for (char *slash = path; (slash = strchr(slash + 1, '/')); *slash = '/') {
-        *slash = '\0';
-        if (mkdir(path, 0777) != 0 && errno != EEXIST)
-            return rota_fail_errno(error, "cannot make the directory %s", path);
-    }
-    return ROTA_OK;
+    return rota_make_directories(directory, 0777, error);
 }
 
 /* A dict's key may hold a slash, which must not lead out of the directory. */

@@ -1,9 +1,9 @@
 #include "device/cache.h"
 
+#include "base/directory.h"
 #include "base/error.h"
 
 #include <dirent.h>
-#include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
 #include <inttypes.h>
@@ -32,14 +32,9 @@ static key key_of(rota_bytes bytes, uint64_t seed) {
 }
 
 /* What is found there gets run, so nobody else may be able to write it. */
-static rota_status make_own_directory(char *path, rota_error *error) {
-    for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
-        *slash = '\0';
-        mkdir(path, 0700);
-        *slash = '/';
-    }
+static rota_status make_own_directory(const char *path, rota_error *error) {
     struct stat facts;
-    if ((mkdir(path, 0700) != 0 && errno != EEXIST) || stat(path, &facts) != 0 ||
+    if (rota_make_directories(path, 0700, NULL) != ROTA_OK || stat(path, &facts) != 0 ||
         access(path, W_OK) != 0)
         return rota_fail_errno(error, "cannot write the cache %s (ROTA_CACHE can name another)",
                                path);

@@ -1,5 +1,6 @@
 #include "server/store.h"
 
+#include "base/directory.h"
 #include "server/server.h"
 
 #include <dirent.h>
@@ -169,14 +170,9 @@ static rota_status read_index(store *self, rota_error *error) {
 }
 
 static rota_status open_directory(store *self, const char *path, rota_error *error) {
-    char partial[PATH_MAX];
-    if (snprintf(partial, sizeof partial, "%s/", path) > PATH_MAX - 256)
+    if (strlen(path) >= PATH_MAX - 256)
         return rota_fail(error, ROTA_LIMIT, "the path of the state directory is too long");
-    for (char *slash = partial; (slash = strchr(slash + 1, '/')); *slash = '/') {
-        *slash = '\0';
-        if (mkdir(partial, 0700) != 0 && errno != EEXIST)
-            return rota_fail_errno(error, "cannot make the directory %s", partial);
-    }
+    ROTA_TRY(rota_make_directories(path, 0700, error));
     struct stat facts;
     if (!realpath(path, self->path) ||
         (self->directory = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0 ||

@@ -1,14 +1,17 @@
 #include "support.h"
 
 #include "base/cpu.h"
+#include "base/directory.h"
 #include "base/error.h"
 #include "base/half.h"
 #include "base/tensor.h"
 #include "base/text.h"
 
 #include <ftw.h>
+#include <limits.h>
 #include <math.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 TEST(types_round_trip_through_text) {
     static const char *const texts[] = {"f32[1,64]", "bool[]", "c128[0,3]", "bf16[7]"};
@@ -62,6 +65,29 @@ TEST(foreign_text_comes_out_as_clean_utf8) {
         rota_copy_foreign_text(text, sizeof text, cases[i][0]);
         assert_string_equal(text, cases[i][1]);
     }
+}
+
+TEST(directories_are_made_with_their_parents) {
+    char root[] = "/tmp/rota-directories-XXXXXX";
+    char path[PATH_MAX + 1];
+    assert_non_null(mkdtemp(root));
+    snprintf(path, sizeof path, "%s/a//b/", root);
+    for (int round = 0; round < 2; round++)
+        assert_ok(rota_make_directories(path, 0700, &error));
+    struct stat facts;
+    assert_int_equal(stat(path, &facts), 0);
+    assert_int_equal(facts.st_mode & 0777, 0700);
+    assert_int_equal(rmdir(path), 0);
+    snprintf(path, sizeof path, "%s/a", root);
+    assert_int_equal(rmdir(path), 0);
+    assert_int_equal(rmdir(root), 0);
+
+    assert_int_equal(rota_make_directories("/dev/null/a/b", 0700, &error), ROTA_SYSTEM);
+    assert_string_equal(error.message, "cannot make the directory /dev/null/a: Not a directory");
+    memset(path, '/', PATH_MAX);
+    path[PATH_MAX] = '\0';
+    assert_int_equal(rota_make_directories(path, 0700, &error), ROTA_SYSTEM);
+    assert_non_null(strstr(error.message, "too long"));
 }
 
 TEST(half_floats_round_to_even) {
@@ -141,6 +167,7 @@ int main(void) {
         cmocka_unit_test(bad_types_are_refused),
         cmocka_unit_test(a_long_message_is_cut_between_characters_and_keeps_its_cause),
         cmocka_unit_test(foreign_text_comes_out_as_clean_utf8),
+        cmocka_unit_test(directories_are_made_with_their_parents),
         cmocka_unit_test(half_floats_round_to_even),
         cmocka_unit_test(the_tightest_cgroup_quota_counts),
         cmocka_unit_test(cpu_features_agree_with_the_compilers_runtime),

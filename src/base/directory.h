@@ -1,0 +1,12 @@
+#ifndef ROTA_BASE_DIRECTORY_H
+#define ROTA_BASE_DIRECTORY_H
+
+#include <rota/base.h>
+
+#include <sys/types.h>
+
+/* As `mkdir -p`: makes whichever of `path` and its parents are missing, each with `mode`.
+ * With a null `error`, errno is left with the cause of a failure. */
+rota_status rota_make_directories(const char *path, mode_t mode, rota_error *error);
+
+#endif
