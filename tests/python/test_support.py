@@ -227,3 +227,15 @@ def test_stablehlo_from_any_producer(tmp_path):
 def test_bad_stablehlo_is_named(text, message):
     with pytest.raises(rota.ExportError, match=re.compile(message, re.DOTALL)):
         client.compile_module(text, None, None, False)
+
+
+def test_a_compiler_that_cannot_start_is_an_export_error(monkeypatch, tmp_path):
+    """A file that was left open would fail it too, by its warning."""
+    client._compiler.close()
+    monkeypatch.setattr(client, "PRELOAD", tmp_path / "missing.so")
+    with pytest.raises(rota.ExportError, match=r"cannot be started: .*missing\.so"):
+        client.compile_module("", None, None, False)
+    monkeypatch.undo()
+    monkeypatch.setattr(client.sys, "executable", str(tmp_path / "python"))
+    with pytest.raises(rota.ExportError, match=r"cannot be started: .*python"):
+        client.compile_module("", None, None, False)

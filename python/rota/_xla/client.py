@@ -24,6 +24,9 @@ from rota._xla import levels
 # Workgroup counts are fixed at compile time, so they are chosen for a larger machine than this.
 PLANNED_THREADS = 32
 
+# It shows the compiler that many CPUs.
+PRELOAD = Path(_native.__file__).with_name("libmany_cpus.so")
+
 # The series of jaxlib at the ends of what scripts/test-jax has passed on.
 OLDEST_TESTED, NEWEST_TESTED = (0, 9), (0, 12)
 
@@ -47,8 +50,8 @@ class _Child:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `close`)
-        with Path(_native.__file__).with_name("libmany_cpus.so").open("rb") as preload:
+        with PRELOAD.open("rb") as preload, contextlib.ExitStack() as undo:
+            self._log = undo.enter_context(tempfile.TemporaryFile())
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "rota._xla.compiler", *map(str, settings)],
                 env=_environment(preload.fileno()),
@@ -58,6 +61,7 @@ class _Child:
                 stderr=self._log,
                 process_group=0,  # Ctrl-C is for the parent to handle
             )
+            undo.pop_all()
 
     def is_usable(self, settings: Settings) -> bool:
         return settings == self._settings and self._process.poll() is None
@@ -99,7 +103,10 @@ class _Compiler:
         with self._lock:
             if self._child and not self._child.is_usable(settings):
                 self.close()
-            self._child = self._child or _Child(settings)
+            try:
+                self._child = self._child or _Child(settings)
+            except OSError as error:
+                raise ExportError(f"the compiler cannot be started: {error}") from None
             try:
                 return self._child.ask(request)
             except BaseException:  # its answer may still be on the way
