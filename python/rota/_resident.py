@@ -82,7 +82,7 @@ def start_resident(
     cpus: Iterable[int] | None = None,
     nodes: int | None = None,
     tasks: int | None = None,
-    linger: float | None = None,
+    device_idle: float | None = None,
     rate: float | None = None,
     start: bool = True,
     snapshot_interval: float | None = None,
@@ -107,7 +107,7 @@ def start_resident(
         "is_idle": idle,
         "cpus": _cpu_mask(cpus),
         "tasks": to_whole("tasks", tasks, 1, 256),
-        "idle_ns": math.ceil(_positive("linger", linger) * 1e9),
+        "idle_ns": math.ceil(_positive("device_idle", device_idle) * 1e9),
     }
     try:
         return Resident(_native.Resident(*read_source(path), **options), policy != _ON_DEMAND)

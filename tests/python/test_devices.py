@@ -9,6 +9,7 @@ import pytest
 
 import rota
 from helpers import BUILD, ROOT, assert_same, build, command, normal, split_file
+from serving import until
 
 COUNTDOWN = BUILD / "tests/c/countdown.rota"
 HALVE = BUILD / "tests/c/halve.rota"
@@ -115,6 +116,12 @@ def test_batches_without_live_memory(monkeypatch):
         program.map([3, 668, 9, 0, 5])
     assert list(caught.value.results[0]) == [6, 0, 45, 0, 15]
     assert not program.stats()["persistent"] and program.stats()["device_launches"] == 9
+
+
+def test_a_kernel_keeps_its_device_for_as_long_as_it_is_told():
+    patient, hasty = (rota.load(HALVE, backend="opencl", device_idle=time) for time in (3600, 1e-9))
+    until(lambda: patient(2) == hasty(2) == 1 and hasty.stats()["device_launches"] > 2)
+    assert patient.stats()["device_launches"] == 1
 
 
 def test_headers_and_macros_go_into_the_kept_source(tmp_path):
