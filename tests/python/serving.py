@@ -78,12 +78,14 @@ class Server:
 
 
 def adder(directory, version):
-    """A stateful program that adds `x` to its total, and signs its answer."""
+    """A stateful program that adds `x` to its total, and signs its answer. A negative fails."""
     source = f"""
         #include <stdint.h>
         const char *add(const rota_kernel_frame *frame) {{
             int64_t x = *(const int64_t *)frame->args[0].data;
             int64_t *answer = frame->args[1].data, *total = frame->args[2].data;
+            if (x < 0)
+                return "negative";
             answer[0] = x, answer[1] = *total += x, answer[2] = {version};
             return 0;
         }}"""

@@ -13,8 +13,8 @@ import threading
 import numpy as np
 import pytest
 
-from helpers import COMMAND, build, command
-from serving import COUNTDOWN, HALVE, Server
+from helpers import COMMAND, command
+from serving import COUNTDOWN, HALVE, Server, adder
 
 CONTROLS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
@@ -29,35 +29,14 @@ def rota(server, *arguments, env=None, **options):
     return command(*arguments, env={**server.environment, **(env or {})}, **options)
 
 
-def adder(directory, version):
-    """Adds `x` to its total, and answers with that and its version. It refuses a negative `x`."""
-    source = f"""
-        #include <stdint.h>
-        const char *add(const rota_kernel_frame *frame) {{
-            int64_t x = *(const int64_t *)frame->args[0].data;
-            int64_t *answer = frame->args[1].data, *total = frame->args[2].data;
-            if (x < 0)
-                return "negative";
-            answer[0] = *total += x, answer[1] = {version};
-            return 0;
-        }}"""
-    step = {"op": "kernel", "kernel": "add", "inputs": ["x"], "outputs": ["answer", "total"]}
-    description = {
-        "inputs": [{"name": "x", "type": "i64[]"}],
-        "outputs": [{"name": "answer", "type": "i64[2]"}],
-        "state": [{"name": "total", "type": "i64[]"}],
-        "steps": [step],
-    }
-    return build(directory / f"adder{version}", source, description)
-
-
 @pytest.fixture(scope="module")
 def adders(tmp_path_factory):
     return [adder(tmp_path_factory.mktemp("adder"), version) for version in (1, 2)]
 
 
 def add(server, x):
-    return json.loads(rota(server, "call", "sum", x))["answer"]
+    """The total, and the version that gave it."""
+    return np.array(json.loads(rota(server, "call", "sum", x))["answer"])[..., 1:].tolist()
 
 
 @contextlib.contextmanager
