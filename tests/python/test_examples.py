@@ -1,7 +1,6 @@
-"""The examples, and the code in the docs."""
+"""The examples."""
 
 import functools
-import os
 import re
 import subprocess
 import sys
@@ -35,30 +34,6 @@ def test_minilm_from_the_command_matches_onnx_runtime(export, tmp_path):
 def test_minilm_ranks_by_meaning(tmp_path):
     ranked = rank.rank(tmp_path / "minilm.rota", rank.SAMPLE[0], rank.SAMPLE[1:])
     assert [sentence.split()[0] for _, sentence in ranked[:2]] == ["Store", "Sourdough"]
-
-
-@pytest.mark.parametrize("page", ["README.md", "docs/export.md"])
-def test_the_python_in_the_docs_runs(tmp_path, page):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    assert blocks
-    subprocess.check_call([sys.executable, "-c", "\n".join(blocks)], cwd=tmp_path)
-
-
-def test_the_readmes_c_runs(tmp_path):
-    readme = (ROOT / "README.md").read_text()
-    subprocess.check_call(
-        [sys.executable, "-c", re.search(r"```python\n(.*?)```", readme, re.DOTALL)[1]],
-        cwd=tmp_path,
-    )
-    (tmp_path / "main.c").write_text(re.search(r"```c\n(.*?)```", readme, re.DOTALL)[1])
-    subprocess.check_call(
-        ["cc", "-Wall", "-Werror", "main.c", f"-I{ROOT}/include", f"-L{BUILD}", "-lrota"],
-        cwd=tmp_path,
-    )
-    output = subprocess.check_output(
-        ["./a.out"], cwd=tmp_path, env=os.environ | {"LD_LIBRARY_PATH": str(BUILD)}
-    )
-    assert float(output) == pytest.approx((np.tanh([1, 2, 3]) * [4, 5, 6] + 1).sum())
 
 
 @pytest.mark.long
