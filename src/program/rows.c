@@ -22,7 +22,6 @@ typedef struct columns {
 } columns;
 
 typedef struct row_status {
-    uint64_t steps;
     bool is_done;
     uint64_t copied_at; /* if it equals `epoch`, the row is padding that matches row 0 */
 } row_status;
@@ -162,15 +161,15 @@ static rota_status call_alone(rota_rows *self, const columns *results, size_t ro
     return call(self, self->batching->alone, self->tensors, outputs, options, error);
 }
 
-static void replace_status(rota_rows *self, size_t row, uint64_t steps, bool is_done) {
-    self->statuses[row] = (row_status){steps, is_done, 0};
+static void replace_status(rota_rows *self, size_t row, bool is_done) {
+    self->statuses[row] = (row_status){is_done, 0};
     self->epoch += row == 0;
 }
 
 rota_status rota_rows_enter(rota_rows *self, size_t row, const void *const *inputs,
                             const rota_call_options *options, rota_error *error) {
     const rota_buffers *ports = &self->batching->inputs;
-    replace_status(self, row, 0, false);
+    replace_status(self, row, false);
     for (size_t i = 0; i < ports->count; i++) {
         size_t size = ports->items[i].size;
         const void *data = inputs ? inputs[i] : NULL;
@@ -204,10 +203,8 @@ rota_status rota_rows_step(rota_rows *self, size_t count, const rota_call_option
     self->epoch++;
     ROTA_TRY(call(self, self->batching->by_size[choice], self->step_inputs, self->step_outputs,
                   options, error));
-    for (size_t row = 0; row < count; row++) {
-        self->statuses[row].steps++;
+    for (size_t row = 0; row < count; row++)
         self->statuses[row].is_done = !self->done || self->done[row];
-    }
     /* Rounding may differ by row, and so finish a copy before its original. */
     for (size_t row = count; row < size; row++)
         self->statuses[row].copied_at = self->done && self->done[row] ? 0 : self->epoch;
@@ -221,7 +218,6 @@ rota_status rota_rows_step_alone(rota_rows *self, size_t row, const rota_call_op
     for (size_t i = 0; i < self->member.count; i++)
         self->tensors[i].data = cell(&self->member, i, row);
     ROTA_TRY(call_alone(self, &self->outputs, row, options, error));
-    self->statuses[row].steps++;
     self->statuses[row].is_done = true;
     return ROTA_OK;
 }
@@ -234,14 +230,10 @@ bool rota_rows_is_done(const rota_rows *self, size_t row) {
     return self->statuses[row].is_done;
 }
 
-uint64_t rota_rows_steps(const rota_rows *self, size_t row) {
-    return self->statuses[row].steps;
-}
-
 void rota_rows_move(rota_rows *self, size_t from, size_t to) {
     if (from == to)
         return;
     copy_row(&self->member, from, to);
     copy_row(&self->outputs, from, to);
-    replace_status(self, to, self->statuses[from].steps, self->statuses[from].is_done);
+    replace_status(self, to, self->statuses[from].is_done);
 }

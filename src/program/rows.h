@@ -63,11 +63,10 @@ rota_status rota_rows_step_alone(rota_rows *rows, size_t row, const rota_call_op
  * `rows` owns the memory, and the address never changes. The next step overwrites it. */
 const void *rota_rows_output(const rota_rows *rows, size_t row, size_t index);
 
-/* Whether the row's last step finished its request, and how many it has taken since it entered. */
+/* Whether the row's last step finished its request. */
 bool rota_rows_is_done(const rota_rows *rows, size_t row);
-uint64_t rota_rows_steps(const rota_rows *rows, size_t row);
 
-/* Moves a request, with its outputs and its count, over whatever was in `to`. They may be equal. */
+/* Moves a request, with its outputs, over whatever was in `to`. They may be equal. */
 void rota_rows_move(rota_rows *rows, size_t from, size_t to);
 
 #endif

@@ -84,18 +84,20 @@ TEST(requests_come_and_go_at_random) {
     rota_rows *rows = make_rows(load(COUNTDOWN), pool);
     assert_int_equal(rota_rows_capacity(rows), 8);
     int32_t starts[8];
+    int32_t taken[8];
     size_t count = 0;
     size_t finished = 0;
     while (finished < 5000) {
         while (count == 0 || (count < 8 && random_below(2))) {
             starts[count] = 1 + (int32_t)random_below(9);
+            taken[count] = 0;
             assert_ok(enter(rows, count, starts[count]));
             count++;
         }
         assert_ok(step(rows, count));
         assert_int_equal(output(rows, 0, SIZE), count == 1 ? 1 : count <= 4 ? 4 : 8);
         for (size_t row = 0; row < count;) {
-            int32_t steps = (int32_t)rota_rows_steps(rows, row);
+            int32_t steps = ++taken[row];
             assert_int_equal(output(rows, row, TOTAL), steps * (2 * starts[row] - steps + 1) / 2);
             assert_int_equal(rota_rows_is_done(rows, row), steps == starts[row]);
             bool is_cancelled = random_below(20) == 0;
@@ -105,6 +107,7 @@ TEST(requests_come_and_go_at_random) {
             }
             rota_rows_move(rows, --count, row);
             starts[row] = starts[count];
+            taken[row] = taken[count];
             finished++;
         }
     }
@@ -162,7 +165,6 @@ TEST(rows_are_usable_after_a_failed_step) {
     assert_ok(enter(rows, 1, 5));
     assert_ok(step(rows, 2));
     assert_fails(step(rows, 2), ROTA_FAILED, "cursed");
-    assert_int_equal(rota_rows_steps(rows, 1), 1);
     assert_fails(rota_rows_step_alone(rows, 1, NULL, &error), ROTA_INVALID, "together");
     assert_fails(step(rows, 9), ROTA_INVALID, "capacity of 8");
     assert_ok(enter(rows, 0, 4));
