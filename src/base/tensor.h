@@ -20,6 +20,11 @@ static inline bool rota_same_type(rota_type a, rota_type b) {
     return a.dtype == b.dtype && rota_same_shape(a, b);
 }
 
+/* The type of one item along the first axis, which it must have. */
+static inline rota_type rota_item_type(rota_type type) {
+    return (rota_type){type.dtype, type.rank - 1, type.dims + 1};
+}
+
 /* Refuses a shape past ROTA_MAX_TENSOR_BYTES, counting a dimension of 0 as 1. */
 rota_status rota_type_check_size(rota_type type, rota_error *error);
 

@@ -31,15 +31,11 @@ rota_status make_stacked(stack *self, const rota_buffers *ports, const rota_tens
     return ROTA_OK;
 }
 
-static rota_type without_axis(rota_type type) {
-    return (rota_type){type.dtype, type.rank - 1, type.dims + 1};
-}
-
 bool is_stack_of(rota_type found, rota_type one) {
-    return found.rank > 0 && rota_same_shape(without_axis(found), one);
+    return found.rank > 0 && rota_same_shape(rota_item_type(found), one);
 }
 
 rota_tensor stack_item(rota_tensor stacked, size_t index) {
-    rota_type one = without_axis(stacked.type);
+    rota_type one = rota_item_type(stacked.type);
     return (rota_tensor){one, (char *)stacked.data + index * rota_type_size(one)};
 }

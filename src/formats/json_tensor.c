@@ -67,9 +67,7 @@ static rota_status read_nested(json_t *json, rota_type type, char *path, char **
     char *end = path + strlen(path);
     for (size_t i = 0; i < json_array_size(json); i++) {
         snprintf(end, 24, "[%zu]", i);
-        ROTA_TRY(read_nested(json_array_get(json, i),
-                             (rota_type){type.dtype, type.rank - 1, type.dims + 1}, path, to,
-                             error));
+        ROTA_TRY(read_nested(json_array_get(json, i), rota_item_type(type), path, to, error));
     }
     return ROTA_OK;
 }
@@ -137,7 +135,7 @@ void print_json_tensor(FILE *stream, rota_tensor tensor) {
         print_element(stream, type.dtype, tensor.data);
         return;
     }
-    rota_type inner = {type.dtype, type.rank - 1, type.dims + 1};
+    rota_type inner = rota_item_type(type);
     fputc('[', stream);
     for (size_t i = 0; i < (size_t)type.dims[0]; i++) {
         fputs(i ? ", " : "", stream);

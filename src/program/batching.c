@@ -112,17 +112,13 @@ static rota_status load_at_size(rota_loader *loader, json_t *list, const char *n
     return rota_load_entry(loader, definition, loaded_name, rows);
 }
 
-static rota_type without_rows(rota_type type) {
-    return (rota_type){type.dtype, type.rank - 1, type.dims + 1};
-}
-
 /* Makes `one` describe a single row of the first `count` buffers of `batched`. */
 static rota_status take_row(rota_loader *loader, const rota_buffers *batched, size_t count,
                             rota_buffers *one) {
     ROTA_KEEP(loader, one->items, count);
     one->count = count;
     for (size_t i = 0; i < count; i++) {
-        rota_port port = {batched->items[i].port.name, without_rows(batched->items[i].port.type)};
+        rota_port port = {batched->items[i].port.name, rota_item_type(batched->items[i].port.type)};
         one->items[i] = (rota_buffer){port, batched->items[i].kind, rota_type_size(port.type)};
     }
     return ROTA_OK;
@@ -134,7 +130,7 @@ static bool have_same_rows(const rota_buffers *a, const rota_buffers *b) {
         rota_port first = a->items[i].port;
         rota_port second = b->items[i].port;
         is_same = strcmp(first.name, second.name) == 0 &&
-                  rota_same_type(without_rows(first.type), without_rows(second.type));
+                  rota_same_type(rota_item_type(first.type), rota_item_type(second.type));
     }
     return is_same;
 }
@@ -167,9 +163,9 @@ static rota_status load_function(rota_loader *loader, json_t *list) {
     ROTA_TRY(check_same_ports(loader, alone, loader->entry));
     alone->rows = 0;
     for (size_t i = 0; i < alone->inputs.count; i++)
-        alone->inputs.items[i].port.type = without_rows(alone->inputs.items[i].port.type);
+        alone->inputs.items[i].port.type = rota_item_type(alone->inputs.items[i].port.type);
     for (size_t i = 0; i < alone->outputs.count; i++)
-        alone->outputs.items[i].port.type = without_rows(alone->outputs.items[i].port.type);
+        alone->outputs.items[i].port.type = rota_item_type(alone->outputs.items[i].port.type);
     return ROTA_OK;
 }
 
