@@ -163,7 +163,7 @@ static rota_status run_until_stopped(rota_mapper *self, rota_error *error) {
         rota_driver_run(self->driver,
                         self->batcher->relay ? rota_after(ROTA_CANCEL_POLL_NS) : ROTA_NO_DEADLINE);
         if (self->is_stopped || (map->on_turn && !map->on_turn(map->context, self->ended)) ||
-            (map->cancel && __atomic_load_n(&map->cancel->requested, __ATOMIC_RELAXED)))
+            rota_is_cancelled(map->cancel))
             return rota_has_passed(map->deadline)
                        ? rota_fail(error, ROTA_EXPIRED, "the deadline passed")
                        : rota_fail(error, ROTA_CANCELLED, "the map was stopped");

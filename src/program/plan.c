@@ -90,7 +90,7 @@ static inline rota_status run_step(const rota_step *step, rota_run *run) {
 }
 
 static rota_status check_stop(const rota_run *run) {
-    if (run->cancel && __atomic_load_n(&run->cancel->requested, __ATOMIC_RELAXED))
+    if (rota_is_cancelled(run->cancel))
         return rota_fail(run->error, ROTA_CANCELLED, "the call was cancelled");
     if (run->deadline != ROTA_NO_DEADLINE && rota_now() >= run->deadline)
         return rota_fail(run->error, ROTA_EXPIRED, "the call's deadline passed");

@@ -151,6 +151,11 @@ struct rota_program {
     bool is_runnable; /* or else it was loaded only to be looked at */
 };
 
+/* False for null. */
+static inline bool rota_is_cancelled(const rota_cancel *cancel) {
+    return cancel && __atomic_load_n(&cancel->requested, __ATOMIC_RELAXED);
+}
+
 /* Whether it has state that outlasts a request. */
 static inline bool rota_keeps_state(const rota_program *program) {
     return program->state.count > 0 && program->batching.kind != ROTA_KIND_ITERATIVE;

@@ -9,15 +9,11 @@ void rota_copy_ports(const rota_buffers *ports, const rota_tensor *to, const rot
             memcpy(to[i].data, from[i].data, ports->items[i].size);
 }
 
-static bool is_cancelled(const rota_cancel *cancel) {
-    return cancel && __atomic_load_n(&cancel->requested, __ATOMIC_RELAXED);
-}
-
 static rota_status open_task(rota_resident *self, const char *entry,
                              const rota_call_options *options, rota_task **task,
                              rota_error *error) {
     for (rota_deadline until = ROTA_NO_WAIT;;) {
-        if (is_cancelled(options->cancel))
+        if (rota_is_cancelled(options->cancel))
             return rota_fail(error, ROTA_CANCELLED, "the task was cancelled");
         rota_error refusal;
         rota_status status = rota_task_open(self, entry, until, task, &refusal);
@@ -34,7 +30,7 @@ static rota_status open_task(rota_resident *self, const char *entry,
 
 static rota_status await_end(rota_task *task, const rota_cancel *cancel, rota_error *error) {
     while (cancel && rota_task_wait(task, rota_after(ROTA_CANCEL_POLL_NS), NULL) == ROTA_BUSY)
-        if (is_cancelled(cancel)) {
+        if (rota_is_cancelled(cancel)) {
             rota_task_cancel(task);
             break;
         }

@@ -3,6 +3,7 @@
 #include "base/checked.h"
 #include "base/clock.h"
 #include "base/sized.h"
+#include "program/program.h"
 #include "timeline/settle.h"
 #include "timeline/watch.h"
 
@@ -78,7 +79,7 @@ rota_status rota_work_create(const rota_work_kind *kind, size_t extra, rota_pool
 }
 
 rota_status rota_work_check(const rota_work *work, rota_error *error) {
-    if (work->cancel && __atomic_load_n(&work->cancel->requested, __ATOMIC_RELAXED))
+    if (rota_is_cancelled(work->cancel))
         return rota_fail(error, ROTA_CANCELLED, "cancelled before it began");
     if (rota_has_passed(work->deadline))
         return rota_fail(error, ROTA_EXPIRED, "the deadline passed before it began");
