@@ -1,5 +1,6 @@
 #include "server/deploy.h"
 
+#include "base/clock.h"
 #include "server/settings.h"
 #include "server/snapshot.h"
 #include "server/store.h"
@@ -149,7 +150,7 @@ void refuse_requests(server *self, model *of) {
 }
 
 bool await_requests(const deployment *of, rota_deadline until) {
-    while (of->requests > 0 && rota_now() < until)
+    while (of->requests > 0 && !rota_has_passed(until))
         usleep(DRAIN_POLL_US);
     return of->requests == 0;
 }
@@ -160,7 +161,7 @@ void end_requests(deployment *of, rota_deadline until) {
     rota_resident_stop(of->resident, until, NULL);
     if (of->hosted)
         hosted_refresh(of->hosted);
-    await_requests(of, UINT64_MAX);
+    await_requests(of, ROTA_NO_DEADLINE);
 }
 
 static void destroy_batcher(void *argument) {

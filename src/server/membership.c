@@ -96,7 +96,7 @@ static void take_from_fleet(server *self, model *of) {
     handing taken = {self, of};
     on_loop(self, swap_hosted, &taken);
     fleet_detach(taken.hosted, until);
-    await_requests(serving, UINT64_MAX);
+    await_requests(serving, ROTA_NO_DEADLINE);
     replace_blob(&serving->saved_state, NULL);
     serving->snapshot_mark = UINT64_MAX;
 }
