@@ -4,8 +4,9 @@
 #include "base/numa.h"
 #include "cli/command.h"
 #include "device/driver.h"
+#include "formats/contents.h"
 
-#include <rota/pool.h>
+#include <rota/cpus.h>
 
 #include <jansson.h>
 #include <string.h>
@@ -13,12 +14,6 @@
 enum {
     MOST_NUMA_NODES = 1024
 };
-
-/* A driver's words may be in any encoding. */
-static json_t *text_of(const char *text) {
-    json_t *valid = json_string(text);
-    return valid ? valid : json_string("(not UTF-8)");
-}
 
 static json_t *cpu_name(void) {
     char line[256];
@@ -29,7 +24,7 @@ static json_t *cpu_name(void) {
             line[strcspn(line, "\n")] = '\0';
     if (file)
         fclose(file);
-    return text_of(name ? name + 2 : ROTA_ARCH);
+    return json_text(name ? name + 2 : ROTA_ARCH);
 }
 
 static json_t *describe_cpus(void) {
@@ -55,7 +50,7 @@ static json_t *describe_cpus(void) {
 
 static json_t *describe_failure(json_t *backend, const rota_error *error) {
     return json_pack("{so sb so}", "backend", backend, "usable", false, "reason",
-                     text_of(error->message));
+                     json_text(error->message));
 }
 
 static json_t *describe_device(const device_driver *driver, unsigned index) {
@@ -67,10 +62,10 @@ static json_t *describe_device(const device_driver *driver, unsigned index) {
     int node = *facts.pci ? rota_device_node(facts.pci) : -1;
     bool is_usable = facts.unusable.status == ROTA_OK;
     return json_pack(
-        "{so so sb so* si sI so ss* so s[ss]}", "backend", backend, "name", text_of(facts.name),
-        "usable", is_usable, "reason", is_usable ? NULL : text_of(facts.unusable.message), "units",
-        (int)facts.units, "memory_bytes", (json_int_t)facts.memory_bytes, "driver",
-        text_of(facts.driver), "pci", *facts.pci ? facts.pci : NULL, "numa_nodes",
+        "{so so sb so* si sI so ss* so s[ss]}", "backend", backend, "name", json_text(facts.name),
+        "usable", is_usable, "reason", is_usable ? NULL : json_text(facts.unusable.message),
+        "units", (int)facts.units, "memory_bytes", (json_int_t)facts.memory_bytes, "driver",
+        json_text(facts.driver), "pci", *facts.pci ? facts.pci : NULL, "numa_nodes",
         node < 0 ? json_array() : json_pack("[i]", node), "abilities", facts.is_cpu ? "cpu" : "gpu",
         facts.may_live ? "persistent" : "launch-per-task");
 }
