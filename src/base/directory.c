@@ -3,6 +3,7 @@
 #include "base/error.h"
 
 #include <errno.h>
+#include <ftw.h>
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
@@ -20,4 +21,18 @@ rota_status rota_make_directories(const char *path, mode_t mode, rota_error *err
             return rota_fail_errno(error, "cannot make the directory %s", partial);
     }
     return ROTA_OK;
+}
+
+static int remove_entry(const char *path, const struct stat *facts, int kind, struct FTW *place) {
+    (void)facts;
+    (void)kind;
+    (void)place;
+    return remove(path);
+}
+
+bool rota_remove_directory(const char *path) {
+    enum {
+        MOST_OPEN_DIRECTORIES = 8
+    };
+    return nftw(path, remove_entry, MOST_OPEN_DIRECTORIES, FTW_DEPTH | FTW_PHYS) == 0;
 }

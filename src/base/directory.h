@@ -9,4 +9,7 @@
  * With a null `error`, errno is left with the cause of a failure. */
 rota_status rota_make_directories(const char *path, mode_t mode, rota_error *error);
 
+/* As `rm -r`: links are removed, not followed. Returns false if something is left. */
+bool rota_remove_directory(const char *path);
+
 #endif

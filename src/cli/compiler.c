@@ -2,11 +2,11 @@
 
 #include "base/checked.h"
 #include "base/cpu.h"
+#include "base/directory.h"
 #include "base/error.h"
 #include "formats/contents.h"
 
 #include <errno.h>
-#include <ftw.h>
 #include <limits.h>
 #include <spawn.h>
 #include <stdlib.h>
@@ -149,13 +149,6 @@ static rota_status compile_in(const compile_request *request, const char *scratc
     return read_contents(output.text, library, error);
 }
 
-static int remove_entry(const char *name, const struct stat *facts, int kind, struct FTW *place) {
-    (void)facts;
-    (void)kind;
-    (void)place;
-    return remove(name);
-}
-
 rota_status compile_kernels(const compile_request *request, rota_bytes *library, json_t *features,
                             rota_error *error) {
     const char *base = getenv("TMPDIR");
@@ -163,6 +156,6 @@ rota_status compile_kernels(const compile_request *request, rota_bytes *library,
     if (!mkdtemp(scratch.text))
         return rota_fail_errno(error, "cannot make %s", scratch.text);
     rota_status status = compile_in(request, scratch.text, library, features, error);
-    nftw(scratch.text, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
+    rota_remove_directory(scratch.text);
     return status;
 }

@@ -5,7 +5,6 @@
 
 #include <dirent.h>
 #include <fcntl.h>
-#include <ftw.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -44,13 +43,6 @@ static rota_status make_own_directory(const char *path, rota_error *error) {
     return ROTA_OK;
 }
 
-static int remove_entry(const char *name, const struct stat *facts, int kind, struct FTW *place) {
-    (void)facts;
-    (void)kind;
-    (void)place;
-    return remove(name);
-}
-
 /* Returns how many there are, and the path of the one that was used longest ago. */
 static size_t find_oldest(const char *root, char oldest[PATH_MAX]) {
     size_t count = 0;
@@ -82,7 +74,7 @@ rota_status open_cache(rota_bytes program_source, char directory[PATH_MAX], rota
     utimensat(AT_FDCWD, directory, NULL, 0);
     char oldest[PATH_MAX];
     while (find_oldest(root, oldest) > ROTA_CACHED_PROGRAMS && strcmp(oldest, directory) != 0 &&
-           nftw(oldest, remove_entry, 8, FTW_DEPTH | FTW_PHYS) == 0) {
+           rota_remove_directory(oldest)) {
     }
     return ROTA_OK;
 }

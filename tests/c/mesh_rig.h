@@ -3,13 +3,13 @@
 #define ROTA_TESTS_MESH_RIG_H
 
 #include "base/checked.h"
+#include "base/directory.h"
 #include "fleet/keys.h"
 #include "fleet/mesh.h"
 #include "fleet/mesh/wire.h"
 #include "support.h"
 
 #include <arpa/inet.h>
-#include <ftw.h>
 #include <limits.h>
 #include <netinet/tcp.h>
 #include <signal.h>
@@ -225,12 +225,6 @@ static inline int set_up(void **unused __attribute__((unused))) {
     return 0;
 }
 
-static inline int remove_entry(const char *path, const struct stat *facts, int kind,
-                               struct FTW *place) {
-    (void)facts, (void)kind, (void)place;
-    return remove(path);
-}
-
 static inline void kill_child(void) {
     if (child > 0 && kill(child, SIGKILL) == 0)
         waitpid(child, NULL, 0);
@@ -251,7 +245,7 @@ static inline int tear_down(void **unused __attribute__((unused))) {
     if (relay.target)
         close(relay.door);
     memset(&relay, 0, sizeof relay);
-    return nftw(home, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
+    return rota_remove_directory(home) ? 0 : -1;
 }
 
 #define MESH_TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)

@@ -7,7 +7,6 @@
 #include "base/tensor.h"
 #include "base/text.h"
 
-#include <ftw.h>
 #include <limits.h>
 #include <math.h>
 #include <sys/stat.h>
@@ -67,7 +66,7 @@ TEST(foreign_text_comes_out_as_clean_utf8) {
     }
 }
 
-TEST(directories_are_made_with_their_parents) {
+TEST(directories_are_made_and_removed_whole) {
     char root[] = "/tmp/rota-directories-XXXXXX";
     char path[PATH_MAX + 1];
     assert_non_null(mkdtemp(root));
@@ -77,17 +76,23 @@ TEST(directories_are_made_with_their_parents) {
     struct stat facts;
     assert_int_equal(stat(path, &facts), 0);
     assert_int_equal(facts.st_mode & 0777, 0700);
-    assert_int_equal(rmdir(path), 0);
-    snprintf(path, sizeof path, "%s/a", root);
-    assert_int_equal(rmdir(path), 0);
-    assert_int_equal(rmdir(root), 0);
 
-    assert_int_equal(rota_make_directories("/dev/null/a/b", 0700, &error), ROTA_SYSTEM);
-    assert_string_equal(error.message, "cannot make the directory /dev/null/a: Not a directory");
+    char linking[] = "/tmp/rota-directories-XXXXXX";
+    assert_non_null(mkdtemp(linking));
+    char link[sizeof linking + 8];
+    snprintf(link, sizeof link, "%s/link", linking);
+    assert_int_equal(symlink(root, link), 0);
+    assert_true(rota_remove_directory(linking));
+    assert_int_equal(access(path, F_OK), 0);
+    assert_true(rota_remove_directory(root));
+    assert_int_equal(access(root, F_OK), -1);
+    assert_false(rota_remove_directory(root));
+
+    assert_fails(rota_make_directories("/dev/null/a/b", 0700, &error), ROTA_SYSTEM,
+                 "cannot make the directory /dev/null/a: Not a directory");
     memset(path, '/', PATH_MAX);
     path[PATH_MAX] = '\0';
-    assert_int_equal(rota_make_directories(path, 0700, &error), ROTA_SYSTEM);
-    assert_non_null(strstr(error.message, "too long"));
+    assert_fails(rota_make_directories(path, 0700, &error), ROTA_SYSTEM, "too long");
 }
 
 TEST(half_floats_round_to_even) {
@@ -119,12 +124,6 @@ static void write_under(const char *root, const char *name, const char *text) {
     fclose(file);
 }
 
-static int remove_entry(const char *name, const struct stat *facts __attribute__((unused)),
-                        int kind __attribute__((unused)),
-                        struct FTW *place __attribute__((unused))) {
-    return remove(name);
-}
-
 TEST(the_tightest_cgroup_quota_counts) {
     char root[] = "/tmp/rota-cgroup-XXXXXX";
     assert_non_null(mkdtemp(root));
@@ -143,7 +142,7 @@ TEST(the_tightest_cgroup_quota_counts) {
     assert_int_equal(rota_cgroup_cpus(root), 0);
     write_under(root, "sys/fs/cgroup/cpu/cpu.cfs_quota_us", "50000\n");
     assert_int_equal(rota_cgroup_cpus(root), 1);
-    nftw(root, remove_entry, 8, FTW_DEPTH);
+    rota_remove_directory(root);
 }
 
 TEST(cpu_features_agree_with_the_compilers_runtime) {
@@ -167,7 +166,7 @@ int main(void) {
         cmocka_unit_test(bad_types_are_refused),
         cmocka_unit_test(a_long_message_is_cut_between_characters_and_keeps_its_cause),
         cmocka_unit_test(foreign_text_comes_out_as_clean_utf8),
-        cmocka_unit_test(directories_are_made_with_their_parents),
+        cmocka_unit_test(directories_are_made_and_removed_whole),
         cmocka_unit_test(half_floats_round_to_even),
         cmocka_unit_test(the_tightest_cgroup_quota_counts),
         cmocka_unit_test(cpu_features_agree_with_the_compilers_runtime),

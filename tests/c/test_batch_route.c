@@ -1,9 +1,9 @@
 /* Choosing a group by key, and a driver or CPUs by NUMA node. */
 #include "batch_rig.h"
 
+#include "base/directory.h"
 #include "base/numa.h"
 
-#include <ftw.h>
 #include <limits.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -89,13 +89,8 @@ static int make_sysfs(void **unused __attribute__((unused))) {
         !symlink("../../devices/pci0/0000:3b:00.0/virtio0/net/eth0", place("class/net/eth0")));
 }
 
-static int remove_one(const char *path, const struct stat *status, int kind, struct FTW *walk) {
-    (void)status, (void)kind, (void)walk;
-    return remove(path);
-}
-
 static int remove_sysfs(void **unused __attribute__((unused))) {
-    return nftw(sysfs, remove_one, 16, FTW_DEPTH | FTW_PHYS);
+    return rota_remove_directory(sysfs) ? 0 : -1;
 }
 
 TEST(a_devices_node_is_found_by_address_or_directory) {

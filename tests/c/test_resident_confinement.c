@@ -1,11 +1,11 @@
 /* A worker's sandbox and its limits. */
 #include "residents.h"
 
+#include "base/directory.h"
 #include "base/numa.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <ftw.h>
 #include <signal.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -109,13 +109,6 @@ static void assert_holds(const char *path, const char *expected) {
     unlink(path);
 }
 
-static int remove_entry(const char *name, const struct stat *facts, int kind, struct FTW *place) {
-    (void)facts;
-    (void)kind;
-    (void)place;
-    return remove(name);
-}
-
 TEST(a_delegated_cgroup_holds_memory_and_the_cpu_share) {
     assert_non_null(mkdtemp(parent));
     put(path_in(0, "cgroup.subtree_control"), "cpuset cpu memory\n");
@@ -145,7 +138,7 @@ TEST(a_delegated_cgroup_holds_memory_and_the_cpu_share) {
     put(path_in(0, "cgroup.subtree_control"), "cpuset\n");
     START(PLAIN, .limits.cpu_share = 0.25, .cgroup = parent);
     assert_true(!status().has_cgroup && status().limits.cpu_share == 0);
-    assert_int_equal(nftw(parent, remove_entry, 4, FTW_DEPTH), 0);
+    assert_true(rota_remove_directory(parent));
 }
 
 int main(void) {
