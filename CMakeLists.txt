@@ -2,13 +2,14 @@ cmake_minimum_required(VERSION 3.22)
 
 file(STRINGS include/rota/base.h version_line REGEX "define ROTA_VERSION")
 string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
-project(rota VERSION ${version} LANGUAGES C)
+project(rota VERSION ${version} DESCRIPTION "A runtime for compiled compute kernels" LANGUAGES C)
 
 option(ROTA_CLI "Build the rota command" ON)
 option(ROTA_SERVER "Give it `serve` and the commands that control a server" ON)
 option(ROTA_PYTHON "Build the Python extension" OFF)
 option(ROTA_DEVELOPMENT "Build the tests and examples, with warnings as errors" OFF)
 option(ROTA_BENCH "Build the benchmarks' helpers, which need the peers' libraries" OFF)
+option(ROTA_BUNDLE_OPENBLAS "In a wheel, name OpenBLAS so that auditwheel takes it in" OFF)
 set(ROTA_SANITIZE "" CACHE STRING "A value for -fsanitize")
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -20,7 +21,6 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_C_FLAGS_RELEASE "-O2")
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
-include(GNUInstallDirs)
 include(cmake/Embed.cmake)
 include(cmake/Flags.cmake)
 
@@ -29,7 +29,9 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
+include(cmake/Layout.cmake)
 add_subdirectory(src)
+add_subdirectory(packaging)
 if(ROTA_PYTHON)
   add_subdirectory(python/native)
 endif()

@@ -23,35 +23,31 @@ add_library(rota_objects OBJECT ${core_sources})
 target_include_directories(rota_objects PRIVATE ${public_include} . ${XXHASH_INCLUDE_DIR})
 target_link_libraries(rota_objects PRIVATE ${system_libraries})
 
-set(worker_directory ${CMAKE_INSTALL_LIBEXECDIR}/rota)
-if(ROTA_DEVELOPMENT)
-  set(worker_home ${PROJECT_BINARY_DIR})
-else()
-  set(worker_home ${CMAKE_INSTALL_FULL_LIBEXECDIR}/rota)
-endif()
 set_source_files_properties(resident/backends/process.c PROPERTIES
-  COMPILE_DEFINITIONS ROTA_WORKER_HOME="${worker_home}")
+  COMPILE_DEFINITIONS "ROTA_WORKER_HOME=\"${worker_home}\";ROTA_WORKER_NEARBY=${worker_nearby}")
+set_source_files_properties(ops/linalg/openblas.c PROPERTIES
+  COMPILE_DEFINITIONS ROTA_OPENBLAS_NAME="${openblas_name}")
 
 # The command, the binding and the tests link statically, and may use the internal headers.
 add_library(rota_static STATIC $<TARGET_OBJECTS:rota_objects>)
-target_include_directories(rota_static PUBLIC ${public_include} .)
-target_link_libraries(rota_static PUBLIC ${system_libraries})
+target_include_directories(rota_static PUBLIC
+  "$<BUILD_INTERFACE:${public_include};${CMAKE_CURRENT_SOURCE_DIR}>")
+target_link_libraries(rota_static PUBLIC "$<BUILD_INTERFACE:${system_libraries}>"
+  "$<INSTALL_INTERFACE:${static_link_flags}>")
 
 add_library(rota_shared SHARED $<TARGET_OBJECTS:rota_objects>)
-target_include_directories(rota_shared PUBLIC ${public_include})
+target_include_directories(rota_shared PUBLIC $<BUILD_INTERFACE:${public_include}>)
 target_link_libraries(rota_shared PRIVATE ${system_libraries})
 # Binding now keeps the dynamic linker, which locks, out of a first call.
 target_link_options(rota_shared PRIVATE LINKER:-z,now)
+set(version_script ${PROJECT_SOURCE_DIR}/cmake/rota.map)
+target_link_options(rota_shared PRIVATE LINKER:--version-script=${version_script})
+set_target_properties(rota_shared PROPERTIES LINK_DEPENDS ${version_script} EXPORT_NAME rota)
 
 set_target_properties(rota_static rota_shared PROPERTIES OUTPUT_NAME rota
   ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-set_target_properties(rota_shared PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
-
-if(NOT SKBUILD)
-  install(TARGETS rota_shared rota_static)
-  install(DIRECTORY ${public_include}/rota TYPE INCLUDE)
-  configure_file(${PROJECT_SOURCE_DIR}/cmake/rota.pc.in rota.pc @ONLY)
-  install(FILES ${CMAKE_CURRENT_BINARY_DIR}/rota.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+if(NOT SKBUILD) # a wheel holds no symbolic links
+  set_target_properties(rota_shared PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 endif()
 
 # Only workers and `rota devices` open a device's libraries, so this stays out of librota.
@@ -71,11 +67,7 @@ add_executable(rota_worker ${worker_sources})
 target_link_libraries(rota_worker PRIVATE rota_device PkgConfig::SECCOMP)
 set_target_properties(rota_worker PROPERTIES OUTPUT_NAME rota-worker
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-if(SKBUILD)
-  install(TARGETS rota_worker DESTINATION rota)
-else()
-  install(TARGETS rota_worker DESTINATION ${worker_directory})
-endif()
+install(TARGETS rota_worker DESTINATION ${worker_directory})
 
 # Placement is pure logic, so its tests need none of the network's libraries.
 file(GLOB placement_sources CONFIGURE_DEPENDS placement/*.c)
@@ -103,11 +95,7 @@ if(ROTA_CLI)
     target_link_libraries(${target} PRIVATE rota_commands)
     set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name}
       RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-    if(SKBUILD)
-      install(TARGETS ${target} DESTINATION ${SKBUILD_SCRIPTS_DIR})
-    else()
-      install(TARGETS ${target})
-    endif()
+    install(TARGETS ${target})
   endfunction()
   add_command(rota_cli rota)
 

@@ -14,6 +14,7 @@ add_dependencies(rota_native rota_worker)
 add_library(many_cpus MODULE many_cpus.c)
 
 if(SKBUILD)
+  set_target_properties(rota_native PROPERTIES INSTALL_RPATH $ORIGIN/lib)
   install(TARGETS rota_native many_cpus DESTINATION rota)
 else()
   set_target_properties(rota_native many_cpus PROPERTIES

@@ -18,6 +18,7 @@ from rota._errors import (
     StoppedError,
 )
 from rota._export import export, export_frames, export_iterative
+from rota._installed import get_include, get_library_dir
 from rota._jit import jit
 from rota._load import load
 from rota._native import version as __version__
@@ -48,6 +49,8 @@ __all__ = [
     "export",
     "export_frames",
     "export_iterative",
+    "get_include",
+    "get_library_dir",
     "jit",
     "load",
 ]

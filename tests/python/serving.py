@@ -18,11 +18,11 @@ UNRULY = BUILD / "tests/c/unruly.rota"
 class Server:
     """`rota serve` on a free port of loopback, with all of its files under `home`."""
 
-    def __init__(self, home, *arguments, prefix=(), **options):
+    def __init__(self, home, *arguments, prefix=(), command=COMMAND, **options):
         self.state, self.log = home / "state", home / "log"
         self.environment = {**os.environ, "XDG_RUNTIME_DIR": str(home), "HOME": str(home)}
         self.environment.pop("ROTA_TOKEN", None)
-        serve = [*prefix, COMMAND, "serve", "--port=0", "--state-dir", self.state]
+        serve = [*prefix, command, "serve", "--port=0", "--state-dir", self.state]
         with self.log.open("a") as log:
             self.process = subprocess.Popen(
                 [*serve, *map(str, arguments)],

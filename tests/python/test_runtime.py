@@ -80,7 +80,8 @@ def test_the_library_is_small_and_needs_little(tmp_path):
         r"ROTA_API [^(]*?(rota_\w+)\(",
         "".join(map(Path.read_text, (ROOT / "include/rota").iterdir())),
     )
-    assert sorted(symbols.split()) == sorted(declared)
+    versioned = [f"{name}@@ROTA_0.1" for name in declared]
+    assert sorted(symbols.split()) == sorted(["ROTA_0.1", *versioned])
 
 
 def test_the_headers_are_cpp_too():

@@ -46,7 +46,7 @@ static void set_up_places(void) {
 rota_status rota_openblas_find(const char *name, void **function, rota_error *error) {
     const char *path = secure_getenv("ROTA_OPENBLAS");
     if (!path || !*path)
-        path = "libopenblas.so.0";
+        path = ROTA_OPENBLAS_NAME;
     /* Local, so that its names and those of another BLAS in the process stay apart. */
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
     if (!library)

@@ -35,7 +35,7 @@ static void find_worker(char *path, size_t room) {
         snprintf(path, room, "%s", named);
         return;
     }
-    static const char *const nearby[] = {"", "/../libexec/rota"};
+    static const char *const nearby[] = {"", ROTA_WORKER_NEARBY};
     char directory[PATH_MAX];
     for (size_t i = 0; i < ROTA_COUNT(nearby) && find_own_directory(directory); i++) {
         snprintf(path, room, "%s%s/rota-worker", directory, nearby[i]);

@@ -1,0 +1,40 @@
+# Where the installed files lie, and how they find each other wherever the tree is moved.
+if(SKBUILD)
+  # The Python package's directory is laid out like a prefix.
+  set(CMAKE_INSTALL_BINDIR rota/bin)
+  set(CMAKE_INSTALL_LIBDIR rota/lib)
+  set(CMAKE_INSTALL_LIBEXECDIR rota/libexec)
+  set(CMAKE_INSTALL_INCLUDEDIR rota/include)
+endif()
+include(GNUInstallDirs)
+
+set(worker_directory ${CMAKE_INSTALL_LIBEXECDIR}/rota)
+set(worker_home ${CMAKE_INSTALL_FULL_LIBEXECDIR}/rota)
+
+# The way to the worker from each directory that has a copy of the runtime, as a C initializer.
+set(starts ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+if(SKBUILD)
+  list(APPEND starts ${CMAKE_INSTALL_PREFIX}/rota)
+endif()
+foreach(start ${starts})
+  file(RELATIVE_PATH way ${start} ${worker_home})
+  list(APPEND ways "\"/${way}\"")
+endforeach()
+list(REMOVE_DUPLICATES ways)
+list(JOIN ways "," worker_nearby)
+
+# The last resort, for a program that is linked statically.
+if(ROTA_DEVELOPMENT)
+  set(worker_home ${PROJECT_BINARY_DIR})
+elseif(SKBUILD)
+  set(worker_home /usr/libexec/rota) # a wheel's prefix is a temporary directory
+endif()
+
+set(static_link_flags ${JANSSON_LDFLAGS} -lm -pthread -ldl)
+
+set(openblas_name libopenblas.so.0)
+if(SKBUILD AND ROTA_BUNDLE_OPENBLAS)
+  find_library(OPENBLAS_LIBRARY ${openblas_name} REQUIRED)
+  set(openblas_name librota_openblas.so)
+  set(CMAKE_INSTALL_RPATH $ORIGIN/../lib $ORIGIN/../../lib) # from bin, lib and libexec/rota
+endif()
