@@ -36,5 +36,4 @@ set(openblas_name libopenblas.so.0)
 if(SKBUILD AND ROTA_BUNDLE_OPENBLAS)
   find_library(OPENBLAS_LIBRARY ${openblas_name} REQUIRED)
   set(openblas_name librota_openblas.so)
-  set(CMAKE_INSTALL_RPATH $ORIGIN/../lib $ORIGIN/../../lib) # from bin, lib and libexec/rota
 endif()

@@ -52,7 +52,7 @@ def package(home):
 def spectrum(tmp_path_factory):
     """A program that needs OpenBLAS."""
     path = tmp_path_factory.mktemp("programs") / "spectrum.rota"
-    rota.export(lambda a: {"largest": jnp.linalg.eigvalsh(a)[-1]}, MATRIX, path=path)
+    rota.export(lambda a: jnp.linalg.eigvalsh(a)[-1], MATRIX, path=path)
     np.save(path.with_name("a.npy"), MATRIX)
     return path
 
@@ -79,7 +79,7 @@ def test_python_runs_a_program_that_needs_openblas(origin, home, package, spectr
         import json, os, sys, numpy, rota
         options = {"backend": sys.argv[2]} if sys.argv[2] else {}
         program = rota.load(sys.argv[1], **options)
-        largest = float(program(numpy.load(os.path.dirname(sys.argv[1]) + "/a.npy"))["largest"])
+        largest = float(program(numpy.load(os.path.dirname(sys.argv[1]) + "/a.npy")))
         stats = program.stats() if options else {"pid": os.getpid(), "sandbox": []}
         print(json.dumps([largest, stats["sandbox"], open(f"/proc/{stats['pid']}/maps").read()]))
     """
@@ -94,23 +94,31 @@ def test_python_runs_a_program_that_needs_openblas(origin, home, package, spectr
         assert not backend or foreign_libraries(maps, home) == set()
 
 
+def test_libraries_are_sought_only_within_the_package(package):
+    for path in package.rglob("*"):
+        if path.is_file() and path.read_bytes().startswith(b"\x7fELF"):
+            for search in re.findall(r"PATH\).*\[(.*)\]", run("readelf", "-d", path)):
+                for place in search.replace("$ORIGIN", str(path.parent)).split(":"):
+                    assert Path(place).resolve() in [package / "lib", Path(f"{package}.libs")], path
+
+
 def test_the_command_builds_and_runs(home, spectrum, tmp_path):
     command = home / "bin/rota"
     shutil.copytree(ROOT / "tests/c/halve", tmp_path / "halve")
     run(command, "build", "halve", "-o", "halve.rota", cwd=tmp_path)
     assert json.loads(run(command, "run", "halve.rota", "[8, 6]", cwd=tmp_path)) == {"half": [4, 3]}
     answer = json.loads(run(command, "run", spectrum, spectrum.with_name("a.npy")))
-    assert answer == {"largest": 96}
+    assert answer == {"out": 96}
     assert subprocess.run([command, "run", "missing"], capture_output=True).returncode == 3
 
 
 def test_the_command_serves_from_sandboxed_workers(origin, home, package, spectrum, serve):
     server = serve(spectrum, "--memory=1G", command=home / "bin/rota")
-    assert server.call("spectrum", a=MATRIX.tolist())["largest"] == 96
+    assert server.call("spectrum", a=MATRIX.tolist())["out"] == 96
     assert "spectrum" in run(home / "bin/rota", "ps", "--state-dir", server.state)
     assert b"<title>" in server.must("GET", "/")
     status = server.program("spectrum")
-    assert "seccomp" in status["worker"]["sandbox"]
+    assert "seccomp" in status["sandbox"]
     assert Path(f"/proc/{status['pid']}/exe").resolve() == package / "libexec/rota/rota-worker"
     if origin == "wheel":
         for pid in [server.process.pid, status["pid"]]:
@@ -127,12 +135,19 @@ def test_the_command_inherits_no_signals_from_python(home, tmp_path):
     assert not ignored & (1 << signal.SIGPIPE - 1 | 1 << signal.SIGXFSZ - 1)
 
 
-def test_c_and_cpp_build_against_the_package(home, package, tmp_path):
+def test_c_and_cpp_build_against_the_package(home, package, spectrum, tmp_path):
     directories = python(home, "import rota; print(rota.get_include(), rota.get_library_dir())")
     assert directories == f"{package}/include {package}/lib\n"
     worker = package / "libexec/rota/rota-worker"
     assert worker_of(build_with_cmake(tmp_path, package, "CXX", "rota::rota")) == worker
     assert worker_of(build_with_pkg_config(tmp_path, package, "C")) == worker
+    # The shared library finds OpenBLAS too.
+    source = """
+        import ctypes, os, sys
+        library, program = ctypes.CDLL(sys.argv[1]), ctypes.c_void_p()
+        print(library.rota_program_load(os.fsencode(sys.argv[2]), ctypes.byref(program), None))
+    """
+    assert python(home, source, package / "lib/librota.so", spectrum) == "0\n"
 
 
 def test_the_extra_brings_export(home):
