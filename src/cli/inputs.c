@@ -6,18 +6,19 @@
 #include "cli/npz.h"
 #include "formats/contents.h"
 #include "formats/json_tensor.h"
+#include "formats/port_names.h"
 
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#define NONE SIZE_MAX
-
 typedef struct filler {
     const rota_entry *entry;
     const rota_tensor *tensors;
     size_t count;
+    port_names names;
     bool *is_filled;
+    size_t first_gap; /* all before it are filled */
     bool by_file_name;
     const char *prefix; /* the NAME of NAME=INPUT, or "" */
     stack *requests;    /* null if there must be just one */
@@ -29,25 +30,13 @@ static const char *name_of(const filler *self, size_t index) {
 }
 
 static size_t find(const filler *self, const char *name, size_t length) {
-    for (size_t i = 0; i < self->count; i++)
-        if (strncmp(name_of(self, i), name, length) == 0 && name_of(self, i)[length] == '\0')
-            return i;
-    return NONE;
+    return find_port_name(self->names, name, length);
 }
 
 static size_t find_by_file_name(const filler *self, const char *path) {
     const char *name = basename(path);
     const char *dot = strrchr(name, '.');
-    return dot ? find(self, name, (size_t)(dot - name)) : NONE;
-}
-
-/* Whether `name` is a branch of the inputs, as "params" is of "params.w". */
-static bool has_leaves(const filler *self, const char *name) {
-    size_t length = strlen(name);
-    for (size_t i = 0; i < self->count; i++)
-        if (strncmp(name_of(self, i), name, length) == 0 && name_of(self, i)[length] == '.')
-            return true;
-    return false;
+    return dot ? find(self, name, (size_t)(dot - name)) : NO_PORT;
 }
 
 static rota_text list_names(const filler *self) {
@@ -66,14 +55,15 @@ static rota_text list_names(const filler *self) {
 static rota_status claim(filler *self, const char *name, size_t *index, rota_error *error) {
     if (*name) {
         *index = find(self, name, strlen(name));
-        if (*index == NONE)
+        if (*index == NO_PORT)
             return rota_fail(error, ROTA_INVALID, "no input is named \"%s\" (inputs: %s)", name,
                              list_names(self).text);
         if (self->is_filled[*index])
             return rota_fail(error, ROTA_INVALID, "input \"%s\" is given twice", name);
     } else {
-        for (*index = 0; *index < self->count && self->is_filled[*index];)
-            ++*index;
+        while (self->first_gap < self->count && self->is_filled[self->first_gap])
+            self->first_gap++;
+        *index = self->first_gap;
         if (*index == self->count)
             return rota_fail(error, ROTA_INVALID, "too many inputs (inputs: %s)",
                              list_names(self).text);
@@ -160,13 +150,16 @@ static rota_status fill_from_npz(void *context, const char *key, rota_bytes npy,
     dotted name = join(self->prefix, key);
     /* np.savez numbers the arrays that it gets without names. */
     bool is_unnamed =
-        strncmp(key, "arr_", 4) == 0 && find(self, name.text, strlen(name.text)) == NONE;
-    bool is_whole = find(self, self->prefix, strlen(self->prefix)) != NONE;
+        strncmp(key, "arr_", 4) == 0 && find(self, name.text, strlen(name.text)) == NO_PORT;
+    bool is_whole = find(self, self->prefix, strlen(self->prefix)) != NO_PORT;
     return fill(self, is_unnamed || is_whole ? self->prefix : name.text, NULL, npy, error);
 }
 
 static bool is_worth_unpacking(void *context, rota_bytes start, size_t size) {
     const filler *self = context;
+    /* Enough for an array of the wrong shape to get the better message. */
+    if (size <= (size_t)64 << 20)
+        return true;
     int64_t dims[ROTA_MAX_RANK];
     rota_type found;
     bool may_be_stack = self->requests && size <= MAX_INPUT_BYTES &&
@@ -176,13 +169,12 @@ static bool is_worth_unpacking(void *context, rota_bytes start, size_t size) {
         if (size <= 32 * rota_type_count(one) || (may_be_stack && is_stack_of(found, one)))
             return true;
     }
-    /* Enough for an array of the wrong shape to get the better message. */
-    return size <= (size_t)64 << 20;
+    return false;
 }
 
 /* Objects, and lists where the function takes a list, spell out dotted names. */
 static rota_status fill_from_json(filler *self, const char *name, json_t *json, rota_error *error) {
-    bool is_branch = !*name || has_leaves(self, name);
+    bool is_branch = !*name || is_port_branch(self->names, name);
     const char *key;
     size_t index;
     json_t *item;
@@ -266,21 +258,31 @@ static rota_status fill_from_argument(filler *self, const char *argument, rota_e
     return status;
 }
 
+/* Whether each argument without a NAME= is a file named after an unfilled input of its own. */
+static bool are_named_after_inputs(filler *self, char *const *arguments, size_t count) {
+    size_t matched = 0;
+    for (; matched < count; matched++) {
+        if (name_length(arguments[matched]))
+            continue;
+        size_t index = find_by_file_name(self, arguments[matched]);
+        if (index == NO_PORT || self->is_filled[index])
+            break;
+        self->is_filled[index] = true;
+    }
+    for (size_t i = 0; i < matched; i++) {
+        size_t index = find_by_file_name(self, arguments[i]);
+        if (index != NO_PORT && !name_length(arguments[i]))
+            self->is_filled[index] = false;
+    }
+    return matched == count;
+}
+
 static rota_status fill_all(filler *self, char *const *arguments, size_t count, rota_error *error) {
     /* Named ones first, so that the others fall into the gaps. */
     for (size_t i = 0; i < count; i++)
         if (name_length(arguments[i]))
             ROTA_TRY(fill_from_argument(self, arguments[i], error));
-    self->by_file_name = true;
-    for (size_t i = 0; i < count; i++) {
-        size_t named = find_by_file_name(self, arguments[i]);
-        if (!name_length(arguments[i]) && (named == NONE || self->is_filled[named]))
-            self->by_file_name = false;
-        for (size_t earlier = 0; named != NONE && earlier < i; earlier++)
-            if (!name_length(arguments[earlier]) &&
-                find_by_file_name(self, arguments[earlier]) == named)
-                self->by_file_name = false;
-    }
+    self->by_file_name = are_named_after_inputs(self, arguments, count);
     for (size_t i = 0; i < count; i++)
         if (!name_length(arguments[i]))
             ROTA_TRY(fill_from_argument(self, arguments[i], error));
@@ -297,10 +299,13 @@ rota_status read_inputs(const rota_entry *entry, char *const *arguments, size_t 
     filler self = {entry, *tensors, rota_entry_input_count(entry), .prefix = "",
                    .requests = requests};
     self.is_filled = calloc(self.count + 1, sizeof *self.is_filled);
-    if (!self.is_filled)
-        return rota_fail_memory(error);
-    rota_status status = fill_all(&self, arguments, count, error);
+    port_name *room = calloc(self.count + 1, sizeof *room);
+    if (room)
+        self.names = sort_port_names(&entry->inputs, room);
+    rota_status status =
+        self.is_filled && room ? fill_all(&self, arguments, count, error) : rota_fail_memory(error);
     *tensors = self.tensors;
     free(self.is_filled);
+    free(room);
     return status;
 }

@@ -5,6 +5,7 @@
 #include "base/checked.h"
 #include "base/tensor.h"
 #include "formats/json_tensor.h"
+#include "formats/port_names.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -18,6 +19,7 @@ enum {
 typedef struct parsing {
     question *question;
     const rota_batching *ports;
+    port_names input_names;
     rota_bytes text, binary;
     rota_bytes *data; /* by place in "inputs" */
     char *rest;
@@ -110,10 +112,9 @@ static rota_status read_count(parsing *self, json_t *object, const char *key, ui
 
 /* In a plain request, an input of that name comes first. */
 static json_t *own_field(const parsing *self, json_t *body, const char *key) {
-    for (size_t i = 0; self->question->is_plain && i < self->ports->inputs.count; i++)
-        if (strcmp(self->ports->inputs.items[i].port.name, key) == 0)
-            return NULL;
-    return json_object_get(body, key);
+    bool is_input =
+        self->question->is_plain && find_port_name(self->input_names, key, strlen(key)) != NO_PORT;
+    return is_input ? NULL : json_object_get(body, key);
 }
 
 static rota_status read_client(parsing *self, json_t *parameters) {
@@ -155,13 +156,19 @@ static rota_status read_parameters(parsing *self, json_t *body) {
     return ROTA_OK;
 }
 
-static rota_status find_port(parsing *self, const rota_buffers *ports, const char *what,
-                             const char *name, size_t *index) {
-    for (*index = 0; name && *index < ports->count; ++*index)
-        if (strcmp(ports->items[*index].port.name, name) == 0)
-            return ROTA_OK;
+static rota_status sort_names(parsing *self, const rota_buffers *ports, port_names *sorted) {
+    port_name *room;
+    KEEP(self, room, ports->count);
+    *sorted = sort_port_names(ports, room);
+    return ROTA_OK;
+}
+
+static rota_status find_port(parsing *self, const rota_buffers *ports, port_names sorted,
+                             const char *what, const char *name, size_t *index) {
     if (!name)
         return refuse(self, "each %s needs a \"name\"", what);
+    if ((*index = find_port_name(sorted, name, strlen(name))) != NO_PORT)
+        return ROTA_OK;
     char names[256] = "none";
     for (size_t i = 0, used = 0; i < ports->count && used < sizeof names; i++)
         used += (size_t)snprintf(names + used, sizeof names - used, "%s%s", i ? ", " : "",
@@ -275,7 +282,7 @@ static rota_status read_inputs(parsing *self, json_t *list) {
         json_t *input = json_array_get(list, place);
         const char *name = json_string_value(json_object_get(input, "name"));
         size_t index;
-        ROTA_TRY(find_port(self, ports, "input", name, &index));
+        ROTA_TRY(find_port(self, ports, self->input_names, "input", name, &index));
         ROTA_TRY_IN(read_input(self, input, place, index), self->error, "input \"%s\"", name);
     }
     return ports->count == 0 ? set_rows(self, NO_ROWS) : ROTA_OK;
@@ -288,7 +295,8 @@ static rota_status read_plain_inputs(parsing *self, json_t *body) {
     json_t *value;
     json_object_foreach(body, name, value) {
         size_t index;
-        rota_status found = find_port(self, &self->ports->inputs, "input", name, &index);
+        rota_status found =
+            find_port(self, &self->ports->inputs, self->input_names, "input", name, &index);
         if (found != ROTA_OK && (strcmp(name, "id") == 0 || strcmp(name, "parameters") == 0))
             continue;
         ROTA_TRY(found);
@@ -310,13 +318,16 @@ static rota_status choose_outputs(parsing *self, json_t *list, bool is_binary) {
     asked->wanted_count = json_array_size(list) ? json_array_size(list) : ports->count;
     KEEP(self, asked->wanted, asked->wanted_count);
     KEEP(self, asked->outputs, ports->count);
+    port_names names = {0};
+    if (list)
+        ROTA_TRY(sort_names(self, ports, &names));
     for (size_t i = 0; i < asked->wanted_count; i++) {
         json_t *output = json_array_get(list, i);
         json_t *parameters = json_object_get(output, "parameters");
         json_t *own = json_object_get(parameters, "binary_data");
         asked->wanted[i] = (wanted_output){i, own ? json_is_true(own) : is_binary};
         if (output)
-            ROTA_TRY(find_port(self, ports, "output",
+            ROTA_TRY(find_port(self, ports, names, "output",
                                json_string_value(json_object_get(output, "name")),
                                &asked->wanted[i].port));
         if (json_object_get(parameters, "classification") ||
@@ -337,6 +348,7 @@ static rota_status read_json(parsing *self, json_t *body, bool may_be_plain) {
     asked->is_plain =
         may_be_plain && !json_is_object(json_array_get(inputs, 0)) && (ports->count > 0 || !inputs);
     KEEP(self, asked->inputs, ports->count);
+    ROTA_TRY(sort_names(self, ports, &self->input_names));
     ROTA_TRY(read_parameters(self, body));
     ROTA_TRY(asked->is_plain ? read_plain_inputs(self, body) : read_inputs(self, inputs));
     for (size_t i = 0; i < ports->count; i++)

@@ -73,16 +73,20 @@ rota_status store_commit(store *self, rota_error *error) {
     return sync_folder(self, ".", error);
 }
 
-static bool is_named(const store *self, const char *file) {
+/* An object with a key for each file that the index names, or null if memory has run out. */
+static json_t *named_files(const store *self) {
+    json_t *files = json_object();
     const char *name;
     json_t *record;
     json_object_foreach(self->programs, name, record) {
         static const char *const keys[] = {"file", "previous", "state"};
         for (size_t i = 0; i < sizeof keys / sizeof *keys; i++)
-            if (strcmp(record_text(record, keys[i]), file) == 0)
-                return true;
+            if (json_object_set_new_nocheck(files, record_text(record, keys[i]), json_true())) {
+                json_decref(files);
+                return NULL;
+            }
     }
-    return false;
+    return files;
 }
 
 static bool begins_with_digest(const char *text) {
@@ -90,12 +94,12 @@ static bool begins_with_digest(const char *text) {
 }
 
 /* The directory may be one in which the user keeps other things. */
-static void tidy_folder(const store *self, const char *folder) {
+static void tidy_folder(const store *self, const char *folder, const json_t *kept) {
     DIR *listing = opendir(path_in_store(self, folder, "").text);
     for (const struct dirent *entry; listing && (entry = readdir(listing));) {
         bool is_ours = *folder == '.' ? strncmp(entry->d_name, DRAFT, strlen(DRAFT)) == 0
                                       : begins_with_digest(entry->d_name);
-        if (is_ours && !is_named(self, entry->d_name))
+        if (is_ours && !json_object_get(kept, entry->d_name))
             unlinkat(dirfd(listing), entry->d_name, 0);
     }
     if (listing)
@@ -105,9 +109,13 @@ static void tidy_folder(const store *self, const char *folder) {
 void store_tidy(store *self) {
     json_decref(self->staged);
     self->staged = NULL;
-    tidy_folder(self, ".");
-    tidy_folder(self, "programs");
-    tidy_folder(self, "state");
+    json_t *kept = named_files(self);
+    if (!kept)
+        return;
+    tidy_folder(self, ".", kept);
+    tidy_folder(self, "programs", kept);
+    tidy_folder(self, "state", kept);
+    json_decref(kept);
 }
 
 static bool is_digest(json_t *record, const char *key) {

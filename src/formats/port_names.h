@@ -1,0 +1,28 @@
+/* Finds ports by name, in time that grows with the logarithm of their number. */
+#ifndef ROTA_FORMATS_PORT_NAMES_H
+#define ROTA_FORMATS_PORT_NAMES_H
+
+#include "program/program.h"
+
+#define NO_PORT SIZE_MAX
+
+typedef struct port_name {
+    const char *text;
+    size_t index;
+} port_name;
+
+typedef struct port_names {
+    const port_name *sorted;
+    size_t count;
+} port_names;
+
+/* `room` has an element for each port, and must last as long as the result. */
+port_names sort_port_names(const rota_buffers *ports, port_name *room);
+
+/* The index of the first port whose name is these `length` bytes, or NO_PORT. */
+size_t find_port_name(port_names names, const char *name, size_t length);
+
+/* Whether `name` is a branch of the ports, as "params" is of "params.w". */
+bool is_port_branch(port_names names, const char *name);
+
+#endif
