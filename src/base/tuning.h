@@ -40,6 +40,11 @@
 /* A long range is claimed in pieces of this fraction, so that two threads seldom fight over it. */
 #define ROTA_CLAIM_FRACTION 64
 
+/* Calls */
+
+/* Up to this many outputs, comparing each port with each is quicker than putting them in order. */
+#define ROTA_FEW_OUTPUTS 64
+
 /* Residents */
 
 /* While it has tasks, a supervisor looks at its worker this often. */

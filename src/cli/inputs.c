@@ -1,5 +1,6 @@
 #include "cli/inputs.h"
 
+#include "base/checked.h"
 #include "base/error.h"
 #include "base/tensor.h"
 #include "cli/npy.h"
@@ -11,6 +12,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+#define MAX_INPUT_NAME 1023 /* bytes */
 
 typedef struct filler {
     const rota_entry *entry;
@@ -135,19 +138,26 @@ static rota_status fill(filler *self, const char *name, json_t *json, rota_bytes
 }
 
 typedef struct dotted {
-    char text[1024];
+    char text[MAX_INPUT_NAME + 1];
 } dotted;
 
-static dotted join(const char *branch, const char *key) {
-    dotted name;
-    snprintf(name.text, sizeof name.text, "%.511s%s%.511s", branch, *branch ? "." : "", key);
-    return name;
+static rota_status join(const char *branch, const char *key, size_t key_length, dotted *name,
+                        rota_error *error) {
+    int length = snprintf(name->text, sizeof name->text, "%s%s%.*s", branch, *branch ? "." : "",
+                          (int)rota_min(key_length, sizeof name->text), key);
+    if (length > MAX_INPUT_NAME)
+        return rota_fail(error, ROTA_LIMIT,
+                         "the name \"%.37s...\" is past the limit of %d bytes: give that input by "
+                         "its position",
+                         name->text, MAX_INPUT_NAME);
+    return ROTA_OK;
 }
 
 static rota_status fill_from_npz(void *context, const char *key, rota_bytes npy,
                                  rota_error *error) {
     filler *self = context;
-    dotted name = join(self->prefix, key);
+    dotted name;
+    ROTA_TRY(join(self->prefix, key, strlen(key), &name, error));
     /* np.savez numbers the arrays that it gets without names. */
     bool is_unnamed =
         strncmp(key, "arr_", 4) == 0 && find(self, name.text, strlen(name.text)) == NO_PORT;
@@ -178,17 +188,20 @@ static rota_status fill_from_json(filler *self, const char *name, json_t *json, 
     const char *key;
     size_t index;
     json_t *item;
+    dotted inner;
     if (is_branch && json_is_object(json)) {
         json_object_foreach(json, key, item) {
             if (!*key)
                 return rota_fail(error, ROTA_INVALID, "a key is empty");
-            ROTA_TRY(fill_from_json(self, join(name, key).text, item, error));
+            ROTA_TRY(join(name, key, strlen(key), &inner, error));
+            ROTA_TRY(fill_from_json(self, inner.text, item, error));
         }
     } else if (is_branch && *name && json_is_array(json)) {
         json_array_foreach(json, index, item) {
             char number[24];
             snprintf(number, sizeof number, "%zu", index);
-            ROTA_TRY(fill_from_json(self, join(name, number).text, item, error));
+            ROTA_TRY(join(name, number, strlen(number), &inner, error));
+            ROTA_TRY(fill_from_json(self, inner.text, item, error));
         }
     } else if (self->requests && json_is_object(json_array_get(json, 0))) {
         return rota_fail(
@@ -239,7 +252,7 @@ static rota_status fill_from_argument(filler *self, const char *argument, rota_e
     size_t length = name_length(argument);
     const char *source = argument + (length ? length + 1 : 0);
     dotted prefix;
-    snprintf(prefix.text, sizeof prefix.text, "%.*s", (int)length, argument);
+    ROTA_TRY(join("", argument, length, &prefix, error));
     self->prefix = prefix.text;
     const char *name = !length && self->by_file_name
                            ? name_of(self, find_by_file_name(self, source))

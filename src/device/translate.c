@@ -237,14 +237,22 @@ static rota_status translate_step(translator *self, const rota_step *step) {
     return rota_fail(self->error, ROTA_UNSUPPORTED, "only the CPU has the step \"%s\"", step->op);
 }
 
-/* A plan is written out wherever it is called, so even an empty one must count towards the limit.
+/* A plan is written out wherever it is called, so even what does nothing must count to the limit.
  */
+static void pad_if_empty(translator *self, size_t start) {
+    if (self->length == start)
+        emit(self, ROTA_OP_JUMP, self->length + 2);
+}
+
 static rota_status translate_plan(translator *self, const rota_plan *plan) {
     if (plan->count == 0)
-        emit(self, ROTA_OP_JUMP, self->length + 2);
+        pad_if_empty(self, self->length);
     self->depth++;
-    for (size_t i = 0; i < plan->count && self->length <= ROTA_MAX_SCRIPT_WORDS; i++)
+    for (size_t i = 0; i < plan->count && self->length <= ROTA_MAX_SCRIPT_WORDS; i++) {
+        size_t start = self->length;
         ROTA_TRY(translate_step(self, &plan->steps[i]));
+        pad_if_empty(self, start);
+    }
     self->depth--;
     return ROTA_OK;
 }

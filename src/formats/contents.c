@@ -18,8 +18,9 @@ bool starts_with(rota_bytes bytes, const char *prefix) {
 static rota_status read_stream(FILE *stream, rota_bytes *contents, rota_error *error) {
     struct stat facts = {0};
     fstat(fileno(stream), &facts);
-    for (size_t room = (size_t)facts.st_size + 4096;; room = rota_min(2 * room, MAX_INPUT_BYTES)) {
-        if (room > MAX_INPUT_BYTES || contents->size == MAX_INPUT_BYTES)
+    size_t expected = (size_t)facts.st_size;
+    for (size_t room = expected + 4096;; room = rota_min(2 * room, MAX_INPUT_BYTES + 1)) {
+        if (rota_max(expected, contents->size) > MAX_INPUT_BYTES)
             return rota_fail(error, ROTA_LIMIT, "past the limit of 16 GiB for an input file");
         char *data = realloc((void *)contents->data, room);
         if (!data)

@@ -40,14 +40,58 @@ rota_status rota_check_tensors(const rota_buffers *buffers, const rota_tensor *t
     return check_tensors(buffers, tensors, count, what, error);
 }
 
+static inline bool do_overlap(const rota_binding *a, const rota_binding *b) {
+    return rota_overlap((uintptr_t)a->given, a->buffer->size, (uintptr_t)b->given, b->buffer->size);
+}
+
 /* The first of the bindings from `other` to `end` that shares memory with `binding`. */
 static const rota_binding *find_overlap(const rota_binding *binding, const rota_binding *other,
                                         const rota_binding *end) {
     for (; other < end; other++)
-        if (rota_overlap((uintptr_t)binding->given, binding->buffer->size, (uintptr_t)other->given,
-                         other->buffer->size))
+        if (do_overlap(binding, other))
             return other;
     return NULL;
+}
+
+/* Outputs that share no memory, by address. Whatever overlaps one overlaps a neighbour. */
+typedef struct output_map {
+    const rota_binding *outputs;
+    rota_tree_node *places;
+    rota_tree tree;
+} output_map;
+
+/* Puts `binding` in the map, and returns an output that shares memory with it, or null. */
+static const rota_binding *insert(output_map *map, const rota_binding *binding,
+                                  rota_tree_node *place) {
+    rota_tree_insert(&map->tree, place, (uintptr_t)binding->given);
+    const rota_tree_node *neighbours[] = {rota_tree_previous(place), rota_tree_next(place)};
+    for (size_t i = 0; i < ROTA_COUNT(neighbours); i++)
+        if (neighbours[i] && do_overlap(binding, &map->outputs[neighbours[i] - map->places]))
+            return &map->outputs[neighbours[i] - map->places];
+    return NULL;
+}
+
+static const rota_binding *find_in_map(output_map *map, const rota_binding *input) {
+    rota_tree_node place;
+    const rota_binding *other = insert(map, input, &place);
+    rota_tree_remove(&map->tree, &place);
+    return other;
+}
+
+static rota_status fail_overlap(const rota_binding *a, const rota_binding *b, rota_error *error) {
+    return rota_fail(error, ROTA_INVALID, "outputs \"%s\" and \"%s\" overlap in memory",
+                     a->buffer->port.name, b->buffer->port.name);
+}
+
+static rota_status map_outputs(output_map *map, size_t count, rota_error *error) {
+    for (size_t i = 0; i < count; i++) {
+        const rota_binding *output = &map->outputs[i];
+        const rota_binding *other =
+            output->buffer->size > 0 ? insert(map, output, &map->places[i]) : NULL;
+        if (other)
+            return fail_overlap(other, output, error);
+    }
+    return ROTA_OK;
 }
 
 /* Decides which of the caller's buffers can be used in place, and tells the steps. */
@@ -55,15 +99,19 @@ static rota_status bind(const rota_entry *entry, rota_entry_frame *frame, bool m
                         rota_error *error) {
     rota_binding *outputs = frame->bindings + entry->inputs.count;
     rota_binding *end = outputs + entry->outputs.count;
+    output_map map = {outputs, may_overlap ? frame->places : NULL};
+    if (map.places)
+        ROTA_TRY(map_outputs(&map, entry->outputs.count, error));
     frame->has_copies = false;
     for (rota_binding *binding = frame->bindings; binding < end; binding++) {
         const rota_buffer *buffer = binding->buffer;
-        const rota_binding *other =
-            may_overlap ? find_overlap(binding, binding < outputs ? outputs : binding + 1, end)
-                        : NULL;
+        const rota_binding *other = NULL;
+        if (may_overlap && !map.places)
+            other = find_overlap(binding, binding < outputs ? outputs : binding + 1, end);
+        else if (may_overlap && binding < outputs)
+            other = find_in_map(&map, binding);
         if (other && binding >= outputs)
-            return rota_fail(error, ROTA_INVALID, "outputs \"%s\" and \"%s\" overlap in memory",
-                             buffer->port.name, other->buffer->port.name);
+            return fail_overlap(binding, other, error);
         bool is_usable =
             !other && binding->given && ((uintptr_t)binding->given & (buffer->alignment - 1)) == 0;
         char *used = is_usable ? binding->given : binding->spare;

@@ -2,6 +2,7 @@
 #include "program/instance.h"
 
 #include "base/checked.h"
+#include "base/tuning.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -45,6 +46,10 @@ static bool prepare_frame(rota_instance *instance, const rota_entry *entry, char
     frame->bindings = rota_arena_alloc(&instance->arena, count, sizeof *frame->bindings);
     frame->own = rota_arena_alloc(&instance->arena, count, sizeof *frame->own);
     if (!frame->args || !frame->bindings || !frame->own)
+        return false;
+    if (entry->outputs.count > ROTA_FEW_OUTPUTS &&
+        !(frame->places =
+              rota_arena_alloc(&instance->arena, entry->outputs.count, sizeof *frame->places)))
         return false;
 
     for (size_t i = 0; i < count; i++) {

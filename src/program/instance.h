@@ -2,6 +2,7 @@
 #ifndef ROTA_PROGRAM_INSTANCE_H
 #define ROTA_PROGRAM_INSTANCE_H
 
+#include "base/tree.h"
 #include "pool/tasks.h"
 #include "program/step.h"
 
@@ -18,6 +19,7 @@ typedef struct rota_entry_frame {
     rota_kernel_arg *args;
     rota_binding *bindings; /* inputs, then outputs */
     rota_tensor *own;       /* likewise, for rota_instance_inputs and rota_instance_outputs */
+    rota_tree_node *places; /* one for each output, if they are many; or null */
     bool is_bound;          /* `used` is right for `given` */
     bool has_copies;
 } rota_entry_frame;

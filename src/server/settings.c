@@ -2,12 +2,16 @@
 
 #include "base/checked.h"
 #include "base/error.h"
+#include "fleet/fleet.h"
 #include "program/backends.h"
 
 #include <ctype.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+
+#define USUAL_QUEUE 1024
+#define USUAL_TIMEOUT_NS 60000000000
 
 static const struct { const char *name, *value, *help; } known[] = {SETTING_OPTIONS};
 
@@ -48,7 +52,8 @@ static rota_status read_cpus(const char *text, rota_cpus *cpus, rota_error *erro
         if (!*(at = end))
             return ROTA_OK;
     }
-    return rota_fail(error, ROTA_INVALID, "cpus needs a list such as 0-3,8, not \"%s\"", text);
+    return rota_fail(error, ROTA_INVALID, "cpus needs a list such as 0-3,8, up to %d, not \"%s\"",
+                     ROTA_MAX_CPUS - 1, text);
 }
 
 static rota_status read_backend(const char *text, rota_error *error) {
@@ -61,6 +66,18 @@ static rota_status read_backend(const char *text, rota_error *error) {
     return ROTA_OK;
 }
 
+static rota_status check_controls(const char *text, rota_error *error) {
+    size_t count = 0;
+    for (size_t length; *text; text += length + (text[length] == ','), count++)
+        if ((length = strcspn(text, ",")) > MAX_PROGRAM_NAME)
+            return rota_fail(error, ROTA_LIMIT, "a name in controls is past the limit of %d bytes",
+                             MAX_PROGRAM_NAME);
+    if (count >= ROTA_MAX_TARGETS)
+        return rota_fail(error, ROTA_LIMIT, "%zu names in controls is past the limit of %d", count,
+                         ROTA_MAX_TARGETS - 1);
+    return ROTA_OK;
+}
+
 static rota_status read_words(const char *key, const char *text, settings *result, bool *is_read,
                               rota_error *error) {
     rota_resident_options *resident = &result->resident;
@@ -69,6 +86,8 @@ static rota_status read_words(const char *key, const char *text, settings *resul
         return read_backend(resident->backend = text, error);
     if (strcmp(key, "cpus") == 0)
         return read_cpus(text, &resident->limits.cpus, error);
+    if (strcmp(key, "controls") == 0)
+        return check_controls(text, error);
     if (strcmp(key, "alone") == 0) {
         result->stops_alone = strcmp(text, "stop") == 0;
         if (!result->stops_alone && strcmp(text, "run") != 0)
@@ -80,7 +99,7 @@ static rota_status read_words(const char *key, const char *text, settings *resul
     else if (strcmp(key, "nice") == 0 && strcmp(text, "idle") == 0)
         resident->limits.is_idle = true;
     else
-        *is_read = strcmp(key, "controls") == 0;
+        *is_read = false;
     return ROTA_OK;
 }
 
@@ -113,9 +132,9 @@ static rota_status read_setting(const char *key, const char *text, settings *res
 
 rota_status read_settings(json_t *json, settings *result, rota_error *error) {
     /* A batcher has one step out at a time, and needs no task of the callers'. */
-    *result =
-        (settings){{sizeof result->resident, .tasks = 1, .nodes = 1, .timeout_ns = 60000000000},
-                   {sizeof result->batcher, .capacity = 1024}};
+    *result = (settings){
+        {sizeof result->resident, .tasks = 1, .nodes = 1, .timeout_ns = USUAL_TIMEOUT_NS},
+        {sizeof result->batcher, .capacity = USUAL_QUEUE}};
     const char *key;
     json_t *value;
     json_object_foreach(json, key, value) {

@@ -52,12 +52,14 @@ void swap_quotes(char *text) {
 }
 
 rota_status try_load_keys(const char *keys, rota_program **program) {
-    char text[4096];
-    snprintf(text, sizeof text, "{'cpu': {'arch': '" ROTA_ARCH "', 'features': []}, %s}", keys);
+    char *text;
+    assert_true(asprintf(&text, "{'cpu': {'arch': '" ROTA_ARCH "', 'features': []}, %s}", keys) >
+                0);
     swap_quotes(text);
     rota_pages file;
     size_t size;
     assert_ok(rota_file_assemble((rota_bytes){text, strlen(text)}, NULL, 0, &file, &size, &error));
+    free(text);
     rota_status status = rota_program_load_memory(file.data, size, program, &error);
     rota_pages_unmap(&file);
     return status;

@@ -1,4 +1,8 @@
+#include "random.h"
 #include "support.h"
+
+#include "base/checked.h"
+#include "base/tuning.h"
 
 #include <float.h>
 #include <pthread.h>
@@ -237,12 +241,73 @@ TEST(instances_run_at_once_and_a_busy_one_says_so) {
     rota_instance_destroy(two.instance);
 }
 
+enum {
+    MANY = 3 * ROTA_FEW_OUTPUTS
+};
+
+static void print_ports(FILE *keys, char letter) {
+    for (int i = 0; i < MANY; i++)
+        fprintf(keys, "%s{'name': '%c%d', 'type': 'u8[%d]'}", i ? "," : "", letter, i, i % 4);
+}
+
+/* Copies each input to the output of its number. They have 0 to 3 bytes. */
+static rota_program *load_many_copies(void) {
+    char *text;
+    size_t size;
+    FILE *keys = open_memstream(&text, &size);
+    fputs("'entries': [{'inputs': [", keys);
+    print_ports(keys, 'x');
+    fputs("], 'outputs': [", keys);
+    print_ports(keys, 'y');
+    fputs("], 'steps': [", keys);
+    for (int i = 0; i < MANY; i++)
+        fprintf(keys, "%s{'op': 'copy', 'from': 'x%d', 'to': 'y%d'}", i ? "," : "", i, i);
+    fputs("]}]", keys);
+    fclose(keys);
+    rota_program *loaded = load_keys(text);
+    free(text);
+    return loaded;
+}
+
+TEST(overlaps_are_found_among_many_ports) {
+    rota_program *copies = load_many_copies();
+    const rota_entry *entry = rota_program_entry(copies, 0);
+    rota_instance *copier;
+    assert_ok(rota_instance_create(copies, NULL, &copier, &error));
+    uint8_t memory[4 * MANY], before[sizeof memory];
+    rota_tensor in[MANY], out[MANY];
+    for (int round = 0; round < 200; round++) {
+        for (size_t i = 0; i < sizeof memory; i++)
+            before[i] = memory[i] = (uint8_t)random_below(256);
+        for (size_t i = 0; i < MANY; i++) {
+            rota_type type = rota_entry_input(entry, i)->type;
+            size_t at = i % 4 ? 4 * ((7 * i + (size_t)round) % MANY) : random_below(sizeof memory);
+            in[i] = (rota_tensor){type, memory + random_below(sizeof memory - 3)};
+            out[i] = (rota_tensor){type, memory + at};
+        }
+        assert_ok(rota_call(copier, entry, in, MANY, out, MANY, NULL, &error));
+        for (size_t i = 0; i < MANY; i++)
+            assert_memory_equal(out[i].data, before + ((uint8_t *)in[i].data - memory), i % 4);
+
+        size_t moved = 4 * random_below(MANY / 4) + 1, hit = 4 * random_below(MANY / 4) + 3;
+        char words[64];
+        snprintf(words, sizeof words, "\"y%zu\" and \"y%zu\" overlap", rota_min(moved, hit),
+                 rota_max(moved, hit));
+        out[moved].data = (char *)out[hit].data + random_below(3);
+        assert_fails(rota_call(copier, entry, in, MANY, out, MANY, NULL, &error), ROTA_INVALID,
+                     words);
+    }
+    rota_instance_destroy(copier);
+    rota_program_release(copies);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(a_program_describes_itself, set_up, tear_down),
         cmocka_unit_test_setup_teardown(buffers_may_be_unaligned_or_overlap, set_up, tear_down),
         cmocka_unit_test_setup_teardown(
             aligned_buffers_are_used_in_place_and_instances_share_weights, set_up, tear_down),
+        cmocka_unit_test(overlaps_are_found_among_many_ports),
         cmocka_unit_test_setup_teardown(wrong_tensors_are_named, set_up, tear_down),
         cmocka_unit_test_setup_teardown(state_is_kept_read_set_and_reset, set_up, tear_down),
         cmocka_unit_test_setup_teardown(a_failed_call_leaves_the_state, set_up, tear_down),

@@ -6,6 +6,9 @@
 
 #include <string.h>
 
+#define MAX_LAPACK_SIDE (1 << 24)
+#define MAX_LAPACK_ELEMENTS (1 << 28)
+
 #define refuse(...) rota_fail(error, ROTA_BAD_PROGRAM, __VA_ARGS__)
 
 static size_t size_named(const rota_lapack *lapack, char letter) {
@@ -86,21 +89,19 @@ static bool has(const rota_lapack *lapack, rota_role role) {
 }
 
 /* LAPACK works out its workspace in 32 bits: so many blocks of rows, or so many whole matrices. */
-static bool is_too_large(const rota_lapack *lapack) {
-    size_t longest = rota_max(lapack->rows, lapack->columns);
-    switch (lapack->routine) {
-    case ROTA_POTRF:
-    case ROTA_GETRF:
-    case ROTA_TRSM:
-    case ROTA_GTSV:
-        return longest > INT32_MAX;
-    case ROTA_GESDD:
-    case ROTA_GESVD:
-    case ROTA_SYEVD:
-        return longest > 1 << 24 || lapack->rows * lapack->columns > 1 << 28;
-    default:
-        return longest > 1 << 24;
-    }
+static rota_status check_size(const rota_lapack *lapack, rota_error *error) {
+    rota_routine routine = lapack->routine;
+    bool has_no_workspace = routine == ROTA_POTRF || routine == ROTA_GETRF ||
+                            routine == ROTA_TRSM || routine == ROTA_GTSV;
+    bool holds_matrices = routine == ROTA_GESDD || routine == ROTA_GESVD || routine == ROTA_SYEVD;
+    size_t most_side = has_no_workspace ? INT32_MAX : MAX_LAPACK_SIDE;
+    bool is_long = rota_max(lapack->rows, lapack->columns) > most_side;
+    if (is_long || (holds_matrices && lapack->rows * lapack->columns > MAX_LAPACK_ELEMENTS))
+        return rota_fail(
+            error, ROTA_UNSUPPORTED, "%zu by %zu is too large for LAPACK's %s: the limit is %zu %s",
+            lapack->rows, lapack->columns, rota_signatures[routine].name,
+            is_long ? most_side : MAX_LAPACK_ELEMENTS, is_long ? "a side" : "elements");
+    return ROTA_OK;
 }
 
 static rota_status check_combination(const rota_lapack *lapack, rota_error *error) {
@@ -120,10 +121,7 @@ static rota_status check_combination(const rota_lapack *lapack, rota_error *erro
         (lapack->reflectors > order ||
          order * lapack->sizes[ROTA_ROLE_TAU] > lapack->sizes[ROTA_ROLE_A]))
         return refuse("\"tau\" has more reflectors than \"a\" holds");
-    if (is_too_large(lapack))
-        return rota_fail(error, ROTA_UNSUPPORTED, "%zu by %zu is too large for LAPACK's %s",
-                         lapack->rows, lapack->columns, rota_signatures[routine].name);
-    return ROTA_OK;
+    return check_size(lapack, error);
 }
 
 rota_status rota_lapack_check(rota_lapack *lapack, const rota_view *views, rota_error *error) {
