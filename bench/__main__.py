@@ -12,6 +12,7 @@ SUITES = (
     "call",
     "device",
     "fleet",
+    "growth",
     "matmul",
     "ops",
     "pool",
