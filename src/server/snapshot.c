@@ -61,9 +61,10 @@ static rota_status check_fit(json_t *manifest, const rota_file *file, const rota
     if (version < 1)
         return rota_fail(error, ROTA_INVALID, "it is a program, and not a snapshot of state");
     if (version > SNAPSHOT_VERSION)
-        return rota_fail(error, ROTA_INVALID,
-                         "the snapshot's version %lld is newer than this Rota reads (%d)", version,
-                         SNAPSHOT_VERSION);
+        return rota_fail(
+            error, ROTA_INVALID,
+            "the snapshot's version %lld is newer than this Rota reads (%d): upgrade Rota", version,
+            SNAPSHOT_VERSION);
     for (size_t i = 0; i < state->count; i++) {
         const rota_port *port = &state->items[i].port;
         json_t *wanted = describe_port(port);

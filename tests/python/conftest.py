@@ -70,6 +70,7 @@ def serve(tmp_path_factory):
         started.append(Server(home, *arguments, **options))
         return started[-1]
 
+    start.home = home
     yield start
     for server in started:
         server.stop()

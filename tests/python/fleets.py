@@ -1,6 +1,7 @@
 """An etcd and servers of the test's own, on loopback."""
 
 import http.client
+import json
 import socket
 import subprocess
 
@@ -45,6 +46,16 @@ class Etcd:
 
     def connect(self):
         return http.client.HTTPConnection("127.0.0.1", self.port, timeout=5)
+
+    def post(self, path, body):
+        connection = self.connect()
+        try:
+            connection.request("POST", path, json.dumps(body))
+            reply = connection.getresponse()
+            assert reply.status == 200, reply.read()
+            return json.load(reply)
+        finally:
+            connection.close()
 
     def is_healthy(self):
         assert self.process.poll() is None, (self.home / "etcd.log").read_text()
