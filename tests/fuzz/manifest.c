@@ -1,0 +1,183 @@
+/* Manifests, over a data section of zeros. A plan that is accepted and needs no code is then run,
+ * since only that shows whether the loader's checks were enough for each step. */
+#include "base/cpu.h"
+#include "ops/linalg/signature.h"
+#include "rig/programs.h"
+
+#include <stdalign.h>
+
+#define CPU "'cpu':{'arch':'" ROTA_ARCH "','features':[]}"
+
+static alignas(ROTA_ALIGNMENT) char zeros[65536];
+
+static rota_program *load(rota_bytes manifest, rota_load_purpose purpose) {
+    rota_file file = {.version = 1, .manifest = manifest, .data = {zeros, sizeof zeros}};
+    rota_program *program = NULL;
+    if (succeeds(rota_program_from_file(&file, purpose, &program, &error)))
+        check_program(program);
+    return program;
+}
+
+/* Strides of 0 make weights of any size from a few bytes, and loading to run would pack them. */
+static bool has_small_constants(const rota_program *program) {
+    for (const rota_entry *entry = program->entries;
+         entry < program->entries + program->entry_count; entry++)
+        for (size_t i = 0; i < entry->operand_count; i++)
+            if (entry->operands[i].buffer->kind == ROTA_CONSTANT &&
+                rota_type_count(entry->operands[i].view.type) > sizeof zeros)
+                return false;
+    return true;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    rota_bytes manifest = {(const char *)data, size};
+    rota_program *program = load(manifest, ROTA_TO_INSPECT);
+    if (!program)
+        return 0;
+    accepted_count++;
+    bool may_run =
+        !program->code.image.data && !program->code.object.data && has_small_constants(program);
+    rota_program_release(program);
+    if (may_run && (program = load(manifest, ROTA_TO_RUN))) {
+        run_entries(program);
+        rota_program_release(program);
+    }
+    return 0;
+}
+
+static void add_manifest_of(rota_bytes contents) {
+    rota_file file;
+    ensure(succeeds(rota_file_copy(contents, &file, &error)));
+    if (file.data.size <= sizeof zeros)
+        add_seed(file.manifest);
+    rota_file_close(&file);
+}
+
+/* Operands have types of their own over large buffers, so a size can change by itself. */
+static void add_step(const char *step) {
+    add_quoted_seed("{" CPU ",'constants':[{'name':'w','type':'u8[16384]','value':{'offset':0,"
+                    "'size':16384}}],'entries':[{'inputs':[{'name':'x','type':'u8[16384]'}],"
+                    "'scratch':[{'name':'y','type':'u8[16384]'},{'name':'z','type':'u8[16384]'}],"
+                    "'steps':[%s]}]}",
+                    step);
+}
+
+/* Here each operand fills its buffer, so a step that goes past it leaves its allocation. */
+static void add_tight_step(const char *x, const char *y, const char *z, const char *step) {
+    add_quoted_seed("{" CPU ",'entries':[{'inputs':[{'name':'x','type':'%s'}],'scratch':[{'name':"
+                    "'y','type':'%s'},{'name':'z','type':'%s'}],'steps':[%s]}]}",
+                    x, y, z, step);
+}
+
+#define VIEW(buffer, type) "{'buffer':'" buffer "','offset':0,'type':'" type "'}"
+#define STRIDED(buffer, type, strides)                                                             \
+    "{'buffer':'" buffer "','type':'" type "','strides':[" strides "]}"
+#define WINDOW "{'stride':1,'padding':1,'input_dilation':1,'kernel_dilation':1,'reversed':false}"
+#define PRODUCT(b, type)                                                                           \
+    "{'op':'matmul','relu':false,'a':" STRIDED("x", type "[2,5,7]", "35,7,1") ",'b':" STRIDED(     \
+        b, type "[7,9]", "9,1") ",'add':" VIEW("w", type "[9]") ",'out':" STRIDED("y",             \
+                                                                                  type "[2,5,9]",  \
+                                                                                  "45,9,1") "}"
+
+/* clang-format off */
+static const char *const steps[] = {
+    "{'op':'copy','from':" STRIDED("x", "f32[3,5,7]", "1,3,15") ",'to':" STRIDED("y", "f32[3,5,7]", "35,7,1") "}",
+    "{'op':'copy','from':" VIEW("y", "u16[9]") ",'to':{'buffer':'y','offset':4,'type':'u16[9]'}}",
+    PRODUCT("w", "f32"), PRODUCT("x", "f64"), PRODUCT("w", "i32"),
+    "{'op':'matmul','a':" VIEW("x", "c64[5,7]") ",'b':" VIEW("w", "c64[7,3]") ",'out':" VIEW("y", "c64[5,3]") "}",
+    "{'op':'convolution','input':" VIEW("x", "f32[1,2,6,7,4]") ",'kernel':" VIEW("w", "f32[1,3,3,4,5]")
+        ",'add':" VIEW("w", "f32[5]") ",'relu':true,'out':" VIEW("y", "f32[1,2,6,7,5]") ",'windows':[" WINDOW "," WINDOW "]}",
+    "{'op':'convolution','input':" STRIDED("x", "f32[16,2,9,1]", "1,144,16,1") ",'kernel':" VIEW("w", "f32[16,3,1,1]")
+        ",'out':" STRIDED("y", "f32[16,2,9,1]", "1,144,16,1") ",'windows':[" WINDOW "]}",
+    "{'op':'fft','from':" VIEW("y", "c128[3,12]") ",'to':" VIEW("y", "c128[3,12]") ",'axes':[0,1],'inverse':true}",
+    "{'op':'sort','operands':[" STRIDED("y", "f32[5,9]", "9,1") "," VIEW("z", "i16[5,9]") "],'axis':0,'order':'total'}",
+    "{'op':'counter','out':" VIEW("y", "u64[2]") ",'start':1,'increment':2}",
+    "{'op':'while','count':3,'body':[{'op':'conditional','condition':" VIEW("x", "i32[]") ",'branches':[[],[]]}]}",
+    "{'op':'while','test':[],'condition':" VIEW("y", "bool[]") ",'body':[{'op':'fail','message':'no'}]}",
+};
+
+static const char *const tight_steps[][4] = {
+    {"f32[5,7]", "f32[7,9]", "f32[5,9]", "{'op':'matmul','a':'x','b':'y','out':'z','relu':true}"},
+    {"c64[2,5,7]", "c64[2,7,9]", "c64[2,5,9]", "{'op':'matmul','a':'x','b':'y','out':'z'}"},
+    {"f32[2,4,9,6]", "f32[2,3,6,5]", "f32[2,4,8,5]",
+     "{'op':'convolution','input':'x','kernel':'y','out':'z','windows':[" WINDOW "]}"},
+    {"f64[2,1,4,5,6,1]", "f64[2,3,3,3,1,1]", "f64[2,1,4,5,6,1]",
+     "{'op':'convolution','input':'x','kernel':'y','out':'z','windows':[" WINDOW "," WINDOW "," WINDOW "]}"},
+    {"f32[3,5,14]", "c64[3,5,8]", "f32[3,5,14]",
+     "{'op':'fft','from':'x','to':'y','axes':[1,2]},{'op':'fft','from':'y','to':'z','axes':[2],'inverse':true}"},
+    {"c64[3,5,37]", "c64[3,5,37]", "u8[]", "{'op':'fft','from':'x','to':'y','axes':[0,1,2]}"},
+    {"u8[]", "f16[3,40]", "u64[3,40]",
+     "{'op':'sort','operands':['y','z'],'axis':1,'order':'numeric','descending':true}"},
+    {"f32[3,40]", "f32[3,5]", "i32[3,5]", "{'op':'top_k','input':'x','values':'y','indices':'z'}"},
+};
+
+static const char *const kinds[] = {
+    "'batch':[1,4],'invariant':true,'entries':[{'inputs':[{'name':'x','type':'f32[3]'}],"
+    "'outputs':[{'name':'y','type':'f32[3]'}],'scratch':[{'name':'s','type':'f32[rows,3]'}],"
+    "'plans':{'p':[{'op':'copy','from':'s','to':'y'}]},"
+    "'steps':[{'op':'copy','from':'x','to':'s'},{'op':'call','plan':'p'}]},"
+    "{'rows':4,'inputs':[{'name':'x','type':'f32[3]'}],'outputs':[{'name':'y','type':'f32[3]'}],"
+    "'steps':[{'op':'copy','from':'x','to':'y'}]}]",
+
+    "'batch':[2,5],'max_steps':9,'member':[{'name':'m','type':'bool[]'}],'entries':["
+    "{'name':'begin','inputs':[{'name':'x','type':'bool[]'}],'steps':[{'op':'copy','from':'x','to':'m'}]},"
+    "{'name':'step','outputs':[{'name':'done','type':'bool[]'}],'steps':[{'op':'copy','from':'m','to':'done'}]}]",
+
+    "'parts':4,'place':'split','in_place':true,'counters':['c','d'],'backends':['opencl:1','process'],"
+    "'state':[{'name':'s','type':'i32[3,5]'}],'entries':["
+    "{'name':'advance','inputs':[{'name':'x','type':'i32[3,5]'}],'steps':[{'op':'copy','from':'x','to':'s'}]},"
+    "{'name':'part','inputs':[{'name':'i','type':'i32[]'}],"
+    "'outputs':[{'name':'y','type':'i32[3,5]'},{'name':'n','type':'u64[]'}],"
+    "'steps':[{'op':'copy','from':'s','to':'y'},{'op':'copy','from':'frame_number','to':'n'}]}]",
+
+    "'code':{'text':{'offset':0,'size':64},'data':{'offset':64,'size':64},'imports':['sinf'],"
+    "'relocations':{'offset':128,'size':48},'kernels':{'less':{'offset':0,'size':9,'calls':'malloc'}}},"
+    "'entries':[{'scratch':[{'name':'y','type':'f32[9]'}],"
+    "'steps':[{'op':'sort','operands':['y'],'axis':0,'comparator':'less','returns':true}]}]",
+};
+/* clang-format on */
+
+/* The matrices are square, and have a batch axis. */
+static void add_routine(const rota_signature *routine, int order, bool is_complex) {
+    const char *types[] = {[ROTA_AS_MATRIX] = is_complex ? "c128" : "f32",
+                           [ROTA_AS_REAL] = is_complex ? "f64" : "f32",
+                           [ROTA_AS_COMPLEX] = is_complex ? "c128" : "c64",
+                           [ROTA_AS_INTEGER] = "i32"};
+    char buffers[1024] = "";
+    char keys[1024] = "";
+    FILE *declared = fmemopen(buffers, sizeof buffers, "w");
+    FILE *step = fmemopen(keys, sizeof keys, "w");
+    for (size_t i = 0; i < ROTA_OPTIONS; i++)
+        if (routine->options >> i & 1)
+            fprintf(step, ",'%s':false", rota_option_keys[i]);
+    for (const rota_parameter *each = routine->parameters; each->key; each++) {
+        if (is_complex && each->role == ROTA_ROLE_IMAGINARY)
+            continue;
+        fprintf(declared, "%s{'name':'%s','type':'%s[1", each > routine->parameters ? "," : "",
+                each->key, types[each->element]);
+        for (const char *letter = each->shape; *letter; letter++)
+            fprintf(declared, ",%d", order - (*letter == 'e'));
+        fputs("]'}", declared);
+        fprintf(step, ",'%s':{'buffer':'%s'", each->key, each->key);
+        if (strlen(each->shape) == 2)
+            fprintf(step, ",'strides':[%d,1,%d]", order * order, order);
+        fputs("}", step);
+    }
+    fclose(declared);
+    fclose(step);
+    add_quoted_seed("{" CPU
+                    ",'entries':[{'scratch':[%s],'steps':[{'op':'lapack','routine':'%s'%s}]}]}",
+                    buffers, routine->name, keys);
+}
+
+void make_seeds(void) {
+    ensure(for_each_file(TESTS "/fixtures/*/*.rota", add_manifest_of) > 0);
+    for (size_t i = 0; i < ROTA_COUNT(steps); i++)
+        add_step(steps[i]);
+    for (size_t i = 0; i < ROTA_COUNT(tight_steps); i++)
+        add_tight_step(tight_steps[i][0], tight_steps[i][1], tight_steps[i][2], tight_steps[i][3]);
+    for (size_t i = 0; i < ROTA_COUNT(kinds); i++)
+        add_quoted_seed("{" CPU ",%s}", kinds[i]);
+    for (size_t i = 0; i < ROTA_ROUTINES; i++)
+        add_routine(&rota_signatures[i], 5, i % 4 == 3);
+}

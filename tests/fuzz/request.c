@@ -1,0 +1,178 @@
+/* The body of a request for inference: a line that chooses the program, the JSON, and perhaps a 0
+ * and then binary tensors. The programs echo their inputs, so an answer can be asked again. */
+#include "rig/fuzz.h"
+#include "server/question.h"
+
+#include <math.h>
+
+enum {
+    MOST_ROWS = 8
+};
+
+static const struct {
+    const char *batch, *types[2];
+} shapes[] = {
+    {"", {"f32[2,3]", "i64[]"}},  {"'batch':[1,4],", {"f32[3]", "bool[]"}},
+    {"", {"f64[2]", "u64[2]"}},   {"'batch':[2],", {"c64[]", "f16[2,1]"}},
+    {"", {"bf16[2]", "i8[0,3]"}}, {"'batch':[1],", {"f8e5m2[2]", "u16[]"}},
+};
+
+#define PORTS(id)                                                                                  \
+    "[{'name':'x','id':'x" id "','type':'%s'},{'name':'data','id':'data" id "','type':'%s'}]"
+
+static const rota_program *program_for(size_t index) {
+    static rota_program *programs[ROTA_COUNT(shapes)];
+    if (!programs[index]) {
+        const char *const *types = shapes[index].types;
+        char keys[1024];
+        snprintf(keys, sizeof keys,
+                 "%s'entries':[{'inputs':" PORTS("") ",'outputs':" PORTS(
+                     "2") ",'steps':["
+                          "{'op':'copy','from':'x','to':'x2'},{'op':'copy','from':'data','to':'"
+                          "data2'}]}]",
+                 shapes[index].batch, types[0], types[1], types[0], types[1]);
+        programs[index] = program_with(keys);
+    }
+    return programs[index];
+}
+
+/* `json_size` is 0 if it is all JSON. As in the server, a 0 follows the body. */
+static bool read_body_into(question *asked, rota_bytes body, size_t json_size) {
+    char length[24];
+    snprintf(length, sizeof length, "%zu", json_size);
+    asked->most_rows = MOST_ROWS;
+    asked->most_bytes = MAX_BYTES_IN_FLIGHT;
+    return succeeds(read_question(asked, body, json_size ? length : NULL, true, &error));
+}
+
+/* The caller frees the answer. */
+static rota_bytes answer_to(const question *asked, size_t *json_size) {
+    struct evbuffer *buffer = evbuffer_new();
+    *json_size = write_answer(asked, &(answer_labels){"echo", 1}, buffer);
+    size_t size = evbuffer_get_length(buffer);
+    rota_bytes answer = {as_text(evbuffer_pullup(buffer, -1), size), size};
+    evbuffer_free(buffer);
+    return answer;
+}
+
+static void rename_outputs(rota_bytes answer) {
+    static const char fresh[11] = "\"inputs\" :[";
+    char *key = memmem(answer.data, answer.size, "\"outputs\":[", sizeof fresh);
+    ensure(key);
+    memcpy(key, fresh, sizeof fresh);
+}
+
+static rota_tensor all_rows(const question *asked, size_t port, int64_t *count) {
+    rota_type type = asked->program->batching.inputs.items[port].port.type;
+    *count = (int64_t)(rota_type_count(type) * asked->rows);
+    return (rota_tensor){{type.dtype, 1, count}, asked->inputs[port]};
+}
+
+static void check_echo(question *asked) {
+    int64_t count;
+    for (size_t port = 0; port < 2; port++)
+        memcpy(asked->outputs[port], asked->inputs[port],
+               rota_type_size(all_rows(asked, port, &count).type));
+    size_t json_size;
+    rota_bytes answer = answer_to(asked, &json_size);
+    json_t *json =
+        json_loadb(answer.data, json_size ? json_size : answer.size, JSON_DECODE_INT_AS_REAL, NULL);
+    ensure(json);
+    json_decref(json);
+    if (!asked->is_plain && asked->wanted_count == 2 &&
+        asked->wanted[0].port != asked->wanted[1].port) {
+        rename_outputs(answer);
+        question again = {asked->program};
+        ensure(read_body_into(&again, answer, json_size) && again.rows == asked->rows);
+        for (size_t port = 0; port < 2; port++)
+            ensure(have_same_values(all_rows(asked, port, &count), again.inputs[port]));
+        free_question(&again);
+    }
+    free((void *)answer.data);
+}
+
+/* Our reader of floats agrees with the C library's, and takes the list that a JSON parser would. */
+static void compare_floats(json_t *list, const float **next) {
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        json_t *item = json_array_get(list, i);
+        if (json_is_array(item)) {
+            compare_floats(item, next);
+            continue;
+        }
+        double ours = *(*next)++;
+        double exact = json_number_value(item);
+        double other = nextafterf((float)ours, exact > ours ? INFINITY : -INFINITY);
+        ensure(!json_is_number(item) || fabs(exact - ours) <= fabs(exact - other));
+    }
+}
+
+static void compare_with_jansson(const question *asked, rota_bytes text) {
+    if (asked->is_plain || asked->program->batching.inputs.items->port.type.dtype != ROTA_F32)
+        return;
+    json_t *body = json_loadb(text.data, text.size, JSON_DECODE_INT_AS_REAL, NULL);
+    json_t *inputs = json_object_get(body, "inputs");
+    for (size_t i = 0; i < json_array_size(inputs); i++) {
+        json_t *input = json_array_get(inputs, i);
+        json_t *list = json_object_get(input, "data");
+        const float *first = (const float *)asked->inputs[0];
+        const float *next = first;
+        if (!list || strcmp(json_string_value(json_object_get(input, "name")), "x") != 0)
+            continue;
+        int64_t count;
+        all_rows(asked, 0, &count);
+        compare_floats(list, &next);
+        ensure(next - first == count);
+    }
+    json_decref(body);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    if (size < 2)
+        return 0;
+    char *body = as_text(data + 2, size -= 2);
+    size_t json_size = strlen(body);
+    bool has_binary = json_size < size;
+    if (has_binary)
+        body[json_size++] = ' ';
+    question asked = {program_for((uint8_t)(*data - '0') % ROTA_COUNT(shapes))};
+    if (read_body_into(&asked, (rota_bytes){body, size}, has_binary ? json_size : 0)) {
+        ensure(asked.rows <= MOST_ROWS);
+        compare_with_jansson(&asked, (rota_bytes){body, json_size});
+        check_echo(&asked);
+        accepted_count++;
+    }
+    free_question(&asked);
+    free(body);
+    return 0;
+}
+
+static void add_answer(size_t index, bool is_binary) {
+    question asked = {program_for(index), MOST_ROWS, MAX_BYTES_IN_FLIGHT};
+    ensure(succeeds(ask_for_everything(&asked, is_binary, &error)));
+    for (size_t port = 0; port < 2; port++)
+        memset(asked.outputs[port], 0x41, asked.program->batching.outputs.items[port].size);
+    size_t json_size;
+    rota_bytes answer = answer_to(&asked, &json_size);
+    rename_outputs(answer);
+    json_size = json_size ? json_size : answer.size;
+    char seed[1024];
+    size_t used =
+        (size_t)snprintf(seed, sizeof seed, "%zu\n%.*s", index, (int)json_size, answer.data);
+    memcpy(seed + used + 1, answer.data + json_size, answer.size - json_size);
+    add_seed((rota_bytes){seed, used + is_binary + answer.size - json_size});
+    free((void *)answer.data);
+    free_question(&asked);
+}
+
+void make_seeds(void) {
+    for (size_t i = 0; i < 2 * ROTA_COUNT(shapes); i++)
+        add_answer(i / 2, i % 2);
+    add_quoted_seed("0\n{'x':[[1,2.5,NaN],[4,5e3,-6]],'data':7,'id':'a'}");
+    add_quoted_seed("3\n{'x':[1,2],'data':[[0.5],[1]],'parameters':{'timeout':5}}");
+    add_quoted_seed(
+        "1\n{'id':'a\\'[','parameters':{'priority':3,'timeout':9,'client_id':'c','sequence_number':"
+        "1,'binary_data_output':true,'sequence_id':0},'inputs':[{'name':'data','datatype':'BOOL',"
+        "'shape':[2,1],'data':[true,0]},{'name':'x','datatype':'FP32','shape':[2,3],'data':"
+        "[[0.1,-2.75,16777217],[1e-3,'NaN',8388608.5]]}],'outputs':[{'name':'data'},{'name':'x',"
+        "'parameters':{'binary_data':false}}]}");
+}

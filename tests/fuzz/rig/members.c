@@ -1,0 +1,111 @@
+#include "members.h"
+
+blob_sizes sizes_with(unsigned parts) {
+    return (blob_sizes){16, 8, 24, parts ? 32 : 0, parts};
+}
+
+offer offer_with(unsigned parts) {
+    return (offer){"hash", parts ? ROTA_PLACE_SPLIT : ROTA_PLACE_PIN, (uint8_t)parts,
+                   .period_ns = MILLISECONDS(100)};
+}
+
+static blob *zeros(size_t size) {
+    blob *made = new_blob(size);
+    ensure(made);
+    memset(made->data, 0, size);
+    return made;
+}
+
+static void send(void *context, machine to, lane by, blob *const *pieces, size_t count) {
+    (void)by;
+    const host *self = context;
+    message read;
+    ensure(to < MAX_MACHINES);
+    ensure(succeeds(read_message(pieces, count, &self->sizes, &read, &error)));
+    if (self->on_send)
+        self->on_send(self->number, to, pieces, count);
+}
+
+static void start_job(void *context, engine_job *job) {
+    host *self = context;
+    ensure(!self->job && (!job->state || job->state->size == self->sizes.state));
+    ensure((uint64_t)job->parts >> self->sizes.part_count == 0);
+    for (size_t i = 0; i < job->count; i++)
+        ensure(job->inputs[i]->size == self->sizes.input);
+    self->job = job;
+}
+
+static void show(void *context, const frame *shown) {
+    const blob_sizes *sizes = &((const host *)context)->sizes;
+    ensure(shown->count == (shown->is_whole ? 1 : sizes->part_count));
+    for (size_t i = 0; i < shown->count; i++)
+        ensure(shown->parts[i]->size == (shown->is_whole ? sizes->output : sizes->part));
+}
+
+static void answer(void *context, placed_call *call) {
+    if (call->outcome.status == ROTA_OK)
+        show(context, &call->reply);
+    clear_frame(&call->reply);
+    replace_blob(&call->input, NULL);
+}
+
+static void give_state(void *context, blob *state) {
+    ensure(!state || state->size == ((const host *)context)->sizes.state);
+}
+
+static void finish_job(host *self) {
+    engine_job *job = self->job;
+    for (unsigned part = 0; part < self->sizes.part_count; part++)
+        if (job->parts >> part & 1) {
+            job->outputs[part] = zeros(self->sizes.part);
+            job->done++;
+        }
+    for (; !job->parts && job->done < job->count; job->done++)
+        job->outputs[job->done] = job->is_whole ? zeros(self->sizes.output) : NULL;
+    job->next_state = job->gives_state ? zeros(self->sizes.state) : NULL;
+    job->nanoseconds = MILLISECONDS(1);
+    self->job = NULL;
+    member_finish_job(self->member, self->now += MILLISECONDS(1));
+}
+
+void open_host(host *self, machine number, unsigned parts) {
+    *self = (host){NULL, sizes_with(parts), number, MILLISECONDS(1000)};
+    member_options options = {{self, send, start_job, show, answer, give_state},
+                              offer_with(parts),
+                              self->sizes,
+                              zeros(self->sizes.input),
+                              number + 1U};
+    ensure((self->member = create_member(&options, self->now)));
+    release_blob(options.run_input);
+}
+
+void close_host(host *self) {
+    blob *kept[2];
+    close_member(self->member, &kept[0], &kept[1]);
+    ensure(!self->call.input);
+    release_blob(kept[0]);
+    release_blob(kept[1]);
+    if (self->job)
+        finish_job(self);
+    destroy_member(self->member);
+}
+
+void show_plan(host *self, const plan *shown) {
+    member_observe(self->member, &(surroundings){shown, self->number, true, ~only(self->number)},
+                   self->now);
+    work(self, 0);
+}
+
+void make_call(host *self) {
+    if (self->call.input)
+        return;
+    self->call = (placed_call){
+        {{0, self->number + 1U}}, self->call.sequence + 1, .input = zeros(self->sizes.input)};
+    member_call(self->member, &self->call, self->now);
+}
+
+void work(host *self, uint64_t nanoseconds) {
+    member_tick(self->member, self->now += nanoseconds);
+    for (int jobs = 0; self->job && jobs < 8; jobs++)
+        finish_job(self);
+}

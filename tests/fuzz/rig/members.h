@@ -1,0 +1,33 @@
+/* Real members of a placement, around a program that gives zeros. */
+#ifndef ROTA_FUZZ_MEMBERS_H
+#define ROTA_FUZZ_MEMBERS_H
+
+#include "fuzz.h"
+#include "placement/member.h"
+
+typedef struct host {
+    member *member;
+    blob_sizes sizes;
+    machine number;
+    uint64_t now;
+    engine_job *job;
+    placed_call call;
+    void (*on_send)(machine from, machine to, blob *const *pieces, size_t count);
+} host;
+
+blob_sizes sizes_with(unsigned parts);
+offer offer_with(unsigned parts);
+
+/* What it sends must be readable, and what it shows must have the program's sizes. */
+void open_host(host *self, machine number, unsigned parts);
+void close_host(host *self);
+
+void show_plan(host *self, const plan *shown);
+
+/* Makes a call, unless its last has had no answer. */
+void make_call(host *self);
+
+/* Lets that much time pass, and does a few of its jobs. */
+void work(host *self, uint64_t nanoseconds);
+
+#endif

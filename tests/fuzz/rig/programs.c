@@ -1,0 +1,121 @@
+#include "programs.h"
+
+#include "cli/walk.h"
+#include "program/step.h"
+
+enum {
+    MOST_ELEMENTS = 1 << 14,
+    MOST_BYTES = 1 << 20,
+    MOST_OPERANDS = 256,
+    LOOP_NS = 2000000
+};
+
+static bool is_inside(const char *data, size_t size, rota_bytes whole) {
+    return data >= whole.data && rota_within((size_t)(data - whole.data), size, whole.size);
+}
+
+static void check_buffers(const rota_buffers *buffers, rota_bytes data) {
+    size_t end = 0;
+    for (size_t i = 0; i < buffers->count; i++) {
+        const rota_buffer *buffer = &buffers->items[i];
+        ensure(buffer->size == rota_type_size(buffer->port.type));
+        ensure(buffer->offset >= end && rota_within(buffer->offset, buffer->size, buffers->size));
+        ensure(!buffer->value || is_inside(buffer->value, buffer->size, data));
+        end = buffer->offset + buffer->size;
+    }
+}
+
+static void check_operand(const rota_operand *operand) {
+    rota_view view = operand->view;
+    rota_buffer_kind kind = operand->buffer->kind;
+    ensure(!operand->is_written || (kind != ROTA_CONSTANT && kind != ROTA_INPUT));
+    ensure(operand->offset <= operand->buffer->size);
+    if (rota_type_count(view.type) == 0)
+        return;
+    __int128 last = 0;
+    for (uint32_t axis = 0; axis < view.type.rank; axis++) {
+        ensure(view.strides[axis] >= 0);
+        last += (__int128)(view.type.dims[axis] - 1) * view.strides[axis];
+    }
+    ensure((last + 1) * rota_dtype_size(view.type.dtype) + operand->offset <=
+           operand->buffer->size);
+}
+
+typedef struct tally {
+    const rota_entry *entry;
+    size_t steps;
+} tally;
+
+static void check_step(void *context, const rota_step *step, unsigned depth) {
+    tally *seen = context;
+    ensure(step->number == seen->steps++ && depth <= ROTA_MAX_NESTING);
+    ensure(step->function && step->op && step->name);
+    ensure(rota_within(step->first_operand, step->operand_count, seen->entry->operand_count));
+}
+
+void check_program(const rota_program *program) {
+    rota_bytes data = program->file.data;
+    check_buffers(&program->constants, data);
+    check_buffers(&program->state, data);
+    for (size_t i = 0; i < program->entry_count; i++) {
+        const rota_entry *entry = &program->entries[i];
+        ensure(rota_program_find_entry(program, entry->name) == entry);
+        check_buffers(&entry->inputs, data);
+        check_buffers(&entry->outputs, data);
+        for (size_t j = 0; j < entry->operand_count; j++)
+            check_operand(&entry->operands[j]);
+        tally seen = {entry};
+        walk_steps(entry, &(step_visitor){check_step, NULL, &seen});
+        ensure(seen.steps == entry->step_count);
+    }
+}
+
+static bool is_small(const rota_entry *entry) {
+    for (size_t i = 0; i < entry->operand_count; i++)
+        if (rota_type_count(entry->operands[i].view.type) > MOST_ELEMENTS ||
+            entry->operands[i].buffer->size > MOST_BYTES)
+            return false;
+    return entry->operand_count <= MOST_OPERANDS && entry->shared_workspace <= 8 * MOST_BYTES &&
+           entry->thread_workspace <= 8 * MOST_BYTES;
+}
+
+/* As floats of any size, these bytes are finite and of several sizes. */
+static char *filled_memory(size_t size) {
+    char *memory = exact_memory(size);
+    for (size_t at = 0; at < rota_min(size, 4096); at++)
+        memory[at] = (char)(at % 2 ? 0x3F : at * 37 % 121);
+    return memory;
+}
+
+static void run_entry(const rota_entry *entry) {
+    char *memory[MOST_OPERANDS] = {0}; /* at each buffer's first operand */
+    rota_kernel_arg args[MOST_OPERANDS];
+    for (size_t i = 0; i < entry->operand_count; i++) {
+        const rota_operand *operand = &entry->operands[i];
+        size_t first = 0;
+        while (entry->operands[first].buffer != operand->buffer)
+            first++;
+        if (first == i)
+            memory[i] = filled_memory(operand->buffer->size);
+        args[i] = (rota_kernel_arg){memory[first] + operand->offset, operand->size};
+    }
+    rota_run run = {args,
+                    .shared_workspace = exact_memory(entry->shared_workspace),
+                    .thread_workspace = exact_memory(entry->thread_workspace),
+                    .error = &error,
+                    .is_watched = true,
+                    .deadline = entry->plan.depth > 1 ? rota_after(LOOP_NS) : ROTA_NO_DEADLINE};
+    ensure(succeeds(rota_run_plan(&entry->plan, &run)) || error.status == ROTA_EXPIRED ||
+           entry->may_fail);
+    free(run.shared_workspace);
+    free(run.thread_workspace);
+    for (size_t i = 0; i < entry->operand_count; i++)
+        free(memory[i]);
+}
+
+void run_entries(const rota_program *program) {
+    ensure(program->code.size == 0 && !program->code.library);
+    for (size_t i = 0; i < program->entry_count; i++)
+        if (is_small(&program->entries[i]))
+            run_entry(&program->entries[i]);
+}

@@ -1,0 +1,14 @@
+/* Checks of a program that the loader has accepted. */
+#ifndef ROTA_FUZZ_PROGRAMS_H
+#define ROTA_FUZZ_PROGRAMS_H
+
+#include "fuzz.h"
+
+/* Every operand lies in its buffer and every value in the file, and nothing writes a constant. */
+void check_program(const rota_program *program);
+
+/* Runs each entry that is small enough. The program must have no code. Every buffer and workspace
+ * is an allocation of its own, so ASan sees a step that leaves one. */
+void run_entries(const rota_program *program);
+
+#endif
