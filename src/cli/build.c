@@ -93,16 +93,19 @@ static int is_c_source(const struct dirent *entry) {
     return entry->d_name[0] != '.' && dot && strcmp(dot, ".c") == 0;
 }
 
-static void find_sources(builder *self) {
+static rota_status find_sources(builder *self) {
     self->request.sources = json_array();
     json_object_set_new(self->description, "sources", self->request.sources);
     struct dirent **found = NULL;
     int count = scandir(self->request.directory, &found, is_c_source, alphasort);
+    if (count < 0)
+        return rota_fail_errno(self->error, "cannot list the sources");
     for (int i = 0; i < count; i++) {
         json_array_append_new(self->request.sources, json_string_nocheck(found[i]->d_name));
         free(found[i]);
     }
     free(found);
+    return ROTA_OK;
 }
 
 static rota_status check_strings(const builder *self, json_t *list, const char *key) {
@@ -162,7 +165,7 @@ static rota_status describe(builder *self) {
     ROTA_TRY(check_strings(self, request->cflags, "cflags"));
     ROTA_TRY(check_strings(self, request->ldflags, "ldflags"));
     if (!request->sources)
-        find_sources(self);
+        ROTA_TRY(find_sources(self));
 
     self->features = json_array();
     self->manifest = json_pack("{ss s{ss so}}", "producer", "rota " ROTA_VERSION " build", "cpu",

@@ -5,6 +5,7 @@
 #include "base/directory.h"
 #include "base/error.h"
 #include "formats/contents.h"
+#include "formats/reserve.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -54,10 +55,10 @@ static rota_status run_in(const char *directory, json_t *command, rota_error *er
     if (status == ROTA_OK) {
         posix_spawn_file_actions_t actions;
         posix_spawn_file_actions_init(&actions);
-        posix_spawn_file_actions_addchdir_np(&actions, directory);
-        pid_t child;
+        pid_t child = 0;
         int outcome = 0;
-        errno = posix_spawnp(&child, argv[0], &actions, NULL, argv, environ);
+        if ((errno = posix_spawn_file_actions_addchdir_np(&actions, directory)) == 0)
+            errno = posix_spawnp(&child, argv[0], &actions, NULL, argv, environ);
         if (errno != 0 || waitpid(child, &outcome, 0) < 0)
             status = rota_fail_errno(
                 error, "cannot run the C compiler \"%s\" (set CC to name another)", argv[0]);
@@ -91,7 +92,7 @@ static json_t *common_command(const compile_request *request, const char *scratc
                        "-Werror=implicit-function-declaration -Werror=return-type -I. -I");
     add_word(command, scratch);
     /* So that the same source gives the same file, which a server takes for the same version. */
-    char mapping[PATH_MAX + 32];
+    char mapping[sizeof(path) + 32];
     snprintf(mapping, sizeof mapping, "-ffile-prefix-map=%s=.", scratch);
     add_word(command, mapping);
     json_array_append_new(command,
@@ -149,13 +150,26 @@ static rota_status compile_in(const compile_request *request, const char *scratc
     return read_contents(output.text, library, error);
 }
 
+static path workshop;
+
+/* Its usual contents go by name, which takes no memory and no descriptor. */
+static void clear_workshop(void) {
+    static const char *const usual[] = {"rota/kernel.h", "rota/portable.h", "rota",
+                                        "macros",        "kernels.so",      ""};
+    for (size_t i = 0; i < ROTA_COUNT(usual); i++)
+        remove(inside(workshop.text, usual[i]).text);
+    rota_remove_directory(workshop.text);
+}
+
 rota_status compile_kernels(const compile_request *request, rota_bytes *library, json_t *features,
                             rota_error *error) {
     const char *base = getenv("TMPDIR");
-    path scratch = inside(base && *base == '/' ? base : "/tmp", "rota-build-XXXXXX");
-    if (!mkdtemp(scratch.text))
-        return rota_fail_errno(error, "cannot make %s", scratch.text);
-    rota_status status = compile_in(request, scratch.text, library, features, error);
-    rota_remove_directory(scratch.text);
+    workshop = inside(base && *base == '/' ? base : "/tmp", "rota-build-XXXXXX");
+    if (!mkdtemp(workshop.text))
+        return rota_fail_errno(error, "cannot make %s", workshop.text);
+    before_giving_up(clear_workshop);
+    rota_status status = compile_in(request, workshop.text, library, features, error);
+    before_giving_up(NULL);
+    clear_workshop();
     return status;
 }

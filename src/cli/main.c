@@ -1,6 +1,7 @@
 /* The `rota` command: chooses a subcommand and reads its options. */
 #include "base/checked.h"
 #include "cli/command.h"
+#include "formats/reserve.h"
 
 #include <rota/pool.h>
 
@@ -231,6 +232,7 @@ static exit_code choose(int argc, char **argv) {
 }
 
 int main(int argc, char **argv) {
+    json_set_alloc_funcs(sure_malloc, free);
     exit_code code = choose(argc, argv);
     if (fflush(stdout) == 0 && !ferror(stdout))
         return (int)code;

@@ -3,6 +3,7 @@
 #include "base/checked.h"
 #include "base/error.h"
 
+#include <errno.h>
 #include <minizip/ioapi.h>
 #include <minizip/unzip.h>
 #include <stdlib.h>
@@ -56,7 +57,7 @@ static rota_status read_member(unzFile zip, const npz_visitor *visitor, rota_err
     return status;
 }
 
-rota_status read_npz(rota_bytes file, const npz_visitor *visitor, rota_error *error) {
+static rota_status read_archive(rota_bytes file, const npz_visitor *visitor, rota_error *error) {
     zlib_filefunc64_def access;
     fill_fopen64_filefunc(&access);
     access.zopen64_file = open_bytes;
@@ -73,4 +74,11 @@ rota_status read_npz(rota_bytes file, const npz_visitor *visitor, rota_error *er
                 : rota_fail(error, ROTA_INVALID, "damaged: the archive's index cannot be read");
     unzClose(zip);
     return status;
+}
+
+/* Only errno tells whether it was memory that minizip lacked. */
+rota_status read_npz(rota_bytes file, const npz_visitor *visitor, rota_error *error) {
+    errno = 0;
+    rota_status status = read_archive(file, visitor, error);
+    return status == ROTA_INVALID && errno == ENOMEM ? rota_fail_memory(error) : status;
 }

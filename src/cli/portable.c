@@ -4,6 +4,7 @@
 
 #include "base/checked.h"
 #include "base/error.h"
+#include "base/stream.h"
 #include "formats/contents.h"
 
 #include <limits.h>
@@ -176,7 +177,7 @@ rota_status gather_portable_source(const compile_request *request, rota_bytes *s
                                    rota_error *error) {
     char *data = NULL;
     size_t size = 0;
-    gatherer self = {request, open_memstream(&data, &size), .only_once = json_object(),
+    gatherer self = {request, rota_open_memory_stream(&data, &size), .only_once = json_object(),
                      .error = error};
     bool are_portable = false;
     rota_status status = self.text ? add_sources(&self, &are_portable) : rota_fail_memory(error);

@@ -1,5 +1,6 @@
 #include "device/driver.h"
 
+#include "base/dynamic.h"
 #include "base/error.h"
 
 #include <dlfcn.h>
@@ -13,13 +14,12 @@ const device_driver *find_driver(const char *name) {
 
 rota_status open_driver_library(const char *const *libraries, const char *const *names,
                                 void **functions, rota_error *error) {
-    void *library = dlopen(*libraries, RTLD_NOW | RTLD_LOCAL);
-    if (!library)
-        rota_error_set(error, ROTA_UNSUPPORTED, "%s", dlerror());
+    void *library;
+    rota_status status = rota_dynamic_open(*libraries, 0, &library, error);
     while (!library && libraries[1])
         library = dlopen(*++libraries, RTLD_NOW | RTLD_LOCAL);
     if (!library)
-        return ROTA_UNSUPPORTED;
+        return status;
     for (; *names; names++)
         if (!(*functions++ = dlsym(library, *names)))
             return rota_fail(error, ROTA_UNSUPPORTED, "%s is too old: it has no %s", *libraries,

@@ -1,6 +1,7 @@
 #include "device/source.h"
 
 #include "base/error.h"
+#include "base/stream.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -108,7 +109,7 @@ rota_status compose_source(const device_driver *driver, const rota_program *prog
                            rota_error *error) {
     ROTA_TRY(check_names(script, error));
     size_t size;
-    FILE *text = open_memstream(source, &size);
+    FILE *text = rota_open_memory_stream(source, &size);
     if (!text)
         return rota_fail_memory(error);
     fprintf(text, "#define ROTA_LANES %uU\n%s", lanes, is_live ? "#define ROTA_IS_LIVE\n" : "");

@@ -1,6 +1,7 @@
 #include "device/translate.h"
 
 #include "base/error.h"
+#include "base/stream.h"
 #include "base/tensor.h"
 #include "program/step.h"
 
@@ -408,7 +409,7 @@ rota_status translate(const rota_program *program, translation *result, rota_err
     lay_out(program, result);
     uint64_t *words = malloc(ROTA_MAX_SCRIPT_WORDS * sizeof *words);
     translator self = {program, result, error, words,
-                       .tables = open_memstream(&result->bytes, &result->size)};
+                       .tables = rota_open_memory_stream(&result->bytes, &result->size)};
     rota_status status = words && self.tables ? translate_program(&self) : rota_fail_memory(error);
     if (self.tables && (ferror(self.tables) | fclose(self.tables)) && status == ROTA_OK)
         status = rota_fail_memory(error);

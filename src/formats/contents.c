@@ -2,6 +2,8 @@
 
 #include "base/checked.h"
 #include "base/error.h"
+#include "base/json.h"
+#include "base/stream.h"
 #include "base/text.h"
 
 #include <ctype.h>
@@ -70,23 +72,23 @@ static void quote_special_numbers(rota_bytes text, FILE *out) {
 }
 
 rota_status parse_json(rota_bytes text, json_t **json, rota_error *error) {
+    *json = NULL;
     if (starts_with(text, "\xEF\xBB\xBF"))
         text = (rota_bytes){text.data + 3, text.size - 3};
     char *quoted = NULL;
     size_t size = 0;
-    FILE *out = open_memstream(&quoted, &size);
+    FILE *out = rota_open_memory_stream(&quoted, &size);
     if (!out)
         return rota_fail_memory(error);
     quote_special_numbers(text, out);
-    json_error_t problem = {.text = "out of memory"};
-    *json = fclose(out) == 0
-                ? json_loadb(quoted, size, JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, &problem)
-                : NULL;
+    if (fclose(out) != 0)
+        return rota_fail_memory(error);
+    rota_status status =
+        rota_json_parse(quoted, size, JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, json, error);
     free(quoted);
-    if (!*json)
-        return rota_fail(error, ROTA_INVALID, "not valid JSON in UTF-8: line %d, column %d: %s",
-                         problem.line, problem.column, problem.text);
-    return ROTA_OK;
+    if (status == ROTA_INVALID)
+        rota_error_prefix(error, "not valid JSON in UTF-8");
+    return status;
 }
 
 rota_bytes only_word(rota_bytes text) {

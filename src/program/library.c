@@ -1,5 +1,6 @@
 /* Opens a program's shared library from memory. Going through the dynamic linker gives C kernels
  * all of C, and lets a debugger find their symbols. */
+#include "base/dynamic.h"
 #include "base/error.h"
 #include "base/float_mode.h"
 #include "program/code.h"
@@ -48,8 +49,8 @@ rota_status rota_library_open(rota_code *code, rota_bytes object, rota_error *er
     rota_status status = ROTA_OK;
     if (!rota_write_all(fd, object))
         status = rota_fail_errno(error, "cannot write a file in memory");
-    else if (!(code->library = dlopen(path_of(fd).text, RTLD_NOW | RTLD_LOCAL)))
-        status = rota_fail(error, ROTA_UNSUPPORTED, "cannot load the kernels: %s", dlerror());
+    else if ((status = rota_dynamic_open(path_of(fd).text, 0, &code->library, error)) != ROTA_OK)
+        rota_error_prefix(error, "cannot load the kernels");
     rota_float_mode_set(mode);
     if (status != ROTA_OK)
         close(fd);

@@ -3,6 +3,7 @@
 
 #include "base/checked.h"
 #include "base/cpu.h"
+#include "base/json.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -203,10 +204,13 @@ static rota_status load_program(rota_loader *loader, json_t *manifest) {
 rota_status rota_load_manifest(rota_program *program, rota_load_purpose purpose,
                                rota_error *error) {
     rota_bytes text = program->file.manifest;
-    json_error_t problem;
-    json_t *manifest = json_loadb(text.data, text.size, JSON_REJECT_DUPLICATES, &problem);
-    if (!manifest)
-        return rota_fail(error, ROTA_BAD_PROGRAM, "the manifest is not JSON: %s", problem.text);
+    rota_error problem;
+    json_t *manifest;
+    if (rota_json_parse(text.data, text.size, JSON_REJECT_DUPLICATES, &manifest, &problem))
+        return problem.status == ROTA_NO_MEMORY
+                   ? rota_fail_memory(error)
+                   : rota_fail(error, ROTA_BAD_PROGRAM, "the manifest is not JSON: %s",
+                               problem.message);
 
     rota_loader loader = {.program = program,
                           .error = error,

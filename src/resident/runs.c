@@ -5,6 +5,9 @@
 
 #include <string.h>
 
+/* After an upgrade to more ports, a run needs memory, which there may not be. */
+#define RETRY_NS 10000000
+
 /* Returns a run that has its answer, the oldest first. */
 static rota_task *take_ended(rota_runs *runs) {
     size_t oldest = ROTA_RUN_SLOTS;
@@ -50,8 +53,10 @@ static bool begin_run(rota_resident *self) {
     while (runs->is_out[free] || &runs->tasks[free] == runs->latest)
         free++;
     rota_task *run = &runs->tasks[free];
-    if (rota_task_bind(run, NULL, NULL) != ROTA_OK)
+    if (rota_task_bind(run, NULL, NULL) != ROTA_OK) {
+        rota_wake_supervisor_by(self, rota_after(RETRY_NS));
         return false;
+    }
     pthread_mutex_lock(&runs->lock);
     memcpy(run->window.data, self->edition->run_inputs.data, run->entry->inputs.size);
     pthread_mutex_unlock(&runs->lock);

@@ -42,6 +42,18 @@ rota_timeline *rota_resident_completions(rota_resident *self) {
     return self ? self->completions : NULL;
 }
 
+static rota_status make_room(rota_task *task, const rota_entry *entry, rota_error *error) {
+    size_t count = entry->inputs.count + entry->outputs.count + 1;
+    if (count <= task->tensor_room)
+        return ROTA_OK;
+    rota_tensor *tensors = reallocarray(task->tensors, count, sizeof *tensors);
+    if (!tensors)
+        return rota_fail_memory(error);
+    task->tensors = tensors;
+    task->tensor_room = count;
+    return ROTA_OK;
+}
+
 rota_status rota_tasks_create(rota_resident *self, rota_error *error) {
     ROTA_TRY(
         rota_timeline_follow(&self->block->worker.completions, NULL, &self->completions, error));
@@ -67,6 +79,9 @@ rota_status rota_tasks_create(rota_resident *self, rota_error *error) {
     for (rota_task *run = self->runs.tasks; run < self->runs.tasks + ROTA_RUN_SLOTS; run++) {
         run->flags = ROTA_CELL_IS_RUN;
         run->expected = UINT64_MAX;
+        /* Now, since a run has no caller to tell that memory ran out. */
+        if (self->options.policy != ROTA_ON_DEMAND)
+            ROTA_TRY(make_room(run, self->edition->program->batching.alone, error));
     }
     return ROTA_OK;
 }
@@ -109,14 +124,7 @@ static rota_status bind_locked(rota_task *task, const char *name, rota_error *er
     if (task->entry == entry)
         return ROTA_OK;
     rota_task_unbind(task);
-    size_t count = entry->inputs.count + entry->outputs.count + 1;
-    if (count > task->tensor_room) {
-        rota_tensor *tensors = reallocarray(task->tensors, count, sizeof *tensors);
-        if (!tensors)
-            return rota_fail_memory(error);
-        task->tensors = tensors;
-        task->tensor_room = count;
-    }
+    ROTA_TRY(make_room(task, entry, error));
     rota_windows_place(&self->windows, task->slot, rota_window_size(entry), &task->window);
     rota_window_tensors(entry, task->window.data, task->tensors);
     rota_program_retain(program);

@@ -1,4 +1,5 @@
 /* The body of a reply to a request for inference. */
+#include "base/stream.h"
 #include "formats/json_tensor.h"
 #include "server/question.h"
 
@@ -22,18 +23,21 @@ static rota_bytes bytes_of(const question *self, const answer_labels *labels, si
     return (rota_bytes){self->outputs[index], size * self->rows};
 }
 
-static void add_plain_output(const rota_port *port, rota_bytes bytes, struct evbuffer *to) {
-    char *text = NULL;
-    size_t size = 0;
-    FILE *stream = open_memstream(&text, &size);
-    if (stream) {
-        print_json_tensor(stream, (rota_tensor){port->type, (void *)bytes.data});
-        fclose(stream);
-    }
+static rota_status add_plain_output(const rota_port *port, rota_bytes bytes, struct evbuffer *to,
+                                    rota_error *error) {
+    char *text;
+    size_t size;
+    FILE *stream = rota_open_memory_stream(&text, &size);
+    if (!stream)
+        return rota_fail_memory(error);
+    print_json_tensor(stream, (rota_tensor){port->type, (void *)bytes.data});
+    if (fclose(stream) != 0)
+        return rota_fail_memory(error);
     add_field(to, ",", port->name);
     add_text(to, ":");
-    add_text(to, text ? text : "null");
+    evbuffer_add(to, text, size);
     free(text);
+    return ROTA_OK;
 }
 
 static void add_output(const rota_port *port, int64_t axis, rota_bytes bytes, bool is_binary,
@@ -69,7 +73,8 @@ static void add_parameters(const answer_labels *labels, struct evbuffer *to) {
     add_text(to, "}");
 }
 
-size_t write_answer(const question *self, const answer_labels *labels, struct evbuffer *to) {
+static rota_status add_answer(const question *self, const answer_labels *labels,
+                              struct evbuffer *to, size_t *json_length, rota_error *error) {
     const rota_buffer *ports = self->program->batching.outputs.items;
     add_field(to, "{\"model_name\":", labels->name);
     evbuffer_add_printf(to, ",\"model_version\":\"%" PRIu64 "\"", labels->version);
@@ -84,7 +89,7 @@ size_t write_answer(const question *self, const answer_labels *labels, struct ev
         bool is_binary = each->is_binary && !labels->is_one_row;
         has_binary |= is_binary;
         if (self->is_plain) {
-            add_plain_output(&ports[each->port].port, bytes, to);
+            ROTA_TRY(add_plain_output(&ports[each->port].port, bytes, to, error));
             continue;
         }
         add_text(to, each > self->wanted ? "," : "");
@@ -93,14 +98,23 @@ size_t write_answer(const question *self, const answer_labels *labels, struct ev
                    to);
     }
     add_text(to, self->is_plain ? "}" : "]}");
-    size_t length = has_binary ? evbuffer_get_length(to) : 0;
+    *json_length = has_binary ? evbuffer_get_length(to) : 0;
     for (const wanted_output *each = self->wanted;
          has_binary && each < self->wanted + self->wanted_count; each++)
         if (each->is_binary) {
             rota_bytes bytes = bytes_of(self, labels, each->port);
             evbuffer_add(to, bytes.data, bytes.size);
         }
-    return length;
+    return ROTA_OK;
+}
+
+rota_status write_answer(const question *self, const answer_labels *labels, struct evbuffer *to,
+                         size_t *json_length, rota_error *error) {
+    rota_status status = ATTEMPT(add_answer(self, labels, to, json_length, error), error);
+    if (status != ROTA_OK)
+        evbuffer_drain(to, SIZE_MAX);
+    ROTA_TRY_IN(status, error, "the program ran, but its answer cannot be written");
+    return ROTA_OK;
 }
 
 answer_labels labels_for(const deployment *serving) {
@@ -108,7 +122,13 @@ answer_labels labels_for(const deployment *serving) {
 }
 
 void send_answer(request *asked, const question *answered, const answer_labels *labels) {
-    size_t json_length = write_answer(answered, labels, evhttp_request_get_output_buffer(asked));
+    size_t json_length = 0;
+    rota_error error;
+    if (write_answer(answered, labels, evhttp_request_get_output_buffer(asked), &json_length,
+                     &error) != ROTA_OK) {
+        reply_with_failure(asked, &error);
+        return;
+    }
     char text[24];
     if (json_length > 0) {
         snprintf(text, sizeof text, "%zu", json_length);

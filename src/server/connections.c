@@ -1,5 +1,5 @@
-/* What evhttp does not do for a connection: count it, time it out, and notice that its client has
- * gone while a request is being worked on. */
+/* What evhttp does not do for a connection: count it, time it out, drop it when memory is short,
+ * and notice that its client has gone while a request is being worked on. */
 #include "base/checked.h"
 #include "server/server.h"
 
@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/eventfd.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -91,6 +92,7 @@ static void sweep(evutil_socket_t fd, short what, void *argument) {
     (void)what;
     server *self = argument;
     uint64_t now = rota_now();
+    refill_reserve();
     for (connection *each = LIST_FIRST(&self->connections), *next; each; each = next) {
         next = LIST_NEXT(each, link);
         if (!each->is_busy && now - each->idle_since > self->options->idle_ns)
@@ -100,19 +102,41 @@ static void sweep(evutil_socket_t fd, short what, void *argument) {
         event_del(self->sweep_event);
 }
 
-static void turn_away(connection *self) {
-    static const char reply[] =
-        "HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\nConnection: close\r\n"
-        "Content-Type: application/json\r\nContent-Length: 32\r\n\r\n"
-        "{\"error\":\"too many connections\"}";
+static void close_with_refusal(const connection *self, const char *why) {
+    char reply[256];
+    int length =
+        snprintf(reply, sizeof reply,
+                 "HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\nConnection: close\r\n"
+                 "Content-Type: application/json\r\nContent-Length: %zu\r\n\r\n{\"error\":\"%s\"}",
+                 strlen("{'error':''}") + strlen(why), why);
     char unread[4096];
     self->server->refused_connections++;
     if (!self->server->tls || self->is_trusted) {
-        send(self->fd, reply, sizeof reply - 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+        send(self->fd, reply, (size_t)length, MSG_DONTWAIT | MSG_NOSIGNAL);
         recv(self->fd, unread, sizeof unread, MSG_DONTWAIT); /* or the close is a reset */
     }
     evhttp_connection_free(self->http);
+}
+
+static void turn_away(connection *self, const char *why) {
+    close_with_refusal(self, why);
     free(self);
+}
+
+/* Bodies that are still arriving are all that grows with nothing to refuse it. */
+static void hear_shortage(evutil_socket_t fd, short what, void *argument) {
+    (void)what;
+    server *self = argument;
+    eventfd_read(fd, &(eventfd_t){0});
+    if (refill_reserve())
+        return;
+    for (connection *each = LIST_FIRST(&self->connections), *next; each; each = next) {
+        next = LIST_NEXT(each, link);
+        if (!each->is_busy)
+            close_with_refusal(each, "out of memory");
+    }
+    refill_reserve();
+    log_event("out-of-memory", NULL, "connections with no whole request were closed");
 }
 
 static void keep(connection *self) {
@@ -147,16 +171,17 @@ static void adopt(evutil_socket_t unused, short what, void *argument) {
         free(self);
     else if (host->connection_count >=
                  host->most_connections + (self->is_trusted ? LOCAL_CONNECTIONS : 0) ||
-             (size_t)self->fd >= host->fd_count ||
-             epoll_ctl(host->hangups, EPOLL_CTL_ADD, self->fd, &hangup) != 0)
-        turn_away(self);
+             (size_t)self->fd >= host->fd_count)
+        turn_away(self, "too many connections");
+    else if (epoll_ctl(host->hangups, EPOLL_CTL_ADD, self->fd, &hangup) != 0)
+        turn_away(self, "out of memory");
     else
         keep(self);
     bufferevent_decref(events);
 }
 
 struct bufferevent *welcome_connection(server *host, struct bufferevent *events, bool is_trusted) {
-    connection *self = events ? malloc(sizeof *self) : NULL;
+    connection *self = events ? sure_malloc(sizeof *self) : NULL;
     if (!self)
         return events;
     *self = (connection){
@@ -181,12 +206,21 @@ rota_status watch_connections(server *self, rota_error *error) {
         !(self->hangup_event =
               event_new(self->base, self->hangups, EV_READ | EV_PERSIST, hear_hangups, self)) ||
         !(self->sweep_event = event_new(self->base, -1, EV_PERSIST, sweep, self)) ||
-        event_add(self->hangup_event, NULL) != 0)
+        event_add(self->hangup_event, NULL) != 0 ||
+        (self->shortages = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0 ||
+        !(self->shortage_event =
+              event_new(self->base, self->shortages, EV_READ | EV_PERSIST, hear_shortage, self)) ||
+        event_add(self->shortage_event, NULL) != 0 || !begin_reserve(self->shortages))
         return rota_fail_errno(error, "cannot start the server");
     return ROTA_OK;
 }
 
 void free_connections(server *self) {
+    end_reserve();
+    if (self->shortage_event)
+        event_free(self->shortage_event);
+    if (self->shortages >= 0)
+        close(self->shortages);
     if (self->hangup_event)
         event_free(self->hangup_event);
     if (self->sweep_event)

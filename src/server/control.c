@@ -1,4 +1,5 @@
 /* The routes that change something: each becomes a job, and is answered when that is done. */
+#include "base/json.h"
 #include "server/actions.h"
 #include "server/membership.h"
 #include "server/settings.h"
@@ -21,6 +22,17 @@ static const char *name_of(const job *done) {
     return "save";
 }
 
+static void send_snapshot(const job *done) {
+    rota_error error;
+    begin_attempt();
+    evbuffer_add(evhttp_request_get_output_buffer(done->request), done->snapshot.data,
+                 done->snapshot_size);
+    if (end_attempt(ROTA_OK, &error) == ROTA_OK)
+        send_reply(done->request, HTTP_OK, "application/octet-stream");
+    else
+        reply_with_failure(done->request, &error);
+}
+
 static void answer(job *done) {
     char event[32];
     snprintf(event, sizeof event, "%s%s", name_of(done), done->outcome.status ? "-failed" : "");
@@ -29,9 +41,7 @@ static void answer(job *done) {
     if (done->outcome.status != ROTA_OK) {
         reply_with_failure(done->request, &done->outcome);
     } else if (done->snapshot.data) {
-        evbuffer_add(evhttp_request_get_output_buffer(done->request), done->snapshot.data,
-                     done->snapshot_size);
-        send_reply(done->request, HTTP_OK, "application/octet-stream");
+        send_snapshot(done);
     } else {
         reply_with_json(done->request, HTTP_OK, of ? describe_program(of) : json_object());
     }
@@ -102,11 +112,12 @@ static rota_status read_load_request(job *wanted, rota_error *error) {
     wanted->bytes = (rota_bytes){0};
     if (text.size == 0)
         return ROTA_OK;
-    json_error_t problem;
-    json_t *body = json_loadb(text.data, text.size, 0, &problem);
-    rota_status status =
-        body ? read_parameters(wanted, json_object_get(body, "parameters"), error)
-             : rota_fail(error, ROTA_INVALID, "the body is not valid JSON: %s", problem.text);
+    json_t *body;
+    rota_status status = ATTEMPT(rota_json_parse(text.data, text.size, 0, &body, error), error);
+    if (status == ROTA_OK)
+        status = read_parameters(wanted, json_object_get(body, "parameters"), error);
+    else if (status == ROTA_INVALID)
+        rota_error_prefix(error, "the body is not valid JSON");
     json_decref(body);
     return status;
 }

@@ -78,8 +78,10 @@ static rota_status prepare(server *self, deployment *fresh, json_t *record, rota
     rota_file file;
     store_path path = path_in_store(self->store, "programs", record_text(record, "file"));
     ROTA_TRY_IN(rota_file_open(path.text, &file, error), error, "%s", path.text);
-    rota_status status = rota_resident_create_memory(file.pages.data, file.pages.size,
-                                                     &chosen.resident, &fresh->resident, error);
+    rota_status status =
+        ATTEMPT(rota_resident_create_memory(file.pages.data, file.pages.size, &chosen.resident,
+                                            &fresh->resident, error),
+                error);
     rota_file_close(&file);
     ROTA_TRY(status);
     fresh->program = rota_resident_program(fresh->resident);

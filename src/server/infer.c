@@ -88,8 +88,11 @@ static bool stream_step(void *data, uint64_t step) {
     labels.is_provisional = self->is_provisional;
     labels.row = (size_t)(stepped - self->rows);
     struct evbuffer *event = begin_event(self);
-    write_answer(&self->question, &labels, event);
-    send_event(self, event);
+    rota_error error;
+    if (write_answer(&self->question, &labels, event, &(size_t){0}, &error) == ROTA_OK)
+        send_event(self, event);
+    else
+        fail(self, labels.row, error.status, error.message);
     return true;
 }
 
@@ -232,7 +235,7 @@ static rota_status read_request(const call *asked, bool may_be_plain, question *
     ROTA_TRY(read_body(asked->server, asked->request, &body, error));
     const char *length = evhttp_find_header(evhttp_request_get_input_headers(asked->request),
                                             "Inference-Header-Content-Length");
-    return read_question(into, body, length, may_be_plain, error);
+    return ATTEMPT(read_question(into, body, length, may_be_plain, error), error);
 }
 
 rota_status check_open(const model *of, rota_error *error) {

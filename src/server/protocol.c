@@ -1,4 +1,5 @@
 /* The Open Inference Protocol's health, metadata and statistics, with Triton's extensions. */
+#include "base/json.h"
 #include "server/server.h"
 #include "server/wire.h"
 
@@ -145,9 +146,10 @@ void handle_all_stats(const call *asked) {
 static rota_status read_wants_ready(const call *asked, bool *wants, rota_error *error) {
     rota_bytes body;
     ROTA_TRY(read_body(asked->server, asked->request, &body, error));
-    json_t *json = body.size > 0 && body.size <= MAX_JSON_BYTES
-                       ? json_loadb(body.data, body.size, 0, NULL)
-                       : NULL;
+    json_t *json = NULL;
+    if (body.size > 0 && body.size <= MAX_JSON_BYTES &&
+        ATTEMPT(rota_json_parse(body.data, body.size, 0, &json, error), error) == ROTA_NO_MEMORY)
+        return ROTA_NO_MEMORY;
     bool is_valid = body.size == 0 || json_is_object(json);
     *wants = json_is_true(json_object_get(json, "ready"));
     json_decref(json);

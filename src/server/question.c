@@ -3,6 +3,7 @@
 #include "server/question.h"
 
 #include "base/checked.h"
+#include "base/json.h"
 #include "base/tensor.h"
 #include "formats/json_tensor.h"
 #include "formats/port_names.h"
@@ -381,7 +382,8 @@ rota_status read_question(question *asked, rota_bytes body, const char *header_l
     rota_status status = cut_out_data(&self);
     json_t *json = NULL;
     if (status == ROTA_OK &&
-        !(json = json_loadb(self.rest, self.rest_size, JSON_REJECT_DUPLICATES, NULL)))
+        (status = rota_json_parse(self.rest, self.rest_size, JSON_REJECT_DUPLICATES, &json,
+                                  error)) == ROTA_INVALID)
         status = parse_json((rota_bytes){self.rest, self.rest_size}, &json,
                             error); /* it is more lenient, and says why */
     if (status == ROTA_OK)

@@ -64,7 +64,9 @@ answer_labels labels_for(const deployment *serving);
 /* Ends the request. */
 void send_answer(request *asked, const question *answered, const answer_labels *labels);
 
-/* Returns the length of the JSON if binary tensors follow it, and otherwise 0. */
-size_t write_answer(const question *self, const answer_labels *labels, struct evbuffer *to);
+/* `*json_length` is that of the JSON if binary tensors follow it, and otherwise 0. If memory runs
+ * out, `to` is left empty. */
+rota_status write_answer(const question *self, const answer_labels *labels, struct evbuffer *to,
+                         size_t *json_length, rota_error *error);
 
 #endif

@@ -93,6 +93,8 @@ static rota_status inflate_into(struct evbuffer *to, rota_bytes from, size_t mos
     if (stream.total_out > most)
         return rota_fail(error, ROTA_LIMIT,
                          "once inflated, the body is past the limit of %zu bytes", most);
+    if (outcome == Z_MEM_ERROR)
+        return rota_fail_memory(error);
     if (outcome != Z_STREAM_END || stream.avail_in > 0)
         return rota_fail(error, ROTA_INVALID, "the body is not whole gzip or deflate data");
     return ROTA_OK;
@@ -114,7 +116,8 @@ static rota_status decode(struct evbuffer *body, const char *encoding, size_t mo
     return status;
 }
 
-rota_status read_body(const server *self, request *asked, rota_bytes *body, rota_error *error) {
+static rota_status gather_body(const server *self, request *asked, rota_bytes *body,
+                               rota_error *error) {
     struct evbuffer *buffer = evhttp_request_get_input_buffer(asked);
     const char *encoding =
         evhttp_find_header(evhttp_request_get_input_headers(asked), "Content-Encoding");
@@ -124,4 +127,8 @@ rota_status read_body(const server *self, request *asked, rota_bytes *body, rota
     if (evbuffer_add(buffer, "", 1) != 0 || !(body->data = (char *)evbuffer_pullup(buffer, -1)))
         return rota_fail_memory(error);
     return ROTA_OK;
+}
+
+rota_status read_body(const server *self, request *asked, rota_bytes *body, rota_error *error) {
+    return ATTEMPT(gather_body(self, asked, body, error), error);
 }

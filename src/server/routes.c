@@ -97,7 +97,8 @@ static void free_path(path *self) {
 
 /* Each is decoded after the split, so an encoded slash stays inside its segment. */
 static bool split_path(const char *text, path *self) {
-    char *copy = text && *text == '/' ? strdup(text + 1) : NULL;
+    char *copy =
+        text && *text == '/' ? memcpy(sure_malloc(strlen(text)), text + 1, strlen(text)) : NULL;
     bool is_whole = copy != NULL;
     for (char *rest = copy, *segment; is_whole && (segment = strsep(&rest, "/"));) {
         size_t size = 0;

@@ -4,8 +4,10 @@
 #include "server/membership.h"
 #include "server/store.h"
 
+#include <openssl/crypto.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -172,12 +174,31 @@ static rota_status start(life *self, rota_error *error) {
     return queue_job(host, (job){.work = bring_back, .finish = after_start}, error);
 }
 
+static void *realloc_for_tls(void *block, size_t size, const char *file, int line) {
+    (void)file;
+    (void)line;
+    return sure_realloc(block, size);
+}
+
+static void *malloc_for_tls(size_t size, const char *file, int line) {
+    return realloc_for_tls(NULL, size, file, line);
+}
+
+static void free_for_tls(void *block, const char *file, int line) {
+    (void)file;
+    (void)line;
+    free(block);
+}
+
 rota_status serve(const serve_options *options, rota_error *error) {
+    event_set_mem_functions(sure_malloc, sure_realloc, free);
+    CRYPTO_set_mem_functions(malloc_for_tls, realloc_for_tls, free_for_tls);
     umask(0077);
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     setvbuf(stderr, NULL, _IOLBF, BUFSIZ);
-    life self = {.server = {options, .store = &self.store, .started = rota_now(), .hangups = -1},
+    life self = {.server = {options, .store = &self.store, .started = rota_now(), .hangups = -1,
+                            .shortages = -1},
                  .error = error};
     server *host = &self.server;
     TAILQ_INIT(&host->models);

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "fleet/fleet.h"
 #include "formats/contents.h"
+#include "formats/reserve.h"
 #include "server/serve.h"
 
 #include <event2/buffer.h>
@@ -133,8 +134,9 @@ struct server {
     connection **by_fd;
     size_t fd_count, connection_count, most_connections;
     uint64_t refused_connections;
-    int hangups; /* an epoll descriptor */
-    struct event *hangup_event, *sweep_event;
+    int hangups;   /* an epoll descriptor */
+    int shortages; /* the reserve's bell */
+    struct event *hangup_event, *shortage_event, *sweep_event;
 };
 
 static inline struct timeval as_timeval(uint64_t nanoseconds) {

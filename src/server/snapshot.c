@@ -1,8 +1,8 @@
 #include "server/snapshot.h"
 
 #include "base/error.h"
+#include "base/json.h"
 
-#include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -88,9 +88,11 @@ rota_status restore_snapshot(rota_resident *resident, const rota_program *progra
     if (status == ROTA_BAD_PROGRAM)
         return rota_fail(error, ROTA_INVALID, "it is no snapshot of state, or a damaged one");
     ROTA_TRY(status);
-    json_t *manifest = json_loadb(file.manifest.data, file.manifest.size, 0, NULL);
+    json_t *manifest;
     rota_tensor *tensors = NULL;
-    if ((status = check_fit(manifest, &file, &program->state, error)) == ROTA_OK)
+    status = rota_json_parse(file.manifest.data, file.manifest.size, 0, &manifest, error);
+    if (status != ROTA_NO_MEMORY &&
+        (status = check_fit(manifest, &file, &program->state, error)) == ROTA_OK)
         status =
             (tensors = tensors_over(&program->state, file.data.data))
                 ? rota_resident_set_state(resident, tensors, program->state.count, until, error)

@@ -143,14 +143,21 @@ static rota_status check_index(json_t *index, rota_error *error) {
     return ROTA_OK;
 }
 
-static bool holds_our_files(const store *self, const char *folder) {
-    bool holds = false;
+/* With a new index, whatever is here would be tidied away. */
+static rota_status check_is_unused(const store *self, const char *folder, rota_error *error) {
     DIR *listing = opendir(path_in_store(self, folder, "").text);
-    for (const struct dirent *entry; listing && !holds && (entry = readdir(listing));)
-        holds = begins_with_digest(entry->d_name);
-    if (listing)
-        closedir(listing);
-    return holds;
+    if (!listing)
+        return rota_fail_errno(error, "cannot read %s/%s", self->path, folder);
+    bool is_used = false;
+    for (const struct dirent *entry; !is_used && (entry = readdir(listing));)
+        is_used = begins_with_digest(entry->d_name);
+    closedir(listing);
+    if (is_used)
+        return rota_fail(error, ROTA_INVALID,
+                         "%s has programs or snapshots but no " INDEX
+                         ": put it back, or choose another directory",
+                         self->path);
+    return ROTA_OK;
 }
 
 static rota_status read_index(store *self, rota_error *error) {
@@ -158,11 +165,8 @@ static rota_status read_index(store *self, rota_error *error) {
     rota_bytes text;
     rota_status status = read_contents(path.text, &text, error);
     if (status == ROTA_NOT_FOUND) {
-        if (holds_our_files(self, "programs") || holds_our_files(self, "state"))
-            return rota_fail(error, ROTA_INVALID,
-                             "%s has programs or snapshots but no " INDEX
-                             ": put it back, or choose another directory",
-                             self->path);
+        ROTA_TRY(check_is_unused(self, "programs", error));
+        ROTA_TRY(check_is_unused(self, "state", error));
         self->programs = json_object();
         ROTA_TRY(store_stage(self, NULL, NULL, error));
         return store_commit(self, error);

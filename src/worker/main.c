@@ -1,5 +1,6 @@
 /* rota-worker: runs one resident's program in a sandbox. Its host starts it, with the host's
  * process id as its argument and a channel as descriptor 3. */
+#include "base/dynamic.h"
 #include "base/error.h"
 #include "base/float_mode.h"
 #include "ops/linalg/openblas.h"
@@ -8,7 +9,6 @@
 #include "worker/sandbox.h"
 #include "worker/steward.h"
 
-#include <dlfcn.h>
 #include <errno.h>
 #include <signal.h>
 #include <stdio.h>
@@ -71,10 +71,9 @@ static rota_status open_library(rota_file *file, rota_error *error) {
     /* The path is ignored. The mode is kept, which a library built with -ffast-math would change.
      */
     rota_float_mode mode = rota_float_mode_get();
-    file->library = dlopen("/rota-kernels", RTLD_NOW | RTLD_LOCAL);
+    rota_status status = rota_dynamic_open("/rota-kernels", 0, &file->library, error);
     rota_float_mode_set(mode);
-    if (!file->library)
-        return rota_fail(error, ROTA_UNSUPPORTED, "cannot load the kernels: %s", dlerror());
+    ROTA_TRY_IN(status, error, "cannot load the kernels");
     return ROTA_OK;
 }
 

@@ -1,9 +1,9 @@
 #include "worker/needed.h"
 
 #include "base/checked.h"
+#include "base/dynamic.h"
 #include "base/error.h"
 
-#include <dlfcn.h>
 #include <elf.h>
 #include <execinfo.h>
 #include <string.h>
@@ -36,8 +36,7 @@ static rota_status open_named(rota_bytes names, size_t offset, rota_error *error
         return rota_fail(error, ROTA_UNSUPPORTED,
                          "the kernels need %s, but a worker opens only the system's libraries",
                          name);
-    if (!dlopen(name, RTLD_NOW | RTLD_LOCAL))
-        return rota_fail(error, ROTA_UNSUPPORTED, "cannot load the kernels: %s", dlerror());
+    ROTA_TRY_IN(rota_dynamic_open(name, 0, &(void *){0}, error), error, "cannot load the kernels");
     return ROTA_OK;
 }
 

@@ -79,6 +79,7 @@ static rota_status install(uint32_t otherwise, const int *allowed, size_t allowe
     scmp_filter_ctx filter = seccomp_init(otherwise);
     if (!filter)
         return rota_fail_memory(error);
+    errno = 0;
     int outcome = seccomp_attr_set(filter, SCMP_FLTATR_CTL_TSYNC, 1);
     for (size_t i = 0; outcome == 0 && i < allowed_count; i++)
         outcome = seccomp_rule_add(filter, SCMP_ACT_ALLOW, allowed[i], 0);
@@ -89,7 +90,7 @@ static rota_status install(uint32_t otherwise, const int *allowed, size_t allowe
     if (outcome == 0)
         outcome = seccomp_load(filter);
     seccomp_release(filter);
-    errno = -outcome;
+    errno = errno == ENOMEM ? ENOMEM : -outcome; /* libseccomp often calls that EFAULT */
     return outcome == 0 ? ROTA_OK : rota_fail_errno(error, "cannot close the worker's sandbox");
 }
 

@@ -35,6 +35,18 @@ foreach(source ${tests})
   set_tests_properties(${name} PROPERTIES TIMEOUT 300)
 endforeach()
 
+# The injector replaces malloc, as the sanitizers do. tests/python/test_scarcity.py preloads it.
+if(NOT ROTA_SANITIZE)
+  add_library(injector SHARED scarcity/injector.c)
+  target_link_libraries(injector PRIVATE ${CMAKE_DL_LIBS})
+  set_target_properties(injector PROPERTIES C_VISIBILITY_PRESET default)
+  add_executable(test_scarcity scarcity/main.c scarcity/sweep.c scarcity/programs.c
+    scarcity/engines.c scarcity/residents.c)
+  target_link_libraries(test_scarcity PRIVATE injector test_support)
+  add_test(test_scarcity test_scarcity)
+  set_tests_properties(test_scarcity PROPERTIES TIMEOUT 300)
+endif()
+
 # The conformance suite again on OpenCL, and a part of it with several lanes.
 # Nodes spin, so these run alone. TSan cannot follow PoCL's threads.
 set(on_pocl ROTA_CACHE=${CMAKE_CURRENT_BINARY_DIR}/cache ROTA_TEST_BACKEND=opencl

@@ -1,4 +1,5 @@
 /* rota call. Tensors travel as binary data, so they arrive bit for bit. */
+#include "base/stream.h"
 #include "cli/inputs.h"
 #include "cli/outputs.h"
 #include "cli/server/client.h"
@@ -41,7 +42,7 @@ static json_t *describe_tensors(const remote_call *self, const rota_buffers *por
 
 static rota_status write_body(const remote_call *self, rota_bytes *body, long *json_length,
                               rota_error *error) {
-    FILE *stream = open_memstream((char **)&body->data, &body->size);
+    FILE *stream = rota_open_memory_stream((char **)&body->data, &body->size);
     if (!stream)
         return rota_fail_memory(error);
     const rota_buffers *ports = &self->signature.entry.inputs;

@@ -1,8 +1,10 @@
 #include "cli/server/client.h"
 
+#include "base/stream.h"
 #include "cli/server/display.h"
 #include "server/server.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -22,15 +24,16 @@ static void forget_reply(client *self) {
 }
 
 static void put_escaped(FILE *stream, char before, const char *text) {
-    char *escaped = curl_easy_escape(NULL, text, 0);
-    fprintf(stream, "%c%s", before, escaped ? escaped : "");
-    curl_free(escaped);
+    fputc(before, stream);
+    for (; *text; text++)
+        fprintf(stream, isalnum((unsigned char)*text) || strchr("-._~", *text) ? "%c" : "%%%02X",
+                (unsigned char)*text);
 }
 
 static bool set_url(const client *self, const client_request *asked) {
     char *url = NULL;
     size_t size;
-    FILE *stream = open_memstream(&url, &size);
+    FILE *stream = rota_open_memory_stream(&url, &size);
     if (!stream)
         return false;
     fprintf(stream, "%s/%s", *self->address.socket ? "http://localhost" : self->address.place,
@@ -113,7 +116,7 @@ static rota_status explain_refusal(const client *self, rota_error *error) {
 
 rota_status send_request(client *self, const client_request *asked, rota_error *error) {
     forget_reply(self);
-    FILE *reply = open_memstream((char **)&self->reply.data, &self->reply.size);
+    FILE *reply = rota_open_memory_stream((char **)&self->reply.data, &self->reply.size);
     if (!reply)
         return rota_fail_memory(error);
     rota_status status = transfer(self, asked, reply, error);

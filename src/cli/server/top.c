@@ -1,4 +1,5 @@
 /* rota top */
+#include "base/stream.h"
 #include "cli/server/client.h"
 #include "cli/server/display.h"
 #include "cli/server/table.h"
@@ -89,7 +90,7 @@ static void print_view(const view *self, FILE *stream) {
 static void draw(const view *self) {
     char *text = NULL;
     size_t size;
-    FILE *stream = open_memstream(&text, &size);
+    FILE *stream = rota_open_memory_stream(&text, &size);
     if (!stream)
         return;
     print_view(self, stream);

@@ -1,5 +1,6 @@
 #include "ops/linalg/openblas.h"
 
+#include "base/dynamic.h"
 #include "base/error.h"
 
 #include <dlfcn.h>
@@ -48,12 +49,16 @@ rota_status rota_openblas_find(const char *name, void **function, rota_error *er
     if (!path || !*path)
         path = ROTA_OPENBLAS_NAME;
     /* Local, so that its names and those of another BLAS in the process stay apart. */
-    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
-    if (!library)
+    void *library;
+    rota_error why;
+    rota_status status = rota_dynamic_open(path, RTLD_NODELETE, &library, &why);
+    if (status == ROTA_UNSUPPORTED)
         return rota_fail(error, ROTA_UNSUPPORTED,
                          "this needs OpenBLAS: install libopenblas0 (Debian, Ubuntu), or name the "
                          "library in ROTA_OPENBLAS (%s)",
-                         dlerror());
+                         why.message);
+    if (status != ROTA_OK)
+        return rota_fail(error, status, "cannot open OpenBLAS: %s", why.message);
     static const char setter[] = "openblas_set_num_threads";
     void (*set_threads)(int) = (void (*)(int))dlsym(library, setter);
     *function = dlsym(library, name);
