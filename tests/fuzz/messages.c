@@ -48,7 +48,7 @@ static size_t take_word(rota_bytes *from) {
 static bool hear_next(host *self, rota_bytes *rest) {
     machine from = (machine)(take_word(rest) % MAX_MACHINES);
     size_t count = take_word(rest) % (MOST_PIECES + 1);
-    blob *pieces[MOST_PIECES];
+    blob *pieces[MOST_PIECES] = {0};
     for (size_t i = 0; i < count; i++) {
         rota_bytes piece = take(rest, take_word(rest));
         pieces[i] = copy_to_blob(piece.data, piece.size);

@@ -48,7 +48,7 @@ static bool read_body_into(question *asked, rota_bytes body, size_t json_size) {
 /* The caller frees the answer. */
 static rota_bytes answer_to(const question *asked, size_t *json_size) {
     struct evbuffer *buffer = evbuffer_new();
-    *json_size = write_answer(asked, &(answer_labels){"echo", 1}, buffer);
+    ensure(succeeds(write_answer(asked, &(answer_labels){"echo", 1}, buffer, json_size, &error)));
     size_t size = evbuffer_get_length(buffer);
     rota_bytes answer = {as_text(evbuffer_pullup(buffer, -1), size), size};
     evbuffer_free(buffer);
