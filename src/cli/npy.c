@@ -159,6 +159,8 @@ rota_status read_npy(rota_bytes file, rota_tensor tensor, rota_error *error) {
             native[byte] = from[byte ^ flip];
         if (is_same)
             memcpy(to, native, size);
+        else if (dtype == ROTA_BOOL) /* Pillow's masks hold 255 for true */
+            *to = (char)(*from != 0);
         else
             ROTA_TRY_IN(store_element(load_element(dtype, native), tensor.type.dtype, to, error),
                         error, "element %zu", i);

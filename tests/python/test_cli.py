@@ -54,6 +54,13 @@ def test_npy_in_any_order_and_width(program, tmp_path, order, types, version):
     assert run(program, "a.npy", "b.npy") == EXPECTED
 
 
+def test_any_byte_but_zero_is_true_as_in_numpy(export):
+    mask = np.uint8([255, 0, 1, 2]).view(bool)
+    np.save("mask.npy", mask)
+    path = export(lambda mask: jnp.cumsum(mask), np.ones(4, bool))
+    assert run(path, "mask.npy") == {"out": np.cumsum(mask).tolist()} == {"out": [1, 1, 2, 3]}
+
+
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
 def test_npz_by_name_or_in_order(program, save):
     save("named.npz", n=N.astype(">i8"), x=np.asfortranarray(X))
