@@ -5,6 +5,7 @@ import os
 import signal
 
 import pytest
+from huggingface_hub.errors import LocalEntryNotFoundError
 from hypothesis import settings
 
 import rota
@@ -23,6 +24,7 @@ settings.load_profile("rota")
 
 def pytest_addoption(parser):
     parser.addoption("--long", action="store_true", help="also run the slow tests")
+    parser.addoption("--require-models", action="store_true", help="fail if a download does")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -41,6 +43,16 @@ def pytest_runtest_makereport(item, call):
         report.outcome = "failed"
         report.longrepr = f"unexpected skip: {report.longrepr}"
     return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    try:
+        return (yield)
+    except LocalEntryNotFoundError:
+        if item.config.getoption("--require-models"):
+            raise
+        pytest.skip("this machine cannot download the model from huggingface.co")
 
 
 @pytest.fixture

@@ -46,6 +46,7 @@ def test_distilgpt2_gives_each_prompt_the_tokens_that_jax_gives_it_alone(tmp_pat
 
 @pytest.mark.long
 def test_distilgpt2_as_a_user_runs_it(tmp_path):
+    weights = gpt2.load_weights()
     output = subprocess.check_output(
         [sys.executable, "-m", "examples.distilgpt2.generate"],
         cwd=tmp_path,
@@ -60,7 +61,6 @@ def test_distilgpt2_as_a_user_runs_it(tmp_path):
     ]
     limits = np.random.default_rng(0).integers(1, gpt2.NEW_TOKENS + 1, 2 * len(prompts))
     program = rota.load(tmp_path / "distilgpt2.rota")
-    weights = gpt2.load_weights()
     assert_batching_changes_no_token(program, weights, prompts * 2, limits, gpt2.NEW_TOKENS)
 
 
