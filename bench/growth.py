@@ -171,13 +171,16 @@ def _programs(count: int, home: Path) -> Costs:
     with contextlib.closing(_Server(home)) as server:
         for i in range(count):
             server.load(f"p{i}", workloads.assemble(workloads.entry(), producer=str(i)))
+
+        def call_each() -> None:
+            for i in range(10 * count):
+                server.call(f"p{i // 10}")
+
         costs = {
             **server.costs("load"),
             **server.cost_of("ps", lambda: [server.ask("GET", "/rota/programs") for _ in range(9)]),
             **server.cost_of("metrics", lambda: [server.ask("GET", "/metrics") for _ in range(9)]),
-            **server.cost_of(
-                "calls", lambda: [server.call(f"p{i // 10}") for i in range(10 * count)]
-            ),
+            **server.cost_of("calls", call_each),
         }
     with contextlib.closing(_Server(home)) as server:
         server.call(f"p{count - 1}")
