@@ -221,12 +221,11 @@ static rota_status read_whole(reader *self, size_t size, json_t **value) {
 rota_status rota_json_parse(const char *text, size_t size, size_t flags, json_t **value,
                             rota_error *error) {
     *value = NULL;
-    char *copy = malloc(size + 1);
+    char *copy = calloc(size + 1, 1);
     if (!copy)
         return rota_fail_memory(error);
     reader self = {size ? text : "", copy, copy, flags, .error = error};
     memcpy(copy, self.text, size);
-    copy[size] = '\0';
     rota_status status = read_whole(&self, size, value);
     free(copy);
     return status;

@@ -1,4 +1,5 @@
 /* Getting a program's file from a peer, by its hash, one chunk at a time. */
+#include "base/json.h"
 #include "fleet/inside.h"
 
 #include <stdio.h>
@@ -166,8 +167,9 @@ static rota_status make_room(fetched_program *into, uint64_t size, const blob *s
                              rota_error *error) {
     if (size > MAX_FILE_BYTES)
         return rota_fail(error, ROTA_LIMIT, "its file is past the limit of 4 GiB for fetching");
-    if (settings->size <= MAX_SETTINGS_BYTES)
-        into->settings = json_loadb(settings->data, settings->size, 0, NULL);
+    if (settings->size <= MAX_SETTINGS_BYTES &&
+        rota_json_parse(settings->data, settings->size, 0, &into->settings, NULL) == ROTA_NO_MEMORY)
+        return rota_fail_memory(error);
     if (!json_is_object(into->settings))
         return rota_fail(error, ROTA_INVALID, "the settings that came with it are damaged");
     into->file = (rota_bytes){malloc(size), size};

@@ -26,12 +26,12 @@ void withdraw_input(member *self, client_id client, uint64_t through_sequence) {
 void queue_input(member *self, client_id client, uint64_t sequence, bool sets_run_input,
                  blob *input) {
     term *present = &self->term;
-    withdraw_input(self, client, sequence - 1);
     queued_input *each;
     TAILQ_FOREACH(each, &present->queue, link) {
         if (each->sequence >= sequence && is_same_client(each->client, client))
             return;
     }
+    withdraw_input(self, client, sequence - 1);
     if (present->queued >= MAX_QUEUED_INPUTS || !(each = malloc(sizeof *each)))
         return;
     *each = (queued_input){{0}, client, sequence, sets_run_input, retain_blob(input)};

@@ -87,7 +87,7 @@ def test_the_view_calls_and_metrics_follow_a_fleet_as_it_shrinks(fleet, tmp_path
     until(lambda: {(p["role"], p["changing"]) for p in b.fleet()["placements"]} == settled)
     shown = rota(b, "fleet")
     assert cells(shown)[1:6] == [
-        ["etcd is reached"],
+        ["Joined through etcd"],
         [""],
         ["NUMBER", "NAME", "STATE", "REACHABLE", "URL"],
         ["0", "a", "member, leader", "yes", a.url],
@@ -133,7 +133,7 @@ def test_the_view_calls_and_metrics_follow_a_fleet_as_it_shrinks(fleet, tmp_path
     until(lambda: len(a.fleet()["machines"]) == 1)
 
     fleet.etcd.kill()
-    until(lambda: re.search("etcd is not reached: .", rota(a, "fleet")))
+    until(lambda: re.search("Not joined through etcd: .", rota(a, "fleet")))
     assert metrics(a)["fleet_etcd_connected"] == 0
 
 

@@ -1,4 +1,5 @@
 /* rota call. Tensors travel as binary data, so they arrive bit for bit. */
+#include "base/json.h"
 #include "base/stream.h"
 #include "cli/inputs.h"
 #include "cli/outputs.h"
@@ -67,7 +68,8 @@ static rota_status write_body(const remote_call *self, rota_bytes *body, long *j
 
 /* Reads the JSON before the tensors. Returns whether it describes the outputs that are expected. */
 static bool read_head(remote_call *self, const char *text, size_t length) {
-    json_t *json = json_loadb(text, length, 0, NULL);
+    json_t *json;
+    rota_json_parse(text, length, 0, &json, NULL);
     json_t *expected = describe_tensors(self, &self->signature.entry.outputs);
     bool is_same = json_equal(json_object_get(json, "outputs"), expected);
     if (json_is_true(json_object_get(json_object_get(json, "parameters"), "provisional")))

@@ -1,5 +1,6 @@
 #include "cli/server/client.h"
 
+#include "base/json.h"
 #include "base/stream.h"
 #include "cli/server/display.h"
 #include "server/server.h"
@@ -123,8 +124,9 @@ rota_status send_request(client *self, const client_request *asked, rota_error *
     if (fclose(reply) != 0)
         return rota_fail_memory(error);
     ROTA_TRY(status);
-    if (!asked->gives_bytes || self->http_status != HTTP_OK)
-        self->json = json_loadb(self->reply.data, self->reply.size, 0, NULL);
+    if ((!asked->gives_bytes || self->http_status != HTTP_OK) &&
+        rota_json_parse(self->reply.data, self->reply.size, 0, &self->json, NULL) == ROTA_NO_MEMORY)
+        return rota_fail_memory(error);
     if (self->http_status != HTTP_OK)
         return explain_refusal(self, error);
     if (!asked->gives_bytes && !json_is_object(self->json))

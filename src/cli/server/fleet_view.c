@@ -136,9 +136,9 @@ void print_fleet(json_t *fleet) {
     printf("Fleet %s, as %s sees it\n", field_text(fleet, "fleet").text,
            field_text(fleet, "name").text);
     if (is_set(etcd, "connected"))
-        puts("etcd is reached\n");
+        puts("Joined through etcd\n");
     else
-        printf("etcd is not reached%s%s\n\n", has_text(etcd, "reason") ? ": " : "",
+        printf("Not joined through etcd%s%s\n\n", has_text(etcd, "reason") ? ": " : "",
                field_text(etcd, "reason").text);
     print_machines(fleet);
     size_t index;

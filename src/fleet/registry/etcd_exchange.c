@@ -3,6 +3,7 @@
 #include "base/checked.h"
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/json.h"
 
 #include <errno.h>
 #include <string.h>
@@ -62,7 +63,8 @@ static rota_status reject_stranger(transfer *self, const char *text, size_t size
 
 /* A stream's messages wrap what a plain reply has at its top. A keep-alive is a stream too. */
 static rota_status read_message(transfer *self, const char *text, size_t size, json_t **result) {
-    json_t *message = json_loadb(text, size, 0, NULL);
+    json_t *message;
+    rota_json_parse(text, size, 0, &message, NULL);
     json_t *problem = json_object_get(message, "error");
     problem = json_is_object(problem) ? problem : message;
     json_t *code = json_object_get(problem, "grpc_code");

@@ -1,5 +1,7 @@
 #include "fleet/registry/etcd_json.h"
 
+#include "base/json.h"
+
 #include <inttypes.h>
 #include <openssl/evp.h>
 #include <string.h>
@@ -52,7 +54,9 @@ json_t *etcd_range_result(const json_t *reply, size_t index) {
 json_t *etcd_parse_value(const json_t *pair) {
     size_t size = 0;
     char *text = from_base64(etcd_text(pair, "value"), &size);
-    json_t *value = text ? json_loadb(text, size, 0, NULL) : NULL;
+    json_t *value = NULL;
+    if (text)
+        rota_json_parse(text, size, 0, &value, NULL);
     free(text);
     return value;
 }
