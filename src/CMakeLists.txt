@@ -61,10 +61,9 @@ target_include_directories(rota_device PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/gener
   ${XXHASH_INCLUDE_DIR})
 target_link_libraries(rota_device PUBLIC rota_static)
 
-pkg_check_modules(SECCOMP REQUIRED IMPORTED_TARGET libseccomp)
 file(GLOB worker_sources CONFIGURE_DEPENDS worker/*.c)
 add_executable(rota_worker ${worker_sources})
-target_link_libraries(rota_worker PRIVATE rota_device PkgConfig::SECCOMP)
+target_link_libraries(rota_worker PRIVATE rota_device)
 set_target_properties(rota_worker PROPERTIES OUTPUT_NAME rota-worker
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 install(TARGETS rota_worker DESTINATION ${worker_directory})
