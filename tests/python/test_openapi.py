@@ -188,5 +188,7 @@ def test_a_fleet_replies_as_documented(fleet):
     b.stop()
     until(lambda: ask("GET", "/rota/fleet")["placements"][0]["left_out"])
     assert ask("POST", generate, "stripes", {"rise": 1})["parameters"] == {"provisional": True}
+    ask("DELETE", "/rota/fleet/machines/{name}", "b", status=400)  # the placement names it
+    ask("PUT", f"{program}/placement", "stripes", {"mode": "local"})
     ask("DELETE", "/rota/fleet/machines/{name}", "b")
     assert seen >= FLEET_OPERATIONS

@@ -111,6 +111,7 @@ def test_neon_under_qemu(tmp_path):
         "-static",
         "-ffp-contract=off",
         "-D_GNU_SOURCE",
+        '-DROTA_OPENBLAS_NAME="libopenblas.so.0"',
         "-Wall",
         "-Werror",
         f"-I{ROOT}/include",

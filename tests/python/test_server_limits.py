@@ -32,7 +32,8 @@ def assert_refused(server, status, words, *request):
 
 def status_line(connection, sent):
     with connection, connection.makefile("rb") as reader:
-        connection.sendall(sent)
+        if sent:  # even an empty send fails once the server has refused and closed
+            connection.sendall(sent)
         return reader.readline().decode()
 
 
