@@ -340,11 +340,12 @@ static rota_status share(void *pages, size_t size, device_memory *memory, rota_e
 
 /* cuMemcpyHtoD may return before its bytes have arrived, and our stream would not wait for them. */
 static rota_status write_to(device_memory to, size_t offset, const void *from, size_t size,
-                            rota_error *error) {
+                            bool waits, rota_error *error) {
     if (size == 0)
         return ROTA_OK;
     CALL(cuMemcpyHtoDAsync, to + offset, from, size, state.stream);
-    CALL(cuStreamSynchronize, state.stream);
+    if (waits)
+        CALL(cuStreamSynchronize, state.stream);
     return ROTA_OK;
 }
 

@@ -52,8 +52,9 @@ typedef struct device_driver {
     /* Maps whole pages of the host's. Whether they stay in step is for the caller to try. */
     rota_status (*share)(void *pages, size_t size, device_memory *memory, rota_error *error);
 
-    /* They return when it is done. Not while the kernel runs. */
-    rota_status (*write)(device_memory to, size_t offset, const void *from, size_t size,
+    /* Not while the kernel runs. They return when it is done, but a write without `waits` only goes
+     * before the next launch: `from` must stay as it is until that has ended. */
+    rota_status (*write)(device_memory to, size_t offset, const void *from, size_t size, bool waits,
                          rota_error *error);
     rota_status (*read)(device_memory from, size_t offset, void *to, size_t size,
                         rota_error *error);

@@ -195,9 +195,9 @@ static rota_status allocate(size_t size, device_memory *memory, rota_error *erro
 }
 
 static rota_status write_to(device_memory to, size_t offset, const void *from, size_t size,
-                            rota_error *error) {
+                            bool waits, rota_error *error) {
     if (size > 0)
-        CALL(EnqueueWriteBuffer, state.queue, (cl_mem)to, true, offset, size, from, 0, NULL, NULL);
+        CALL(EnqueueWriteBuffer, state.queue, (cl_mem)to, waits, offset, size, from, 0, NULL, NULL);
     return ROTA_OK;
 }
 

@@ -59,7 +59,7 @@ static void form_teams(const rota_load_letter *letter, unsigned most_blocks) {
 }
 
 static rota_status put(size_t offset, const void *data, size_t size, rota_error *error) {
-    return size ? self.driver->write(self.arguments[DEVICE_MEMORY], offset, data, size, error)
+    return size ? self.driver->write(self.arguments[DEVICE_MEMORY], offset, data, size, true, error)
                 : ROTA_OK;
 }
 
@@ -126,7 +126,7 @@ static rota_status prepare_lone_launches(rota_crew *crew, rota_error *error) {
     for (int i = 0; i < DEVICE_MEMORY; i++)
         ROTA_TRY(self.driver->allocate(sizes[i] + 1, &self.arguments[i], error));
     static rota_block zeros;
-    return self.driver->write(self.arguments[DEVICE_BLOCK], 0, &zeros, sizeof zeros, error);
+    return self.driver->write(self.arguments[DEVICE_BLOCK], 0, &zeros, sizeof zeros, true, error);
 }
 
 static rota_status start_device(rota_crew *crew, const rota_load_letter *letter, const char *cache,

@@ -19,7 +19,8 @@ static rota_status move(const steward *self, bool is_inwards, const parcel *parc
         device_memory memory = self->arguments[each->argument];
         if (each->size > 0)
             ROTA_TRY(is_inwards
-                         ? self->driver->write(memory, each->offset, each->data, each->size, error)
+                         ? self->driver->write(memory, each->offset, each->data, each->size, false,
+                                               error)
                          : self->driver->read(memory, each->offset, each->data, each->size, error));
     }
     return ROTA_OK;

@@ -22,7 +22,10 @@ rota_status steward_launch(steward *self, uint32_t head, uint32_t traced, uint64
     setup->traced = traced;
     setup->most_polls = most_polls;
     setup->launched_at = rota_now();
-    ROTA_TRY(self->driver->write(self->arguments[DEVICE_MEMORY], 0, setup, sizeof *setup, error));
+    /* Without the wait, a CPU driver's thread tends to settle on the core of the sleeping caller.
+     */
+    ROTA_TRY(self->driver->write(self->arguments[DEVICE_MEMORY], 0, setup, sizeof *setup,
+                                 self->is_live, error));
     return self->driver->launch(self->nodes * (unsigned)setup->team_blocks, self->arguments, error);
 }
 

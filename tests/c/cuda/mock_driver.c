@@ -168,11 +168,16 @@ int cuStreamCreate(CUstream *created, unsigned flags) {
     return 0;
 }
 
-static void drain(CUstream which) {
-    INSIST(current && which == &stream);
+/* A copy happens as late as the stream's order allows. */
+static void finish_copy(void) {
     if (stream.copy_size > 0)
         memcpy(stream.copy_to, stream.copy_from, stream.copy_size);
     stream.copy_size = 0;
+}
+
+static void drain(CUstream which) {
+    INSIST(current && which == &stream);
+    finish_copy();
     while (stream.launched > 0)
         pthread_join(stream.blocks[--stream.launched], NULL);
     stream.ended = 0;
@@ -259,7 +264,8 @@ int cuMemHostGetDevicePointer_v2(CUdeviceptr *address, void *pages, unsigned fla
 }
 
 static int queue_copy(void *to, const void *from, size_t size, CUstream which) {
-    INSIST(current && which == &stream && stream.launched == 0 && stream.copy_size == 0);
+    INSIST(current && which == &stream && stream.launched == 0);
+    finish_copy();
     stream.copy_to = to;
     stream.copy_from = from;
     stream.copy_size = size;
@@ -288,7 +294,8 @@ static int launch(CUfunction function, unsigned blocks, unsigned lanes, CUstream
     if (!kernel.run_block)
         return 0;
     int most = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT) * setting("fitting", 2);
-    INSIST(stream.launched == 0 && stream.copy_size == 0 && lanes == kernel.lanes);
+    INSIST(stream.launched == 0 && lanes == kernel.lanes);
+    finish_copy();
     INSIST(blocks > 0 && blocks <= (unsigned)most && blocks <= MOST_BLOCKS);
     for (size_t i = 0; i < ARGUMENTS; i++)
         stream.arguments[i] = (uint8_t *)on_device(*(CUdeviceptr *)arguments[i], 1);
