@@ -193,10 +193,18 @@ class Victim:
         self.server.must("PUT", "/rota/programs/halve", HALVE.read_bytes())
 
     def holdings(self):
+        """Descriptors, threads and children, once it has closed every connection but one."""
         process = Path(f"/proc/{self.server.process.pid}")
-        with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # a thread is ending
-            children = [path.read_text().split() for path in process.glob("task/*/children")]
-            return len(os.listdir(process / "fd")), len(children), sum(map(len, children))
+        with contextlib.closing(self.server.connect()) as only:
+
+            def connections():
+                only.request("GET", "/rota/programs", headers=self.server.owner)
+                return json.load(only.getresponse())["server"]["connections"]
+
+            until(lambda: connections() == connections() == 1)  # a socket closes a turn later
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # a thread is ending
+                children = [path.read_text().split() for path in process.glob("task/*/children")]
+                return len(os.listdir(process / "fd")), len(children), sum(map(len, children))
 
     def ask(self, *request):
         """The body of a success, or None after an error that names its cause."""
