@@ -116,8 +116,16 @@ static rota_status read_real(const reader *self, const char *first, json_t **val
     return ROTA_OK;
 }
 
+static rota_status keep_text(const reader *self, const char *first, json_t **value) {
+    *value = json_stringn_nocheck(first, (size_t)(self->at - first));
+    return ROTA_OK;
+}
+
 static rota_status read_number(reader *self, json_t **value) {
     const char *first = self->at;
+    bool takes_any = self->flags & ROTA_JSON_ANY_NUMBER;
+    if (takes_any && (take(self, "NaN") || take(self, "Infinity") || take(self, "-Infinity")))
+        return keep_text(self, first, value);
     take(self, "-");
     if (!take(self, "0") && !take_digits(self))
         return refuse(self, "expected a value");
@@ -134,7 +142,8 @@ static rota_status read_number(reader *self, json_t **value) {
     errno = 0;
     json_int_t whole = strtoll(first, NULL, 10);
     if (errno == ERANGE)
-        return refuse(self, "the whole number is too big for 64 bits");
+        return takes_any ? keep_text(self, first, value)
+                         : refuse(self, "the whole number is too big for 64 bits");
     *value = json_integer(whole);
     return ROTA_OK;
 }

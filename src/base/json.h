@@ -8,7 +8,11 @@
 #include <jansson.h>
 #include <rota/base.h>
 
-/* Accepts what `json_loadb` does. `flags` may have JSON_DECODE_ANY and JSON_REJECT_DUPLICATES.
+/* NaN, Infinity, -Infinity and whole numbers past int64 are read as strings of their text. */
+#define ROTA_JSON_ANY_NUMBER 0x10000
+
+/* Accepts what `json_loadb` does. `flags` may have that, JSON_DECODE_ANY and
+ * JSON_REJECT_DUPLICATES.
  *
  * The caller owns `*value`, which is null after a failure. Fails with ROTA_NO_MEMORY, or with
  * ROTA_INVALID and a message that begins with the line and column. Any thread. */

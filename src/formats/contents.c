@@ -3,7 +3,6 @@
 #include "base/checked.h"
 #include "base/error.h"
 #include "base/json.h"
-#include "base/stream.h"
 #include "base/text.h"
 
 #include <ctype.h>
@@ -49,43 +48,11 @@ rota_status read_contents(const char *path, rota_bytes *contents, rota_error *er
     return status;
 }
 
-static void quote_special_numbers(rota_bytes text, FILE *out) {
-    static const char *const specials[] = {"NaN", "Infinity", "-Infinity"};
-    bool in_string = false;
-    for (size_t at = 0; at < text.size;) {
-        rota_bytes rest = {text.data + at, text.size - at};
-        const char *special = NULL;
-        for (size_t i = 0; !in_string && i < ROTA_COUNT(specials); i++)
-            if (*rest.data == *specials[i] && starts_with(rest, specials[i]))
-                special = specials[i];
-        if (special) {
-            fprintf(out, "\"%s\"", special);
-            at += strlen(special);
-            continue;
-        }
-        if (in_string && *rest.data == '\\' && rest.size > 1)
-            fputc_unlocked(text.data[at++], out);
-        else if (*rest.data == '"')
-            in_string = !in_string;
-        fputc_unlocked(text.data[at++], out);
-    }
-}
-
 rota_status parse_json(rota_bytes text, json_t **json, rota_error *error) {
-    *json = NULL;
     if (starts_with(text, "\xEF\xBB\xBF"))
         text = (rota_bytes){text.data + 3, text.size - 3};
-    char *quoted = NULL;
-    size_t size = 0;
-    FILE *out = rota_open_memory_stream(&quoted, &size);
-    if (!out)
-        return rota_fail_memory(error);
-    quote_special_numbers(text, out);
-    if (fclose(out) != 0)
-        return rota_fail_memory(error);
-    rota_status status =
-        rota_json_parse(quoted, size, JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, json, error);
-    free(quoted);
+    size_t flags = JSON_DECODE_ANY | JSON_REJECT_DUPLICATES | ROTA_JSON_ANY_NUMBER;
+    rota_status status = rota_json_parse(text.data, text.size, flags, json, error);
     if (status == ROTA_INVALID)
         rota_error_prefix(error, "not valid JSON in UTF-8");
     return status;

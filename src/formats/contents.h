@@ -11,7 +11,7 @@
 /* Reads the file, or standard input for "-". The caller frees `contents->data`. */
 rota_status read_contents(const char *path, rota_bytes *contents, rota_error *error);
 
-/* Parses any JSON value. NaN and Infinity, which Python writes bare, become strings. */
+/* Parses any JSON value. NaN, Infinity and whole numbers past int64 become strings. */
 rota_status parse_json(rota_bytes text, json_t **json, rota_error *error);
 
 /* Text of unknown origin as valid UTF-8. */

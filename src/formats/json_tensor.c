@@ -18,6 +18,13 @@ static const char *describe(json_t *json) {
                                   : "true or false";
 }
 
+/* What parse_json leaves of a whole number past int64. */
+static bool is_long_whole(const char *text) {
+    const char *digits = text ? text + (*text == '-') : "";
+    size_t count = strspn(digits, "0123456789");
+    return count >= 19 && !digits[count];
+}
+
 static rota_status read_real(json_t *json, rota_dtype dtype, long double *value,
                              rota_error *error) {
     const char *text = json_string_value(json);
@@ -29,6 +36,10 @@ static rota_status read_real(json_t *json, rota_dtype dtype, long double *value,
         *value = json_is_true(json);
     else if (text && (strcmp(text, "NaN") == 0 || strcmp(text + (*text == '-'), "Infinity") == 0))
         *value = strtod(text, NULL);
+    else if (is_long_whole(text) && isinf(strtod(text, NULL)))
+        return rota_fail(error, ROTA_INVALID, "it is out of range for %s", rota_dtype_name(dtype));
+    else if (is_long_whole(text))
+        *value = strchr("fc", rota_dtype_kind(dtype)) ? strtod(text, NULL) : strtold(text, NULL);
     else
         return rota_fail(error, ROTA_INVALID, "expected a number, got %s", describe(json));
     return ROTA_OK;

@@ -3,7 +3,6 @@
 #include "server/question.h"
 
 #include "base/checked.h"
-#include "base/json.h"
 #include "base/tensor.h"
 #include "formats/json_tensor.h"
 #include "formats/port_names.h"
@@ -61,9 +60,17 @@ static bool is_key(rota_bytes key, const char *quoted) {
     return key.size == strlen(quoted) && memcmp(key.data, quoted, key.size) == 0;
 }
 
-static rota_status cut_out_data(parsing *self) {
+/* Appends an empty list with the same lines and columns, and returns its end for appending. */
+static rota_bytes blank_out(parsing *self, rota_bytes list) {
+    self->rest[self->rest_size++] = '[';
+    for (size_t i = 1; i + 1 < list.size; i++)
+        self->rest[self->rest_size++] = list.data[i] == '\n' ? '\n' : ' ';
+    return (rota_bytes){"]", 1};
+}
+
+static rota_status cut_out_data(parsing *self, bool keeps_places) {
     rota_bytes text = self->text;
-    size_t room = rota_min(text.size, MAX_JSON_BYTES);
+    size_t room = keeps_places ? text.size : rota_min(text.size, MAX_JSON_BYTES);
     KEEP(self, self->data, self->ports->inputs.count);
     if (!(self->rest = malloc(room + 1)))
         return rota_fail_memory(self->error);
@@ -82,7 +89,8 @@ static rota_status cut_out_data(parsing *self) {
                 return refuse(self, "the body is not valid JSON: a list of data never ends");
             if (place < self->ports->inputs.count)
                 self->data[place] = (rota_bytes){text.data + at, end - at};
-            piece = (rota_bytes){"[]", 2};
+            piece = keeps_places ? blank_out(self, (rota_bytes){text.data + at, end - at})
+                                 : (rota_bytes){"[]", 2};
         } else if (first == '[' || first == '{') {
             if (++depth == 2)
                 is_in_inputs = is_key(key, "\"inputs\"");
@@ -101,6 +109,16 @@ static rota_status cut_out_data(parsing *self) {
         self->rest_size += piece.size;
     }
     return ROTA_OK;
+}
+
+static rota_status parse_all_but_data(parsing *self, bool keeps_places, json_t **json) {
+    self->rest = NULL;
+    self->rest_size = 0;
+    rota_status status = cut_out_data(self, keeps_places);
+    if (status == ROTA_OK)
+        status = parse_json((rota_bytes){self->rest, self->rest_size}, json, self->error);
+    free(self->rest);
+    return status;
 }
 
 static rota_status read_count(parsing *self, json_t *object, const char *key, uint64_t *count) {
@@ -379,17 +397,13 @@ rota_status read_question(question *asked, rota_bytes body, const char *header_l
                           bool may_be_plain, rota_error *error) {
     parsing self = {asked, &asked->program->batching, .error = error};
     ROTA_TRY(split_body(&self, body, header_length));
-    rota_status status = cut_out_data(&self);
     json_t *json = NULL;
-    if (status == ROTA_OK &&
-        (status = rota_json_parse(self.rest, self.rest_size, JSON_REJECT_DUPLICATES, &json,
-                                  error)) == ROTA_INVALID)
-        status = parse_json((rota_bytes){self.rest, self.rest_size}, &json,
-                            error); /* it is more lenient, and says why */
+    rota_status status = parse_all_but_data(&self, false, &json);
+    if (status == ROTA_INVALID) /* again, for the message's line and column */
+        status = parse_all_but_data(&self, true, &json);
     if (status == ROTA_OK)
         status = read_json(&self, json, may_be_plain);
     json_decref(json);
-    free(self.rest);
     return status;
 }
 

@@ -54,6 +54,21 @@ def test_npy_in_any_order_and_width(program, tmp_path, order, types, version):
     assert run(program, "a.npy", "b.npy") == EXPECTED
 
 
+def test_whole_numbers_past_int64(export):
+    with jax.enable_x64():
+        path = export(lambda u, i, f: [u, i, f], np.uint64(0), np.int64(0), np.float32(0))
+    for u in (2**63 + 1, 2**64 - 1):
+        assert list(run(path, u, -(2**63), -(10**20)).values()) == [u, -(2**63), -1e20]
+    for numbers in [(2**64, 0, 0), (0, 2**63, 0), (0, -(2**63) - 1, 0), (0, 0, 10**39)]:
+        assert "range" in command("run", path, *numbers, status=4)
+    assert "range" in command("run", path, 0, 0, 10**400, status=4)
+
+
+def test_a_fault_after_bare_nans_is_placed_in_the_text_as_typed(program):
+    text = '{"x":[NaN,NaN,-Infinity],"n":[1,?]}'
+    assert f"line 1, column {text.index('?') + 1}:" in command("run", program, text, status=4)
+
+
 def test_any_byte_but_zero_is_true_as_in_numpy(export):
     mask = np.uint8([255, 0, 1, 2]).view(bool)
     np.save("mask.npy", mask)

@@ -99,6 +99,12 @@ def test_decimals_are_rounded_as_the_c_library_rounds_them(serve, export):
     assert answer["outputs"][0]["data"] == expected.view(np.uint32).tolist()
 
 
+def test_a_fault_after_the_data_is_placed_in_the_body_as_sent(serve):
+    body = '{"inputs": [{"name": "x", "data": [\n2,\n4,\n  6] "shape": [3]}]}'
+    status, answer = serve(HALVE).ask("POST", "/v2/models/halve/infer", body)
+    assert status == 400 and "line 4, column 6: expected a comma" in answer["error"]
+
+
 def test_floats_are_written_with_nine_digits(serve, export):
     tens = np.float32(10) ** np.arange(-6, 11, dtype=np.float32)
     edges = [tens, np.nextafter(tens, np.float32(0)), np.nextafter(tens, np.float32(np.inf))]
