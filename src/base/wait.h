@@ -1,4 +1,4 @@
-/* Spinning for a bounded time, and sleeping on a word or on descriptors. */
+/* Spinning for a bounded time, and sleeping on a word, a semaphore or descriptors. */
 #ifndef ROTA_BASE_WAIT_H
 #define ROTA_BASE_WAIT_H
 
@@ -9,6 +9,7 @@
 #include <linux/futex.h>
 #include <poll.h>
 #include <sched.h>
+#include <semaphore.h>
 #include <stdatomic.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -52,6 +53,12 @@ static inline void rota_wake(_Atomic uint32_t *word, unsigned sleepers) {
 /* The same for a word that another process maps too. The sleeper need not be able to write it. */
 void rota_shared_sleep(const void *word, uint32_t expected, rota_deadline deadline);
 void rota_shared_wake(const void *word, unsigned sleepers);
+
+static inline void rota_await_semaphore(sem_t *semaphore) {
+    while (sem_wait(semaphore) != 0) {
+        /* A signal interrupted the wait. */
+    }
+}
 
 /* poll, with a deadline. May return early. */
 int rota_poll(struct pollfd *fds, size_t count, rota_deadline deadline);

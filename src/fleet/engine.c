@@ -3,14 +3,14 @@
 #include "base/checked.h"
 #include "base/error.h"
 #include "base/thread.h"
+#include "base/wait.h"
 
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 enum {
-    MOST_TRIES = 3,
-    HALT_POLL_US = 200
+    MOST_TRIES = 3
 };
 
 static rota_tensor *over(const rota_buffers *ports, const blob *data, rota_tensor *tensors) {
@@ -153,14 +153,15 @@ static rota_status step_exactly(engine *self, engine_job *job) {
 static void *work(void *argument) {
     engine *self = argument;
     for (;;) {
-        if (sem_wait(&self->has_job) != 0)
-            continue;
+        rota_await_semaphore(&self->has_job);
         engine_job *job = self->job;
         if (!job)
             return NULL;
         (job->parts ? render : job->gives_state ? step_exactly : step_in_worker)(self, job);
         job->number = self->number;
         self->job = NULL;
+        self->jobs_done++;
+        rota_shared_wake(&self->jobs_done, 1);
         post_letter(self->box, &self->done, self->on_done);
     }
 }
@@ -178,8 +179,8 @@ rota_status start_engine(engine *self, rota_error *error) {
 }
 
 void halt_engine(engine *self, rota_deadline until) {
-    while (self->job && rota_now() < until)
-        usleep(HALT_POLL_US);
+    for (uint32_t seen = self->jobs_done; self->job && rota_now() < until; seen = self->jobs_done)
+        rota_shared_sleep(&self->jobs_done, seen, until);
     rota_cancel_request(&self->cancel);
     if (self->has_thread) {
         sem_post(&self->has_job);

@@ -21,7 +21,8 @@ typedef struct engine {
     pthread_t thread;
     bool has_thread;
     sem_t has_job;
-    engine_job *_Atomic job; /* until it is done */
+    engine_job *_Atomic job;    /* until it is done */
+    _Atomic uint32_t jobs_done; /* for a halt to sleep on */
     rota_cancel cancel;
     rota_tensor *tensors;
     blob *loaded;                    /* the state that the worker has, if that is known */

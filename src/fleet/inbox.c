@@ -2,6 +2,7 @@
 
 #include "base/checked.h"
 #include "base/error.h"
+#include "base/wait.h"
 
 #include <semaphore.h>
 #include <sys/eventfd.h>
@@ -47,9 +48,7 @@ void post_and_wait(inbox *self, void (*function)(void *), void *argument) {
     errand sent = {.function = function, .argument = argument};
     sem_init(&sent.is_done, 0, 0);
     post_letter(self, &sent.letter, run_errand);
-    while (sem_wait(&sent.is_done) != 0) {
-        /* A signal interrupted the wait. */
-    }
+    rota_await_semaphore(&sent.is_done);
     sem_destroy(&sent.is_done);
 }
 

@@ -1,6 +1,7 @@
 #include "server/deploy.h"
 
 #include "base/clock.h"
+#include "base/wait.h"
 #include "server/settings.h"
 #include "server/snapshot.h"
 #include "server/store.h"
@@ -9,10 +10,6 @@
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
-
-enum {
-    DRAIN_POLL_US = 200
-};
 
 /* What a job hands to the loop. */
 typedef struct change {
@@ -152,8 +149,8 @@ void refuse_requests(server *self, model *of) {
 }
 
 bool await_requests(const deployment *of, rota_deadline until) {
-    while (of->requests > 0 && !rota_has_passed(until))
-        usleep(DRAIN_POLL_US);
+    for (uint32_t left; (left = of->requests) > 0 && !rota_has_passed(until);)
+        rota_shared_sleep(&of->requests, left, until);
     return of->requests == 0;
 }
 

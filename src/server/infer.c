@@ -1,4 +1,5 @@
 /* A request for inference, from its body to its reply. Each of its rows is one of a batcher's. */
+#include "base/wait.h"
 #include "server/question.h"
 
 #include <event2/bufferevent.h>
@@ -150,7 +151,9 @@ static void let_go(exchange *self) {
     deployment *serving = self->deployment;
     self->server->bytes_in_flight -= self->question.bytes;
     finish(self);
-    serving->requests--; /* last, since a job may then free it */
+    /* Last, since a job may then free it. A wake does not touch its memory. */
+    if (--serving->requests == 0)
+        rota_shared_wake(&serving->requests, INT32_MAX);
 }
 
 static void complete_row(const rota_result *result) {

@@ -1,6 +1,7 @@
 #include "server/jobs.h"
 
 #include "base/thread.h"
+#include "base/wait.h"
 
 #include <semaphore.h>
 #include <stdlib.h>
@@ -23,17 +24,11 @@ typedef struct jobs {
     void *argument;
 } jobs;
 
-static void await(sem_t *semaphore) {
-    while (sem_wait(semaphore) != 0) {
-        /* A signal interrupted the wait. */
-    }
-}
-
 void on_loop(server *self, void (*function)(void *), void *argument) {
     self->jobs->argument = argument;
     self->jobs->function = function;
     eventfd_write(self->jobs->bell, 1);
-    await(&self->jobs->is_answered);
+    rota_await_semaphore(&self->jobs->is_answered);
 }
 
 static void answer_bell(evutil_socket_t fd, short events, void *argument) {
@@ -71,7 +66,8 @@ static void finish(void *argument) {
 
 static void *work(void *argument) {
     jobs *self = argument;
-    for (await(&self->has_job); self->current; await(&self->has_job)) {
+    for (rota_await_semaphore(&self->has_job); self->current;
+         rota_await_semaphore(&self->has_job)) {
         job *current = self->current;
         current->outcome.status = current->work(current, &current->outcome);
         on_loop(self->server, finish, self);

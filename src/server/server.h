@@ -52,9 +52,9 @@ typedef struct deployment {
     uint64_t version;
     uint32_t capacity;
     bool has_runs;
-    size_t rows;             /* in flight */
-    _Atomic size_t requests; /* likewise; a job may read this */
-    uint64_t snapshot_mark;  /* the job thread's: what it had done at its last snapshot */
+    size_t rows;               /* in flight */
+    _Atomic uint32_t requests; /* likewise; a job may sleep on this until it is 0 */
+    uint64_t snapshot_mark;    /* the job thread's: what it had done at its last snapshot */
 } deployment;
 
 /* What has been counted since the server started. */

@@ -2,6 +2,7 @@
 
 #include "base/dynamic.h"
 #include "base/error.h"
+#include "base/wait.h"
 
 #include <dlfcn.h>
 #include <pthread.h>
@@ -20,17 +21,11 @@ static sem_t places;
 static int place_count = MAX_CALLERS;
 static pthread_mutex_t forking = PTHREAD_MUTEX_INITIALIZER;
 
-static void take_place(void) {
-    while (sem_wait(&places) != 0) {
-        /* A signal interrupted the wait. */
-    }
-}
-
 /* A fork waits for the routines in progress, or the child could inherit a lock that one holds. */
 static void before_fork(void) {
     pthread_mutex_lock(&forking);
     for (int i = 0; i < place_count; i++)
-        take_place();
+        rota_await_semaphore(&places);
 }
 
 static void after_fork(void) {
@@ -84,7 +79,7 @@ rota_status rota_openblas_reserve(rota_error *error) {
     munmap(room, buffer_bytes);
     ((void (*)(void *))give_back)(((void *(*)(int))take)(0));
     for (; place_count > 1; place_count--)
-        take_place();
+        rota_await_semaphore(&places);
     return ROTA_OK;
 }
 
@@ -102,7 +97,7 @@ void rota_openblas_call_list(void *function, const void *const *arguments, size_
             w[used++] = (word)arguments[i];
     while (used < MAX_ARGUMENTS)
         w[used++] = 1;
-    take_place();
+    rota_await_semaphore(&places);
     ((fortran_function *)function)(w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7], w[8], w[9],
                                    w[10], w[11], w[12], w[13], w[14], w[15], w[16], w[17]);
     sem_post(&places);

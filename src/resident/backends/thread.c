@@ -1,6 +1,7 @@
 /* A worker that is a thread of its host. */
 #include "base/thread.h"
 #include "base/error.h"
+#include "base/wait.h"
 #include "resident/backends/backend.h"
 #include "resident/crew/crew.h"
 
@@ -32,9 +33,8 @@ static rota_status spawn(int channel, bool is_for_device, rota_body *body, rota_
     rota_status status = rota_thread_start(&body->thread, "rota-node", live, &given, error);
     if (status != ROTA_OK)
         close(channel);
-    while (status == ROTA_OK && sem_wait(&given.has_begun) != 0) {
-        /* A signal interrupted the wait. */
-    }
+    else
+        rota_await_semaphore(&given.has_begun);
     sem_destroy(&given.has_begun);
     body->task = given.task;
     return status;
