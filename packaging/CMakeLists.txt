@@ -50,6 +50,7 @@ if(ROTA_CLI AND NOT CMAKE_CROSSCOMPILING AND NOT ROTA_SANITIZE)
     "Where zsh looks for completions")
   install(FILES ${here}/rota.zsh RENAME _rota DESTINATION ${ROTA_ZSH_DIRECTORY})
 endif()
+install(FILES rota.service DESTINATION lib/systemd/system)
 install(FILES ${PROJECT_SOURCE_DIR}/LICENSE RENAME copyright TYPE DOC)
 
 set(CPACK_GENERATOR DEB)

@@ -83,13 +83,15 @@ function write_zsh(    i, names, cases) {
 NR == 1 {
     man(".TH ROTA 1 \"\" \"" $0 "\" \"User Commands\"\n.ad l\n.nh")
     man(".SH NAME\nrota \\- run compiled compute kernels")
-    man(".SH SYNOPSIS\n.B rota\n.IR COMMAND \" ...\"\n.br\n.B rota \\-\\-version\n.SH COMMANDS")
+    man(".SH SYNOPSIS\n.B rota\n.IR COMMAND \" ...\"\n.br\n.B rota \\-\\-version\n.SH DESCRIPTION")
     next
 }
 /^Usage: rota [a-z]/ { begin_command(); next }
 command && /^  (-.,|   ) --[a-z]/ { add_option(); next }
 command { add_details(); next }
+!count && /^[^ ]/ && !/^Usage: / { man(roff($0)) }
 /^  [a-z]/ {
+    if (!count) man(".SH COMMANDS")
     commands[++count] = $1
     sub(/^ +[^ ]+ +/, "")
     summaries[count] = $0
@@ -102,6 +104,7 @@ command { add_details(); next }
 END {
     end_example()
     man(".SH EXIT STATUS" exit_codes)
+    man(".SH SEE ALSO\nThe manual in the source's docs directory, where reference.md lists the environment variables.")
     write_bash()
     write_zsh()
 }

@@ -100,9 +100,13 @@ if(ROTA_CLI)
 
   # `rota` hands over to this, whose many libraries would double the time that `rota run` takes.
   if(ROTA_SERVER)
-    pkg_check_modules(NETWORK REQUIRED IMPORTED_TARGET libevent_extra libevent_core libevent_openssl
+    pkg_check_modules(NETWORK IMPORTED_TARGET libevent_extra libevent_core libevent_openssl
       openssl zlib libcurl ncursesw)
-    pkg_check_modules(FLEET REQUIRED IMPORTED_TARGET libzmq libcurl openssl)
+    pkg_check_modules(FLEET IMPORTED_TARGET libzmq libcurl openssl)
+    if(NOT NETWORK_FOUND OR NOT FLEET_FOUND)
+      message(FATAL_ERROR "The server needs libevent-dev, libssl-dev, libzmq3-dev, "
+        "libcurl4-openssl-dev and libncurses-dev, as Debian names them. -DROTA_SERVER=OFF leaves it out.")
+    endif()
     file(GLOB_RECURSE fleet_sources CONFIGURE_DEPENDS fleet/*.c)
     add_library(rota_fleet STATIC ${fleet_sources})
     target_link_libraries(rota_fleet PUBLIC rota_placement rota_formats PkgConfig::FLEET)

@@ -60,7 +60,10 @@ exit_code report(exit_code code, const rota_error *error) {
 }
 
 static void print_overview(FILE *stream) {
-    fputs("Usage: rota COMMAND ...\n\nRuns compiled compute kernels.\n\n", stream);
+    fputs("Usage: rota COMMAND ...\n\n"
+          "Runs compiled compute kernels. A program is one file, which Python's rota.export makes\n"
+          "from a JAX function, and `rota build` from C.\n\n",
+          stream);
     for (size_t i = 0; i < ROTA_COUNT(commands); i++)
         fprintf(stream, "  %-9s %s\n", commands[i]->name, commands[i]->summary);
     fputs("\n`rota COMMAND --help` says more, and `rota --version` gives the version.\n\n"
@@ -205,6 +208,14 @@ static void hand_over(char **argv) {
 #endif
 }
 
+static const char *hint_for(const char *unknown) {
+    if (strcmp(unknown, "export") == 0 || strcmp(unknown, "compile") == 0)
+        return ": in Python, rota.export takes a function, and `python -m rota compile` StableHLO";
+    return find_command("serve") ? ""
+                                 : ". The server's commands need rota-server beside this file, "
+                                   "which a build with ROTA_SERVER=OFF leaves out";
+}
+
 static exit_code choose(int argc, char **argv) {
     if (argc < 2 || !find_command(argv[1]))
         hand_over(argv);
@@ -224,7 +235,7 @@ static exit_code choose(int argc, char **argv) {
     }
     const command *chosen = find_command(word);
     if (!chosen)
-        return misuse(NULL, "unknown command \"%s\"", word);
+        return misuse(NULL, "unknown command \"%s\"%s", word, hint_for(word));
     json_t *own = json_object();
     exit_code code = run(chosen, own, argc - 1, argv + 1);
     json_decref(own);

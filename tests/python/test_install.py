@@ -74,6 +74,7 @@ def test_the_tree_has_every_header_and_keeps_the_abi(prefix):
     library = next(prefix.rglob("librota.so.0"))
     abi = [sys.executable, ROOT / "packaging/abi.py"]
     run(*abi, "--library", library, "--headers", headers)
+    assert (prefix / "lib/systemd/system/rota.service").is_file()
     version = run("pkg-config", "--modversion", library.parent / "pkgconfig/rota.pc")
     assert version == f"{rota.__version__}\n"
 
@@ -95,6 +96,7 @@ def test_the_manual_has_all_of_the_help(prefix, options):
         words = run(prefix / "bin/rota", name, "--help").split()
         assert " ".join(words[1:]) in text
     assert "0 done, 1 the call" in text and "4 an input is wrong" in text
+    assert re.search("DESCRIPTION Runs .* rota.export .* COMMANDS rota run", text)
     assert f"rota {rota.__version__}" in text
 
 
@@ -155,7 +157,7 @@ def configure_core(directory, build, *settings):
 
 def test_only_the_server_asks_for_its_libraries(tmp_path):
     configure_core(tmp_path, tmp_path / "core", "-DROTA_SERVER=OFF")
-    with pytest.raises(AssertionError, match="libevent"):
+    with pytest.raises(AssertionError, match=r"libevent-dev(?s:.*)ROTA_SERVER=OFF"):
         configure_core(tmp_path, tmp_path / "core", "-DROTA_SERVER=ON")
     assert needed_by(BUILD / "rota") <= {"c", "m", "jansson", "minizip"}
     assert needed_by(BUILD / "rota-worker") <= {"c", "m", "jansson"}
@@ -168,6 +170,8 @@ def test_the_core_builds_without_the_servers_libraries(tmp_path):
     run("cmake", "--build", BUILD / "core", "--target", "install")
     assert os.listdir(prefix / "bin") == ["rota"]
     assert run(prefix / "bin/rota", "run", HALVE, "8").split() == ['{"half":', "4}"]
+    with pytest.raises(AssertionError, match="need rota-server beside"):
+        run(prefix / "bin/rota", "serve")
     assert ".SS rota serve" not in (prefix / "share/man/man1/rota.1").read_text()
     host = build_with_cmake(tmp_path, prefix, "C", "rota::rota_static")
     assert worker_of(host) == prefix / "libexec/rota/rota-worker"

@@ -33,10 +33,10 @@ def home(origin, tmp_path_factory):
     """A virtual environment in which Rota has been installed with no extra."""
     directory = tmp_path_factory.mktemp(origin)
     if origin == "wheel":
-        run(ROOT / "scripts/wheel", directory)
+        run(ROOT / "scripts/wheel", directory, PYTHON=sys.executable)
         (source,) = directory.glob(f"rota-{rota.__version__}-cp311-abi3-manylinux_*.whl")
     else:
-        source = f"git+{ROOT.as_uri()}"
+        source = f"rota @ git+{ROOT.as_uri()}".replace("file://", "file://localhost")
     run(sys.executable, "-m", "venv", directory / "an env")
     run(directory / "an env/bin/python", "-m", "pip", "install", "--no-compile", source)
     return directory / "an env"
