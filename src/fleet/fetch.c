@@ -91,7 +91,7 @@ void tend_fetch(placement *self) {
     bool is_needed = *hash && strcmp(hash, own) != 0 && !in->is_leaving;
     if (self->fetch && self->fetch->is_loading)
         return;
-    if (self->fetch && (!is_needed || strcmp(hash, self->fetch->hash) != 0))
+    if (self->fetch && (!is_needed || self->is_explained || strcmp(hash, self->fetch->hash) != 0))
         free_fetch(self);
     if (!is_needed) {
         self->fetch_failure[0] = '\0';
