@@ -104,7 +104,7 @@ def test_neon_under_qemu(tmp_path):
         path
         for part in ("base", "pool", "ops")
         for path in (ROOT / "src" / part).rglob("*.c")
-        if "_avx" not in path.name
+        if "_avx" not in path.name and path.name != "json.c"  # which needs jansson
     ]
     flags = [
         "-O2",
