@@ -53,6 +53,10 @@ void end_reserve(void) {
     }
 }
 
+void ring_reserve_bell(void) {
+    eventfd_write(reserve_bell, 1);
+}
+
 void before_giving_up(void (*clean_up)(void)) {
     last_wish = clean_up;
 }
@@ -72,7 +76,7 @@ void *sure_realloc(void *block, size_t size) {
             return made;
         if (!spend_piece())
             give_up();
-        eventfd_write(reserve_bell, 1);
+        ring_reserve_bell();
     }
 }
 

@@ -19,6 +19,9 @@ void *sure_realloc(void *block, size_t size);
 bool begin_reserve(int bell);
 void end_reserve(void);
 
+/* For a shortage that was met elsewhere. */
+void ring_reserve_bell(void);
+
 /* Returns whether it is full again. */
 bool refill_reserve(void);
 

@@ -123,13 +123,21 @@ static void turn_away(connection *self, const char *why) {
     free(self);
 }
 
+static bool has_unheard_connection;
+
+void note_unheard_connection(void) {
+    has_unheard_connection = true;
+    ring_reserve_bell();
+}
+
 /* Bodies that are still arriving are all that grows with nothing to refuse it. */
 static void hear_shortage(evutil_socket_t fd, short what, void *argument) {
     (void)what;
     server *self = argument;
     eventfd_read(fd, &(eventfd_t){0});
-    if (refill_reserve())
+    if (refill_reserve() && !has_unheard_connection)
         return;
+    has_unheard_connection = false;
     for (connection *each = LIST_FIRST(&self->connections), *next; each; each = next) {
         next = LIST_NEXT(each, link);
         if (!each->is_busy)

@@ -4,10 +4,12 @@
 #include "server/membership.h"
 #include "server/store.h"
 
+#include <errno.h>
 #include <openssl/crypto.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -138,8 +140,12 @@ static void register_server(life *self) {
 }
 
 static void log_library(int severity, const char *message) {
-    if (severity >= EVENT_LOG_WARN)
-        log_event("libevent", NULL, message);
+    if (severity < EVENT_LOG_WARN)
+        return;
+    /* With a change list, this is all that libevent says when the kernel has no room to listen. */
+    if ((errno == ENOMEM || errno == ENOSPC) && strncmp(message, "Epoll ", 6) == 0)
+        note_unheard_connection();
+    log_event("libevent", NULL, message);
 }
 
 static rota_status start(life *self, rota_error *error) {

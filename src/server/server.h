@@ -160,6 +160,8 @@ void free_listeners(server *self);
 /* connections.c */
 rota_status watch_connections(server *self, rota_error *error);
 void free_connections(server *self);
+/* Some connection would wait unread, so all with no whole request are closed. The loop's thread. */
+void note_unheard_connection(void);
 
 /* Takes charge of a connection that evhttp is about to make of `events`, and returns those. */
 struct bufferevent *welcome_connection(server *self, struct bufferevent *events, bool is_trusted);
