@@ -20,21 +20,21 @@ static const char *describe(json_t *json) {
 
 /* What parse_json leaves of a whole number past int64. */
 static bool is_long_whole(const char *text) {
-    const char *digits = text ? text + (*text == '-') : "";
+    const char *digits = text + (*text == '-');
     size_t count = strspn(digits, "0123456789");
     return count >= 19 && !digits[count];
 }
 
 static rota_status read_real(json_t *json, rota_dtype dtype, long double *value,
                              rota_error *error) {
-    const char *text = json_string_value(json);
+    const char *text = json_is_string(json) ? json_string_value(json) : "";
     if (json_is_integer(json))
         *value = json_integer_value(json);
     else if (json_is_real(json))
         *value = json_real_value(json);
     else if (json_is_boolean(json) && dtype == ROTA_BOOL)
         *value = json_is_true(json);
-    else if (text && (strcmp(text, "NaN") == 0 || strcmp(text + (*text == '-'), "Infinity") == 0))
+    else if (strcmp(text, "NaN") == 0 || strcmp(text + (*text == '-'), "Infinity") == 0)
         *value = strtod(text, NULL);
     else if (is_long_whole(text) && isinf(strtod(text, NULL)))
         return rota_fail(error, ROTA_INVALID, "it is out of range for %s", rota_dtype_name(dtype));
