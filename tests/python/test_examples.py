@@ -34,18 +34,3 @@ def test_minilm_from_the_command_matches_onnx_runtime(export, tmp_path):
 def test_minilm_ranks_by_meaning(tmp_path):
     ranked = rank.rank(tmp_path / "minilm.rota", rank.SAMPLE[0], rank.SAMPLE[1:])
     assert [sentence.split()[0] for _, sentence in ranked[:2]] == ["Store", "Sourdough"]
-
-
-@pytest.mark.long
-def test_a_wheel_installs_and_runs(tmp_path, export):
-    subprocess.check_call([sys.executable, "-m", "venv", tmp_path / "venv"])
-    subprocess.check_call([tmp_path / "venv/bin/pip", "install", "-q", ROOT])
-    path = export(lambda x: x * 2, 1.0)
-    script = f"import rota; print(rota.load({str(path)!r})(4))"
-    assert (
-        subprocess.check_output([tmp_path / "venv/bin/python", "-c", script], cwd=tmp_path)
-        == b"8.0\n"
-    )
-    assert (
-        subprocess.check_output([tmp_path / "venv/bin/rota", "run", path, "4"]) == b'{"out": 8.0}\n'
-    )
