@@ -61,7 +61,7 @@ void before_giving_up(void (*clean_up)(void)) {
     last_wish = clean_up;
 }
 
-static _Noreturn void give_up(void) {
+void give_up_for_memory(void) {
     if (last_wish)
         last_wish();
     fputs("rota: out of memory\n", stderr);
@@ -75,7 +75,7 @@ void *sure_realloc(void *block, size_t size) {
         if (made || is_attempting)
             return made;
         if (!spend_piece())
-            give_up();
+            give_up_for_memory();
         ring_reserve_bell();
     }
 }

@@ -31,6 +31,8 @@ bool refill_reserve(void);
 void begin_attempt(void);
 rota_status end_attempt(rota_status status, rota_error *error);
 
+_Noreturn void give_up_for_memory(void);
+
 /* Has the process call `clean_up` before it ends for lack of memory. Null undoes that. */
 void before_giving_up(void (*clean_up)(void));
 

@@ -123,10 +123,10 @@ static void turn_away(connection *self, const char *why) {
     free(self);
 }
 
-static bool has_unheard_connection;
+static bool has_unheard_socket;
 
-void note_unheard_connection(void) {
-    has_unheard_connection = true;
+void note_unheard_socket(void) {
+    has_unheard_socket = true;
     ring_reserve_bell();
 }
 
@@ -135,9 +135,10 @@ static void hear_shortage(evutil_socket_t fd, short what, void *argument) {
     (void)what;
     server *self = argument;
     eventfd_read(fd, &(eventfd_t){0});
-    if (refill_reserve() && !has_unheard_connection)
+    if (refill_reserve() && !has_unheard_socket)
         return;
-    has_unheard_connection = false;
+    has_unheard_socket = false;
+    listen_afresh(self);
     for (connection *each = LIST_FIRST(&self->connections), *next; each; each = next) {
         next = LIST_NEXT(each, link);
         if (!each->is_busy)

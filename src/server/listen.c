@@ -51,14 +51,19 @@ static rota_status prepare_tls(server *self, rota_error *error) {
     return ROTA_OK;
 }
 
+void listen_afresh(const server *self) {
+    struct evhttp_bound_socket *sockets[] = {self->network_socket, self->local_socket};
+    for (size_t i = 0; i < 2; i++)
+        if (sockets[i]) {
+            evconnlistener_disable(evhttp_bound_socket_get_listener(sockets[i]));
+            evconnlistener_enable(evhttp_bound_socket_get_listener(sockets[i]));
+        }
+}
+
 static void accept_again(evutil_socket_t fd, short what, void *argument) {
     (void)fd;
     (void)what;
-    const server *self = argument;
-    struct evhttp_bound_socket *sockets[] = {self->network_socket, self->local_socket};
-    for (size_t i = 0; i < 2; i++)
-        if (sockets[i])
-            evconnlistener_enable(evhttp_bound_socket_get_listener(sockets[i]));
+    listen_afresh(argument);
 }
 
 static server *listening; /* the error callback's argument is evhttp's */

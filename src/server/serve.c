@@ -106,7 +106,10 @@ static void snapshot(evutil_socket_t fd, short what, void *argument) {
                       NULL) == ROTA_OK;
 }
 
+static bool has_started;
+
 static void after_start(job *done) {
+    has_started = true;
     life *self = life_of(done);
     keep_failure(done);
     if (self->status != ROTA_OK)
@@ -143,9 +146,12 @@ static void log_library(int severity, const char *message) {
     if (severity < EVENT_LOG_WARN)
         return;
     /* With a change list, this is all that libevent says when the kernel has no room to listen. */
-    if ((errno == ENOMEM || errno == ENOSPC) && strncmp(message, "Epoll ", 6) == 0)
-        note_unheard_connection();
+    bool is_unheard = (errno == ENOMEM || errno == ENOSPC) && strncmp(message, "Epoll ", 6) == 0;
     log_event("libevent", NULL, message);
+    if (is_unheard && !has_started) /* it may be one of the server's own descriptors */
+        give_up_for_memory();
+    if (is_unheard)
+        note_unheard_socket();
 }
 
 static rota_status start(life *self, rota_error *error) {

@@ -154,14 +154,16 @@ void log_event(const char *event, const char *program, const char *text);
 /* listen.c */
 rota_status listen_on_network(server *self, rota_error *error);
 rota_status listen_locally(server *self, rota_error *error);
+void listen_afresh(const server *self);
 void stop_listening(server *self);
 void free_listeners(server *self);
 
 /* connections.c */
 rota_status watch_connections(server *self, rota_error *error);
 void free_connections(server *self);
-/* Some connection would wait unread, so all with no whole request are closed. The loop's thread. */
-void note_unheard_connection(void);
+/* Some socket would wait unread. Listening begins afresh, and connections with no whole request are
+ * closed. The loop's thread. */
+void note_unheard_socket(void);
 
 /* Takes charge of a connection that evhttp is about to make of `events`, and returns those. */
 struct bufferevent *welcome_connection(server *self, struct bufferevent *events, bool is_trusted);

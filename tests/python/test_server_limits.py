@@ -269,7 +269,10 @@ def test_the_state_of_a_program_that_can_be_placed(fleet, tmp_path):
     a, b = fleet.form(2, "--snapshot", 1000)
     padding = limit("MAX_PIECE_BYTES") // 8 - 3
     past = journal(tmp_path, padding + 1, in_place=True).read_bytes()
-    assert_refused(a, 400, "256 MiB", "PUT", "/rota/programs/journal", past)
+    failed = a.must("PUT", "/rota/programs/journal", past)
+    assert failed["state"] == "failed" and "256 MiB" in failed["reason"]
+    assert_refused(a, 503, "256 MiB", "POST", "/v2/models/journal/generate", {"x": 1})
+    a.must("DELETE", "/rota/programs/journal")
     a.must("PUT", "/rota/programs/journal", journal(tmp_path, padding, in_place=True).read_bytes())
     assert a.call("journal", x=5)["answer"] == [5, 1]
     a.place("journal", "pin", "b")
