@@ -1,9 +1,9 @@
 #include "formats/reserve.h"
 
 #include "base/error.h"
+#include "program/file.h"
 
 #include <stdatomic.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
@@ -64,7 +64,8 @@ void before_giving_up(void (*clean_up)(void)) {
 void give_up_for_memory(void) {
     if (last_wish)
         last_wish();
-    fputs("rota: out of memory\n", stderr);
+    static const char message[] = "rota: out of memory\n"; /* stdio may need memory */
+    rota_write_all(STDERR_FILENO, (rota_bytes){message, sizeof message - 1});
     _exit(1);
 }
 

@@ -78,14 +78,11 @@ static void *work(void *argument) {
 rota_status queue_job(server *owner, job wanted, rota_error *error) {
     jobs *self = owner->jobs;
     /* The server's own jobs are few, and must get in. */
-    bool is_full = wanted.request && self->count >= MAX_JOBS;
-    job *queued = is_full ? NULL : malloc(sizeof *queued);
-    if (!queued) {
+    if (wanted.request && self->count >= MAX_JOBS) {
         release(&wanted);
-        return is_full
-                   ? rota_fail(error, ROTA_FULL, "%d control actions are waiting already", MAX_JOBS)
-                   : rota_fail_memory(error);
+        return rota_fail(error, ROTA_FULL, "%d control actions are waiting already", MAX_JOBS);
     }
+    job *queued = sure_malloc(sizeof *queued);
     *queued = wanted;
     queued->server = owner;
     STAILQ_INSERT_TAIL(&self->waiting, queued, link);

@@ -79,8 +79,7 @@ static void begin_draining(life *self) {
     host->is_draining = true;
     self->leaves_at = rota_after(host->options->drain_ns);
     stop_listening(host);
-    if (queue_job(host, (job){.work = shut_down, .finish = after_shutdown}, NULL) != ROTA_OK)
-        _exit(1);
+    queue_job(host, (job){.work = shut_down, .finish = after_shutdown}, NULL);
 }
 
 static void hear_signal(evutil_socket_t number, short what, void *argument) {
@@ -208,7 +207,8 @@ rota_status serve(const serve_options *options, rota_error *error) {
     umask(0077);
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
-    setvbuf(stderr, NULL, _IOLBF, BUFSIZ);
+    static char log_line[BUFSIZ];
+    setvbuf(stderr, log_line, _IOLBF, sizeof log_line);
     life self = {.server = {options, .store = &self.store, .started = rota_now(), .hangups = -1,
                             .shortages = -1},
                  .error = error};
