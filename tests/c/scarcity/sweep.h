@@ -29,6 +29,7 @@ ROTA_PRINTF(1) _Noreturn void mishap(const char *format, ...);
 void check_outcome(rota_status status);
 
 /* OWNED(pool, x) declares a rota_pool * that is destroyed with its scope. */
+// NOLINTNEXTLINE(bugprone-macro-parentheses): a declarator
 #define OWNED(kind, name) __attribute__((cleanup(drop_##kind))) rota_##kind *name = NULL
 #define DROPPED_BY(kind, how)                                                                      \
     static inline void drop_##kind(rota_##kind **owned) {                                          \
