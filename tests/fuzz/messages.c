@@ -4,8 +4,9 @@
  * count, and for each piece a word for its size and its bytes. All are of 8 bytes. */
 #include "rig/members.h"
 
+#define MACHINES 3
+
 enum {
-    MACHINES = 3,
     PLACEMENTS = 3, /* pinned; split between 0 and 1; and that again, measured */
     EPOCH = 5,
     MOST_PIECES = 8,

@@ -5,8 +5,9 @@
 #include "placement/leader.h"
 #include "rig/members.h"
 
+#define MACHINES 3
+
 enum {
-    MACHINES = 3,
     PLAN_REVISION = 20,
     WISH_REVISION = 10
 };
