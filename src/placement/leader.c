@@ -138,30 +138,34 @@ static bool watch_running(const deciding *self, leader_clock *clock, uint64_t ti
            rebalance(self) || has_new_witness;
 }
 
-static bool have_all_begun(const deciding *self, machine_set sound) {
-    machine_set reachable = linked_to(self->view, self->now->layout.source, sound);
-    EACH_MACHINE (each, reachable)
-        if (self->view->reports[each]->position.epoch != self->now->epoch)
-            return false;
-    return true;
+static bool give_up_start(const deciding *self) {
+    self->next->is_undoing = self->now->trying.id != 0;
+    return stop(self);
+}
+
+/* Nothing is mirrored afterwards, so a member that went on without the state would never get it. */
+static bool watch_going_local(const deciding *self, machine_set sound) {
+    machine_set behind = 0;
+    EACH_MACHINE (each, sound)
+        behind |= self->view->reports[each]->position.epoch == self->now->epoch ? 0 : only(each);
+    if (!behind)
+        return grant(self->next, self->now->trying) && run_locally(self->next);
+    bool can_arrive = linked_to(self->view, self->now->layout.source, behind) == behind;
+    return (!can_arrive || self->plan_age >= HANDOVER_NS) && give_up_start(self);
 }
 
 static bool watch_starting(const deciding *self) {
     const plan *now = self->now;
     machine_set sound = sound_members(self);
-    bool is_late = self->plan_age >= HANDOVER_NS;
-    if (now->layout.mode == ROTA_PLACE_LOCAL && has_owner(self->view, sound))
-        return (is_late || have_all_begun(self, sound)) && grant(self->next, now->trying) &&
-               run_locally(self->next);
     if (has_owner(self->view, sound)) {
+        if (now->layout.mode == ROTA_PLACE_LOCAL)
+            return watch_going_local(self, sound);
         self->next->phase = RUNNING;
         return !now->trying.id || grant(self->next, now->trying);
     }
     machine_set pair = only(now->layout.source) | only(now->layout.renderers[0]);
-    if (!is_late && !(pair & ~sound) && are_all_linked(self->view, pair))
-        return false;
-    self->next->is_undoing = now->trying.id != 0;
-    return stop(self);
+    bool can_arrive = !(pair & ~sound) && are_all_linked(self->view, pair);
+    return (!can_arrive || self->plan_age >= HANDOVER_NS) && give_up_start(self);
 }
 
 /* Whether every report has come that could hold an acknowledged input, or is worth a wait. */

@@ -174,6 +174,50 @@ TEST(a_change_whose_new_owner_dies_rolls_back) {
     assert_in_range(frames_in(0, SECONDS(1)), 29, 31);
 }
 
+/* Machine 1 has the last state and its acknowledged input. Machine 2 has neither yet. */
+static void go_half_way_to_local(void) {
+    begin(3, 0, NO_RUNS);
+    place(ROTA_PLACE_PIN, "0");
+    world.nodes[2].message_ns = SECONDS(2);
+    call_from(&world.nodes[1], 0, false);
+    pass_time(MILLISECONDS(50));
+    assert_true(world.inputs[1].is_acknowledged);
+    make_wish(ROTA_PLACE_LOCAL, "");
+    assert_true(pass_until(is_starting, SECONDS(1)));
+    pass_time(MILLISECONDS(50));
+}
+
+static void check_that_going_local_takes_a_second_try(void) {
+    assert_true(pass_until(has_answer, SECONDS(10)));
+    assert_non_null(strstr(world.etcd.plan->refusal, "from machine 0 to the others"));
+    world.nodes[2].cut_from = world.nodes[2].message_ns = 0;
+    pass_time(SECONDS(5));
+    place(ROTA_PLACE_LOCAL, "");
+    member_want_state(world.nodes[2].member, world.now);
+    pass_time(SECONDS(1));
+    check_lineage(world.nodes[2].stored_state);
+}
+
+TEST(going_local_rolls_back_if_the_source_dies_half_way) {
+    go_half_way_to_local();
+    crash(&world.nodes[0]);
+    check_that_going_local_takes_a_second_try();
+}
+
+TEST(going_local_rolls_back_if_a_link_breaks_half_way) {
+    go_half_way_to_local();
+    world.nodes[2].cut_from = only(0);
+    check_that_going_local_takes_a_second_try();
+}
+
+TEST(going_local_rolls_back_if_the_state_is_too_slow_to_reach_one) {
+    begin(3, 0, NO_RUNS);
+    place(ROTA_PLACE_PIN, "0");
+    world.nodes[2].message_ns = 2 * HANDOVER_NS;
+    wish_for(ROTA_PLACE_LOCAL, "");
+    assert_non_null(strstr(world.etcd.plan->refusal, "from machine 0 to the others"));
+}
+
 TEST(a_stale_snapshot_is_not_taken_for_the_state_until_a_user_asks) {
     begin(2, 0, AT_30_HZ);
     place(ROTA_PLACE_PIN, "0");
@@ -326,6 +370,10 @@ int main(void) {
             a_machine_that_is_cut_off_runs_alone_and_then_takes_the_state_of_the_fleet, end),
         cmocka_unit_test_teardown(a_program_can_stop_rather_than_run_alone, end),
         cmocka_unit_test_teardown(a_change_whose_new_owner_dies_rolls_back, end),
+        cmocka_unit_test_teardown(going_local_rolls_back_if_the_source_dies_half_way, end),
+        cmocka_unit_test_teardown(going_local_rolls_back_if_a_link_breaks_half_way, end),
+        cmocka_unit_test_teardown(going_local_rolls_back_if_the_state_is_too_slow_to_reach_one,
+                                  end),
         cmocka_unit_test_teardown(a_stale_snapshot_is_not_taken_for_the_state_until_a_user_asks,
                                   end),
         cmocka_unit_test_teardown(
