@@ -94,7 +94,10 @@ static void note_plan_written(void *context, uint64_t revision, const rota_error
         self->lead_at = self->fleet->now + TICK_NS;
     else if (self->plan.revision < revision)
         self->lead_at = self->fleet->now + PLAN_ECHO_NS;
-    if (outcome->status != ROTA_OK && outcome->status != ROTA_BUSY && !self->fleet->is_leaving)
+    if (outcome->status == ROTA_OK || outcome->status == ROTA_BUSY)
+        return;
+    self->clock = (leader_clock){0};
+    if (!self->fleet->is_leaving)
         complain(self->fleet, self->name, outcome->message);
 }
 
@@ -115,6 +118,8 @@ static void delete_if_unused(placement *self) {
 
 static void lead(placement *self) {
     fleet *in = self->fleet;
+    if (!in->is_current)
+        self->clock = (leader_clock){0};
     if (!in->is_current || in->leader != in->self || self->is_writing || in->now < self->lead_at)
         return;
     fleet_view view = view_of(self);

@@ -168,6 +168,14 @@ static bool watch_starting(const deciding *self) {
     return (!can_arrive || self->plan_age >= HANDOVER_NS) && give_up_start(self);
 }
 
+/* Members of the layout that have restarted, and forgotten whatever input they held. */
+static machine_set without_position(const fleet_view *view, machine_set among) {
+    machine_set found = 0;
+    EACH_MACHINE (each, among & view->plan->layout.members)
+        found |= view->reports[each]->position.epoch ? 0 : only(each);
+    return found;
+}
+
 /* Whether every report has come that could hold an acknowledged input, or is worth a wait. */
 static bool have_gathered(const deciding *self, machine_set stopped) {
     const fleet_view *view = self->view;
@@ -187,7 +195,7 @@ static bool have_gathered(const deciding *self, machine_set stopped) {
         return false;
     machine_set fresh = freshest(view, stopped);
     uint64_t epoch = fresh ? view->reports[first_machine(fresh)]->position.epoch : 0;
-    bool lacks_several = count_machines(missing) > 1;
+    bool lacks_several = count_machines(missing | without_position(view, stopped)) > 1;
     if (is_owned || !missing || (epoch == now->epoch && !lacks_several))
         return true;
     return !(missing & awaited) && (self->plan_age >= PATIENCE_NS || (fresh && !lacks_several));

@@ -14,7 +14,8 @@ typedef struct fleet_view {
     machine_set hears;                   /* the leader itself */
 } fleet_view;
 
-/* Since when it has been waiting for what. Zero it to start. */
+/* Since when it has been waiting for what. Zero it to start, and while etcd is out of reach:
+ * members cannot report then either. */
 typedef struct leader_clock {
     uint64_t revision, plan_seen_at;
     uint64_t wish, wish_seen_at;

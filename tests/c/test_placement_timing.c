@@ -249,6 +249,48 @@ TEST(a_machine_that_missed_an_epoch_does_not_replace_what_was_acknowledged_in_it
     check_lineage(world.nodes[2].shown_node);
 }
 
+static bool is_stopping(void) {
+    return world.etcd.plan->phase == STOPPING;
+}
+
+/* Machines 2 and 1 alone hold an input. 2 restarts, and 1 reaches etcd late. */
+static void check_that_the_last_holder_is_waited_for(uint64_t outage_ns, uint64_t lateness_ns) {
+    begin(3, 0, NO_RUNS);
+    machine leader = leader_in(&world.etcd);
+    node *holder = &world.nodes[(leader + 1) % 3];
+    node *owner = &world.nodes[(leader + 2) % 3];
+    place(ROTA_PLACE_PIN, (char[]){(char)('0' + owner->number), '\0'});
+    world.nodes[leader].message_ns = SECONDS(60);
+    call_from(holder, 0, false);
+    pass_time(MILLISECONDS(50));
+    assert_true(world.inputs[1].is_acknowledged);
+    world.nodes[leader].message_ns = 0;
+    holder->lacks_etcd = true;
+    crash(owner);
+    assert_true(pass_until(is_stopping, SECONDS(1)));
+    pass_time(MILLISECONDS(50));
+    world.etcd_is_down = outage_ns > 0;
+    holder->cut_from = UINT64_MAX;
+    pass_time(outage_ns);
+    world.etcd_is_down = false;
+    boot(owner);
+    pass_time(lateness_ns);
+    holder->lacks_etcd = false;
+    holder->cut_from = 0;
+    pass_time(SECONDS(5));
+    member_want_state(owner->member, world.now);
+    pass_time(SECONDS(1));
+    check_lineage(owner->stored_state);
+}
+
+TEST(a_member_that_has_restarted_counts_as_missing) {
+    check_that_the_last_holder_is_waited_for(0, SECONDS(1));
+}
+
+TEST(the_time_that_etcd_is_down_does_not_use_up_the_leaders_patience) {
+    check_that_the_last_holder_is_waited_for(SECONDS(10), MILLISECONDS(2500));
+}
+
 TEST(a_follower_that_hangs_is_left_out_until_its_part_ends) {
     begin(2, 4, AT_30_HZ);
     place(ROTA_PLACE_SPLIT, "0,1");
@@ -378,6 +420,9 @@ int main(void) {
                                   end),
         cmocka_unit_test_teardown(
             a_machine_that_missed_an_epoch_does_not_replace_what_was_acknowledged_in_it, end),
+        cmocka_unit_test_teardown(a_member_that_has_restarted_counts_as_missing, end),
+        cmocka_unit_test_teardown(the_time_that_etcd_is_down_does_not_use_up_the_leaders_patience,
+                                  end),
         cmocka_unit_test_teardown(a_follower_that_hangs_is_left_out_until_its_part_ends, end),
         cmocka_unit_test_teardown(a_donor_in_a_long_step_is_waited_for, end),
         cmocka_unit_test_teardown(two_machines_render_twice_as_fast_and_a_slow_mirror_slows_nobody,

@@ -167,8 +167,10 @@ static void lead(node *self) {
 }
 
 void publish_and_lead(node *self) {
-    if (!reaches_etcd(self) || !is_current(self))
+    if (!reaches_etcd(self) || !is_current(self)) {
+        self->clock = (leader_clock){0};
         return;
+    }
     const report *latest = member_report(self->member);
     if (!self->is_publishing &&
         (!self->has_published || !is_same_report(latest, &self->published))) {
