@@ -54,7 +54,10 @@ REARRANGED = {
     "one row": (lambda x: x[3] @ WEIGHT, ["matmul"]),
     "constant on the left": (lambda x: jnp.asarray(WEIGHT).T @ x[3] + BIAS, ["matmul"]),
     "transposed result": (lambda x: (x @ x[:20].T).T, ["matmul"]),
-    "strided slices": (lambda x: x[1::2, 3:19] @ x[2:18, ::3], ["matmul"]),
+    "strided slices": (  # JAX 0.9 makes gathers of x[1::2, 3:19]
+        lambda x: lax.slice(x, (1, 3), (30, 19), (2, 1)) @ lax.slice(x, (2, 0), (18, 48), (1, 3)),
+        ["matmul"],
+    ),
     "residual": (lambda x: x + x @ WEIGHT[:, :48], ["matmul"]),
     "two products summed": (lambda x: x @ WEIGHT + x @ WEIGHT[::-1], ["matmul"] * 2),
     "heads": (lambda x: jnp.einsum("qhd,khd->hqk", *[x.reshape(30, 4, 12)] * 2), ["matmul"]),
