@@ -283,7 +283,20 @@ def test_nan_and_infinity_stay_in_their_matrix_and_nothing_is_printed(load, capf
         # Which elements stay finite depends on the version of OpenBLAS, so matrices are compared.
         assert [np.isfinite(x).all() for x in ours] == [np.isfinite(x).all() for x in theirs]
     if n == 4:
-        assert_same(factors[::2], expected[:3:2], ulps(8, dtype))
+        first = int(jax.__version_info__ >= (0, 12, 2))  # which fills that Cholesky factor with NaN
+        assert_same(factors[0][first:], expected[0][first:], ulps(8, dtype))
+        assert_same(factors[2], expected[2], ulps(8, dtype))
+
+
+def precise_q(a):
+    """By reflections in long double. JAX's own is up to 6 epsilons from it here."""
+    r, q = a.astype(np.longdouble), np.eye(len(a), dtype=np.longdouble)
+    for k in range(a.shape[1]):
+        v = r[:, k] * (np.arange(len(a)) >= k)
+        v[k] += np.copysign(np.sqrt(v @ v), v[k])
+        reflection = np.eye(len(a)) - 2 * np.outer(v, v) / (v @ v)
+        r, q = reflection @ r, q @ reflection
+    return q.astype(a.dtype)
 
 
 def test_qr_of_huge_and_tiny_numbers(both):
@@ -292,8 +305,8 @@ def test_qr_of_huge_and_tiny_numbers(both):
         for dtype, scales in [(np.float32, [1e30, 1e-30]), (np.float64, [1e300, 1e-290])]
         for scale in scales
     ]
-    for a, *results in zip(cases, *both(each(linalg.qr), cases), strict=True):
-        assert_same(*results, ulps(8, a.dtype))
+    for a, (q, r), (_, their_r) in zip(cases, *both(each(linalg.qr), cases), strict=True):
+        assert_same((q, r), (precise_q(a), their_r), ulps(8, a.dtype))
 
 
 def test_empty_matrices_and_batches(both, monkeypatch):

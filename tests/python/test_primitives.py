@@ -2,6 +2,7 @@
 
 import random
 import re
+import tempfile
 
 import jax
 import jax.numpy as jnp
@@ -44,14 +45,21 @@ def operands(dtype, with_specials=False):
 
 
 def applicable(table, args):
-    """One function with every entry that JAX itself accepts for these arguments."""
+    """One function with every entry that JAX accepts for these arguments, and a port can hold."""
 
     def is_accepted(entry):
         try:
-            jax.jit(entry).lower(*args)
+            outputs = jax.tree.leaves(jax.jit(entry).lower(*args).out_info)
         except (TypeError, ValueError, NotImplementedError, OverflowError):
             return False
-        return True
+        if not any(str(output.dtype).endswith("complex32") for output in outputs):
+            return True
+        with (
+            tempfile.TemporaryDirectory() as directory,
+            pytest.raises(rota.ExportError, match="complex32, which a program cannot"),
+        ):
+            rota.export(entry, *args, path=f"{directory}/refused.rota")
+        return False
 
     entries = {name: entry for name, entry in table.items() if is_accepted(entry)}
     assert entries

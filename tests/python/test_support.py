@@ -138,8 +138,9 @@ def test_an_untested_version_gets_a_warning(export, monkeypatch):
 
 def test_a_file_can_use_more_cores_than_made_it(export):
     x = normal(2048, 2048)
-    for fn in (jnp.sin, lambda x: jnp.polyval(np.arange(14.0), x)):
-        assert [np.prod(step["grid"]) for step in steps_of(export(fn, x))] == [32]
+    counts = (16, 8) if jax.__version_info__ >= (0, 12, 2) else (32, 32)
+    for fn, count in zip((jnp.sin, lambda x: jnp.polyval(np.arange(14.0), x)), counts, strict=True):
+        assert [np.prod(step["grid"]) for step in steps_of(export(fn, x))] == [count]
 
 
 def shuffles(x, i):
