@@ -104,11 +104,7 @@ static bool awaits_return(const deciding *self, leader_clock *clock, uint64_t ti
 }
 
 static bool note_witness(const deciding *self) {
-    unsigned begun = 0;
-    EACH_MACHINE (each, self->now->layout.members)
-        begun += self->view->reports[each] &&
-                 self->view->reports[each]->position.epoch == self->now->epoch;
-    if (begun > 1)
+    if (count_machines(in_epoch(self->view, self->now->epoch, self->now->layout.members)) > 1)
         self->next->witnessed = self->now->epoch;
     return self->next->witnessed != self->now->witnessed;
 }
@@ -145,9 +141,7 @@ static bool give_up_start(const deciding *self) {
 
 /* Nothing is mirrored afterwards, so a member that went on without the state would never get it. */
 static bool watch_going_local(const deciding *self, machine_set sound) {
-    machine_set behind = 0;
-    EACH_MACHINE (each, sound)
-        behind |= self->view->reports[each]->position.epoch == self->now->epoch ? 0 : only(each);
+    machine_set behind = sound & ~in_epoch(self->view, self->now->epoch, sound);
     if (!behind)
         return grant(self->next, self->now->trying) && run_locally(self->next);
     bool can_arrive = linked_to(self->view, self->now->layout.source, behind) == behind;
@@ -166,14 +160,6 @@ static bool watch_starting(const deciding *self) {
     machine_set pair = only(now->layout.source) | only(now->layout.renderers[0]);
     bool can_arrive = !(pair & ~sound) && are_all_linked(self->view, pair);
     return (!can_arrive || self->plan_age >= HANDOVER_NS) && give_up_start(self);
-}
-
-/* Members of the layout that have restarted, and forgotten whatever input they held. */
-static machine_set without_position(const fleet_view *view, machine_set among) {
-    machine_set found = 0;
-    EACH_MACHINE (each, among & view->plan->layout.members)
-        found |= view->reports[each]->position.epoch ? 0 : only(each);
-    return found;
 }
 
 /* Whether every report has come that could hold an acknowledged input, or is worth a wait. */
@@ -195,7 +181,9 @@ static bool have_gathered(const deciding *self, machine_set stopped) {
         return false;
     machine_set fresh = freshest(view, stopped);
     uint64_t epoch = fresh ? view->reports[first_machine(fresh)]->position.epoch : 0;
-    bool lacks_several = count_machines(missing | without_position(view, stopped)) > 1;
+    /* A member that has restarted has forgotten whatever input it held. */
+    machine_set restarted = in_epoch(view, 0, now->layout.members & stopped);
+    bool lacks_several = count_machines(missing | restarted) > 1;
     if (is_owned || !missing || (epoch == now->epoch && !lacks_several))
         return true;
     return !(missing & awaited) && (self->plan_age >= PATIENCE_NS || (fresh && !lacks_several));

@@ -88,6 +88,14 @@ machine_set group_around(const fleet_view *view, machine source, const spec *wan
     return group;
 }
 
+machine_set in_epoch(const fleet_view *view, uint64_t epoch, machine_set among) {
+    machine_set found = 0;
+    EACH_MACHINE (each, among)
+        if (view->reports[each] && view->reports[each]->position.epoch == epoch)
+            found |= only(each);
+    return found;
+}
+
 bool has_owner(const fleet_view *view, machine_set among) {
     machine owner = view->plan->layout.renderers[0];
     return is_among(owner, among & view->plan->layout.members) &&

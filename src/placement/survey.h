@@ -15,6 +15,9 @@ machine_set stopped_machines(const fleet_view *view);
 machine_set linked_to(const fleet_view *view, machine number, machine_set among);
 bool are_all_linked(const fleet_view *view, machine_set group);
 
+/* Those of `among` that report a position in this epoch. Epoch 0 is no position. */
+machine_set in_epoch(const fleet_view *view, uint64_t epoch, machine_set among);
+
 /* Those of `among` whose state is the fleet's, not known to lack input, and as fresh as any of
  * theirs. */
 machine_set freshest(const fleet_view *view, machine_set among);
