@@ -305,8 +305,10 @@ def test_qr_of_huge_and_tiny_numbers(both):
         for dtype, scales in [(np.float32, [1e30, 1e-30]), (np.float64, [1e300, 1e-290])]
         for scale in scales
     ]
-    for a, (q, r), (_, their_r) in zip(cases, *both(each(linalg.qr), cases), strict=True):
+    for a, (q, r), (their_q, their_r) in zip(cases, *both(each(linalg.qr), cases), strict=True):
         assert_same((q, r), (precise_q(a), their_r), ulps(8, a.dtype))
+        if jax.__version_info__ < (0, 12, 2):
+            assert_same(q, their_q, ulps(8, a.dtype))
 
 
 def test_empty_matrices_and_batches(both, monkeypatch):
