@@ -6,6 +6,7 @@ import os
 import pickle
 import re
 import sys
+import tempfile
 import traceback
 from collections.abc import Iterable
 from pathlib import Path
@@ -47,7 +48,8 @@ class Compiler:
 
     def __init__(self, level: levels.Level, interruptible: bool) -> None:
         self._level = level
-        self._attributes = Path(f"/proc/self/fd/{os.memfd_create('attributes')}")
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115 (it lasts as long as the process)
+        self._attributes = Path(f"/proc/self/fd/{self._file.fileno()}")
         extras = [f"-forceattrs-csv-path={self._attributes}"]
         if interruptible:
             extras.append("xla_cpu_small_while_loop_byte_threshold=0")
