@@ -79,8 +79,8 @@
 #define ROTA_TASKS_PER_THREAD 4
 /* Bytes of the right operand that are reused across rows: half of a small L2 cache. */
 #define ROTA_MATMUL_BLOCK_BYTES (192 * 1024)
-/* The longest sum between visits to the output. Six such rows fit L1 beside the stream. */
-#define ROTA_MATMUL_DEPTH 512
+/* The most terms in a block of the right operand. Six such rows fit L1 beside the stream. */
+#define ROTA_MATMUL_DEPTH 704
 /* Elements that one task of a sort or a top-k takes, if its rows are shorter. */
 #define ROTA_SORT_TASK_ELEMENTS 2048
 /* Numbers below which an FFT's lines are not worth moving to another core's cache. */

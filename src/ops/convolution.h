@@ -48,7 +48,9 @@ typedef struct rota_convolution {
     int64_t dims[4][3], strides[4][3];
 
     rota_taps_kernel *run_taps;
-    bool copies_kernel; /* so that its groups are neighbours */
+    bool has_totals;      /* a sum may have several sections */
+    size_t totals_offset; /* in a thread's workspace */
+    bool copies_kernel;   /* so that its groups are neighbours */
     rota_copy kernel_copy;
 } rota_convolution;
 

@@ -1,7 +1,9 @@
 /* Convolutions that mix no channels, where a matmul would use one lane of each vector. */
 #include "base/checked.h"
+#include "base/tensor.h"
 #include "base/tuning.h"
 #include "ops/convolution.h"
+#include "ops/sums.h"
 #include "pool/pool.h"
 
 #include <string.h>
@@ -26,12 +28,24 @@ static size_t inputs_under(const rota_window *window, size_t outputs) {
     return outputs + (size_t)((window->taps - 1) * window->kernel_dilation);
 }
 
+/* No output has more chains than this. */
+static size_t most_chains(const rota_convolution *self) {
+    size_t along = (size_t)self->windows[LAST].taps;
+    return self->taps / along * rota_div_up(along, ROTA_CHAIN_TERMS);
+}
+
 void rota_depthwise_prepare(rota_convolution *self) {
     size_t work = rota_mul_capped(self->pixels * self->groups, self->taps);
     self->most_tasks = rota_min(rota_max(work / (ROTA_MATMUL_TASK_WORK / 4), 1), unit_count(self));
     if (self->way == ROTA_BY_POSITIONS)
         self->workspace =
             rota_round_up(inputs_under(&self->windows[LAST], RUN) * self->element, ROTA_LINE);
+    self->totals_offset = self->workspace;
+    self->has_totals =
+        most_chains(self) > ROTA_SECTION_CHAINS && rota_dtype_kind(self->out.type.dtype) == 'f';
+    if (self->has_totals)
+        self->workspace += rota_round_up(
+            (self->way == ROTA_BY_POSITIONS ? RUN : self->groups) * sizeof(double), ROTA_LINE);
     self->copies_kernel = self->groups > 1 && self->kernel.strides[0] != 1;
     if (!self->copies_kernel)
         return;
@@ -83,26 +97,86 @@ static const char *element_at(const rota_convolution *self, const void *base, pt
     return (const char *)base + offset * (ptrdiff_t)self->element;
 }
 
-/* Runs layer `index` of `count`, which add up in the outputs that start at pixel `first`. */
-static void run_layer(const depthwise_call *call, rota_taps *taps, size_t first, size_t index,
-                      size_t count) {
-    const rota_convolution *self = call->convolution;
-    bool is_last = index + 1 >= count;
-    taps->out = (char *)call->data.out + first * self->out_step * self->element;
-    taps->resume = index > 0;
-    taps->relu = is_last && self->relu;
-    taps->add = is_last && self->add.strides
-                    ? (const char *)call->data.add + first * self->add_step * self->element
-                    : NULL;
-    self->run_taps(taps);
+/* Neighbouring outputs, while their chains are added up. */
+typedef struct outputs {
+    const rota_convolution *convolution;
+    rota_totals totals;
+    const char *add; /* or null */
+    size_t chains;   /* so far */
+} outputs;
+
+static outputs make_outputs(const rota_convolution *self, size_t length, char *workspace) {
+    return (outputs){
+        self,
+        {self->out.type.dtype, 1, length, .sums = (double *)(workspace + self->totals_offset)}};
 }
 
-static void run_pixels(const depthwise_call *call, size_t first, size_t end) {
+static inline void begin_sum(outputs *self, const rota_matmul_data *data, size_t pixel) {
+    const rota_convolution *convolution = self->convolution;
+    self->totals.out = (char *)data->out + pixel * convolution->out_step * convolution->element;
+    if (convolution->add.strides)
+        self->add = element_at(convolution, data->add, (ptrdiff_t)(pixel * convolution->add_step));
+    self->chains = 0;
+}
+
+static inline void run_taps(const outputs *self, rota_taps *taps, bool accumulates, bool is_last) {
+    taps->out = self->totals.out;
+    taps->accumulates = accumulates;
+    taps->relu = is_last && self->convolution->relu;
+    taps->add = is_last ? self->add : NULL;
+    self->convolution->run_taps(taps);
+}
+
+static void add_chain(outputs *self, rota_taps *taps, bool is_last) {
+    size_t index = self->chains++;
+    if (!self->convolution->has_totals) {
+        run_taps(self, taps, index > 0, is_last);
+        return;
+    }
+    run_taps(self, taps, index % ROTA_SECTION_CHAINS > 0, false);
+    if (is_last || self->chains % ROTA_SECTION_CHAINS == 0)
+        rota_totals_add(&self->totals, index < ROTA_SECTION_CHAINS);
+    if (is_last) {
+        rota_totals_store(&self->totals);
+        run_taps(self, &(rota_taps){.length = taps->length}, true, true);
+    }
+}
+
+/* Cuts a rectangle of taps into chains: of whole rows if they are short, or else of parts of one.
+ */
+static void add_large_layer(outputs *self, const rota_taps *layer, bool is_last) {
+    const ptrdiff_t height = (ptrdiff_t)layer->counts[0];
+    const ptrdiff_t width = (ptrdiff_t)layer->counts[1];
+    const ptrdiff_t rows = width < ROTA_CHAIN_TERMS ? ROTA_CHAIN_TERMS / width : 1;
+    rota_taps chain = *layer;
+    for (ptrdiff_t y = 0; y < height; y += rows)
+        for (ptrdiff_t x = 0; x < width; x += ROTA_CHAIN_TERMS) {
+            chain.counts[0] = rota_min((size_t)rows, (size_t)(height - y));
+            chain.counts[1] = rota_min(ROTA_CHAIN_TERMS, (size_t)(width - x));
+            chain.a = element_at(self->convolution, layer->a,
+                                 y * layer->a_steps[0] + x * layer->a_steps[1]);
+            chain.w = element_at(self->convolution, layer->w,
+                                 y * layer->w_steps[0] + x * layer->w_steps[1]);
+            add_chain(self, &chain, is_last && y + rows >= height && x + ROTA_CHAIN_TERMS >= width);
+        }
+}
+
+static inline void add_layer(outputs *self, rota_taps *layer, bool is_last) {
+    if (layer->counts[0] * layer->counts[1] > ROTA_CHAIN_TERMS)
+        add_large_layer(self, layer, is_last);
+    else if (self->convolution->has_totals)
+        add_chain(self, layer, is_last);
+    else
+        run_taps(self, layer, self->chains++ > 0, is_last);
+}
+
+static void run_pixels(const depthwise_call *call, size_t first, size_t end, char *workspace) {
     const rota_convolution *self = call->convolution;
     rota_pixel pixel = rota_pixel_at(self->windows, first);
     meeting deep = {0};
     meeting down = {0};
     rota_taps taps = {.length = self->groups};
+    outputs sum = make_outputs(self, taps.length, workspace);
     for (size_t index = first; index < end; index++, rota_next_pixel(self->windows, &pixel)) {
         if (index == first || pixel.at[LAST] == 0) {
             deep = meet(&self->windows[0], pixel.at[0]);
@@ -115,6 +189,7 @@ static void run_pixels(const depthwise_call *call, size_t first, size_t end) {
         taps.a_steps[1] = along.input_step;
         taps.w_steps[0] = down.kernel_step;
         taps.w_steps[1] = along.kernel_step;
+        begin_sum(&sum, &call->data, index);
         for (ptrdiff_t layer = 0; layer == 0 || layer < (ptrdiff_t)deep.count; layer++) {
             taps.a = element_at(self, call->data.a,
                                 pixel.image * self->input.strides[1] + deep.input +
@@ -122,7 +197,7 @@ static void run_pixels(const depthwise_call *call, size_t first, size_t end) {
             taps.w = element_at(self, call->data.b,
                                 self->kernel_start + deep.kernel + layer * deep.kernel_step +
                                     down.kernel + along.kernel);
-            run_layer(call, &taps, index, (size_t)layer, deep.count);
+            add_layer(&sum, &taps, (size_t)layer + 1 >= deep.count);
         }
     }
 }
@@ -164,8 +239,10 @@ static void run_positions(const depthwise_call *call, size_t unit, char *workspa
                       .a_steps = {0, window->kernel_dilation},
                       .w_steps = {0, window->kernel_step},
                       .w_is_scalar = true};
+    outputs sum = make_outputs(self, taps.length, workspace);
+    begin_sum(&sum, &call->data, first);
     if (layers == 0)
-        run_layer(call, &taps, first, 0, 0);
+        add_layer(&sum, &taps, true);
     for (size_t layer = 0; layer < layers; layer++) {
         ptrdiff_t z = (ptrdiff_t)(layer / down.count);
         ptrdiff_t y = (ptrdiff_t)(layer % down.count);
@@ -177,7 +254,7 @@ static void run_positions(const depthwise_call *call, size_t unit, char *workspa
         taps.w = element_at(self, call->data.b,
                             self->kernel_start + deep.kernel + z * deep.kernel_step + down.kernel +
                                 y * down.kernel_step);
-        run_layer(call, &taps, first, layer, layers);
+        add_layer(&sum, &taps, layer + 1 == layers);
     }
 }
 
@@ -186,11 +263,12 @@ static void depthwise_task(const void *context, size_t task, unsigned thread) {
     const rota_convolution *self = call->convolution;
     size_t first = unit_count(self) * task / call->tasks;
     size_t end = unit_count(self) * (task + 1) / call->tasks;
+    char *workspace = call->data.workspace + thread * self->workspace;
     if (self->way == ROTA_BY_CHANNELS)
-        run_pixels(call, first, end);
+        run_pixels(call, first, end, workspace);
     else
         for (size_t unit = first; unit < end; unit++)
-            run_positions(call, unit, call->data.workspace + thread * self->workspace);
+            run_positions(call, unit, workspace);
 }
 
 void rota_depthwise_run(const rota_convolution *self, const rota_matmul_data *data,

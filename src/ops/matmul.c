@@ -8,6 +8,7 @@
 #include "base/tensor.h"
 #include "base/tuning.h"
 #include "ops/matmul_blocks.h"
+#include "ops/sums.h"
 
 enum {
     IN_L1_BYTES = 16 * 1024,
@@ -20,6 +21,16 @@ static bool has_shape(const rota_matmul *self, rota_view view, size_t rows, size
     return view.type.rank == self->out.type.rank && rota_same_type(batch, wanted) &&
            (size_t)view.type.dims[self->batch_axes] == rows &&
            (size_t)view.type.dims[self->batch_axes + 1] == columns;
+}
+
+/* Chains are nearly equal. A streamed block must not cross from one to the next. */
+static void choose_chains(rota_matmul *self) {
+    size_t piece = self->source.find_a ? self->source.piece : STREAMED_ROWS;
+    size_t pieces = rota_max(rota_div_up(self->k, piece), 1);
+    size_t chains = rota_div_up(pieces, ROTA_CHAIN_TERMS / piece);
+    self->chain = rota_div_up(pieces, chains) * piece;
+    bool is_exact = rota_dtype_kind(self->out.type.dtype) != 'f';
+    self->section = self->chain * (is_exact ? chains : rota_min(chains, ROTA_SECTION_CHAINS));
 }
 
 static void choose_blocks(rota_matmul *self) {
@@ -35,26 +46,37 @@ static void choose_blocks(rota_matmul *self) {
         is_plain && column_step(self->a) > 1 && self->n > self->panel &&
         rota_mul_capped(self->k * element, column_step(self->a)) > (size_t)4 * IN_L1_BYTES;
 
-    self->depth = rota_max(self->k, 1);
+    self->depth = rota_min(rota_max(self->k, 1), self->section);
     self->width = rota_round_up(self->n, self->panel);
     if (!self->b_is_packed || self->m > ROTA_STRIP_ROWS || self->gathers_a || !is_plain) {
         if (self->reads_b_in_place && !b_is_small)
             self->depth = rota_min(self->depth, STREAMED_ROWS);
-        else if (self->k > ROTA_MATMUL_DEPTH * 5 / 4)
-            self->depth =
-                rota_round_up(rota_div_up(self->k, rota_div_up(self->k, ROTA_MATMUL_DEPTH)),
-                              is_plain ? 4 : self->source.piece);
+        else if (self->k > ROTA_MATMUL_DEPTH)
+            self->depth = ROTA_MATMUL_DEPTH / self->chain * self->chain;
         /* With few strips a block is used briefly, and the next must fit in the cache beside it. */
         size_t bytes =
             ROTA_MATMUL_BLOCK_BYTES / (self->b_is_packed && self->m <= GATHERED_ROWS ? 3 : 1);
         size_t panels = rota_max(bytes / ROTA_PANEL_BYTES / self->depth / 2 * 2, 2);
         self->width = rota_min(self->width, panels * self->panel);
     }
-    size_t for_a = (self->gathers_a ? GATHERED_ROWS
-                    : is_plain      ? 0
-                                    : ROTA_STRIP_ROWS) *
-                   self->depth * element;
-    self->workspace = rota_round_up(b_workspace(self) + for_a, ROTA_LINE);
+}
+
+/* Returns the offset of `count` more elements. */
+static size_t reserve(rota_matmul *self, size_t count, size_t element) {
+    size_t offset = self->workspace;
+    self->workspace += rota_round_up(count * element, ROTA_LINE);
+    return offset;
+}
+
+static void lay_out_workspace(rota_matmul *self) {
+    size_t a_rows = self->gathers_a ? GATHERED_ROWS : self->source.find_a ? ROTA_STRIP_ROWS : 0;
+    size_t resumed_rows = self->depth < rota_min(self->chain, self->k) ? self->m : 0;
+    size_t totalled_rows = self->k > self->section ? rota_min(self->m, TOTALLED_ROWS) : 0;
+    self->workspace = 0;
+    reserve(self, packs_b_each_time(self) ? self->width * self->depth : 0, self->element);
+    self->a_offset = reserve(self, a_rows * self->depth, self->element);
+    self->chain_offset = reserve(self, resumed_rows * self->width, self->element);
+    self->totals_offset = reserve(self, totalled_rows * self->width, sizeof(double));
 }
 
 rota_status rota_matmul_prepare(rota_matmul *self, const rota_strip_kernels *kernels,
@@ -88,7 +110,9 @@ rota_status rota_matmul_prepare(rota_matmul *self, const rota_strip_kernels *ker
     self->element = rota_dtype_size(out.dtype);
     self->panel = ROTA_PANEL_BYTES / self->element;
     self->work = rota_mul_capped(rota_type_count(out), rota_max(self->k, 1));
+    choose_chains(self);
     choose_blocks(self);
+    lay_out_workspace(self);
     return ROTA_OK;
 }
 

@@ -14,7 +14,7 @@ typedef struct rota_span {
 /* Where `a` and `b` come from when they are not plain matrices. Convolution and complex matmul are
  * both real matmuls on operands that are rearranged a piece at a time. */
 typedef struct rota_matmul_source {
-    size_t piece; /* a block's depth is a multiple of this */
+    size_t piece; /* a chain is a multiple of this, which is at most ROTA_CHAIN_TERMS */
 
     /* Writes that part of one batch's `b` as rota_pack_panels would. */
     void (*pack_b)(const void *context, const char *b, rota_span terms, rota_span columns,
@@ -44,8 +44,11 @@ typedef struct rota_matmul {
     size_t element, panel; /* bytes in an element; columns in a panel */
     size_t work;           /* multiply-adds */
     bool reads_b_in_place, gathers_a;
-    size_t depth, width; /* of a block of `b` */
-    size_t workspace;    /* bytes of aligned scratch memory that each of the pool's threads needs */
+    size_t chain, section; /* the terms in each but the last: see sums.h */
+    size_t depth, width;   /* of a block of `b` */
+
+    size_t workspace; /* bytes of aligned scratch memory that each of the pool's threads needs */
+    size_t a_offset, chain_offset, totals_offset; /* of its parts; the one for `b` is first */
 } rota_matmul;
 
 /* `kernels` may be null for the fastest. Refuses shapes and types that do not fit together. */

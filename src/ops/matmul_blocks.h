@@ -5,9 +5,9 @@
 #include "base/checked.h"
 #include "ops/matmul.h"
 
-/* Rows of a transposed `a` that are gathered at once. */
 enum {
-    GATHERED_ROWS = 8 * ROTA_STRIP_ROWS
+    GATHERED_ROWS = 8 * ROTA_STRIP_ROWS, /* of a transposed `a`, at once */
+    TOTALLED_ROWS = 32 * GATHERED_ROWS,  /* of a sum of several sections, at once */
 };
 
 static inline size_t row_step(rota_view view) {
@@ -20,11 +20,6 @@ static inline size_t column_step(rota_view view) {
 
 static inline bool packs_b_each_time(const rota_matmul *self) {
     return !self->b_is_packed && !self->reads_b_in_place;
-}
-
-/* A thread's workspace holds this much for `b`, and then what `a` needs. */
-static inline size_t b_workspace(const rota_matmul *self) {
-    return packs_b_each_time(self) ? self->width * self->depth * self->element : 0;
 }
 
 static inline size_t packed_matrix_size(const rota_matmul *self) {

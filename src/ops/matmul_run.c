@@ -2,6 +2,7 @@
 #include "ops/copy.h"
 #include "ops/matmul_blocks.h"
 #include "ops/panels.h"
+#include "ops/sums.h"
 #include "pool/pool.h"
 
 /* The last rows to use a block of `b` fetch the next one. */
@@ -111,6 +112,8 @@ static void run_strips(pass *self, const char *a, size_t row_bytes, rota_span ro
         }
         matmul->kernel(strip);
         strip->out = (char *)strip->out + strip->rows * strip->out_row * element;
+        if (strip->resume)
+            strip->resume = (const char *)strip->resume + strip->rows * strip->resume_row * element;
         if (strip->add)
             strip->add = (const char *)strip->add + strip->rows * strip->add_row * element;
     }
@@ -176,40 +179,98 @@ static const char *find_b(const rota_matmul *self, const rota_matmul_data *data,
     return self->packed + (index ? index * packed_matrix_size(self) : 0);
 }
 
-static void run_part(const rota_matmul *self, const rota_matmul_data *data, size_t batch,
-                     rota_span rows, rota_span part, char *workspace) {
-    const char *a = (const char *)data->a + batch_start(self, self->a, batch);
-    const char *b = find_b(self, data, batch);
-    char *out = (char *)data->out + batch_start(self, self->out, batch);
-    for (size_t column = part.first, end = column + part.count; column < end;
-         column += self->width) {
-        rota_span columns = {column, rota_min(self->width, end - column)};
-        /* An empty sum still needs one pass, to write its zeros. */
-        for (size_t term = 0; term == 0 || term < self->k; term += self->depth) {
-            pass block;
-            block.matmul = self;
-            block.terms = (rota_span){term, rota_min(self->depth, self->k - term)};
-            block.next_b = NULL;
-            block.a_workspace = workspace + b_workspace(self);
-            rota_strip *strip = &block.strip;
-            bool is_last = term + self->depth >= self->k;
-            strip->columns = columns.count;
-            strip->taps = 1;
-            strip->depth = block.terms.count;
-            strip->out = out + within_batch(self, self->out, rows.first, column);
-            strip->out_row = row_step(self->out);
-            strip->resume = term > 0;
-            strip->relu = is_last && self->relu;
-            strip->add = NULL;
-            if (is_last && self->add.strides) {
-                strip->add = (const char *)data->add + batch_start(self, self->add, batch) +
-                             within_batch(self, self->add, rows.first, column);
-                strip->add_row = row_step(self->add);
-            }
-            place_b(&block, b, columns, rows.count, workspace);
-            run_pass(&block, a, rows);
+/* Some rows and columns of one batch's output, no wider than a block of `b`. */
+typedef struct region {
+    const rota_matmul *matmul;
+    const char *a, *b; /* of the batch */
+    rota_span rows, columns;
+    const char *add; /* or null */
+    char *out;
+    char *workspace;
+} region;
+
+/* `done` counts the terms of this section that came before. The last block adds `add`. */
+static inline __attribute__((always_inline)) void run_block(const region *self, rota_span terms,
+                                                            size_t done, bool is_last) {
+    const rota_matmul *matmul = self->matmul;
+    pass block;
+    block.matmul = matmul;
+    block.terms = terms;
+    block.next_b = NULL;
+    block.a_workspace = self->workspace + matmul->a_offset;
+    rota_strip *strip = &block.strip;
+    strip->columns = self->columns.count;
+    strip->taps = 1;
+    strip->depth = terms.count;
+    strip->chain = matmul->chain;
+    strip->out = self->out;
+    strip->out_row = row_step(matmul->out);
+    strip->accumulates = done >= matmul->chain;
+    strip->resume = NULL;
+    strip->relu = is_last && matmul->relu;
+    strip->add = is_last ? self->add : NULL;
+    strip->add_row = self->add ? row_step(matmul->add) : 0;
+    /* Between streamed blocks, the unfinished chain waits in the workspace. */
+    if (matmul->depth < rota_min(matmul->chain, matmul->k)) {
+        char *unfinished = self->workspace + matmul->chain_offset;
+        size_t begun = done % matmul->chain;
+        strip->resume = begun ? unfinished : NULL;
+        strip->resume_row = matmul->width;
+        if (terms.count > 0 && begun + terms.count < matmul->chain &&
+            terms.first + terms.count < matmul->k) {
+            strip->out = unfinished;
+            strip->out_row = matmul->width;
+            strip->accumulates = false;
         }
     }
+    place_b(&block, self->b, self->columns, self->rows.count, self->workspace);
+    run_pass(&block, self->a, self->rows);
+}
+
+/* An empty sum still needs one block, to write its zeros. */
+static void run_section(const region *self, rota_span terms, bool is_only) {
+    size_t depth = self->matmul->depth;
+    for (size_t done = 0; done == 0 || done < terms.count; done += depth)
+        run_block(self, (rota_span){terms.first + done, rota_min(depth, terms.count - done)}, done,
+                  is_only && done + depth >= terms.count);
+}
+
+static void run_sections(const region *self) {
+    const rota_matmul *matmul = self->matmul;
+    rota_totals totals = {
+        matmul->out.type.dtype, self->rows.count,
+        self->columns.count,    self->out,
+        row_step(matmul->out),  (double *)(self->workspace + matmul->totals_offset)};
+    for (size_t term = 0; term < matmul->k; term += matmul->section) {
+        run_section(self, (rota_span){term, rota_min(matmul->section, matmul->k - term)}, false);
+        rota_totals_add(&totals, term == 0);
+    }
+    rota_totals_store(&totals);
+    if (self->add || matmul->relu)
+        run_block(self, (rota_span){0, 0}, matmul->chain, true);
+}
+
+static void run_part(const rota_matmul *self, const rota_matmul_data *data, size_t batch,
+                     rota_span rows, rota_span columns, char *workspace) {
+    region each = {self, (const char *)data->a + batch_start(self, self->a, batch),
+                   find_b(self, data, batch), .workspace = workspace};
+    bool is_long = self->k > self->section;
+    size_t height = is_long ? TOTALLED_ROWS : rows.count;
+    for (size_t row = rows.first, bottom = row + rows.count; row < bottom; row += height)
+        for (size_t column = columns.first, end = column + columns.count; column < end;
+             column += self->width) {
+            each.rows = (rota_span){row, rota_min(height, bottom - row)};
+            each.columns = (rota_span){column, rota_min(self->width, end - column)};
+            each.out = (char *)data->out + batch_start(self, self->out, batch) +
+                       within_batch(self, self->out, row, column);
+            if (self->add.strides)
+                each.add = (const char *)data->add + batch_start(self, self->add, batch) +
+                           within_batch(self, self->add, row, column);
+            if (is_long)
+                run_sections(&each);
+            else
+                run_section(&each, (rota_span){0, self->k}, true);
+        }
 }
 
 /* Part `index` of `parts` nearly equal ones, each but the last a multiple of `unit`. */

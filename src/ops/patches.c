@@ -4,9 +4,9 @@
  * would be mostly overhead, so a strip's patches are gathered first. */
 #include "base/checked.h"
 #include "base/error.h"
-#include "base/tuning.h"
 #include "ops/convolution.h"
 #include "ops/panels.h"
+#include "ops/sums.h"
 
 #include <string.h>
 
@@ -16,7 +16,7 @@ enum {
 };
 
 /* What padding reads. */
-static const double zeros[ROTA_MATMUL_DEPTH];
+static const double zeros[ROTA_CHAIN_TERMS];
 
 /* A place in the sum. */
 typedef struct term {
@@ -61,46 +61,80 @@ static inline const char *find_input(const rota_convolution *self, const char *i
     return input + (size_t)offset * self->element;
 }
 
-/* The start of a patch that meets no padding and no holes, or null. Most patches are such, and all
- * of them have their terms at the same offsets. */
-static inline const char *whole_patch(const rota_convolution *self, const char *input,
-                                      const rota_pixel *pixel) {
-    int64_t offset = pixel->image * self->input.strides[1];
+/* Sets where the pixel's first tap is along each axis, perhaps in the padding, and returns the
+ * offset that it would have. Far outside the input that wraps around, and is not used. */
+static inline size_t find_corner(const rota_convolution *self, const rota_pixel *pixel,
+                                 int64_t corner[ROTA_CONVOLUTION_AXES]) {
+    size_t offset = (size_t)(pixel->image * self->input.strides[1]);
 #pragma GCC unroll 3
     for (int axis = 0; axis < ROTA_CONVOLUTION_AXES; axis++) {
         const rota_window *window = &self->windows[axis];
-        int64_t start = pixel->at[axis] * window->stride - window->padding;
-        if (!rota_window_is_whole(window, start))
-            return NULL;
-        offset += start * window->input_step;
+        corner[axis] = pixel->at[axis] * window->stride - window->padding;
+        offset += (size_t)corner[axis] * (size_t)window->input_step;
     }
-    return input + (size_t)offset * self->element;
+    return offset;
+}
+
+/* The start of a patch that meets no padding and no holes, or null. Most patches are such. */
+static inline const char *whole_patch(const rota_convolution *self, const char *input,
+                                      const rota_pixel *pixel) {
+    int64_t corner[ROTA_CONVOLUTION_AXES];
+    size_t offset = find_corner(self, pixel, corner);
+#pragma GCC unroll 3
+    for (int axis = 0; axis < ROTA_CONVOLUTION_AXES; axis++)
+        if (!rota_window_is_whole(&self->windows[axis], corner[axis]))
+            return NULL;
+    return input + offset * self->element;
+}
+
+/* With no holes, a tap's input is a fixed step from the start of the patch. */
+static void point_without_holes(const rota_convolution *self, const char *input, rota_span rows,
+                                term at, const rota_strip *strip) {
+    const rota_window *windows = self->windows;
+    int64_t corners[ROTA_STRIP_ROWS][ROTA_CONVOLUTION_AXES];
+    size_t offsets[ROTA_STRIP_ROWS];
+    rota_pixel pixel = rota_pixel_at(windows, rows.first);
+    for (size_t row = 0; row < rows.count; row++, rota_next_pixel(windows, &pixel))
+        offsets[row] = find_corner(self, &pixel, corners[row]);
+    for (size_t tap = 0; tap < strip->taps; tap++, advance(self, &at, strip->depth, 0)) {
+        int64_t reach[ROTA_CONVOLUTION_AXES];
+        size_t step = at.channel;
+#pragma GCC unroll 3
+        for (int axis = 0; axis < ROTA_CONVOLUTION_AXES; axis++) {
+            reach[axis] = at.tap[axis] * windows[axis].kernel_dilation;
+            step += (size_t)reach[axis] * (size_t)windows[axis].input_step;
+        }
+        for (size_t row = 0; row < rows.count; row++) {
+            bool is_inside = true;
+#pragma GCC unroll 3
+            for (int axis = 0; axis < ROTA_CONVOLUTION_AXES; axis++)
+                is_inside &=
+                    (uint64_t)(corners[row][axis] + reach[axis]) < (uint64_t)windows[axis].inputs;
+            strip->a[tap * ROTA_STRIP_ROWS + row] =
+                is_inside ? input + (offsets[row] + step) * self->element : (const char *)zeros;
+        }
+    }
 }
 
 static void point_at_patches(const void *context, const char *input, rota_span rows,
                              rota_span terms, rota_strip *strip, char *workspace) {
     const rota_convolution *self = context;
-    const size_t piece = strip->depth = self->matmul.source.piece;
-    const size_t taps = strip->taps = terms.count / piece;
-    const void **starts = strip->a = (const void **)workspace;
+    strip->depth = self->matmul.source.piece;
+    strip->taps = terms.count / strip->depth;
+    strip->a = (const void **)workspace;
     const term first = term_at(self, terms.first);
+    if ((self->windows[0].input_dilation | self->windows[1].input_dilation |
+         self->windows[LAST].input_dilation) == 1) {
+        point_without_holes(self, input, rows, first, strip);
+        return;
+    }
     rota_pixel pixel = rota_pixel_at(self->windows, rows.first);
-    const char *before = NULL;
-    for (size_t row = 0; row < rows.count;
-         row++, starts++, rota_next_pixel(self->windows, &pixel)) {
-        const char *patch = whole_patch(self, input, &pixel);
-        if (patch && before) {
-            for (size_t tap = 0; tap < taps; tap++)
-                starts[tap * ROTA_STRIP_ROWS] =
-                    (const char *)(starts - 1)[tap * ROTA_STRIP_ROWS] + (patch - before);
-        } else {
-            term at = first;
-            for (size_t tap = 0; tap < taps; tap++, advance(self, &at, piece, 0)) {
-                const void *found = find_input(self, input, &pixel, &at);
-                starts[tap * ROTA_STRIP_ROWS] = found ? found : zeros;
-            }
+    for (size_t row = 0; row < rows.count; row++, rota_next_pixel(self->windows, &pixel)) {
+        term at = first;
+        for (size_t tap = 0; tap < strip->taps; tap++, advance(self, &at, strip->depth, 0)) {
+            const void *found = find_input(self, input, &pixel, &at);
+            strip->a[tap * ROTA_STRIP_ROWS + row] = found ? found : zeros;
         }
-        before = patch;
     }
 }
 
@@ -199,7 +233,7 @@ rota_status rota_patches_prepare(rota_convolution *self, const rota_strip_kernel
                                  rota_error *error) {
     size_t depth = self->taps * self->channels;
     size_t features = (size_t)self->out.type.dims[self->out.type.rank - 1];
-    size_t piece = rota_min(self->channels, ROTA_MATMUL_DEPTH);
+    size_t piece = rota_min(self->channels, ROTA_CHAIN_TERMS);
     while (piece >= FEWEST_CHANNELS_IN_PLACE && self->channels % piece != 0)
         piece--;
     bool is_in_place = piece >= FEWEST_CHANNELS_IN_PLACE;

@@ -1,8 +1,7 @@
 /* The innermost part of a matmul: a few rows of the output, computed in registers.
  *
- * Every element is one chain of multiply-adds, from the first term to the last. So its bits do not
- * depend on how the work is blocked or shared, nor on which instruction set ran it, provided that
- * the set has fused multiply-add. */
+ * Every element is summed in the order of sums.h, in a lane of its own. So its bits do not depend
+ * on which instruction set ran it, provided that the set has fused multiply-add. */
 #ifndef ROTA_OPS_STRIP_H
 #define ROTA_OPS_STRIP_H
 
@@ -17,9 +16,10 @@
 typedef struct rota_strip {
     size_t rows, columns;
 
-    /* The sum runs over `taps` pieces of `depth` terms. Each piece has ROTA_STRIP_ROWS pointers in
-     * `a`, so the rows of a convolution's patches need not be gathered. */
+    /* The sum runs over `taps` pieces of `depth` terms. Each piece has ROTA_STRIP_ROWS pointers
+     * in `a`, so the rows of a convolution's patches need not be gathered. */
     size_t taps, depth;
+    size_t chain; /* terms in a chain: a multiple of `depth`, unless there is one piece */
     const void **a;
     size_t a_step;
 
@@ -28,7 +28,10 @@ typedef struct rota_strip {
 
     void *out;
     size_t out_row;
-    bool resume; /* `out` holds the sum of the earlier terms */
+    bool accumulates; /* `out` holds the sum of earlier chains */
+
+    const void *resume; /* or null; the first chain's sum so far */
+    size_t resume_row;
 
     const void *add; /* or null; added after the last term */
     size_t add_row;
@@ -43,7 +46,7 @@ typedef struct rota_strip {
 typedef void rota_strip_kernel(const rota_strip *strip);
 
 /* The innermost part of a convolution that mixes no channels: out[i] is the sum, over a rectangle
- * of taps, of a[i] times w[i], or times w[0]. Steps count elements. */
+ * of taps, of a[i] times w[i], or times w[0], as one chain. Steps count elements. */
 typedef struct rota_taps {
     size_t length;
     size_t counts[2];
@@ -51,7 +54,7 @@ typedef struct rota_taps {
     ptrdiff_t a_steps[2], w_steps[2];
     bool w_is_scalar;
     void *out;
-    bool resume;
+    bool accumulates;
     const void *add;
     bool relu;
 } rota_taps;

@@ -12,7 +12,7 @@ static inline __m256i first_words(size_t count) {
 /* Given the intrinsic, GCC moves the sums from register to register, and then spills some. */
 #define IN_PLACE(instruction, a, b, sum)                                                           \
     __extension__({                                                                                \
-        __asm__ volatile(instruction " %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));                  \
+        __asm__ volatile(instruction " %2, %1, %0" : "+x"(sum) : "x"(a), "xm"(b));                 \
         sum;                                                                                       \
     })
 

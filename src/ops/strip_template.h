@@ -27,6 +27,13 @@
 #define MOST_VECTORS 8
 #define WIDTH(j) ((j) + 1 < vectors ? LANES : last)
 
+#define OPAQUE(pointer)                                                                            \
+    __extension__({                                                                                \
+        __typeof__((pointer) + 0) copy = (pointer);                                                \
+        __asm__ volatile("" : "+r"(copy));                                                         \
+        copy;                                                                                      \
+    })
+
 typedef ELEMENT VECTOR __attribute__((vector_size(VECTOR_BYTES), aligned(1), may_alias));
 
 INLINE VECTOR OWN(load)(const ELEMENT *from, size_t lanes) {
@@ -81,56 +88,105 @@ INLINE void OWN(term)(VECTOR sums[][MOST_VECTORS], const ELEMENT *const *a, size
 #undef B
 }
 
+/* Steps from row to row. Left alone, GCC works out every address beforehand, and spills them. */
+#define EACH_ROW(i, pointer, step)                                                                 \
+    _Pragma("GCC unroll 8") for (size_t i = 0; i < rows; i++, pointer = OPAQUE(pointer + (step)))
+
+INLINE void OWN(add)(VECTOR sums[][MOST_VECTORS], const ELEMENT *from, size_t from_row, size_t rows,
+                     size_t vectors, size_t last) {
+    from = OPAQUE(from);
+    EACH_ROW(i, from, from_row)
+    EACH(j, vectors) sums[i][j] += OWN(load)(from + j * LANES, WIDTH(j));
+}
+
+/* Where a tile is in its right operand. */
+typedef struct OWN(cursor) {
+    const ELEMENT *b;
+    uintptr_t ahead;
+} OWN(cursor);
+
+/* Adds `count` terms of one piece, from its term `first` on. */
+INLINE void OWN(terms)(VECTOR sums[][MOST_VECTORS], const rota_strip *strip, const void **starts,
+                       size_t first, size_t count, OWN(cursor) * cursor, size_t rows,
+                       size_t vectors) {
+    const size_t a_step = strip->a_step;
+    const size_t b_step = strip->b_step;
+    const size_t b_panel = strip->b_panel;
+    const ELEMENT *b = cursor->b;
+    const ELEMENT *a[ROTA_STRIP_ROWS];
+    EACH(i, rows) a[i] = starts[i];
+    size_t at = first * a_step;
+    if (2 * rows * vectors > ACCUMULATORS && a_step == 1 && b_step == PANEL) {
+        const size_t ahead_step = OPAQUE(strip->ahead_step);
+        uintptr_t ahead = OPAQUE(cursor->ahead);
+        for (const size_t end = at + count / 4 * 4; at != end; at += 4, b += 4 * PANEL)
+            EACH(u, 4) {
+                if (u % 2 == 0 && rows > 1) {
+                    __builtin_prefetch((const void *)ahead, 0, 2);
+                    ahead += ahead_step;
+                }
+                OWN(term)(sums, a, at + u, b + u * PANEL, b_panel, rows, vectors);
+            }
+        cursor->ahead = OPAQUE(ahead);
+        count %= 4;
+    }
+    for (; count > 0; count--, at += a_step, b += b_step)
+        OWN(term)(sums, a, at, b, b_panel, rows, vectors);
+    cursor->b = b;
+}
+
 /* `rows` by `vectors` of output from `column` on. The last vector has `last` lanes. */
 INLINE void OWN(tile)(const rota_strip *strip, size_t column, size_t rows, size_t vectors,
                       size_t last) {
     VECTOR sums[ROTA_STRIP_ROWS][MOST_VECTORS];
-    ELEMENT *out = (ELEMENT *)strip->out + column;
-    const size_t out_row = strip->out_row;
+    ELEMENT *const out = (ELEMENT *)strip->out + column;
     if (strip->resume) {
-        EACH(i, rows)
-        EACH(j, vectors) sums[i][j] = OWN(load)(out + i * out_row + j * LANES, WIDTH(j));
+        const ELEMENT *from = (const ELEMENT *)strip->resume + column;
+        EACH_ROW(i, from, strip->resume_row)
+        EACH(j, vectors) sums[i][j] = OWN(load)(from + j * LANES, WIDTH(j));
     } else {
         EACH(i, rows) EACH(j, vectors) sums[i][j] = (VECTOR){0};
     }
+    const size_t row_bytes = strip->out_row * sizeof(ELEMENT);
     const uintptr_t next_out = column + vectors * LANES < strip->columns
                                    ? (uintptr_t)(out + vectors * LANES)
-                                   : (uintptr_t)strip->out + rows * out_row * sizeof(ELEMENT);
-    EACH(i, rows) __builtin_prefetch((const void *)(next_out + i * out_row * sizeof(ELEMENT)), 1);
+                                   : (uintptr_t)strip->out + rows * row_bytes;
+    EACH(i, rows) __builtin_prefetch((const void *)(next_out + i * row_bytes), 1);
 
-    const size_t b_step = strip->b_step;
-    const size_t b_panel = strip->b_panel;
-    const ELEMENT *b = (const ELEMENT *)strip->b + column / PANEL * b_panel + column % PANEL;
-    uintptr_t ahead = strip->ahead + column / PANEL * strip->ahead_panel;
-    const size_t ahead_step = strip->ahead_step;
-    for (size_t tap = 0; tap < strip->taps; tap++) {
-        const ELEMENT *a[ROTA_STRIP_ROWS];
-        EACH(i, rows) a[i] = strip->a[tap * ROTA_STRIP_ROWS + i];
-        size_t at = 0;
-        const size_t a_step = strip->a_step;
-        const size_t end = strip->depth * a_step;
-        if (2 * rows * vectors > ACCUMULATORS && a_step == 1 && b_step == PANEL)
-            for (; at + 4 <= end; at += 4, b += 4 * PANEL)
-                EACH(u, 4) {
-                    if (u % 2 == 0) {
-                        __builtin_prefetch((const void *)ahead, 0, 2);
-                        ahead += ahead_step;
-                    }
-                    OWN(term)(sums, a, at + u, b + u * PANEL, b_panel, rows, vectors);
-                }
-        for (size_t left = strip->depth - at; left > 0; left--, at += a_step, b += b_step)
-            OWN(term)(sums, a, at, b, b_panel, rows, vectors);
+    OWN(cursor)
+    cursor = {(const ELEMENT *)strip->b + column / PANEL * strip->b_panel + column % PANEL,
+              strip->ahead + column / PANEL * strip->ahead_panel};
+    /* In memory, which leaves the registers to the innermost loop. */
+    const void **volatile starts = strip->a;
+    volatile size_t first = 0;
+    volatile size_t left = strip->taps * strip->depth;
+    for (bool accumulates = strip->accumulates;; accumulates = true) {
+        volatile size_t end = left > strip->chain ? left - strip->chain : 0;
+        while (left > end) {
+            size_t from = first;
+            size_t count = left - end < strip->depth ? left - end : strip->depth;
+            const void **piece = starts;
+            left -= count;
+            first = from + count < strip->depth ? from + count : 0;
+            starts = from + count < strip->depth ? piece : piece + ROTA_STRIP_ROWS;
+            OWN(terms)(sums, strip, piece, from, count, &cursor, rows, vectors);
+        }
+        const bool is_last = left == 0;
+        if (accumulates)
+            OWN(add)(sums, out, strip->out_row, rows, vectors, last);
+        if (is_last && strip->add)
+            OWN(add)
+        (sums, (const ELEMENT *)strip->add + column, strip->add_row, rows, vectors, last);
+        if (is_last && strip->relu) {
+            EACH(i, rows) EACH(j, vectors) sums[i][j] = OWN(relu)(sums[i][j]);
+        }
+        ELEMENT *to = OPAQUE(out);
+        const size_t out_row = strip->out_row;
+        EACH_ROW(i, to, out_row) EACH(j, vectors) OWN(store)(to + j * LANES, sums[i][j], WIDTH(j));
+        if (is_last)
+            return;
+        EACH(i, rows) EACH(j, vectors) sums[i][j] = (VECTOR){0};
     }
-
-    if (strip->add) {
-        const ELEMENT *add = (const ELEMENT *)strip->add + column;
-        EACH(i, rows)
-        EACH(j, vectors) sums[i][j] += OWN(load)(add + i * strip->add_row + j * LANES, WIDTH(j));
-    }
-    if (strip->relu) {
-        EACH(i, rows) EACH(j, vectors) sums[i][j] = OWN(relu)(sums[i][j]);
-    }
-    EACH(i, rows) EACH(j, vectors) OWN(store)(out + i * out_row + j * LANES, sums[i][j], WIDTH(j));
 }
 
 /* The widest tiles that the registers hold, then narrower ones for what is left. */

@@ -5,7 +5,7 @@ INLINE void OWN(taps_tile)(const rota_taps *taps, size_t first, bool w_is_scalar
                            size_t last) {
     VECTOR sums[MOST_VECTORS];
     ELEMENT *out = (ELEMENT *)taps->out + first;
-    EACH(j, vectors) sums[j] = taps->resume ? OWN(load)(out + j * LANES, WIDTH(j)) : (VECTOR){0};
+    EACH(j, vectors) sums[j] = (VECTOR){0};
     for (ptrdiff_t row = 0; row < (ptrdiff_t)taps->counts[0]; row++)
         for (ptrdiff_t tap = 0; tap < (ptrdiff_t)taps->counts[1]; tap++) {
             const ELEMENT *a = (const ELEMENT *)taps->a +
@@ -19,6 +19,9 @@ INLINE void OWN(taps_tile)(const rota_taps *taps, size_t first, bool w_is_scalar
                 sums[j] = (VECTOR)MULTIPLY_ADD(input, weight, sums[j]);
             }
         }
+    if (taps->accumulates) {
+        EACH(j, vectors) sums[j] += OWN(load)(out + j * LANES, WIDTH(j));
+    }
     EACH(j, vectors) {
         if (taps->add)
             sums[j] += OWN(load)((const ELEMENT *)taps->add + first + j * LANES, WIDTH(j));
@@ -30,6 +33,8 @@ INLINE void OWN(taps_of)(const rota_taps *taps, bool w_is_scalar) {
     size_t first = 0;
     for (; first + 8 * LANES <= taps->length; first += 8 * LANES)
         OWN(taps_tile)(taps, first, w_is_scalar, 8, LANES);
+    for (; first + 4 * LANES <= taps->length; first += 4 * LANES)
+        OWN(taps_tile)(taps, first, w_is_scalar, 4, LANES);
     for (; first + 2 * LANES <= taps->length; first += 2 * LANES)
         OWN(taps_tile)(taps, first, w_is_scalar, 2, LANES);
     for (; first < taps->length; first += LANES)

@@ -14,6 +14,10 @@ typedef struct array {
     float *data;
 } array;
 
+enum {
+    SMALL_ROUNDS = 300
+};
+
 static int64_t between(int64_t least, int64_t most) {
     return least + (int64_t)random_below((size_t)(most - least + 1));
 }
@@ -89,6 +93,15 @@ static bool check(const rota_strip_kernels *kernels, rota_pool *pool, int round)
         kernel.dims[1 + axis] = between(1, 5);
         out.dims[2 + axis] = between(1, longest);
     }
+    if (round >= SMALL_ROUNDS) { /* sums of many chains, and of several sections */
+        static const int64_t windows[][3] = {{1, 1, 13000}, {2, 20, 30}, {3, 13, 2}, {1, 35, 390}};
+        for (int axis = 0; axis < 3; axis++) {
+            int64_t taps = windows[round / 10 % 4][axis];
+            kernel.dims[1 + axis] = axis == 2 && kind[0] * kind[1] > 5 ? taps / 15 + 1 : taps;
+            input.dims[2 + axis] = kernel.dims[1 + axis] + 1;
+            out.dims[2 + axis] = axis == 2 ? 3 : 1;
+        }
+    }
     array add = out;
     bool has_groups_inside = random_below(4) != 0;
     convolution.input = fill(&input, has_groups_inside);
@@ -125,7 +138,7 @@ static bool check(const rota_strip_kernels *kernels, rota_pool *pool, int round)
 
 bool check_convolutions(const rota_strip_kernels *kernels, rota_pool *const pools[3]) {
     bool is_right = true;
-    for (int round = 0; round < 300; round++)
+    for (int round = 0; round < SMALL_ROUNDS + 80; round++)
         is_right &= check(kernels, pools[round % 3], round);
     return is_right;
 }

@@ -1,5 +1,5 @@
-/* A matmul must give the very bits of the plain loop, whatever the
- * sizes, layouts, packing and threads. That is also the promise about the order of sums. */
+/* A matmul must give the very bits of a plain loop in the order of ops/sums.h, whatever the sizes,
+ * layouts, packing and threads. */
 #include "check_products.h"
 #include "random.h"
 
@@ -60,13 +60,23 @@ enum {
 };
 
 /* NOLINTBEGIN(bugprone-macro-parentheses) */
-#define PLAIN_LOOP(type, fused_step)                                                               \
+#define PLAIN_LOOP(type, wide, fused_step)                                                         \
     {                                                                                              \
         const type *a = (type *)parts[A].data + at(&parts[A], batch, i, 0);                        \
         const type *b = (type *)parts[B].data + at(&parts[B], batch, 0, j);                        \
-        type sum = 0;                                                                              \
-        for (size_t k = 0; k < matmul->k; k++, a += parts[A].strides[3], b += parts[B].strides[2]) \
-            sum = fused ? (fused_step) : *a * *b + sum;                                            \
+        wide total = 0;                                                                            \
+        for (size_t k = 0; k < matmul->k;) {                                                       \
+            type section = 0;                                                                      \
+            for (size_t chains = 0; chains < 32 && k < matmul->k; chains++) {                      \
+                type sum = 0;                                                                      \
+                for (size_t end = k + chain; k < end && k < matmul->k;                             \
+                     k++, a += parts[A].strides[3], b += parts[B].strides[2])                      \
+                    sum = fused ? (fused_step) : *a * *b + sum;                                    \
+                section += sum;                                                                    \
+            }                                                                                      \
+            total += section;                                                                      \
+        }                                                                                          \
+        type sum = (type)total;                                                                    \
         if (matmul->add.strides)                                                                   \
             sum += ((type *)parts[ADD].data)[at(&parts[ADD], batch, i, j)];                        \
         ((type *)out)[at(&parts[OUT], batch, i, j)] = matmul->relu && sum <= 0 ? 0 : sum;          \
@@ -74,15 +84,19 @@ enum {
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 static void compute_plainly(const rota_matmul *matmul, const matrix *parts, bool fused, char *out) {
+    /* The shortest multiple of 16 that takes no more chains than 384 would. */
+    size_t chain = 16;
+    while (chain * ((matmul->k + 383) / 384) < matmul->k)
+        chain += 16;
     for (size_t batch = 0; batch < matmul->batches; batch++)
         for (size_t i = 0; i < matmul->m; i++)
             for (size_t j = 0; j < matmul->n; j++)
                 if (matmul->out.type.dtype == ROTA_F32)
-                    PLAIN_LOOP(float, fmaf(*a, *b, sum))
+                    PLAIN_LOOP(float, double, fmaf(*a, *b, sum))
                 else if (matmul->out.type.dtype == ROTA_F64)
-                    PLAIN_LOOP(double, fma(*a, *b, sum))
+                    PLAIN_LOOP(double, double, fma(*a, *b, sum))
                 else
-                    PLAIN_LOOP(uint32_t, *a * *b + sum)
+                    PLAIN_LOOP(uint32_t, uint32_t, *a * *b + sum)
 }
 
 static bool check(const rota_strip_kernels *kernels, rota_pool *pool, size_t m, size_t k,
@@ -140,6 +154,12 @@ bool check_matmuls(const rota_strip_kernels *kernels, rota_pool *const pools[3])
     for (size_t round = 0; round < 54; round++) {
         const size_t *size = large[round % 9];
         is_right &= check(kernels, pools[round / 9 % 3], size[0], size[1], size[2]);
+    }
+    static const size_t deep[][3] = {
+        {1, 12288, 16}, {3, 12289, 32}, {7, 24600, 16}, {14, 25001, 3}, {2, 385, 32}};
+    for (size_t round = 0; round < 30; round++) {
+        const size_t *size = deep[round % 5];
+        is_right &= check(kernels, pools[round / 5 % 3], size[0], size[1], size[2]);
     }
     return is_right;
 }

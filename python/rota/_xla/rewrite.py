@@ -30,8 +30,12 @@ LEAST_MATMUL_WORK = 512
 LEAST_MATVEC_WORK = 1024
 LEAST_MATVEC_COLUMNS = 8
 
+# XLA's kernels add a product's terms in one running sum, which loses too many digits past this.
+MOST_TERMS_IN_XLA = 1024
+# For a dense row times a vector they keep a sum in each lane, and are much faster than a matmul.
+MOST_TERMS_IN_LANES = 2**20
+
 _SHORT_INTEGERS = {f"{sign}i{bits}" for sign in ("", "u") for bits in (8, 16, 32)}
-_SHORT_FLOATS = {"f16", "bf16", "f32"}
 
 
 @functools.cache
@@ -51,6 +55,12 @@ class _Operand:
     @staticmethod
     def laid_out(value: Any, minor_to_major: Sequence[int] | None = None) -> _Operand:
         return _Operand(value, View.dense(graph.shape(value), minor_to_major), minor_to_major)
+
+    @staticmethod
+    def with_last(value: Any, axes: Sequence[int]) -> _Operand:
+        """Laid out so that these axes run on as one."""
+        others = [axis for axis in range(len(graph.shape(value))) if axis not in axes]
+        return _Operand.laid_out(value, [*others, *axes][::-1])
 
     @property
     def layout(self) -> Any:
@@ -151,30 +161,44 @@ def _convolution(operation: Any) -> Convolution:
 def _working_element(operation: Any) -> str | None:
     """The type in which Rota would compute the product, if there is one."""
     elements = {graph.element(value) for value in (*operation.operands, operation.results[0])}
-    if elements <= _SHORT_FLOATS:
-        return "f32"
     if elements <= _SHORT_INTEGERS:
         return "i32"
-    is_dot = operation.name == "stablehlo.dot_general"
-    if elements == {"f64"} or (is_dot and elements in ({"complex<f32>"}, {"complex<f64>"})):
-        return elements.pop()
-    return None
+    real = "f64" if elements & {"f64", "complex<f64>"} else "f32"
+    result = graph.element(operation.results[0])
+    if result.startswith("complex"):
+        return f"complex<{real}>" if operation.name == "stablehlo.dot_general" else None
+    return real if result.startswith(("f", "bf")) else None
+
+
+def _depth(operation: Any) -> int:
+    shape = graph.shape(operation.operands[0])
+    return math.prod(shape[axis] for axis in _dot(operation).lhs_contracting)
+
+
+def _is_too_long_for_xla(operation: Any, sides: Sequence[_Operand]) -> bool:
+    dot, depth, element = _dot(operation), _depth(operation), _working_element(operation)
+    summed = (dot.lhs_contracting, dot.rhs_contracting)
+    strides_in_matrices = [
+        min(side.view.strides[axis] for axis in axes)
+        for side, axes, batch in zip(sides, summed, (dot.lhs_batch, dot.rhs_batch), strict=True)
+        if math.prod(side.view.shape) > depth * math.prod(side.view.shape[i] for i in batch)
+    ]
+    if element == "i32" or not strides_in_matrices:  # XLA adds two vectors' products as a tree
+        return False
+    is_in_lanes = strides_in_matrices == [1] and element in ("f32", "f64")
+    return depth > (MOST_TERMS_IN_LANES if is_in_lanes else MOST_TERMS_IN_XLA)
 
 
 def _is_candidate(operation: Any) -> bool:
-    if (
-        operation.name not in ("stablehlo.dot_general", "stablehlo.convolution")
-        or "algorithm" in operation.attributes
-    ):
+    if operation.name not in ("stablehlo.dot_general", "stablehlo.convolution"):
         return False
     lhs, rhs, out = map(graph.shape, (*operation.operands, operation.results[0]))
     if _working_element(operation) is None or 0 in (*lhs, *rhs, *out):
         return False
     if operation.name == "stablehlo.convolution":
         return True
-    dot = _dot(operation)
-    depth = math.prod(lhs[axis] for axis in dot.lhs_contracting)
-    return depth > 1 and depth * math.prod(out[len(dot.lhs_batch) :]) >= LEAST_MATMUL_WORK
+    depth, batch = _depth(operation), len(_dot(operation).lhs_batch)
+    return depth > 1 and depth * math.prod(out[batch:]) >= LEAST_MATMUL_WORK
 
 
 def _widen(operation: Any) -> None:
@@ -229,11 +253,15 @@ class _Rewriter:
         dot = _dot(operation)
         seen_through = [_Operand(*graph.underlying(operand)) for operand in operation.operands]
         layout = self._layout_for_packing(dot, operation, seen_through)
-        for lhs, rhs in (seen_through, map(_Operand.laid_out, operation.operands)):
+        choices = [seen_through, list(map(_Operand.laid_out, operation.operands))]
+        if is_long := _is_too_long_for_xla(operation, seen_through):
+            summed = (dot.lhs_contracting, dot.rhs_contracting)
+            choices.append(list(map(_Operand.with_last, operation.operands, summed)))
+        for lhs, rhs in choices:
             for ending in _endings(operation):
                 out = ending.out(layout)
                 step = products.as_matmul(dot, lhs.view, rhs.view, out.view, ending.add)
-                if step and self._is_worthwhile(step, (lhs, rhs)):
+                if step and (is_long or self._is_worthwhile(step, (lhs, rhs))):
                     self._replace(ending, step, [lhs, rhs], out)
                     return
 
