@@ -42,10 +42,10 @@ typedef enum rota_place {
 #define ROTA_MAX_BATCH_SIZES 64 /* in one program */
 #define ROTA_MAX_PARTS 32       /* in one frame */
 
-/* Maps the file at `path`, checks it, and prepares its code and weights.
+/* Reads the file at `path`, checks it, and prepares its code and weights.
  *
- * The caller owns one reference to `*program`. As with a shared library, the file may be renamed
- * over or deleted while it is loaded, but not written to. Any thread. Fails with ROTA_NOT_FOUND,
+ * The caller owns one reference to `*program`. The program has a copy of its own, so nothing that
+ * is done to the file afterwards changes it. Any thread. Fails with ROTA_NOT_FOUND,
  * ROTA_SYSTEM, ROTA_BAD_PROGRAM, ROTA_UNSUPPORTED, ROTA_LIMIT or ROTA_NO_MEMORY. */
 ROTA_API rota_status rota_program_load(const char *path, rota_program **program, rota_error *error);
 

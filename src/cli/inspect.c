@@ -121,7 +121,7 @@ static void print_plan_label(void *context, const rota_step *owner, uint32_t ind
 
 static void print_program(const rota_program *program) {
     printf("file       %s, format version %" PRIu32 "\nmade by    ",
-           in_units(program->file.pages.size).text, program->file.version);
+           in_units(program->file.contents.size).text, program->file.version);
     print_text(stdout, program->producer);
     fputc('\n', stdout);
     print_needs(program);

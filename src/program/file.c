@@ -2,6 +2,7 @@
 
 #include "base/checked.h"
 #include "base/error.h"
+#include "base/tuning.h"
 
 #include <rota/kernel.h>
 
@@ -79,28 +80,66 @@ static rota_status accept_contents(rota_file *file, const header *head, rota_err
     }
     size_t offset = data_offset(head->manifest_size);
     file->version = head->version;
+    file->contents = (rota_bytes){bytes, head->file_size};
     file->manifest = (rota_bytes){bytes + sizeof *head, head->manifest_size};
     file->data = (rota_bytes){bytes + offset, head->file_size - offset};
     return ROTA_OK;
 }
 
-rota_status rota_file_map(int fd, rota_file *file, rota_error *error) {
+/* The same for pages of its own, which have just been filled. */
+static rota_status accept_copy(rota_file *file, const header *head, rota_error *error) {
+    mprotect(file->pages.data, file->pages.size, PROT_READ);
+    /* Or the kernel would fill evicted pages in again, to make huge ones. */
+    if (file->pages.size >= ROTA_HUGE_PAGE)
+        madvise(file->pages.data, file->pages.size, MADV_NOHUGEPAGE);
+    return accept_contents(file, head, error);
+}
+
+static rota_status read_header(int fd, header *head, rota_error *error) {
     struct stat facts;
     if (fstat(fd, &facts) != 0)
         return rota_fail_errno(error, "cannot read");
     if (!S_ISREG(facts.st_mode))
         return rota_fail(error, ROTA_BAD_PROGRAM, "not a Rota program: it is %s",
                          S_ISDIR(facts.st_mode) ? "a directory" : "not a regular file");
-    header head = {0};
-    if (pread(fd, &head, sizeof head, 0) < 0)
+    *head = (header){0};
+    if (pread(fd, head, sizeof *head, 0) < 0)
         return rota_fail_errno(error, "cannot read");
-    size_t size = (size_t)facts.st_size;
-    ROTA_TRY(check_header(&head, size, error));
-    char *bytes = mmap(NULL, size, PROT_READ, MAP_PRIVATE | MAP_POPULATE, fd, 0);
+    return check_header(head, (size_t)facts.st_size, error);
+}
+
+rota_status rota_file_map(int fd, rota_file *file, rota_error *error) {
+    header head;
+    ROTA_TRY(read_header(fd, &head, error));
+    char *bytes = mmap(NULL, head.file_size, PROT_READ, MAP_PRIVATE | MAP_POPULATE, fd, 0);
     if (bytes == MAP_FAILED)
         return rota_fail_errno(error, "cannot map");
-    *file = (rota_file){.pages = {bytes, size}, .on_disk = true};
+    *file = (rota_file){.pages = {bytes, head.file_size}};
     return accept_contents(file, &head, error);
+}
+
+static rota_status read_all(int fd, char *data, size_t size, rota_error *error) {
+    for (size_t done = 0; done < size;) {
+        ssize_t count = pread(fd, data + done, size - done, (off_t)done);
+        if (count < 0)
+            return rota_fail_errno(error, "cannot read");
+        if (count == 0)
+            return rota_fail(error, ROTA_BAD_PROGRAM, "truncated while it was being read");
+        done += (size_t)count;
+    }
+    return ROTA_OK;
+}
+
+static rota_status read_file(int fd, rota_file *file, rota_error *error) {
+    header head;
+    ROTA_TRY(read_header(fd, &head, error));
+    *file = (rota_file){0};
+    ROTA_TRY(rota_pages_map(head.file_size, &file->pages, error));
+    rota_status status = read_all(fd, file->pages.data, head.file_size, error);
+    if (status == ROTA_OK)
+        return accept_copy(file, &head, error);
+    rota_file_close(file);
+    return status;
 }
 
 rota_status rota_file_open(const char *path, rota_file *file, rota_error *error) {
@@ -108,7 +147,7 @@ rota_status rota_file_open(const char *path, rota_file *file, rota_error *error)
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (fd < 0)
         return rota_fail_errno(error, "cannot open");
-    rota_status status = rota_file_map(fd, file, error);
+    rota_status status = read_file(fd, file, error);
     close(fd);
     return status;
 }
@@ -121,18 +160,17 @@ rota_status rota_file_copy(rota_bytes bytes, rota_file *file, rota_error *error)
     *file = (rota_file){0};
     ROTA_TRY(rota_pages_map(bytes.size, &file->pages, error));
     memcpy(file->pages.data, bytes.data, bytes.size);
-    mprotect(file->pages.data, file->pages.size, PROT_READ);
-    return accept_contents(file, &head, error);
+    return accept_copy(file, &head, error);
 }
 
 void rota_file_close(rota_file *file) {
     rota_pages_unmap(&file->pages);
 }
 
-void rota_file_evict(const rota_file *file, rota_bytes part) {
+void rota_file_evict(rota_bytes part) {
     size_t page = rota_page_size();
     size_t skipped = -(uintptr_t)part.data % page;
-    if (file->on_disk && part.size >= skipped + page)
+    if (part.size >= skipped + page)
         madvise((char *)part.data + skipped, (part.size - skipped) / page * page, MADV_DONTNEED);
 }
 

@@ -16,19 +16,23 @@ typedef struct rota_bytes {
 /* A file whose header and checksum have been checked. */
 typedef struct rota_file {
     rota_pages pages;
-    bool on_disk;
     uint32_t version;
-    rota_bytes manifest, data;
-    void *library; /* its C kernels, if a sandbox has opened them already */
+    rota_bytes contents;       /* all of it */
+    rota_bytes manifest, data; /* parts of that */
+    void *library;             /* its C kernels, if a sandbox has opened them already */
 } rota_file;
 
+/* Reads the file into private memory. A mapping would change, or fault, if the file did. */
 rota_status rota_file_open(const char *path, rota_file *file, rota_error *error);
+
+/* Maps a memfd that is sealed against writes, so that processes share one copy. */
 rota_status rota_file_map(int fd, rota_file *file, rota_error *error);
+
 rota_status rota_file_copy(rota_bytes bytes, rota_file *file, rota_error *error);
 void rota_file_close(rota_file *file);
 
-/* Says that `part` will seldom be read again, so that it need not stay in memory. */
-void rota_file_evict(const rota_file *file, rota_bytes part);
+/* Gives up the whole pages within `part` of a file. Unless it is mapped, they read as zeros. */
+void rota_file_evict(rota_bytes part);
 
 /* Builds a whole file in fresh pages; `*size` is its length. The data section is `pieces` in order,
  * each starting on a multiple of ROTA_ALIGNMENT. */

@@ -127,7 +127,8 @@ rota_status rota_load_plan(rota_loader *loader, json_t *steps, rota_plan *plan);
 typedef void rota_packer(const void *detail, const void *constant, char *packed);
 
 /* Has `pack` fill `size` bytes from the constant `operand`, and sets `*packed` then. Steps that ask
- * for the same operand with the same `layout` share the result. */
+ * for the same operand with the same `layout` share the result. The step must not read the operand
+ * itself, whose memory may be given back. */
 rota_status rota_pack_later(rota_loader *loader, const rota_operand *operand, const char *layout,
                             size_t size, rota_packer *pack, const void *detail,
                             const char **packed);

@@ -4,6 +4,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 
@@ -17,10 +18,15 @@ typedef struct rota_packing {
     const char **packed;
 } rota_packing;
 
+static rota_bytes bytes_of(const rota_operand *constant) {
+    return (rota_bytes){constant->buffer->value + constant->offset, constant->size};
+}
+
 rota_status rota_pack_later(rota_loader *loader, const rota_operand *operand, const char *layout,
                             size_t size, rota_packer *pack, const void *detail,
                             const char **packed) {
-    rota_bytes constant = {operand->buffer->value + operand->offset, operand->size};
+    rota_bytes constant = bytes_of(operand);
+    loader->entry->operands[operand - loader->entry->operands].is_packed = true;
     rota_view view = operand->view;
     char key[256 + 42 * ROTA_MAX_RANK];
     int used = snprintf(key, sizeof key, "%.200s %p %d", layout, (const void *)constant.data,
@@ -41,6 +47,58 @@ rota_status rota_pack_later(rota_loader *loader, const rota_operand *operand, co
     return rota_table_set(loader, loader->packed_keys, key, packing);
 }
 
+/* How many readers each page of the file has, so that it can go as soon as it has been packed. */
+typedef struct readers {
+    const rota_file *file;
+    size_t page_size;
+    size_t *counts;
+} readers;
+
+static size_t page_of(const readers *self, const char *address) {
+    return (size_t)(address - self->file->contents.data) / self->page_size;
+}
+
+/* Until they are summed, the counts are differences from one page to the next. */
+static void add_reader(readers *self, rota_bytes part) {
+    if (!part.data || part.size == 0)
+        return;
+    self->counts[page_of(self, part.data)]++;
+    self->counts[page_of(self, part.data + part.size - 1) + 1]--;
+}
+
+static void count_readers(readers *self, const rota_loader *loader, size_t pages) {
+    const rota_program *program = loader->program;
+    add_reader(self, program->file.manifest);
+    add_reader(self, program->code.object);
+    add_reader(self, program->code.source);
+    for (size_t i = 0; i < program->state.count; i++)
+        add_reader(self, (rota_bytes){program->state.items[i].value, program->state.items[i].size});
+    for (size_t i = 0; i < program->entry_count; i++)
+        for (size_t j = 0; j < program->entries[i].operand_count; j++) {
+            const rota_operand *operand = &program->entries[i].operands[j];
+            if (operand->buffer->kind == ROTA_CONSTANT && !operand->is_packed)
+                add_reader(self, bytes_of(operand));
+        }
+    for (const rota_packing *packing = loader->packings; packing; packing = packing->next)
+        if (packing->same == packing)
+            add_reader(self, packing->constant);
+    for (size_t page = 1; page < pages; page++)
+        self->counts[page] += self->counts[page - 1];
+}
+
+static void drop_reader(readers *self, rota_bytes part) {
+    if (part.size == 0)
+        return;
+    size_t end = page_of(self, part.data + part.size - 1) + 1;
+    for (size_t first = page_of(self, part.data), page = first; page <= end; page++) {
+        if (page < end && --self->counts[page] == 0)
+            continue;
+        rota_file_evict((rota_bytes){self->file->contents.data + first * self->page_size,
+                                     (page - first) * self->page_size});
+        first = page + 1;
+    }
+}
+
 rota_status rota_pack_now(rota_loader *loader) {
     rota_program *program = loader->program;
     if (!loader->packings)
@@ -53,14 +111,20 @@ rota_status rota_pack_now(rota_loader *loader) {
             packing->offset = total;
         }
     ROTA_TRY(rota_pages_map(total, &program->packed, loader->error));
+    readers waiting = {&program->file, rota_page_size()};
+    size_t pages = rota_div_up(program->file.contents.size, waiting.page_size) + 1;
+    if (!(waiting.counts = calloc(pages, sizeof *waiting.counts)))
+        return rota_fail_memory(loader->error);
+    count_readers(&waiting, loader, pages);
     for (const rota_packing *packing = loader->packings; packing; packing = packing->next) {
         char *packed = program->packed.data + total - packing->same->offset;
         *packing->packed = packed;
         if (packing->same == packing) {
             packing->pack(packing->detail, packing->constant.data, packed);
-            rota_file_evict(&program->file, packing->constant);
+            drop_reader(&waiting, packing->constant);
         }
     }
+    free(waiting.counts);
     mprotect(program->packed.data, program->packed.size, PROT_READ);
     return ROTA_OK;
 }

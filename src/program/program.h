@@ -57,6 +57,7 @@ typedef struct rota_operand {
     rota_view view;
     size_t offset, size;
     bool is_written;
+    bool is_packed;    /* the step reads a packed copy instead */
     uint32_t next_use; /* of the same input or output, like `first_use` */
 } rota_operand;
 

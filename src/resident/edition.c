@@ -24,7 +24,7 @@ static rota_status copy_file(rota_origin origin, int *fd, rota_error *error) {
     if (origin.path) {
         rota_file file;
         ROTA_TRY(rota_file_open(origin.path, &file, error));
-        rota_status status = seal((rota_bytes){file.pages.data, file.pages.size}, fd, error);
+        rota_status status = seal(file.contents, fd, error);
         rota_file_close(&file);
         return status;
     }
@@ -71,7 +71,7 @@ static rota_status prepare(rota_edition *self, rota_origin origin,
         ROTA_TRY(rota_pages_map(self->layout.state_size, &self->snapshot, error));
         rota_write_initial_state(self->program, self->snapshot.data);
     }
-    rota_file_evict(&file, file.data);
+    rota_file_evict(file.data);
     return ROTA_OK;
 }
 

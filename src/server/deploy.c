@@ -76,8 +76,8 @@ static rota_status prepare(server *self, deployment *fresh, json_t *record, rota
     store_path path = path_in_store(self->store, "programs", record_text(record, "file"));
     ROTA_TRY_IN(rota_file_open(path.text, &file, error), error, "%s", path.text);
     rota_status status =
-        ATTEMPT(rota_resident_create_memory(file.pages.data, file.pages.size, &chosen.resident,
-                                            &fresh->resident, error),
+        ATTEMPT(rota_resident_create_memory(file.contents.data, file.contents.size,
+                                            &chosen.resident, &fresh->resident, error),
                 error);
     rota_file_close(&file);
     ROTA_TRY(status);

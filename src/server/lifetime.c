@@ -30,7 +30,7 @@ static rota_status load_named(server *host, const char *path, rota_error *error)
     rota_file file;
     ROTA_TRY(rota_file_open(path, &file, error));
     job load = {.server = host,
-                .bytes = {file.pages.data, file.pages.size},
+                .bytes = file.contents,
                 .source = realpath(path, source),
                 .settings = host->options->settings,
                 .resets = host->options->resets};

@@ -151,8 +151,7 @@ static rota_status choose_file(const job *self, const model *of, digest *name, r
     if (status == ROTA_NOT_FOUND)
         return ROTA_OK;
     ROTA_TRY_IN(status, error, "%s", record_text(of->record, "source"));
-    status = store_program(self->server->store, (rota_bytes){source.pages.data, source.pages.size},
-                           name, error);
+    status = store_program(self->server->store, source.contents, name, error);
     rota_file_close(&source);
     return status;
 }

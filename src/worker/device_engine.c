@@ -73,7 +73,7 @@ static rota_status fill_memory(const rota_program *program, rota_error *error) {
         const rota_buffer *constant = &program->constants.items[i];
         ROTA_TRY(put(script->constants + constant->offset, constant->value, constant->size, error));
     }
-    rota_file_evict(&program->file, program->file.data);
+    rota_file_evict(program->file.data);
     ROTA_TRY(put(script->tables, script->bytes, script->size, error));
     void *zeros = calloc(1, setup->scratch);
     rota_status status = zeros ? ROTA_OK : rota_fail_memory(error);

@@ -28,7 +28,7 @@ static rota_status create(rota_program *program, const rota_batcher_options *opt
     const rota_file *file = &program->file;
     rota_resident_destroy(resident);
     assert_ok(rota_resident_create_memory(
-        file->pages.data, (size_t)(file->data.data + file->data.size - file->pages.data),
+        file->contents.data, file->contents.size,
         ROTA_RESIDENT_OPTIONS(.backend = backend, .grace_ns = HOUR), &resident, &error));
     return rota_resident_create_batcher(resident, options, created, &error);
 }

@@ -268,7 +268,7 @@ TEST(iterative_requests_each_run_whole_on_one_version) {
     run_until(jobs[0].streamed >= 3);
     rota_file file;
     assert_ok(rota_file_open(COUNTDOWN, &file, &error));
-    upgrader job = {{file.pages.data, file.pages.size}};
+    upgrader job = {file.contents};
     begin_upgrade(&job);
     submit(batcher, &jobs[1]);
     run_until(jobs[0].has_ended);

@@ -13,11 +13,10 @@ static void close_resident(void) {
 static void open_resident(void) {
     program = program_with("'state':[{'name':'total','type':'i64[]'},{'name':'grid','type':"
                            "'f32[2,3]'}],'entries':[{'steps':[]}]");
-    rota_file *file = &program->file;
-    size_t size = (size_t)(file->data.data - file->pages.data);
+    rota_bytes file = program->file.contents;
     rota_resident_options options = {sizeof options, .backend = "thread", .threads = 1};
     ensure(
-        succeeds(rota_resident_create_memory(file->pages.data, size, &options, &resident, &error)));
+        succeeds(rota_resident_create_memory(file.data, file.size, &options, &resident, &error)));
     ensure(atexit(close_resident) == 0);
 }
 

@@ -13,7 +13,7 @@ import pytest
 from jax import lax
 
 import rota
-from helpers import BUILD, ROOT, build, command, join_file, normal, ops_of, split_file
+from helpers import BUILD, ROOT, build, command, join_file, normal, ops_of, python, split_file
 
 QUIET_CALL = BUILD / "tests/c/check_quiet_call"
 
@@ -158,3 +158,54 @@ def test_inspect_marks_a_kernel_that_allocates(export, tmp_path):
     next(iter(manifest["code"]["kernels"].values()))["calls"] = "malloc"
     (tmp_path / "marked.rota").write_bytes(join_file(manifest, data))
     assert re.search(r"\* kernel .* calls malloc", command("inspect", tmp_path / "marked.rota"))
+
+
+@pytest.mark.parametrize("damage", ["shutil.copyfile(new, old)", "os.truncate(old, 0)"])
+def test_nothing_done_to_its_file_changes_a_loaded_program(export, damage):
+    def scaled(k):
+        table, weight = jnp.full(100_000, k, "f4"), np.full((64, 300), k, "f4")
+
+        def fn(total, i):
+            return total + 1, table[i] + 1000 * k + (jnp.full(64, i * 0.0 + 1) @ weight)[7] + total[
+                i
+            ]
+
+        return export(fn, 0, state=np.full(60_000, k, "f4"))
+
+    source = f"""
+        import os, shutil, sys, rota
+        old, new = sys.argv[1:]
+        program = rota.load(old)
+        {damage}
+        first = program(50_000)
+        program.reset()
+        print(first, program(50_000))
+    """
+    assert python(source, scaled(1), scaled(2)) == "1066.0 1066.0\n"
+
+
+def test_a_weight_that_is_packed_can_still_be_read_as_it_was(load):
+    weight = jnp.asarray(normal(512, 512))
+
+    def fn(state, x, i):
+        return state, (x @ weight, x @ weight.T, weight[i], state[i])
+
+    program = load(fn, normal(3, 512), 0, state=weight)
+    program.reset()  # the file holds these bytes once, for the state and the constant
+    x = normal(3, 512)
+    for ours, theirs in zip(program(x, 300), fn(weight, x, 300)[1], strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-3)
+
+
+def test_packed_weights_are_in_memory_once(export):
+    weights = [normal(1024, 1024, seed=seed) for seed in range(16)]
+    path = export(lambda x: [x @ weight for weight in weights], normal(2, 1024))
+    source = """
+        import re, sys, rota
+        def resident():
+            return int(re.search(r"VmRSS:\\s+(\\d+)", open("/proc/self/status").read())[1]) * 1024
+        before = resident()
+        program = rota.load(sys.argv[1])
+        print(resident() - before)
+    """
+    assert 0.9 < int(python(source, path)) / path.stat().st_size < 1.2

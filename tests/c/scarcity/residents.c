@@ -49,7 +49,7 @@ SCENARIO(resident_with_a_batcher) {
         ROTA_TRY(rota_file_open(COUNTDOWN, &file, &error));
     OWNED(resident, self);
     OWNED(batcher, batcher);
-    self = create_in_plenty((rota_bytes){file.pages.data, file.pages.size}, OPTIONS());
+    self = create_in_plenty(file.contents, OPTIONS());
     ROTA_TRY(rota_resident_create_batcher(self, NULL, &batcher, &error));
     return count_down(batcher);
 }
