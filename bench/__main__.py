@@ -13,6 +13,7 @@ SUITES = (
     "device",
     "fleet",
     "growth",
+    "loops",
     "matmul",
     "ops",
     "pool",

@@ -51,7 +51,8 @@ typedef struct rota_batcher_request {
     rota_point signal;
 
     /* Then it completes with ROTA_EXPIRED, between steps. A step is itself stopped once all its
-     * members' deadlines have passed, unless the program's state is in place. */
+     * members' deadlines have passed, unless the program's state is in place. In a function with a
+     * loop that the data ends, one member's deadline or cancel is enough; the others run again. */
     rota_deadline deadline;
 
     /* If the request is not done after this many steps, it fails with ROTA_LIMIT, and its outputs

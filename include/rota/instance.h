@@ -30,7 +30,7 @@ typedef struct rota_cancel {
     uint32_t requested;
 } rota_cancel;
 
-/* Stops every call that was given `cancel`, now or later, before its next step.
+/* Stops every call that was given `cancel`, now or later, as rota_call describes.
  * Any thread, and safe in a signal handler. */
 ROTA_API void rota_cancel_request(rota_cancel *cancel);
 
@@ -51,7 +51,8 @@ typedef struct rota_call_options {
  * place; other memory, and an input that overlaps an output, goes through a copy. Outputs that
  * overlap each other are refused. `options` may be null.
  *
- * The deadline and the cancel are looked at before each step; a step that has begun is finished.
+ * The deadline and the cancel are looked at before each step, and at least each millisecond in a
+ * loop that the data ends. Any other step that has begun is finished.
  * After a failure the outputs hold anything, and the state is as it was before the call, unless
  * the program was made with in-place state.
  *

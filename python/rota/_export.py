@@ -53,7 +53,7 @@ def export(
     invariant: with `batch`, give a request the same bits alone and in any company.
     cpu: the least that the file should run on: "x86-64-v2", "avx", "x86-64-v3", "x86-64-v4" or
         "native". The default is x86-64-v3, or what this machine has if that is less.
-    interruptible: do not compile small loops into one step, so that a deadline can stop them.
+    interruptible: let a deadline also stop small loops of fixed length. Others always stop.
     check: run the program on the example arguments, and compare the result with JAX's.
     place: "pin" lets a fleet run a program with state on one machine for all.
     """

@@ -64,8 +64,8 @@ class Program:
     def call(
         self, /, *args: Any, entry: str | None = None, timeout: float | None = None, **kwargs: Any
     ) -> Any:
-        """Calls the named entry. After `timeout` seconds it stops between steps, with the state as
-        it was, and raises DeadlineError."""
+        """Calls the named entry. After `timeout` seconds it stops between steps or in a loop, with
+        the state as it was, and raises DeadlineError."""
         nanoseconds = to_nanoseconds(timeout)
         version = self._version
         chosen = version.entry(entry)

@@ -58,6 +58,8 @@
 #define ROTA_PREFETCH_BYTES 1024
 /* A wait looks at a rota_cancel this often, since setting one wakes nobody. */
 #define ROTA_CANCEL_POLL_NS 5000000
+/* And this often for a loop that may not end, which must stop within a millisecond. */
+#define ROTA_LOOP_CANCEL_POLL_NS 600000
 
 /* A device's steward looks for answers this often while somebody sleeps on one, and otherwise this
  * seldom. Each look takes a CPU from a spinner for some microseconds. */

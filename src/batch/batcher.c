@@ -8,6 +8,23 @@
 
 #include <stdlib.h>
 
+bool rota_stops_for_any(const rota_program *program) {
+    return program->batching.is_declared && program->batching.kind == ROTA_KIND_FUNCTION &&
+           rota_program_may_not_end(program);
+}
+
+void rota_sit_out(rota_member *member) {
+    ((rota_booking *)member->data)->sat_out++;
+    member->verdict = ROTA_CONTINUE;
+}
+
+void rota_run_again(rota_member *member) {
+    rota_booking *booking = member->data;
+    booking->is_suspect |= booking->was_stopped;
+    booking->was_stopped = true;
+    rota_sit_out(member);
+}
+
 rota_deadline rota_before_step(const rota_member *member, rota_deadline so_far) {
     rota_booking *booking = member->data;
     booking->order.wants_outputs =
@@ -19,7 +36,7 @@ void rota_after_step(rota_member *member) {
     const rota_booking *booking = member->data;
     if (member->verdict == ROTA_ERROR) {
         /* The group expires it before another step, and so counts it with the others. */
-        if (member->status == ROTA_EXPIRED && rota_has_passed(booking->deadline))
+        if (rota_was_stopped(member) && rota_has_passed(booking->deadline))
             member->verdict = ROTA_CONTINUE;
         return;
     }
@@ -33,21 +50,55 @@ void rota_after_step(rota_member *member) {
     }
 }
 
-static rota_status step(void *context, rota_member *members, size_t count, rota_error *error) {
-    (void)error;
-    rota_batcher *self = context;
+/* The driver is in the step, so it is from there that it hears of cancels. */
+static bool is_step_unwanted(void *context) {
+    const rota_batcher *self = context;
+    const rota_hand_in *hand_in = &self->group->hand_in;
+    if (atomic_load_explicit(&hand_in->wishes, memory_order_relaxed) & ROTA_WISH_CANCEL)
+        return true;
+    if (!atomic_load_explicit(&hand_in->flagged, memory_order_relaxed))
+        return false;
+    for (size_t place = 0; place < self->stepping; place++) {
+        const rota_seat *seat = self->group->vector.seats[place];
+        bool has_gone =
+            atomic_load_explicit(&seat->word, memory_order_relaxed) & ROTA_FLAG_CANCEL ||
+            rota_has_passed(seat->deadline);
+        if (has_gone == self->stops_for_any)
+            return has_gone;
+    }
+    return !self->stops_for_any;
+}
+
+static rota_call_options prepare_step(const rota_batcher *self, const rota_member *members) {
     rota_call_options options = {sizeof options, ROTA_NO_WAIT, self->cancel};
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < self->stepping; i++)
         options.deadline = rota_before_step(&members[i], options.deadline);
+    for (size_t i = 0; self->stops_for_any && i < self->stepping; i++)
+        options.deadline =
+            rota_earlier(options.deadline, ((rota_booking *)members[i].data)->deadline);
     if (!self->program->batching.is_declared && self->program->state.count > 0) {
         /* A call that can be stopped has to save the state first, and one in place cannot. */
         options.cancel = NULL;
         if (self->program->in_place)
             options.deadline = ROTA_NO_DEADLINE;
     }
-    rota_roster_step(self->roster, members, count, &options);
-    for (size_t i = 0; i < count; i++)
-        rota_after_step(&members[i]);
+    return options;
+}
+
+static rota_status step(void *context, rota_member *members, size_t count, rota_error *error) {
+    (void)error;
+    rota_batcher *self = context;
+    self->stepping = ((rota_booking *)members->data)->is_suspect ? 1 : count;
+    rota_call_options options = prepare_step(self, members);
+    rota_roster_step(self->roster, members, self->stepping, &options);
+    for (rota_member *member = members; member < members + count; member++)
+        if (member >= members + self->stepping)
+            rota_sit_out(member);
+        else if (self->stops_for_any && rota_was_stopped(member) &&
+                 !rota_is_cancelled(self->cancel))
+            rota_run_again(member); /* unless the group finds that it has gone */
+        else
+            rota_after_step(member);
     return ROTA_OK;
 }
 
@@ -81,6 +132,16 @@ static rota_status make_bookings(rota_batcher *self, rota_error *error) {
     return ROTA_OK;
 }
 
+static rota_status make_roster(rota_batcher *self, rota_pool *pool, rota_error *error) {
+    const rota_program *program = self->program;
+    ROTA_TRY(rota_roster_create(self->program, pool, &self->roster, error));
+    self->stop_test = (rota_stop_test){is_step_unwanted, self};
+    self->stops_for_any = rota_stops_for_any(program);
+    if (rota_program_may_not_end(program) && !(program->in_place && rota_keeps_state(program)))
+        rota_roster_instance(self->roster)->stop_test = &self->stop_test;
+    return ROTA_OK;
+}
+
 static rota_status prepare(rota_batcher *self, const rota_batcher_options *options,
                            rota_error *error) {
     static const rota_batcher_options defaults = {sizeof defaults};
@@ -88,7 +149,7 @@ static rota_status prepare(rota_batcher *self, const rota_batcher_options *optio
     ROTA_TRY(rota_check_options(rota_batcher_options, options, error));
     const rota_relay *relay = self->relay;
     if (!relay)
-        ROTA_TRY(rota_roster_create(self->program, options->pool, &self->roster, error));
+        ROTA_TRY(make_roster(self, options->pool, error));
     const rota_batching *batching = &self->program->batching;
     size_t largest = batching->sizes[batching->size_count - 1];
     size_t most_active = options->most_active ? rota_min(options->most_active, largest) : largest;

@@ -4,6 +4,7 @@
 
 #include "base/memory.h"
 #include "batch/roster.h"
+#include "program/step.h"
 
 #include <rota/batcher.h>
 
@@ -15,13 +16,14 @@ typedef struct rota_booking {
     uint64_t max_steps;
     bool (*on_step)(void *data, uint64_t step);
     void (*complete)(const rota_result *result);
+    uint64_t sat_out; /* iterations in which it was a member and took no step */
+    bool was_stopped; /* for the sake of another member */
+    bool is_suspect;  /* it runs alone, since its batch crashed, timed out or was stopped twice */
 
     /* For a relay. */
-    uint64_t sat_out; /* iterations in which it was a member and took no step */
-    size_t row;       /* where its inputs lie, once it is begun */
-    bool is_taken;    /* into the operation that is out */
-    bool is_begun;    /* the far side holds its state */
-    bool is_suspect;  /* it was in a batch that crashed */
+    size_t row;    /* where its inputs lie, once it is begun */
+    bool is_taken; /* into the operation that is out */
+    bool is_begun; /* the far side holds its state */
 } rota_booking;
 
 /* What takes a batcher's steps elsewhere. The first three get the batcher as their context. */
@@ -44,6 +46,9 @@ struct rota_batcher {
     rota_roster *roster;
     const rota_cancel *cancel; /* stops a step */
     rota_cancel is_going;
+    rota_stop_test stop_test; /* for a program that may not end */
+    bool stops_for_any;
+    size_t stepping; /* the first this many members are in the step that is running */
 };
 
 /* Takes over `relay`, which may be null, even on failure. */
@@ -54,6 +59,21 @@ rota_status rota_batcher_create_with(rota_program *program, rota_relay *relay,
 static inline uint64_t rota_steps_taken(const rota_member *member) {
     return member->steps - ((const rota_booking *)member->data)->sat_out;
 }
+
+static inline bool rota_was_stopped(const rota_member *member) {
+    return member->verdict == ROTA_ERROR &&
+           (member->status == ROTA_CANCELLED || member->status == ROTA_EXPIRED);
+}
+
+/* Whether a step stops as soon as any one of its members has gone, and the others run again. That
+ * one may be what keeps a loop from ending. */
+bool rota_stops_for_any(const rota_program *program);
+
+/* Gives the verdict for a member that took no step. */
+void rota_sit_out(rota_member *member);
+
+/* The same, for one whose step was stopped. Newcomers cannot keep it from ever finishing. */
+void rota_run_again(rota_member *member);
 
 /* Readies a member's order. Returns when nobody will want the step any more, given `so_far` for the
  * members before it, which starts as ROTA_NO_WAIT. */

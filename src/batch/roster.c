@@ -83,11 +83,16 @@ static rota_status enter(rota_roster *self, rota_member *member, size_t row, rot
     return ROTA_OK;
 }
 
+/* Any other kind of request is one step, which may be tried again. */
+static bool is_newcomer(const rota_roster *self, const rota_member *member) {
+    return member->steps == 0 || self->batching->kind != ROTA_KIND_ITERATIVE;
+}
+
 static void seat_tenants(rota_roster *self, size_t count) {
     memset(self->by_row, 0, self->length * sizeof *self->by_row);
     size_t next = 0;
     for (rota_member *member = self->members; member < self->members + count; member++) {
-        if (member->steps == 0)
+        if (is_newcomer(self, member))
             continue;
         size_t found = next;
         while (found < self->tenant_count && self->tenants[found].handle != member->handle)
@@ -108,7 +113,7 @@ static void seat_newcomers(rota_roster *self, size_t count) {
         while (hole < self->length && self->by_row[hole])
             hole++;
         rota_error error;
-        if (member->steps == 0 && enter(self, member, hole, &error) != ROTA_OK)
+        if (is_newcomer(self, member) && enter(self, member, hole, &error) != ROTA_OK)
             fail(self, member, &error);
     }
     while (hole < self->length) {

@@ -138,9 +138,11 @@ static rota_status run_entry(rota_instance *instance, const rota_entry *entry,
                     instance->shared_workspace,
                     instance->thread_workspace,
                     error,
-                    extras->deadline != ROTA_NO_DEADLINE || extras->cancel || extras->times,
+                    extras->deadline != ROTA_NO_DEADLINE || extras->cancel || extras->times ||
+                        instance->stop_test,
                     extras->deadline,
                     extras->cancel,
+                    instance->stop_test,
                     extras->times};
     /* Steps change the state where it lies. Only a call that can fail needs a way back. */
     const rota_program *program = instance->program;

@@ -30,6 +30,10 @@ rota_status rota_library_open(rota_code *code, rota_bytes object, rota_error *er
 rota_function *rota_library_function(const rota_code *code, const char *name);
 void rota_library_close(rota_code *code);
 
+/* plan.c: how a loop inside a kernel asks whether to go on. It is fmod, except that it gives 0 for
+ * a NaN in a step that "polls", once the call must stop. XLA's kernels can call only libm. */
+double rota_poll_stop(double x, double y);
+
 /* imports.c: a function that an image may call, or null. */
 rota_function *rota_import(const char *name);
 

@@ -150,6 +150,7 @@ static rota_status load_main(rota_loader *loader, json_t *advance, json_t *part)
     entry->inputs = advancing.inputs;
     entry->scratch.size = rota_max(entry->scratch.size, advancing.scratch.size);
     entry->work_varies |= advancing.work_varies;
+    entry->may_not_end |= advancing.may_not_end;
     ROTA_TRY(join_outputs(loader, &parts, &entry->outputs));
     ROTA_TRY(rota_make_parts_step(loader, &step, entry->plan, index.items, &parts));
     return join_plans(loader, advancing.plan, (rota_plan){&step, 1, entry->plan.depth + 1},

@@ -109,6 +109,7 @@ rota_function *rota_import(const char *name) {
         LIBM(tanh),
         LIBM(tgamma),
         LIBM(trunc),
+        ITSELF(rota_poll_stop),
         AS("__extendhfsf2", extend_f16),
         AS("__truncsfhf2", float_to_f16),
         AS("__truncdfhf2", double_to_f16),

@@ -27,6 +27,7 @@ typedef struct rota_entry_frame {
 struct rota_instance {
     rota_program *program;
     rota_pool *pool;
+    const rota_stop_test *stop_test; /* for every call, or null */
     _Atomic bool is_busy;
     char *state, *saved_state, *shared_workspace, *thread_workspace;
     rota_entry_frame *frames;

@@ -1,8 +1,10 @@
 /* Loads a list of steps, and runs one. */
 #include "base/checked.h"
+#include "base/thread.h"
 #include "base/tuning.h"
 #include "program/step.h"
 
+#include <math.h>
 #include <string.h>
 
 static const struct {
@@ -90,11 +92,36 @@ static inline rota_status run_step(const rota_step *step, rota_run *run) {
 }
 
 static rota_status check_stop(const rota_run *run) {
-    if (rota_is_cancelled(run->cancel))
+    if (rota_is_cancelled(run->cancel) ||
+        (run->stop_test && run->stop_test->must_stop(run->stop_test->context)))
         return rota_fail(run->error, ROTA_CANCELLED, "the call was cancelled");
     if (run->deadline != ROTA_NO_DEADLINE && rota_now() >= run->deadline)
         return rota_fail(run->error, ROTA_EXPIRED, "the call's deadline passed");
     return ROTA_OK;
+}
+
+/* A step whose kernel polls, while it runs on this thread. */
+typedef struct polled_step {
+    const rota_run *run;
+    rota_status status;
+} polled_step;
+
+static ROTA_THREAD_LOCAL polled_step *polled;
+
+double rota_poll_stop(double x, double y) {
+    if (!isnan(x))
+        return fmod(x, y);
+    if (polled && polled->status == ROTA_OK)
+        polled->status = check_stop(polled->run);
+    return polled && polled->status != ROTA_OK ? 0 : x;
+}
+
+static rota_status run_polled(const rota_step *step, rota_run *run) {
+    polled_step self = {run, ROTA_OK};
+    polled = &self;
+    rota_status status = run_step(step, run);
+    polled = NULL;
+    return status ? status : self.status;
 }
 
 static __attribute__((noinline)) rota_status run_watched(const rota_plan *plan, rota_run *run) {
@@ -103,7 +130,7 @@ static __attribute__((noinline)) rota_status run_watched(const rota_plan *plan, 
     for (const rota_step *step = plan->steps; step < plan->steps + plan->count; step++) {
         ROTA_TRY(check_stop(run));
         uint64_t began = run->times ? rota_now() : 0;
-        ROTA_TRY(run_step(step, run));
+        ROTA_TRY(step->polls ? run_polled(step, run) : run_step(step, run));
         if (run->times) {
             run->times[step->number].nanoseconds += rota_now() - began;
             run->times[step->number].runs++;

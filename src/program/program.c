@@ -69,6 +69,13 @@ bool rota_program_is_parallel(const rota_program *program) {
     return false;
 }
 
+bool rota_program_may_not_end(const rota_program *program) {
+    for (size_t i = 0; i < program->entry_count; i++)
+        if (program->entries[i].may_not_end)
+            return true;
+    return false;
+}
+
 const rota_entry *rota_program_find_entry(const rota_program *program, const char *name) {
     for (size_t i = 0; name && i < program->entry_count; i++)
         if (strcmp(program->entries[i].name, name) == 0)

@@ -79,6 +79,7 @@ struct rota_step {
     rota_step_function *function;
     const void *detail;
     uint32_t first_operand, operand_count;
+    bool polls; /* its kernel calls rota_poll_stop */
 
     /* For people. */
     const char *op, *name;
@@ -102,6 +103,7 @@ struct rota_entry {
     bool writes_state;
     bool is_parallel;
     bool work_varies; /* with the inputs, so one call's time says little of the next */
+    bool may_not_end; /* it has a loop that the data ends, and that stops when it is told to */
     bool calls_outside;
     size_t rows; /* the leading axis of its ports if it is for a batch, and otherwise 0 */
 };
@@ -161,6 +163,9 @@ static inline bool rota_is_cancelled(const rota_cancel *cancel) {
 static inline bool rota_keeps_state(const rota_program *program) {
     return program->state.count > 0 && program->batching.kind != ROTA_KIND_ITERATIVE;
 }
+
+/* Whether a request may be in a loop for ever, until it is told to stop. */
+bool rota_program_may_not_end(const rota_program *program);
 
 /* Tools load programs that they will not call. */
 typedef enum rota_load_purpose {

@@ -10,6 +10,12 @@ typedef struct rota_step_time {
     uint64_t nanoseconds, runs;
 } rota_step_time;
 
+/* Asked wherever a cancel is looked at, on the calling thread. True cancels the call. */
+typedef struct rota_stop_test {
+    bool (*must_stop)(void *context);
+    void *context;
+} rota_stop_test;
+
 /* One call in progress. */
 struct rota_run {
     rota_kernel_arg *args; /* one for each of the entry's operands */
@@ -20,6 +26,7 @@ struct rota_run {
     bool is_watched; /* any of the following is set */
     rota_deadline deadline;
     const rota_cancel *cancel;
+    const rota_stop_test *stop_test;
     rota_step_time *times; /* by step number */
 };
 

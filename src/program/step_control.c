@@ -74,6 +74,7 @@ rota_status rota_load_while_step(rota_loader *loader, json_t *json, rota_step *s
     if (json_object_get(json, "count") ? condition || test : !condition)
         return rota_refuse(loader,
                            "a while has either a \"count\", or a \"condition\" and its \"test\"");
+    loader->entry->may_not_end |= condition != NULL;
     step->detail = count;
     step->function = condition ? run_tested : run_counted;
     rota_plan *plans;

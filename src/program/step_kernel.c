@@ -37,10 +37,10 @@ rota_status rota_load_kernel_step(rota_loader *loader, json_t *json, rota_step *
     json_t *grid = NULL;
     json_t *inputs = NULL;
     json_t *outputs = NULL;
-    ROTA_TRY(rota_read_fields(json, loader->error, ROTA_STEP_FIELDS,
-                              ROTA_NEEDS(TEXT, "kernel", &name), ROTA_MAY_HAVE(LIST, "grid", &grid),
-                              ROTA_MAY_HAVE(LIST, "inputs", &inputs),
-                              ROTA_MAY_HAVE(LIST, "outputs", &outputs)));
+    ROTA_TRY(rota_read_fields(
+        json, loader->error, ROTA_STEP_FIELDS, ROTA_NEEDS(TEXT, "kernel", &name),
+        ROTA_MAY_HAVE(LIST, "grid", &grid), ROTA_MAY_HAVE(LIST, "inputs", &inputs),
+        ROTA_MAY_HAVE(LIST, "outputs", &outputs), ROTA_MAY_HAVE(FLAG, "polls", &step->polls)));
     int64_t counts[3] = {1, 1, 1};
     ROTA_TRY(read_grid(loader, grid, counts));
     rota_dim3 size = {(uint64_t)counts[0], (uint64_t)counts[1], (uint64_t)counts[2]};
@@ -48,6 +48,10 @@ rota_status rota_load_kernel_step(rota_loader *loader, json_t *json, rota_step *
     if (step->workgroups > ROTA_MAX_WORKGROUPS)
         return rota_fail(loader->error, ROTA_LIMIT,
                          "the grid is past the limit of 2^48 workgroups");
+
+    if (step->polls && step->workgroups > 1)
+        return rota_refuse(loader, "a kernel that \"polls\" must be one workgroup");
+    loader->entry->may_not_end |= step->polls;
 
     rota_symbol symbol;
     ROTA_TRY(rota_load_symbol(loader, name, &symbol));

@@ -29,7 +29,8 @@ static rota_status open_task(rota_resident *self, const char *entry,
 }
 
 static rota_status await_end(rota_task *task, const rota_cancel *cancel, rota_error *error) {
-    while (cancel && rota_task_wait(task, rota_after(ROTA_CANCEL_POLL_NS), NULL) == ROTA_BUSY)
+    uint64_t interval = task->entry->may_not_end ? ROTA_LOOP_CANCEL_POLL_NS : ROTA_CANCEL_POLL_NS;
+    while (cancel && rota_task_wait(task, rota_after(interval), NULL) == ROTA_BUSY)
         if (rota_is_cancelled(cancel)) {
             rota_task_cancel(task);
             break;

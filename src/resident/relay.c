@@ -2,7 +2,7 @@
  * any other program takes one request at a time through a window.
  *
  * A member may sit out an iteration: while an upgrade waits for those that have begun, when a step
- * missed its version, or while the suspects of a crash are tried one by one. */
+ * missed its version or was stopped for another's sake, or while suspects are tried one by one. */
 #include "base/text.h"
 #include "batch/batcher.h"
 #include "program/compare.h"
@@ -159,8 +159,12 @@ static rota_status start(void *context, rota_member *members, size_t count,
 static void hint_cancel(void *context, const rota_member *member) {
     relay *self = relay_of(context);
     const rota_booking *booking = member->data;
-    if (booking->is_taken && --self->wanted == 0 && may_stop(self))
+    if (!booking->is_taken || !may_stop(self))
+        return;
+    if (--self->wanted == 0)
         rota_task_cancel(self->task);
+    else if (rota_stops_for_any(self->edition->program))
+        rota_task_interrupt(self->task);
 }
 
 static void fail(rota_member *member, const rota_error *error) {
@@ -228,6 +232,19 @@ static bool may_be_one_members_fault(const relay *self, rota_status status) {
             (status == ROTA_EXPIRED && self->task->has_overstayed));
 }
 
+/* Whether the member's step was stopped for what may be another's sake. Then it runs again, unless
+ * the group finds that it has gone itself. */
+static bool runs_again(const relay *self, rota_member *member) {
+    if (!rota_was_stopped(member))
+        return false;
+    bool is_suspect = may_be_one_members_fault(self, ROTA_EXPIRED);
+    if (!is_suspect && !self->task->is_interrupted)
+        return false;
+    ((rota_booking *)member->data)->is_suspect |= is_suspect;
+    rota_run_again(member);
+    return true;
+}
+
 static void set_begun(relay *self, rota_booking *booking, bool is_begun) {
     self->begun += (size_t)is_begun - (size_t)booking->is_begun;
     booking->is_begun = is_begun;
@@ -257,8 +274,7 @@ static void judge(relay *self, rota_member *members, size_t count) {
         booking->is_taken = false;
         booking->is_suspect |= was_taken && suspects_all;
         if (!was_taken || is_void) {
-            booking->sat_out++;
-            member->verdict = ROTA_CONTINUE;
+            rota_sit_out(member);
             continue;
         }
         if (status != ROTA_OK)
@@ -267,9 +283,9 @@ static void judge(relay *self, rota_member *members, size_t count) {
             read_row(self, member, row++);
         else
             read_window(self, member);
+        if (self->is_published && runs_again(self, member))
+            continue;
         bool has_stepped = member->verdict != ROTA_ERROR;
-        if (!has_stepped && member->status == ROTA_CANCELLED && rota_has_passed(booking->deadline))
-            member->status = ROTA_EXPIRED;
         rota_after_step(member);
         set_begun(self, booking, has_stepped && member->verdict == ROTA_CONTINUE);
     }

@@ -52,6 +52,7 @@ struct rota_task {
     rota_status stop_status;
     rota_deadline kill_at; /* set once the worker has been told to stop it */
     bool has_overstayed;   /* the timeout, rather than its own deadline */
+    bool is_interrupted;   /* by rota_task_interrupt */
     bool is_running;       /* at the supervisor's last look */
     uint64_t seen_running_at;
 
@@ -206,6 +207,9 @@ void rota_ring_finish(rota_task *task);
 void rota_task_explain_stop(rota_task *task);
 
 /* task.c */
+
+/* Asks a task to stop, as a cancel does, but never kills its worker for going on. */
+void rota_task_interrupt(rota_task *task);
 
 rota_status rota_tasks_create(rota_resident *resident, rota_error *error);
 

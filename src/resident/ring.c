@@ -234,12 +234,12 @@ rota_status rota_ring_accept(rota_task *task, rota_deadline deadline, unsigned *
         ROTA_TRY(follow_upgrade(task, error));
     task->sequence++;
     task->order = ++self->figures.published;
-    if (task->kill_at)
+    if (task->kill_at || task->is_interrupted)
         ROTA_HOST_WRITE(block, block->host.heeds[task->slot].cancel.requested, 0, RELAXED);
     task->stop_at = deadline;
     task->stop_status = ROTA_EXPIRED;
     task->kill_at = ROTA_NO_DEADLINE;
-    task->has_overstayed = false;
+    task->has_overstayed = task->is_interrupted = false;
     task->seen_running_at = 0;
     rota_ring_listen(task, task->expected >= task->sequence ? ROTA_RINGS_BELL : 0);
     if ((self->ring.parked == 0 || task->continues_members) && may_pass(task)) {
@@ -297,7 +297,7 @@ void rota_ring_finish(rota_task *task) {
 
 static void read_failure(rota_task *task, uint32_t status) {
     rota_resident *self = task->resident;
-    if (status == ROTA_CANCELLED && task->kill_at) {
+    if (status == ROTA_CANCELLED && (task->kill_at || task->is_interrupted)) {
         rota_task_explain_stop(task);
     } else if (status == ROTA_CLOSED && task->flags & ROTA_CELL_IS_RUN) {
         rota_error_set(&task->answer, ROTA_CLOSED, "the program is stopped");

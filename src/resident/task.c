@@ -294,6 +294,14 @@ void rota_task_cancel(rota_task *task) {
         rota_resident_ring_bell(task->resident);
 }
 
+void rota_task_interrupt(rota_task *task) {
+    rota_block *block = task->resident->block;
+    pthread_mutex_lock(&task->resident->lock);
+    task->is_interrupted = true;
+    ROTA_HOST_WRITE(block, block->host.heeds[task->slot].cancel.requested, 1, RELAXED);
+    pthread_mutex_unlock(&task->resident->lock);
+}
+
 void rota_task_close(rota_task *task) {
     if (check_task(task, NULL) != ROTA_OK)
         return;

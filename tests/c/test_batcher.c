@@ -324,6 +324,49 @@ TEST(a_step_goes_on_for_a_member_with_no_deadline) {
     stop();
 }
 
+/* A function that copies x to y, and never ends if the low byte of the first row's x is set. */
+static rota_program *load_endless(void) {
+    return load_keys("'batch': [1, 2], 'entries': [{'inputs': [{'name': 'x', 'type': 'i32[]'}], "
+                     "'outputs': [{'name': 'y', 'type': 'i32[]'}], 'steps': ["
+                     "{'op': 'copy', 'from': 'x', 'to': 'y'}, {'op': 'while', 'condition': "
+                     "{'buffer': 'x', 'type': 'bool[]'}, 'test': [], 'body': []}]}]");
+}
+
+TEST(a_loop_stops_at_one_members_deadline_and_the_other_runs_again) {
+    start(load_endless(), ROTA_YOUR_LOOP, ROTA_BATCHER_OPTIONS());
+    job jobs[2] = {{1}, {256}};
+    submit(&jobs[0], .deadline = rota_after(20 * MILLISECOND));
+    submit(&jobs[1]);
+    finish(jobs, 2);
+    assert_ended(&jobs[0], ROTA_EXPIRED, "deadline");
+    assert_ended(&jobs[1], ROTA_OK, "");
+    assert_int_equal(jobs[1].outputs[0], 256);
+    assert_int_equal(jobs[1].steps, 1);
+    stop();
+}
+
+TEST(a_loop_stops_for_a_cancel_and_for_a_close) {
+    start(load_endless(), ROTA_OWN_THREAD, ROTA_BATCHER_OPTIONS(.linger_ns = HOUR));
+    job jobs[3] = {{1}, {256}, {1}};
+    submit(&jobs[0]);
+    submit(&jobs[1]);
+    await(stats().iterations == 1);
+    assert_true(rota_group_cancel(rota_batcher_group(batcher), jobs[0].handle));
+    await(jobs[1].completions);
+    assert_ended(&jobs[0], ROTA_CANCELLED, "cancelled");
+    assert_ended(&jobs[1], ROTA_OK, "");
+    assert_int_equal(jobs[1].outputs[0], 256);
+
+    uint64_t before = stats().iterations;
+    submit(&jobs[2]);
+    rota_group_close(rota_batcher_group(batcher), ROTA_DRAIN);
+    await(stats().iterations > before);
+    rota_group_close(rota_batcher_group(batcher), ROTA_CANCEL_ALL);
+    await(jobs[2].completions);
+    assert_ended(&jobs[2], ROTA_CANCELLED, "");
+    stop();
+}
+
 TEST(state_passes_from_request_to_request_in_the_queues_order) {
     start(load_delay(true, "", FOR_EVER), ROTA_YOUR_LOOP, ROTA_BATCHER_OPTIONS(.ageing_ns = HOUR));
     job jobs[4] = {{10}, {1}, {30}, {40}};
@@ -502,6 +545,8 @@ int main(void) {
         cmocka_unit_test(a_deadline_spares_the_neighbours),
         cmocka_unit_test(a_step_stops_at_its_members_last_deadline),
         cmocka_unit_test(a_step_goes_on_for_a_member_with_no_deadline),
+        cmocka_unit_test(a_loop_stops_at_one_members_deadline_and_the_other_runs_again),
+        cmocka_unit_test(a_loop_stops_for_a_cancel_and_for_a_close),
         cmocka_unit_test(state_passes_from_request_to_request_in_the_queues_order),
         cmocka_unit_test(a_step_on_state_in_place_is_never_stopped),
         cmocka_unit_test(destroying_stops_a_step_that_would_never_end),

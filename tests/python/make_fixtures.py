@@ -46,6 +46,7 @@ def operations(x):
         "values": values,
         "indices": indices,
         "grown": lax.while_loop(lambda y: y < 100, lambda y: y * 3, jnp.abs(x[0]) + 1),
+        "halved": lax.while_loop(lambda y: y[0] > 1, lambda y: jnp.sort(y / 2), jnp.abs(x[:4]) + 9),
         "chosen": lax.cond(x[1] > 0, jnp.sort, jnp.negative, x[:4]),
     }
 
@@ -88,9 +89,7 @@ def make_programs(into, scratch):
     state = {"total": np.int32(1000), "calls": np.int32(0)}
 
     rota.export(function, vectors[0], path=into / "function.rota", batch=(1, 4), **BASELINE)
-    rota.export(
-        operations, signals[0], path=into / "operations.rota", interruptible=True, **BASELINE
-    )
+    rota.export(operations, signals[0], path=into / "operations.rota", **BASELINE)
     rota.export(
         stateful, counts[0], path=into / "stateful.rota", state=state, place="pin", **BASELINE
     )

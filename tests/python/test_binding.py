@@ -211,7 +211,7 @@ def spin(count, limit):
 
 @pytest.mark.parametrize("in_place", [False, True])
 def test_a_timeout_stops_a_loop(load, in_place):
-    program = load(spin, 1, state=0, interruptible=True, in_place=in_place)
+    program = load(spin, 1, state=0, in_place=in_place)
     program.call(5, timeout=60)
     with pytest.raises(rota.DeadlineError):
         program.call(-1, timeout=0.01)
@@ -234,4 +234,4 @@ def test_ctrl_c_stops_a_call(export):
         except KeyboardInterrupt:
             print(program(7), program.state)
     """
-    assert python(source, export(spin, 1, state=3, interruptible=True)) == "3 7\n"
+    assert python(source, export(spin, 1, state=3)) == "3 7\n"

@@ -232,9 +232,7 @@ def test_help_and_version():
 
 
 def test_a_timeout_fails_the_run(export):
-    path = export(
-        lambda x: lax.while_loop(lambda y: y > 0, lambda y: y + 1, x), 1.0, interruptible=True
-    )
+    path = export(lambda x: lax.while_loop(lambda y: y > 0, lambda y: y + 1, x), 1.0)
     assert "deadline" in command("run", path, "1", "--timeout", "0.01", status=1)
 
 

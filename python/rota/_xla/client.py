@@ -31,10 +31,6 @@ PRELOAD = Path(_native.__file__).with_name("libmany_cpus.so")
 OLDEST_TESTED, NEWEST_TESTED = (0, 9), (0, 12)
 
 
-# What XLA reads only once: the name of a level, and whether loops are to be interruptible.
-Settings = tuple[str, bool]
-
-
 def _environment(preload: int) -> dict[str, str]:
     return os.environ | {
         "JAX_PLATFORMS": "cpu",
@@ -48,12 +44,12 @@ def _environment(preload: int) -> dict[str, str]:
 class _Child:
     """Answers one pickled request after another, and ends when its input does."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, level: str) -> None:
+        self._level = level
         with PRELOAD.open("rb") as preload, contextlib.ExitStack() as undo:
             self._log = undo.enter_context(tempfile.TemporaryFile())
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "rota._xla.compiler", *map(str, settings)],
+                [sys.executable, "-P", "-m", "rota._xla.compiler", level],
                 env=_environment(preload.fileno()),
                 pass_fds=[preload.fileno()],
                 stdin=subprocess.PIPE,
@@ -63,8 +59,8 @@ class _Child:
             )
             undo.pop_all()
 
-    def is_usable(self, settings: Settings) -> bool:
-        return settings == self._settings and self._process.poll() is None
+    def is_usable(self, level: str) -> bool:
+        return level == self._level and self._process.poll() is None
 
     def ask(self, request: object) -> object:
         assert self._process.stdin and self._process.stdout
@@ -99,12 +95,12 @@ class _Compiler:
             self._child.close()
         self._child = None
 
-    def ask(self, settings: Settings, request: object) -> object:
+    def ask(self, level: str, request: object) -> object:
         with self._lock:
-            if self._child and not self._child.is_usable(settings):
+            if self._child and not self._child.is_usable(level):
                 self.close()
             try:
-                self._child = self._child or _Child(settings)
+                self._child = self._child or _Child(level)
             except OSError as error:
                 raise ExportError(f"the compiler cannot be started: {error}") from None
             try:
@@ -133,7 +129,7 @@ def compile_module(
         raise ExportError(f"export works on x86-64 only, and this machine is {platform.machine()}")
     _warn_if_untested(importlib.metadata.version("jaxlib"))
     level = levels.choose(cpu)
-    answer = _compiler.ask((level.name, bool(interruptible)), (module, signature))
+    answer = _compiler.ask(level.name, (module, signature, bool(interruptible)))
     if isinstance(answer, ExportError):
         raise answer
     assert isinstance(answer, Compiled)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import pickle
 import re
@@ -22,7 +23,7 @@ from jaxlib.mlir import ir
 from rota import _native
 from rota._errors import ExportError
 from rota._manifest import Compiled, Signature
-from rota._xla import levels, linker, module, schema
+from rota._xla import levels, linker, module, polling, schema
 from rota._xla.executable import Executable
 from rota._xla.thunks import Translator
 
@@ -46,14 +47,12 @@ def _for_this_machine(bytecode: bytes) -> bytes:
 class Compiler:
     """Make one before XLA starts, and only one."""
 
-    def __init__(self, level: levels.Level, interruptible: bool) -> None:
+    def __init__(self, level: levels.Level) -> None:
         self._level = level
         self._file = tempfile.TemporaryFile()  # noqa: SIM115 (it lasts as long as the process)
         self._attributes = Path(f"/proc/self/fd/{self._file.fileno()}")
-        extras = [f"-forceattrs-csv-path={self._attributes}"]
-        if interruptible:
-            extras.append("xla_cpu_small_while_loop_byte_threshold=0")
-        flags = [os.environ.get("XLA_FLAGS", ""), f"--xla_backend_extra_options={','.join(extras)}"]
+        extra = f"--xla_backend_extra_options=-forceattrs-csv-path={self._attributes}"
+        flags = [os.environ.get("XLA_FLAGS", ""), extra]
         if level.xla_name:
             flags.append(f"--xla_cpu_max_isa={level.xla_name}")
         os.environ["XLA_FLAGS"] = " ".join(flags).strip()
@@ -81,36 +80,51 @@ class Compiler:
         finally:
             self._attributes.write_text("")
 
-    def compile(self, text: str, signature: Signature | None) -> Compiled:
-        signature = signature or module.read_signature(text)
-        prepared = module.prepare(text, signature)
+    def compile(self, text: str, signature: Signature | None, interruptible: bool) -> Compiled:
         try:
-            compiled = _translate(_for_this_machine(prepared.bytecode), prepared, signature)
-            if self._level.beyond(compiled.image.features):
-                compiled = _translate(
-                    self._for_the_level(prepared.bytecode, compiled.image.kernels),
-                    prepared,
-                    signature,
-                )
+            return self._compile(text, signature or module.read_signature(text), interruptible)
         except jax.errors.JaxRuntimeError as error:
             if re.search(r"[x<]f16>", text) and self._level.beyond(["f16c"]):
                 raise ExportError(f"XLA cannot compile f16 for {self._level.name}") from None
             raise ExportError(f"XLA cannot compile the function: {error}") from None
+
+    def _compile(self, text: str, signature: Signature, interruptible: bool) -> Compiled:
+        """Only a result shows which loops must poll, and whether the code keeps to the level."""
+        polls = polling.Polls()
+        while True:  # loops are only ever added, so this ends
+            prepared = module.prepare(text, signature, polls)
+            try:
+                compiled, fused = _translate(_for_this_machine(prepared.bytecode), prepared)
+            except jax.errors.JaxRuntimeError:
+                if not (polls.loops and polls.outlines):
+                    raise
+                # Outlined, a loop kept something that XLA had dropped, and that no kernel can do.
+                polls = dataclasses.replace(polls, outlines=False)
+                continue
+            if (polls := polls.after(fused, interruptible)) == prepared.polls:
+                break
+        if self._level.beyond(compiled.image.features):
+            serialized = self._for_the_level(prepared.bytecode, compiled.image.kernels)
+            compiled, _ = _translate(serialized, prepared)
         return compiled
 
 
-def _translate(serialized: bytes, prepared: module.Prepared, signature: Signature) -> Compiled:
+def _translate(
+    serialized: bytes, prepared: module.Prepared
+) -> tuple[Compiled, dict[int, polling.FusedLoop]]:
     result = schema.parse_executable(serialized)
-    translator = Translator(Executable(result), signature, prepared.own_steps)
-    entry = translator.entry()
-    return Compiled(
-        signature,
-        linker.link([file.contents for file in result.object_files], translator.symbols),
-        entry,
-        translator.memory.literals,
-        f"rota {_native.version}, jaxlib {jaxlib.__version__}",
-        prepared.warnings,
+    translator = Translator(
+        Executable(result), prepared.signature, prepared.own_steps, prepared.polls
     )
+    entry = translator.entry()
+    image = linker.link([file.contents for file in result.object_files], translator.symbols)
+    if prepared.polls.loops:
+        polling.bind_poll(image)
+    producer = f"rota {_native.version}, jaxlib {jaxlib.__version__}"
+    compiled = Compiled(
+        prepared.signature, image, entry, translator.memory.literals, producer, prepared.warnings
+    )
+    return compiled, translator.fused_loops
 
 
 def serve(compiler: Compiler) -> None:
@@ -135,4 +149,4 @@ def serve(compiler: Compiler) -> None:
 
 
 if __name__ == "__main__":
-    serve(Compiler(levels.choose(sys.argv[1]), sys.argv[2] == "True"))
+    serve(Compiler(levels.choose(sys.argv[1])))

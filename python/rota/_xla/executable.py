@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import json
 import os
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ import numpy as np
 
 from rota._errors import ExportError
 from rota._manifest import Image
-from rota._xla import linker
+from rota._xla import linker, polling
 from rota._xla.schema import enum_name
 
 # Literal fields that hold numbers rather than bytes.
@@ -164,10 +165,23 @@ class Executable:
 
     def has_varying_work(self) -> bool:
         """Whether a loop's length depends on data. XLA may have put the loop inside a kernel."""
-        return any(
-            i.opcode == "while" and b"known_trip_count" not in self._backend_config(i)
-            for i in self._by_name.values()
-        )
+        return any(i.opcode == "while" and self._turns(i) is None for i in self._by_name.values())
+
+    def _turns(self, loop: Any) -> int | None:
+        known = json.loads(self._backend_config(loop) or "{}").get("known_trip_count")
+        return None if known is None else int(known.get("n", 0))
+
+    def loops_in(
+        self, instruction: Any, outer: tuple[int, ...] = ()
+    ) -> Iterator[tuple[int, polling.FusedLoop]]:
+        """The module's own loops within an instruction, by their numbers. XLA adds bounded ones."""
+        number = instruction.frontend_attributes.map.get(polling.NUMBER)
+        if instruction.opcode == "while" and number is not None:
+            yield int(number), polling.FusedLoop(self._turns(instruction), outer)
+            outer = (*outer, int(number))
+        for id_ in instruction.called_computation_ids:
+            for inner in self._computations[id_].instructions:
+                yield from self.loops_in(inner, outer)
 
     def _backend_config(self, instruction: Any) -> bytes:
         payload = getattr(instruction, "backend_config_payload", None)

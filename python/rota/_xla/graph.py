@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from jaxlib.mlir import ir
@@ -12,6 +12,8 @@ from rota._xla.views import View
 
 # A function this short, such as relu, may hide the end of a pattern.
 _SHORT_FUNCTION = 4
+
+XLA_ATTRIBUTES = "mhlo.frontend_attributes"
 
 
 def operations(parent: Any) -> Iterator[Any]:
@@ -29,6 +31,25 @@ def is_inside_a_kernel(operation: Any) -> bool:
         if operation.name not in ("stablehlo.while", "stablehlo.case", "stablehlo.if"):
             return not operation.name.startswith("sdy.")
     return False
+
+
+def children(block: Any) -> list[Any]:
+    return [view.operation for view in block.operations]
+
+
+def callee(call: Any) -> str:
+    return str(ir.FlatSymbolRefAttr(call.attributes["callee"]).value)
+
+
+def tell_xla(operation: Any, texts: Mapping[str, str]) -> None:
+    """Sets the attributes that XLA keeps on the operation's instruction."""
+    named = {name: ir.StringAttr.get(text) for name, text in texts.items()}
+    operation.attributes[XLA_ATTRIBUTES] = ir.DictAttr.get(named)
+
+
+def attributes(operation: Any) -> list[tuple[str, Any]]:
+    named = [operation.attributes[index] for index in range(len(operation.attributes))]
+    return [(each.name, each.attr) for each in named]
 
 
 def producer(value: Any) -> Any:
@@ -139,8 +160,8 @@ def functions(module: Any) -> dict[str, Any]:
     }
 
 
-def inline(call: Any, callee: Any) -> None:
-    copy = callee.clone(ir.InsertionPoint(call)).operation
+def inline(call: Any, function: Any) -> None:
+    copy = function.clone(ir.InsertionPoint(call)).operation
     block = copy.regions[0].blocks[0]
     for argument, operand in zip(block.arguments, call.operands, strict=True):
         argument.replace_all_uses_with(operand)
@@ -162,9 +183,8 @@ def inline_calls(module: Any, matters: Callable[[Any], bool]) -> None:
         if name not in verdicts:
             verdicts[name] = False
             for call in [op for op in operations(by_name[name]) if op.name == "func.call"]:
-                callee = ir.FlatSymbolRefAttr(call.attributes["callee"]).value
-                if visit(callee):
-                    inline(call, by_name[callee])
+                if visit(callee(call)):
+                    inline(call, by_name[callee(call)])
             body = list(operations(by_name[name]))
             verdicts[name] = len(body) <= _SHORT_FUNCTION or any(map(matters, body))
         return verdicts[name]

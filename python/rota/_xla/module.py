@@ -15,12 +15,14 @@ from rota import _ports
 from rota._errors import ExportError
 from rota._manifest import Signature
 from rota._ports import Port
-from rota._xla import graph, rewrite, substitutes, updates
+from rota._xla import graph, polling, rewrite, substitutes, updates
 from rota._xla.products import Own
 
 
 class Prepared(NamedTuple):
     bytecode: bytes
+    signature: Signature
+    polls: polling.Polls
     own_steps: list[Own]
     warnings: list[str]
 
@@ -38,24 +40,19 @@ def _parsed(source: str | bytes) -> Iterator[tuple[Any, Any]]:
             public = [
                 f
                 for f in functions.values()
-                if "private" not in str(dict(_named(f)).get("sym_visibility"))
+                if "private" not in str(dict(graph.attributes(f)).get("sym_visibility"))
             ]
             if len(public) != 1:
                 raise ExportError(
                     f"expected a function @main or one public function, not {len(public)}"
                 )
             public[0].attributes["sym_name"] = ir.StringAttr.get("main")
-        for name, value in _named(module.operation):
+        for name, value in graph.attributes(module.operation):
             if name in ("mhlo.num_partitions", "mhlo.num_replicas") and value.value > 1:
                 raise ExportError(
                     f"Rota cannot run a multi-device program: this one is for {value.value} devices"
                 )
         yield module, graph.functions(module)["main"]
-
-
-def _named(operation: Any) -> list[tuple[str, Any]]:
-    attributes = [operation.attributes[index] for index in range(len(operation.attributes))]
-    return [(each.name, each.attr) for each in attributes]
 
 
 def _port(name: str, type_: Any) -> Port:
@@ -109,13 +106,14 @@ def _set_port_attributes(main: Any, state_count: int) -> None:
     main.attributes["arg_attrs"] = ir.Attribute.parse(f"[{', '.join(attributes)}]")
 
 
-def prepare(source: str | bytes, signature: Signature) -> Prepared:
+def prepare(source: str | bytes, signature: Signature, polls: polling.Polls) -> Prepared:
     with _parsed(source) as (module, main):
         _set_port_attributes(main, len(signature.state))
         warnings = _drop_prints(module)
         substitutes.substitute_calls(module)
         updates.fence_updates(module, len(signature.state))
         own_steps = rewrite.take_products(module, len(signature.weights), signature.is_batched)
+        polling.add_polls(module, polls)
         bytecode = io.BytesIO()
         module.operation.write_bytecode(bytecode)
-    return Prepared(bytecode.getvalue(), own_steps, warnings)
+    return Prepared(bytecode.getvalue(), signature, polls, own_steps, warnings)

@@ -8,7 +8,7 @@ from typing import Any
 
 from rota._errors import ExportError
 from rota._manifest import Json, Signature
-from rota._xla import fourier, linalg, products, rewrite, sorting, updates
+from rota._xla import fourier, linalg, polling, products, rewrite, sorting, updates
 from rota._xla.executable import Executable, UnsupportedError
 from rota._xla.memory import Memory, element_of, slice_of, view_of
 from rota._xla.products import Convolution, Dot, Own
@@ -26,14 +26,20 @@ class _CallbackError(Exception):
 
 class Translator:
     def __init__(
-        self, executable: Executable, signature: Signature, own_steps: Sequence[Own]
+        self,
+        executable: Executable,
+        signature: Signature,
+        own_steps: Sequence[Own],
+        polls: polling.Polls,
     ) -> None:
         self._executable = executable
         self._own_steps = own_steps
         self._plans: dict[str, list[Json]] = {}
         self._branches = 0
+        self._polls = polls
         self.memory = Memory(executable, signature)
         self.symbols: set[str] = set()
+        self.fused_loops: dict[int, polling.FusedLoop] = {}
 
     def entry(self) -> Json:
         steps = self._sequence(self._executable.thunks) + self.memory.final_copies()
@@ -73,6 +79,11 @@ class Translator:
             ]
         except UnsupportedError as error:
             raise ExportError(f"Rota cannot run {self._describe(name, str(error))}") from None
+        if field == "kernel_thunk" and (instruction := self._executable.instruction(name)):
+            loops = dict(self._executable.loops_in(instruction))
+            self.fused_loops |= loops
+            if self._polls.loops & loops.keys():
+                steps[0]["polls"] = True
         return [step if step.get("kernel") == name else {"name": name, **step} for step in steps]
 
     def _unwritten(self, result: Any) -> list[Json]:

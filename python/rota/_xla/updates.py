@@ -129,7 +129,7 @@ def fence_updates(module: Any, state_count: int) -> None:
         return
     rewrite.register_target(FENCE)
     graph.inline_calls(module, _touches_part)
-    for update in [view.operation for view in block.operations]:
+    for update in graph.children(block):
         if update.name not in _UPDATES or (old := update.operands[0]) not in current:
             continue
         if update.name == "stablehlo.scatter":
