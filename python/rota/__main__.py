@@ -11,16 +11,33 @@ from rota._errors import Error
 from rota._export import require_exporter, write_file
 from rota._xla import client, levels
 
+FORMS = "StableHLO as UTF-8 text or MLIR bytecode, or a serialized jax.export.Exported"
+BYTECODE_MAGIC = b"ML\xefR"
+
+
+def _compile(source: bytes, cpu: str | None, interruptible: bool) -> bytes:
+    # A serialized Exported has no magic number of its own, but holds its module as bytecode.
+    if source.find(BYTECODE_MAGIC) > 0:
+        from rota._jax import artifacts, exporter, lowering
+
+        options = lowering.Options(cpu=cpu, interruptible=interruptible, check=False)
+        return exporter.export_artifact_to_bytes(artifacts.deserialize(source), (), options)
+    try:
+        module = source if source.startswith(BYTECODE_MAGIC) else source.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise Error(f"expected {FORMS}") from None
+    return _manifest.assemble(client.compile_module(module, None, cpu, interruptible))
+
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m rota")
     compiling = parser.add_subparsers(required=True, metavar="COMMAND").add_parser(
         "compile",
-        help="make a program from StableHLO text",
+        help="make a program from StableHLO",
         description="Makes a program of the module's @main. Its inputs are arg0, arg1 and so on.",
     )
     compiling.add_argument(
-        "module", metavar="MODULE", help="a file of StableHLO text, or - for standard input"
+        "module", metavar="MODULE", help=f"a file of {FORMS}; - for standard input"
     )
     compiling.add_argument(
         "-o", "--output", metavar="PROGRAM", help="the default is MODULE with .rota for its suffix"
@@ -31,7 +48,9 @@ def main() -> int:
         help="the least that it should run on",
     )
     compiling.add_argument(
-        "--interruptible", action="store_true", help="let a deadline stop small loops"
+        "--interruptible",
+        action="store_true",
+        help="let a deadline also stop small loops of fixed length",
     )
     options = parser.parse_args()
     if options.module == "-" and not options.output:
@@ -41,14 +60,11 @@ def main() -> int:
         source = (
             sys.stdin.buffer.read() if options.module == "-" else Path(options.module).read_bytes()
         )
-        compiled = client.compile_module(
-            source.decode("utf-8-sig"), None, options.cpu, options.interruptible
-        )
         write_file(
             options.output or Path(options.module).with_suffix(".rota"),
-            _manifest.assemble(compiled),
+            _compile(source, options.cpu, options.interruptible),
         )
-    except (Error, OSError, UnicodeDecodeError) as error:
+    except (Error, OSError) as error:
         print(f"rota: {options.module}: {error}", file=sys.stderr)
         return 1
     return 0

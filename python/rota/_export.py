@@ -5,10 +5,13 @@ from __future__ import annotations
 import importlib.util
 import os
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rota import _native
 from rota._errors import Error, ExportError
+
+if TYPE_CHECKING:
+    from jax.export import Exported
 
 DEFAULT_BATCH = (1, 2, 4, 8, 16, 32)
 DEFAULT_MAX_STEPS = 100_000
@@ -29,7 +32,7 @@ def write_file(path: str | os.PathLike[str], contents: bytes) -> None:
 
 
 def export(
-    fn: Callable[..., Any],
+    fn: Callable[..., Any] | Exported,
     *example_args: Any,
     path: str | os.PathLike[str],
     state: Any = None,
@@ -44,6 +47,7 @@ def export(
     """Compiles `fn` for the shapes and types of `example_args`, and writes the program to `path`.
 
     Arrays that `fn` closes over are stored in the file. If anything fails, `path` is untouched.
+    `fn` may also be what `jax.export` made; if its shapes are fixed, the examples may be left out.
 
     state: the initial pytree of a program that keeps state. `fn(state, *args)` then returns
         `(state, out)`; the example arguments, and later calls, leave the state out.
@@ -58,11 +62,16 @@ def export(
     place: "pin" lets a fleet run a program with state on one machine for all.
     """
     require_exporter()
-    from rota._jax.exporter import export_to_bytes
+    from jax.export import Exported
+
+    from rota._jax.exporter import export_artifact_to_bytes, export_to_bytes
     from rota._jax.lowering import Options
 
     options = Options(state, in_place, cpu, interruptible, check, batch, invariant, place)
-    write_file(path, export_to_bytes(fn, example_args, options))
+    if isinstance(fn, Exported):
+        write_file(path, export_artifact_to_bytes(fn, example_args, options))
+    else:
+        write_file(path, export_to_bytes(fn, example_args, options))
 
 
 def export_iterative(

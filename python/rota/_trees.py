@@ -2,12 +2,14 @@
 
 A structure is JSON: "leaf", null, or {"kind", "keys", "children"}. The kind is "tuple", "list",
 "dict" or "node". A node is any other container, and also has "module" and "class", and what is
-needed to make one: see `_jax/structure.py`.
+needed to make one: see `_jax/structure.py`. Keys that are not of JSON's own types have their
+"key_classes".
 """
 
 from __future__ import annotations
 
 import base64
+import contextlib
 import functools
 import pickle
 import sys
@@ -20,13 +22,30 @@ from rota._errors import InputError
 Structure = Any
 LEAF = "leaf"
 
-# Nodes that were exported by this process and cannot be pickled, by the "token" in their structure.
-unpicklable_nodes: dict[str, Any] = {}
+# Nodes and classes that this process exported and could not store, by their structure's "token".
+local_objects: dict[str, Any] = {}
 
 
-def _json_key(key: Any) -> Any:
-    """JSON has lists where the exported dict had tuples for keys."""
-    return tuple(map(_json_key, key)) if isinstance(key, list) else key
+def find_class(facts: dict[str, Any]) -> Any:
+    """The "class" in the "module", if that is loaded. Nothing is imported for it."""
+    module = sys.modules.get(facts["module"])
+    return functools.reduce(
+        lambda scope, name: getattr(scope, name, None), facts["class"].split("."), module
+    )
+
+
+def _key(stored: Any, facts: dict[str, Any] | None = None) -> Any:
+    """JSON has lists for tuples, and plain values for those of other classes, such as enums."""
+    facts = facts or {}
+    if isinstance(stored, list):
+        stored = tuple(map(_key, stored, facts.get("items") or [None] * len(stored)))
+    kind = local_objects.get(
+        facts.get("token", ""), find_class(facts) if "class" in facts else None
+    )
+    with contextlib.suppress(TypeError, ValueError):  # the class may have changed since
+        if isinstance(kind, type) and issubclass(kind, type(stored)):
+            return getattr(kind, "_make", kind)(stored)
+    return stored
 
 
 class Tree:
@@ -36,13 +55,13 @@ class Tree:
         self.name = name
         self.kind: str = structure["kind"] if isinstance(structure, dict) else structure or "none"
         self.facts: dict[str, Any] = structure if isinstance(structure, dict) else {}
-        self.keys: list[Any] = [_json_key(key) for key in self.facts.get("keys", ())]
+        self.keys: list[Any] = [_key(key) for key in self.facts.get("keys", ())]
         self.children = [
             Tree(child, f"{name}.{key}" if name else str(key))
             for key, child in zip(self.keys, self.facts.get("children", ()), strict=True)
         ]
         self.is_flat = all(child.kind == LEAF for child in self.children)
-        self._treedef: Any = unpicklable_nodes.get(self.facts.get("token", ""))
+        self._treedef: Any = local_objects.get(self.facts.get("token", ""))
         self._is_faithful = self._treedef is not None or "token" not in self.facts
 
     def flatten(self, value: Any, leaves: list[Any], role: str) -> None:
@@ -67,7 +86,11 @@ class Tree:
         if self.kind == "none":
             return None
         make = self._node_maker() if self.kind == "node" else None
-        return make(parts) if make else dict(zip(self.keys, parts, strict=True))
+        if make:
+            return make(parts)
+        classes = self.facts.get("key_classes")
+        keys = map(_key, self.facts["keys"], classes) if classes else self.keys
+        return dict(zip(keys, parts, strict=True))
 
     def _refuse(self, role: str, problem: str) -> InputError:
         return InputError(f'{role} "{self.name}": {problem}')
@@ -133,19 +156,12 @@ class Tree:
             )
         return list(parts)
 
-    def _class(self) -> Any:
-        """The node's class, if its module is loaded. Nothing is imported for it."""
-        module = sys.modules.get(self.facts["module"])
-        return functools.reduce(
-            lambda scope, name: getattr(scope, name, None), self.facts["class"].split("."), module
-        )
-
     def _exported_treedef(self) -> Any:
         if (
             self._treedef is None
             and "pickle" in self.facts
             and "jax" in sys.modules
-            and self._class()
+            and find_class(self.facts)
         ):
             try:
                 self._treedef = pickle.loads(base64.b64decode(self.facts["pickle"]))
@@ -157,7 +173,7 @@ class Tree:
         treedef = self._exported_treedef()
         if treedef is not None:
             return treedef.unflatten  # type: ignore[no-any-return]
-        kind = self._class()
+        kind = find_class(self.facts)
         if list(getattr(kind, "_fields", [None])) == self.keys:
             return kind._make  # type: ignore[no-any-return]
         return None

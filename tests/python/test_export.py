@@ -2,7 +2,6 @@
 
 import functools
 import os
-import warnings
 
 import jax
 import jax.numpy as jnp
@@ -200,30 +199,6 @@ def test_an_unwritable_path_is_named(tmp_path):
         rota.export(jnp.sin, 1.0, path=tmp_path / "absent/f.rota")
 
 
-def miscompile(monkeypatch, right, wrong):
-    lower = Function._lower
-    monkeypatch.setattr(Function, "_lower", lambda *args: lower(*args).replace(right, wrong))
-
-
-@pytest.mark.parametrize("options", [{}, {"state": np.ones(4, np.float32)}])
-def test_the_self_check_catches_a_wrong_program(export, monkeypatch, options):
-    miscompile(monkeypatch, "stablehlo.sine", "stablehlo.cosine")
-    fn = (lambda state, x: (jnp.sin(state), x)) if options else jnp.sin
-    with pytest.raises(rota.ExportError, match="differs from JAX"):
-        export(fn, normal(4), check=True, **options)
-
-
-def test_the_self_check_only_warns_of_rounding_in_chaos(export, monkeypatch):
-    def chaotic(x):
-        return lax.fori_loop(0, 200, lambda _, y: 3.9 * y * (1 - y), x)
-
-    miscompile(monkeypatch, "3.900000e+00", "3.9000003")
-    with pytest.warns(UserWarning, match="sensitive to rounding"):
-        export(chaotic, np.linspace(0.1, 0.9, 8), check=True)
-    with pytest.warns(UserWarning, match="not checked"):
-        export(chaotic, jax.ShapeDtypeStruct((8,), np.float32), check=True)
-
-
 def test_export_needs_no_compiler(tmp_path):
     source = """
         import os, sys
@@ -268,16 +243,6 @@ def test_jit_follows_jaxs_configuration_and_can_be_traced():
         with jax.threefry_partitionable(partitionable):
             assert_same(draw(key), jax.random.uniform(key))
     assert jax.grad(rota.jit(jnp.sin))(0.0) == 1
-
-
-def test_the_self_check_allows_for_chaos_that_starts_from_a_key(export):
-    def fn(key):
-        weight = jax.random.normal(key, (600, 600)) / 10
-        return lax.fori_loop(0, 100, lambda _, h: jnp.tanh(h @ weight), jnp.ones((4, 600)))
-
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*sensitive to rounding")
-        assert export(fn, jax.random.key(0), check=True).exists()
 
 
 def test_replacing_a_file_follows_its_link_and_keeps_its_mode(tmp_path):

@@ -12,11 +12,13 @@ import pytest
 from jax import lax
 from jax.experimental import checkify, io_callback, sparse
 from jax.experimental.layout import Layout, with_layout_constraint
+from jax.interpreters import mlir
+from jaxlib.mlir import ir
 
 import rota
-from helpers import ROOT, assert_same, command, normal, python, split_file, steps_of
+from helpers import ROOT, assert_same, command, normal, ops_of, python, split_file, steps_of
 from rota import _manifest, _native
-from rota._xla import client
+from rota._xla import client, module
 
 PAGE = (ROOT / "docs/jax-support.md").read_text()
 
@@ -233,10 +235,88 @@ def test_bad_stablehlo_is_named(text, message):
 def test_a_compiler_that_cannot_start_is_an_export_error(monkeypatch, tmp_path):
     """A file that was left open would fail it too, by its warning."""
     client._compiler.close()
-    monkeypatch.setattr(client, "PRELOAD", tmp_path / "missing.so")
+    monkeypatch.setattr(client._compiler, "_preload", tmp_path / "missing.so")
     with pytest.raises(rota.ExportError, match=r"cannot be started: .*missing\.so"):
         client.compile_module("", None, None, False)
     monkeypatch.undo()
-    monkeypatch.setattr(client.sys, "executable", str(tmp_path / "python"))
+    monkeypatch.setattr(sys, "executable", str(tmp_path / "python"))
     with pytest.raises(rota.ExportError, match=r"cannot be started: .*python"):
         client.compile_module("", None, None, False)
+
+
+def symbolic(fn, shape):
+    spec = jax.ShapeDtypeStruct(jax.export.symbolic_shape(shape), np.float32)
+    return jax.export.export(jax.jit(fn))(spec)
+
+
+def test_an_artifact_takes_the_shapes_of_the_examples(export):
+    def fn(x):
+        return jnp.tanh(x @ normal(40, 40)).reshape(-1) / x.shape[0] + jnp.arange(x.size)
+
+    artifact, x = symbolic(fn, "n, 40"), normal(30, 40)
+    for given in (artifact, artifact.call, lambda x: artifact.call(x[:, ::-1][:, ::-1])):
+        path = export(given, x, check=True)
+        assert "matmul" in ops_of(path)
+        assert_same(rota.load(path)(x), fn(x), 1e-6)
+    with pytest.raises(rota.ExportError, match=r"float32\[n,40\], and shapes must be fixed"):
+        export(artifact)
+    with pytest.raises(rota.ExportError, match="Division had remainder 1"):
+        export(symbolic(lambda x: x.reshape(2, -1), "2*n"), normal(3))
+
+
+def test_an_artifact_of_fixed_shapes_needs_no_examples(export):
+    with jax.enable_x64():
+        artifact = jax.export.export(jax.jit(lambda s, d, by: (s + by, d["x"] * s)))(
+            np.float64(0), {"x": np.float32(0)}, by=np.int32(0)
+        )
+    with pytest.warns(UserWarning, match="not checked"):
+        program = rota.load(export(artifact, state=np.float64(1e-50), check=True))
+    assert [port.name for port in program.inputs] == ["arg1.x", "by"]
+    assert [program({"x": 2}, by=3), program({"x": 2}, by=0)] == [2e-50, 6]
+    with pytest.raises(rota.ExportError, match="exported for tpu"):
+        export(jax.export.export(jax.jit(jnp.sin), platforms=["tpu"])(1.0))
+
+
+def bytecode_of(artifact):
+    with mlir.make_ir_context():
+        return module.to_bytecode(ir.Module.parse(artifact.mlir_module()))
+
+
+@pytest.mark.parametrize(
+    "form", [lambda a: a.serialize(), lambda a: a.mlir_module_serialized, bytecode_of]
+)
+def test_compile_takes_an_artifact_and_bytecode(tmp_path, form):
+    def fn(x):
+        return jnp.linalg.inv(x @ x.T + jnp.eye(30))
+
+    path, x = tmp_path / "f.bin", normal(30, 30) / 9
+    path.write_bytes(form(jax.export.export(jax.jit(fn))(x)))
+    assert compile_text(path).stderr == ""
+    assert_same(rota.load(tmp_path / "f.rota")(arg0=x), fn(x), 1e-5)
+
+    path.write_bytes(path.read_bytes()[:-300])
+    assert re.fullmatch(
+        r"rota: \S+: (JAX cannot read|not valid).*", compile_text(path).stderr, re.S
+    )
+    path.write_bytes(form(symbolic(jnp.sin, "n")))
+    assert "shapes must be fixed" in compile_text(path).stderr
+
+
+def test_compile_says_what_it_reads(tmp_path):
+    (tmp_path / "f.mlir").write_bytes(MODULE.encode("utf-16"))
+    assert (
+        "expected StableHLO as UTF-8 text or MLIR bytecode"
+        in compile_text(tmp_path / "f.mlir").stderr
+    )
+
+
+def test_export_needs_no_memfd(tmp_path, monkeypatch):
+    """conda-forge's and uv's Pythons lack it."""
+    (tmp_path / "sitecustomize.py").write_text("import os\nvars(os).pop('memfd_create', None)\n")
+    monkeypatch.setenv("PYTHONPATH", f"{tmp_path}:{ROOT / 'python'}")
+    source = """
+        import os, sys, rota
+        rota.export(lambda x: x + 1, 1.0, path=sys.argv[1])
+        print(hasattr(os, "memfd_create"), rota.load(sys.argv[1])(1.0))
+    """
+    assert python(source, tmp_path / "f.rota") == "False 2.0\n"

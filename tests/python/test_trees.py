@@ -2,6 +2,8 @@
 
 import collections
 import dataclasses
+import enum
+import importlib
 import typing
 
 import jax
@@ -183,3 +185,44 @@ def test_a_cache_in_the_state_is_updated_without_a_copy(export):
     )
     assert "copy" not in ops_of(path)
     assert path.stat().st_size < 10_000
+
+
+class Joint(enum.IntEnum):
+    HIP = 1
+    KNEE = 2
+
+
+class Side(str, enum.Enum):  # noqa: UP042
+    LEFT = "left"
+
+
+Place = collections.namedtuple("Place", "joint side")
+
+
+def test_keys_keep_their_classes(load):
+    class Local(enum.StrEnum):
+        ON = "on"
+
+    class Flags(enum.IntFlag):
+        A, B = 1, 2
+
+    keys = [Joint.KNEE, Side.LEFT, Local.ON, Flags.A | Flags.B, np.str_("a"), np.int64(3), True]
+    keys += [(Joint.HIP, (Side.LEFT, 2)), Place(Joint.HIP, "right")]
+    for key in keys:
+        result = load(lambda d: {"in": d}, {key: 1.0})({key: 2.0})
+        assert [(repr(found), type(found)) for found in result["in"]] == [(repr(key), type(key))]
+
+
+def test_an_enum_key_needs_only_its_module(export, tmp_path, monkeypatch):
+    (tmp_path / "limbs.py").write_text("import enum\nclass Limb(enum.IntEnum):\n    ARM = 4\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    path = export(lambda d: d, {importlib.import_module("limbs").Limb.ARM: 1.0})
+    source = """
+        import sys, rota
+        program = rota.load(sys.argv[1])
+        print(*map(repr, program({4: 2.0})), program.inputs[0].name)
+        sys.path.append(sys.argv[2])
+        import limbs
+        print(*map(repr, program({limbs.Limb.ARM: 2.0})), "jax" in sys.modules)
+    """
+    assert python(source, path, tmp_path) == "4 d.4\n<Limb.ARM: 4> False\n"

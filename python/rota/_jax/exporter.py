@@ -9,11 +9,12 @@ import jax
 
 from rota import _manifest
 from rota._errors import ExportError
-from rota._jax import batching, frames, selfcheck
+from rota._jax import artifacts, batching, frames, selfcheck
 from rota._jax.iteration import trace_iteration
 from rota._jax.lowering import Function, Options, reporting_trace_errors
 from rota._jax.tracing import Traced
 from rota._manifest import Assembler, declare
+from rota._xla import client
 
 MOST_STEPS = 2**63 - 1
 
@@ -21,6 +22,12 @@ MOST_STEPS = 2**63 - 1
 def _require_callable(fn: Any, what: str) -> None:
     if not callable(fn):
         raise ExportError(f"expected {what}, got {type(fn).__name__}")
+
+
+def _exporting(options: Options) -> Any:
+    if options.check:
+        client.start_jax()
+    return jax.default_device(jax.devices("cpu")[0])
 
 
 def _check_place(options: Options, has_parts: bool) -> None:
@@ -58,6 +65,20 @@ def _assemble_batched(function: Function, sizes: list[int], options: Options) ->
     )
 
 
+def export_artifact_to_bytes(
+    exported: jax.export.Exported, args: Sequence[Any], options: Options
+) -> bytes:
+    """With no examples, it is for the artifact's own shapes."""
+    has_state = options.state is not None
+    kwargs: dict[str, Any] = {}
+    if not args:
+        args, kwargs = artifacts.own_arguments(exported)
+        args = args[has_state:]
+    fn = artifacts.as_function(exported, len(args) + has_state)
+    with jax.enable_x64(jax.enable_x64.value or artifacts.needs_x64(exported)):
+        return export_to_bytes(fn, args, options, kwargs)
+
+
 def export_to_bytes(
     fn: Callable[..., Any],
     args: Sequence[Any],
@@ -76,7 +97,7 @@ def export_to_bytes(
         raise ExportError("invariant=True goes with batch=")
     _check_place(options, has_parts=False)
     sizes = [] if options.batch is None else batching.read_sizes(options.batch)
-    with jax.default_device(jax.devices("cpu")[0]):
+    with _exporting(options):
         with reporting_trace_errors():
             function = Function(Traced(fn, args, kwargs or {}, options.state))
         contents = (
@@ -103,7 +124,7 @@ def export_iterative_to_bytes(
         raise ExportError(
             f"max_steps= must be a whole number from 1 to 2^63 - 1, not {max_steps!r}"
         )
-    with jax.default_device(jax.devices("cpu")[0]):
+    with _exporting(options):
         with reporting_trace_errors():
             first, each = map(Function, trace_iteration(begin, step, args))
         member = each.traced.state
@@ -144,7 +165,7 @@ def export_frames_to_bytes(
             f"parts= must be a whole number from 1 to {frames.MOST_PARTS}, not {parts!r:.60}"
         )
     _check_place(options, has_parts=True)
-    with jax.default_device(jax.devices("cpu")[0]):
+    with _exporting(options):
         with reporting_trace_errors():
             traced = frames.trace_frames(advance, part, options.state, example_input)
             advancing, drawing = map(Function, traced)

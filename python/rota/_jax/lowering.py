@@ -8,10 +8,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
-from jax._src.interpreters import mlir
 
 from rota._errors import ExportError
-from rota._jax import short_types
+from rota._jax import short_types, stablehlo
 from rota._jax.tracing import Traced
 from rota._jax.weights import Separated
 from rota._manifest import Compiled, Signature
@@ -75,16 +74,7 @@ class Function:
             ]
             return list(map(short_types.to_bytes, mapped(arrays[:count], arrays[count:])))
 
-        lowered = (
-            jax.jit(main, keep_unused=True)
-            .trace(*map(short_types.as_stored, arguments))
-            .lower(
-                lowering_platforms=("cpu",),
-                # Newer JAX would turn the remaining constants into parameters unknown to us.
-                _private_parameters=mlir.LoweringParameters(hoist_constants_as_args=False),
-            )
-        )
-        return str(lowered.as_text(debug_info=True))
+        return stablehlo.lower(main, list(map(short_types.as_stored, arguments)))
 
     def compile(self, options: Options, rows: int | None = None) -> Compiled:
         """A batch of one has the memory of one request, so it is compiled as one. Its branches

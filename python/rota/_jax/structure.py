@@ -24,11 +24,35 @@ _PLAIN: dict[type, str] = {tuple: "tuple", list: "list", dict: "dict"}
 
 
 def _is_storable(key: Any) -> bool:
-    if type(key) is tuple:
+    if isinstance(key, tuple) and (type(key) is tuple or hasattr(key, "_make")):
         return all(map(_is_storable, key))
     if isinstance(key, str):
         return not re.search("[\0\ud800-\udfff]", key)
     return key is None or (isinstance(key, int | float) and abs(key) < 2**63)
+
+
+def _class_facts(kind: type) -> dict[str, Any]:
+    return {"module": kind.__module__, "class": kind.__qualname__}
+
+
+def _key_class(key: Any) -> dict[str, Any] | None:
+    """What JSON would lose of a key, such as an IntEnum's class; None if nothing."""
+    facts: dict[str, Any] = {}
+    if isinstance(key, tuple) and any(items := list(map(_key_class, key))):
+        facts["items"] = items
+    if type(key) not in (tuple, str, int, float, bool, type(None)):
+        facts |= _class_facts(type(key))
+        if _trees.find_class(facts) is not type(key):
+            facts["token"] = _token(type(key))
+    return facts or None
+
+
+def _token(thing: Any) -> str:
+    """A name for what cannot be stored, which only this process knows."""
+    known = _trees.local_objects
+    token = next((t for t, other in known.items() if other == thing), uuid.uuid4().hex)
+    known[token] = thing
+    return token
 
 
 def _key(step: Any) -> Any:
@@ -53,7 +77,7 @@ class _Pickler(pickle.Pickler):
 def _node_facts(kind: type, treedef: Any) -> dict[str, Any]:
     """What it takes to make this node again: a pickle, and if that is not faithful, a token that
     only this process knows."""
-    facts: dict[str, Any] = {"module": kind.__module__, "class": kind.__qualname__}
+    facts = _class_facts(kind)
     with contextlib.suppress(Exception):  # pickle passes on whatever the class raises
         stored = io.BytesIO()
         _Pickler(stored).dump(treedef)
@@ -61,10 +85,7 @@ def _node_facts(kind: type, treedef: Any) -> dict[str, Any]:
         facts["pickle"] = base64.b64encode(stored.getvalue()).decode()
         if is_faithful:
             return facts
-    known = _trees.unpicklable_nodes
-    facts["token"] = next((t for t, other in known.items() if other == treedef), uuid.uuid4().hex)
-    known[facts["token"]] = treedef
-    return facts
+    return facts | {"token": _token(treedef)}
 
 
 def describe(tree: Any, name: str, leaf_names: list[str], depth: int = 0) -> Structure:
@@ -87,6 +108,8 @@ def describe(tree: Any, name: str, leaf_names: list[str], depth: int = 0) -> Str
         for key, (_, part) in zip(keys, pairs, strict=True)
     ]
     facts = _node_facts(type(tree), treedef) if kind == "node" else {}
+    if any(classes := list(map(_key_class, keys))):
+        facts["key_classes"] = classes
     return {"kind": kind, "keys": keys, "children": children, **facts}
 
 

@@ -7,6 +7,7 @@ cannot fold them at all, so whatever depends on them alone is computed here, onc
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +16,8 @@ import numpy as np
 from jax.extend import core
 
 from rota import _ports
+from rota._jax.stablehlo import lower_closed
+from rota._xla import client
 
 # Smaller constants stay in the module, where XLA treats them just as it does under jax.jit.
 LEAST_WEIGHT_BYTES = 16 * 1024
@@ -122,9 +125,21 @@ class Separated:
         values = dict(self._given)
         if derived:
             jaxpr = _jaxpr(model, list(self._given), [], derived, self._constant_eqns)
-            results = jax.jit(lambda consts: run(jaxpr, consts, ()))(list(self._given.values()))
+            results = _compute(jaxpr, list(self._given.values()))
             values.update(zip(derived, results, strict=True))
         return [values[var] for var in wanted]
+
+
+def _compute(jaxpr: Any, consts: list[Any]) -> Sequence[Any]:
+    """jit's libraries for sums can crash or be wrong, so those are taken precisely, in the child.
+    The rest, such as transposing a model's weights, is spared the copies."""
+    module, arrays = lower_closed(core.ClosedJaxpr(jaxpr, consts))
+    has_sums = re.search(r"stablehlo\.(convolution|dot_general|reduce)", module)
+    if has_sums and not re.search(
+        r"custom_call @(?!lapack_)", module
+    ):  # which may need this process
+        return client.run_in_jax(module, arrays, client.Trial(is_precise=True))
+    return list(jax.jit(lambda given: run(jaxpr, given, ()))(consts))
 
 
 def _holds_weights(eqn: Any) -> bool:

@@ -1,14 +1,12 @@
-"""The child: compiles each module that it is sent."""
+"""The first child: compiles each module that it is sent."""
 
 from __future__ import annotations
 
 import dataclasses
 import os
-import pickle
 import re
 import sys
 import tempfile
-import traceback
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -23,23 +21,24 @@ from jaxlib.mlir import ir
 from rota import _native
 from rota._errors import ExportError
 from rota._manifest import Compiled, Signature
-from rota._xla import levels, linker, module, polling, schema
+from rota._xla import child, levels, linker, module, polling, schema
 from rota._xla.executable import Executable
 from rota._xla.thunks import Translator
 
 
-def _options() -> Any:
-    options = backend.get_compile_options(num_replicas=1, num_partitions=1)
-    # YNNPACK's thunks are calls into a library, and leave no code to take.
-    options.env_option_overrides = [("xla_cpu_experimental_ynn_fusion_type", "")]
-    return options
+def options(uses_libraries: bool = False) -> Any:
+    """YNNPACK's thunks are calls into a library, and leave no code to take."""
+    chosen = backend.get_compile_options(num_replicas=1, num_partitions=1)
+    if not uses_libraries:
+        chosen.env_option_overrides = [("xla_cpu_experimental_ynn_fusion_type", "")]
+    return chosen
 
 
 def _for_this_machine(bytecode: bytes) -> bytes:
     client = backend.get_backend("cpu")
     return bytes(
         client.serialize_executable(
-            client.compile_and_load(bytecode, client.devices()[:1], _options())
+            client.compile_and_load(bytecode, client.devices()[:1], options())
         )
     )
 
@@ -67,7 +66,7 @@ class Compiler:
             with mlir.make_ir_context():
                 return bytes(
                     device.client.compile(
-                        ir.Module.parse(bytecode), _jax.DeviceList((device,)), _options()
+                        ir.Module.parse(bytecode), _jax.DeviceList((device,)), options()
                     ).serialize()
                 )
         # Older XLA has no such setting. LLVM takes a target for each function, but only by name.
@@ -80,7 +79,10 @@ class Compiler:
         finally:
             self._attributes.write_text("")
 
-    def compile(self, text: str, signature: Signature | None, interruptible: bool) -> Compiled:
+    def compile(
+        self, source: str | bytes, signature: Signature | None, interruptible: bool
+    ) -> Compiled:
+        text = source if isinstance(source, str) else module.to_text(source)
         try:
             return self._compile(text, signature or module.read_signature(text), interruptible)
         except jax.errors.JaxRuntimeError as error:
@@ -127,26 +129,5 @@ def _translate(
     return compiled, translator.fused_loops
 
 
-def serve(compiler: Compiler) -> None:
-    answers = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)
-    while True:
-        try:
-            request = pickle.load(sys.stdin.buffer)
-        except EOFError:
-            return
-        answer: Compiled | ExportError
-        try:
-            answer = compiler.compile(*request)
-        except ExportError as error:
-            answer = error
-        except Exception:
-            answer = ExportError(
-                f"the exporter failed with jaxlib {jaxlib.__version__}:\n{traceback.format_exc()}"
-            )
-        pickle.dump(answer, answers)
-        answers.flush()
-
-
 if __name__ == "__main__":
-    serve(Compiler(levels.choose(sys.argv[1])))
+    child.serve(Compiler(levels.choose(sys.argv[1])).compile)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import stablehlo
 
 from rota import _ports
 from rota._xla.views import View
@@ -13,6 +14,8 @@ from rota._xla.views import View
 # A function this short, such as relu, may hide the end of a pattern.
 _SHORT_FUNCTION = 4
 
+BRANCHINGS = ("stablehlo.case", "stablehlo.if")
+TOKEN = "!stablehlo.token"
 XLA_ATTRIBUTES = "mhlo.frontend_attributes"
 
 
@@ -28,7 +31,7 @@ def operations(parent: Any) -> Iterator[Any]:
 def is_inside_a_kernel(operation: Any) -> bool:
     """Whether it is part of a reducer, a comparator or the like, which XLA compiles whole."""
     while (operation := operation.parent).name != "func.func":
-        if operation.name not in ("stablehlo.while", "stablehlo.case", "stablehlo.if"):
+        if operation.name not in ("stablehlo.while", *BRANCHINGS):
             return not operation.name.startswith("sdy.")
     return False
 
@@ -39,6 +42,12 @@ def children(block: Any) -> list[Any]:
 
 def callee(call: Any) -> str:
     return str(ir.FlatSymbolRefAttr(call.attributes["callee"]).value)
+
+
+def call_target(operation: Any) -> str:
+    """What a custom call calls, or "" for any other operation."""
+    is_call = operation.name == "stablehlo.custom_call"
+    return str(operation.attributes["call_target_name"].value) if is_call else ""
 
 
 def tell_xla(operation: Any, texts: Mapping[str, str]) -> None:
@@ -95,6 +104,30 @@ def element_name(element: str) -> str:
     """Our name for one of MLIR's element types."""
     renamed = {"i1": "bool", "complex<f32>": "c64", "complex<f64>": "c128"}
     return renamed.get(element, element.replace("ui", "u").lower())
+
+
+def _with_element(value: Any, name: str) -> Any:
+    return ir.RankedTensorType.get(shape(value), ir.Type.parse(name))
+
+
+def converted(value: Any, name: str) -> Any:
+    return value if element(value) == name else stablehlo.convert(_with_element(value, name), value)
+
+
+def compute_in(operation: Any, working: Callable[[str], str]) -> None:
+    """Has the operation work in other element types, with conversions around it."""
+    with ir.InsertionPoint(operation), operation.location:
+        for index, operand in enumerate(list(operation.operands)):
+            operation.operands[index] = converted(operand, working(element(operand)))
+        for result in operation.results:
+            if working(element(result)) != element(result):
+                narrowed = stablehlo.convert(result.type, result)
+                narrowed.owner.move_after(operation)
+                result.replace_all_uses_except(narrowed, narrowed.owner.operation)
+        inside = [value for inner in operations(operation) for value in inner.results]
+        inside += [value for region in operation.regions for value in region.blocks[0].arguments]
+        for value in (*operation.results, *inside):
+            value.set_type(_with_element(value, working(element(value))))
 
 
 def integers(operation: Any, name: str) -> list[int]:

@@ -8,8 +8,10 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from jax._src.interpreters.mlir import refine_polymorphic_shapes
 from jax.interpreters import mlir
 from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import stablehlo
 
 from rota import _ports
 from rota._errors import ExportError
@@ -27,14 +29,49 @@ class Prepared(NamedTuple):
     warnings: list[str]
 
 
+def to_bytecode(module: Any) -> bytes:
+    bytecode = io.BytesIO()
+    module.operation.write_bytecode(bytecode)
+    return bytecode.getvalue()
+
+
+def _parse(source: str | bytes) -> Any:
+    try:
+        return ir.Module.parse(source)
+    except ir.MLIRError as error:
+        raise ExportError(f"not valid StableHLO: {error}") from None
+
+
+def to_text(bytecode: bytes) -> str:
+    """MLIR's bytecode as text. It may be StableHLO's portable form, which has its own dialect."""
+    with mlir.make_ir_context() as context:
+        module = _parse(bytecode)
+        if any(each.name.startswith("vhlo.") for each in graph.children(module.body)):
+            module = stablehlo.deserialize_portable_artifact(context, bytecode)
+        return str(module.operation.get_asm(enable_debug_info=True))
+
+
+def _with_fixed_shapes(module: Any) -> Any:
+    """What jax.export made for symbolic shapes takes those that it is called with."""
+    for index, argument in enumerate(
+        graph.functions(module)["main"].regions[0].blocks[0].arguments
+    ):
+        if "?" in str(argument.type):
+            raise ExportError(
+                f'"arg{index}" is {argument.type}, and shapes must be fixed. '
+                "rota.export(exported, *examples) takes those of the examples"
+            )
+    try:
+        return refine_polymorphic_shapes(module)
+    except ValueError as error:
+        raise ExportError(f"the shapes do not suit what was exported: {error.__cause__}") from None
+
+
 @contextlib.contextmanager
-def _parsed(source: str | bytes) -> Iterator[tuple[Any, Any]]:
+def parsed(source: str) -> Iterator[tuple[Any, Any]]:
     """The module and its main function."""
     with mlir.make_ir_context(), ir.Location.unknown():
-        try:
-            module = ir.Module.parse(source)
-        except ir.MLIRError as error:
-            raise ExportError(f"not valid StableHLO: {error}") from None
+        module = _parse(source)
         functions = graph.functions(module)
         if "main" not in functions:
             public = [
@@ -52,6 +89,8 @@ def _parsed(source: str | bytes) -> Iterator[tuple[Any, Any]]:
                 raise ExportError(
                     f"Rota cannot run a multi-device program: this one is for {value.value} devices"
                 )
+        if re.search(r"tensor<(\d+x)*\?x", source):
+            module = _with_fixed_shapes(module)
         yield module, graph.functions(module)["main"]
 
 
@@ -67,9 +106,9 @@ def _port(name: str, type_: Any) -> Port:
     return Port(name, _ports.numpy_dtype(element), tuple(map(int, re.findall(r"\d+", match[1]))))
 
 
-def read_signature(source: str | bytes) -> Signature:
+def read_signature(source: str) -> Signature:
     """The ports of a module from any producer."""
-    with _parsed(source) as (_, main):
+    with parsed(source) as (_, main):
         type_ = ir.TypeAttr(main.attributes["function_type"]).value
         inputs = [_port(f"arg{index}", each) for index, each in enumerate(type_.inputs)]
         names = (
@@ -80,7 +119,7 @@ def read_signature(source: str | bytes) -> Signature:
         return Signature((), inputs, (), list(map(_port, names, type_.results)))
 
 
-def _drop_prints(module: Any) -> list[str]:
+def drop_prints(module: Any) -> list[str]:
     warnings = []
     for operation in list(graph.operations(module.operation)):
         if operation.name == "stablehlo.custom_call" and re.match(
@@ -98,7 +137,7 @@ def _set_port_attributes(main: Any, state_count: int) -> None:
     if "res_attrs" in main.attributes:
         del main.attributes["res_attrs"]
     types = [str(argument.type) for argument in main.regions[0].blocks[0].arguments]
-    tokens = types.count("!stablehlo.token")
+    tokens = types.count(graph.TOKEN)
     attributes = [
         f"{{tf.aliasing_output = {index} : i32}}" if 0 <= index - tokens < state_count else "{}"
         for index in range(len(types))
@@ -106,14 +145,12 @@ def _set_port_attributes(main: Any, state_count: int) -> None:
     main.attributes["arg_attrs"] = ir.Attribute.parse(f"[{', '.join(attributes)}]")
 
 
-def prepare(source: str | bytes, signature: Signature, polls: polling.Polls) -> Prepared:
-    with _parsed(source) as (module, main):
+def prepare(source: str, signature: Signature, polls: polling.Polls) -> Prepared:
+    with parsed(source) as (module, main):
         _set_port_attributes(main, len(signature.state))
-        warnings = _drop_prints(module)
+        warnings = drop_prints(module)
         substitutes.substitute_calls(module)
         updates.fence_updates(module, len(signature.state))
         own_steps = rewrite.take_products(module, len(signature.weights), signature.is_batched)
         polling.add_polls(module, polls)
-        bytecode = io.BytesIO()
-        module.operation.write_bytecode(bytecode)
-    return Prepared(bytecode.getvalue(), signature, polls, own_steps, warnings)
+        return Prepared(to_bytecode(module), signature, polls, own_steps, warnings)

@@ -25,7 +25,7 @@ def _copy(literal: Any, before: Any) -> Any:
 
 
 def outline(module: Any, moved: Any, name: str) -> Any:
-    """Returns the call that takes its place. Literals are copied in, so that XLA still sees them."""
+    """Returns the call that takes its place. Literals are copied in, for XLA to fold."""
     inside = [moved, *graph.operations(moved)]
     own = {result for operation in inside for result in operation.results}
     own.update(a for op in inside for region in op.regions for a in region.blocks[0].arguments)

@@ -36,7 +36,6 @@ TEST_FUEL = FUEL // 64
 _REMAINDER_WORK = 64  # fmod takes microseconds if its operands are far apart
 
 _WHILE = "stablehlo.while"
-_BRANCHING = ("stablehlo.case", "stablehlo.if")
 _FREE = ("broadcast_in_dim", "constant", "reshape", "return")
 _READS_PART = ("dynamic_slice", "gather", "slice")
 _WRITES_PART = ("dynamic_update_slice", "scatter")
@@ -178,7 +177,7 @@ class _Rewriter:
             return 0
         if number is not None:
             return (self._polls.turns.get(number) or 1) * sum(self._work_in(operation))
-        if operation.name in _BRANCHING:
+        if operation.name in graph.BRANCHINGS:
             return max(self._work_in(operation))
         if name == "func.call":
             return sum(self._work_in(self._functions[graph.callee(operation)]))
@@ -194,7 +193,7 @@ class _Rewriter:
         for operation in filter(self._needs_fuel, graph.children(block)):
             if operation.name == _WHILE:
                 fuel = self.add_fuel(operation, fuel).results[-1]
-            elif operation.name in _BRANCHING:
+            elif operation.name in graph.BRANCHINGS:
                 choice = _with_fuel(operation, operation.operands, fuel)
                 for region in choice.regions:
                     _return_also(region.blocks[0], self._pass_through(region.blocks[0], fuel))

@@ -202,22 +202,8 @@ def _is_candidate(operation: Any) -> bool:
 
 
 def _widen(operation: Any) -> None:
-    """Has the operation work in its working type, with conversions around it."""
-    element = _working_element(operation)
-    wide = ir.Type.parse(element)
-    for index, operand in enumerate(list(operation.operands)):
-        if graph.element(operand) != element:
-            with ir.InsertionPoint(operation), operation.location:
-                operation.operands[index] = stablehlo.convert(
-                    ir.RankedTensorType.get(graph.shape(operand), wide), operand
-                )
-    result = operation.results[0]
-    if graph.element(result) != element:
-        with ir.InsertionPoint(operation), operation.location:
-            narrowed = stablehlo.convert(result.type, result)
-        narrowed.owner.move_after(operation)
-        result.replace_all_uses_except(narrowed, narrowed.owner.operation)
-        result.set_type(ir.RankedTensorType.get(graph.shape(result), wide))
+    working = str(_working_element(operation))
+    graph.compute_in(operation, lambda _: working)
 
 
 class _Rewriter:

@@ -66,8 +66,7 @@ _SUBSTITUTES: dict[str, Callable[..., Any]] = {
 
 def substitute_calls(module: Any) -> None:
     for call in list(graph.operations(module.operation)):
-        is_call = call.name == "stablehlo.custom_call"
-        fn = _SUBSTITUTES.get(call.attributes["call_target_name"].value) if is_call else None
+        fn = _SUBSTITUTES.get(graph.call_target(call))
         if fn is None:
             continue
         arguments = [

@@ -123,7 +123,7 @@ def fence_updates(module: Any, state_count: int) -> None:
         return
     main = graph.functions(module)["main"]
     block = main.regions[0].blocks[0]
-    arrays = [argument for argument in block.arguments if str(argument.type) != "!stablehlo.token"]
+    arrays = [argument for argument in block.arguments if str(argument.type) != graph.TOKEN]
     current = {array for array in arrays[:state_count] if _size(array) >= LEAST_FENCED_ELEMENTS}
     if not current:
         return

@@ -1,0 +1,164 @@
+"""Compares a program's results with jax.jit's, and when they differ, finds out which is off."""
+
+from __future__ import annotations
+
+import functools
+import math
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import NDArray
+
+from rota._errors import ExportError
+from rota._jax.stablehlo import lower_closed
+from rota._ports import Port
+from rota._xla import client
+from rota._xla.client import Trial
+
+Arrays = Sequence[NDArray[Any]]
+
+# How many times further from the precise result another may be than nudges move it.
+SENSITIVITY_MARGIN = 30
+# The size of each trial's nudges, in roundings. They stop as soon as they explain a difference.
+NUDGES = (2, 2, 2, 4, 8, 16)
+
+# JAX is given up on after this long, plus this many times what Rota took.
+PATIENCE_SECONDS, PATIENCE_FACTOR = 60, 200
+
+PRECISE = "JAX with float64 sums"
+
+
+def _is_inexact(array: NDArray[Any]) -> bool:
+    return bool(jnp.issubdtype(array.dtype, jnp.inexact))
+
+
+def _distances(ours: NDArray[Any], theirs: NDArray[Any]) -> NDArray[np.float64]:
+    """Each element's difference, as a fraction of the largest of their finite values."""
+    differs = (ours != theirs) & ~((ours != ours) & (theirs != theirs))
+    if not differs.any():
+        return np.zeros(1)
+    wide = np.complex128 if ours.dtype.kind == "c" else np.float64
+    least = np.finfo(wide).tiny if _is_inexact(ours) else 1
+    ours, theirs = ours.astype(wide), theirs.astype(wide)
+    scale = np.abs(theirs[np.isfinite(theirs)]).max(initial=least)
+    with np.errstate(all="ignore"):
+        apart = np.maximum(np.abs(ours - theirs), least) / scale
+    return np.where(differs, np.nan_to_num(apart, nan=np.inf, posinf=np.inf), 0)
+
+
+def _distance(ours: NDArray[Any], theirs: NDArray[Any]) -> float:
+    return float(_distances(ours, theirs).max())
+
+
+def _tolerance(array: NDArray[Any]) -> float:
+    """Half the type's digits: sums in another order stay well within that, and a fault does not."""
+    return math.sqrt(float(jnp.finfo(array.dtype).eps)) if _is_inexact(array) else 0.0
+
+
+def _first_line(error: ExportError) -> str:
+    return str(error).partition("\n")[0].removesuffix(":")
+
+
+class Reference:
+    """What JAX gives for one request. `seconds` is how long Rota took for it."""
+
+    def __init__(
+        self, closed: Any, ports: Sequence[Port], examples: Arrays, seconds: float
+    ) -> None:
+        self._ports = ports
+        self._module, consts = lower_closed(closed)
+        self._arrays = [*examples, *consts]
+        self._seconds = PATIENCE_SECONDS + math.ceil(PATIENCE_FACTOR * seconds)
+        self._moves = [0.0] * len(ports)
+        self._trials = self._nudged_results()
+        self._warned: set[int] = set()
+        self._jit: Arrays | None = None
+        try:
+            self._jit = self._run(Trial())
+        except ExportError as error:
+            instead = f"checked against {PRECISE}" if self._precise is not None else "not checked"
+            warnings.warn(
+                f"on the example arguments, {_first_line(error)}. So the program was {instead}",
+                stacklevel=5,
+            )
+
+    def _run(self, trial: Trial) -> Arrays:
+        return client.run_in_jax(self._module, self._arrays, trial._replace(seconds=self._seconds))
+
+    def _try(self, trial: Trial) -> Arrays | None:
+        try:
+            return self._run(trial)
+        except ExportError:
+            return None
+
+    @functools.cached_property
+    def _precise(self) -> Arrays | None:
+        return self._try(Trial(is_precise=True))
+
+    @property
+    def expected(self) -> Arrays | None:
+        """None if JAX could not run the function at all."""
+        return self._precise if self._jit is None else self._jit
+
+    def _nudged_results(self) -> Iterator[Arrays]:
+        for seed, nudge in enumerate(NUDGES):
+            if (results := self._try(Trial(True, nudge, seed))) is None:
+                return
+            yield results
+
+    def _is_rounding(self, index: int, result: NDArray[Any], precise: Arrays) -> bool:
+        """Whether a change in the last bits moves the precise result about that far."""
+        distance = _distance(result, precise[index])
+        while distance > max(_tolerance(result), SENSITIVITY_MARGIN * self._moves[index]):
+            if (results := next(self._trials, None)) is None:
+                return False
+            self._moves = list(map(max, self._moves, map(_distance, results, precise)))
+        return True
+
+    def _describe(self, index: int, ours: NDArray[Any], against: Arrays, where: str) -> str:
+        """The element at which ours is furthest from that result, with everyone's value."""
+        at = np.unravel_index(_distances(ours, against[index]).argmax(), ours.shape)
+        opinions = {"jax.jit": self._jit, PRECISE: self._precise}
+        values = [f"{who} {results[index][at]!s}" for who, results in opinions.items() if results]
+        element = f" at [{', '.join(map(str, at))}]" if at else ""
+        return (
+            f'"{self._ports[index].name}" differs from JAX\'s{element}{where}, on the example '
+            f"arguments: Rota gives {ours[at]!s}, {', '.join(values)}"
+        )
+
+    def _judge(self, index: int, ours: NDArray[Any], expected: Arrays, where: str) -> None:
+        if _distance(ours, expected[index]) <= _tolerance(ours):
+            return
+        precise = self._precise
+        if precise is None:
+            finding = self._describe(index, ours, expected, where)
+            raise ExportError(f"{finding}. {PRECISE} failed, so either may be off")
+        if not self._is_rounding(index, ours, precise):
+            finding = self._describe(index, ours, precise, where)
+            raise ExportError(f"{finding}. Rota is off, which is a fault in Rota: please report it")
+        if index in self._warned:
+            return
+        self._warned.add(index)
+        verdict = (
+            "Neither is wrong: it is that sensitive to rounding in JAX too"
+            if self._is_rounding(index, expected[index], precise)
+            else "jax.jit is off, and the program is right"
+        )
+        warnings.warn(f"{self._describe(index, ours, expected, where)}. {verdict}", stacklevel=6)
+
+    def compare(self, actual: Arrays, where: str = "") -> None:
+        """Raises ExportError if Rota is off, and warns of any other difference."""
+        if expected := self.expected:
+            for index, (ours, _) in enumerate(zip(actual, expected, strict=True)):
+                self._judge(index, ours, expected, where)
+
+    def compare_rows(self, actual: Arrays, size: int) -> None:
+        """The same for each row of a batch."""
+        if expected := self.expected:
+            for index, (rows, _) in enumerate(zip(actual, expected, strict=True)):
+                others = np.flatnonzero((rows[:size] != rows[0]).reshape(size, -1).any(axis=1))
+                for row in (0, *others):
+                    self._judge(index, rows[row, ...], expected, f" in a batch of {size}")

@@ -1,0 +1,138 @@
+"""The second child: runs a module as jax.jit does, where a crash costs the user nothing."""
+
+from __future__ import annotations
+
+import math
+import resource
+import signal
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.experimental.sparse  # registers its custom calls
+import jax.numpy as jnp
+import numpy as np
+from jax.extend import backend
+from jaxlib.cpu import _lapack
+from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import stablehlo
+from numpy.typing import NDArray
+
+from rota._errors import ExportError
+from rota._xla import child, compiler, graph, module
+from rota._xla.client import Trial
+
+_PRODUCTS = ("stablehlo.dot_general", "stablehlo.convolution", "stablehlo.fft")
+_REDUCTIONS = ("stablehlo.reduce", "stablehlo.reduce_window")
+_WIDER = {"f16": "f64", "bf16": "f64", "f32": "f64", "complex<f32>": "complex<f64>"}
+_WIDER_ROUTINES = {"lapack_s": "lapack_d", "lapack_c": "lapack_z"}
+
+
+def _is_sum(operation: Any) -> bool:
+    """Whether its terms may be added in any order."""
+    if operation.name in _REDUCTIONS:
+        names = [inner.name for inner in graph.operations(operation)]
+        return names == ["stablehlo.add", "stablehlo.return"]
+    return operation.name in _PRODUCTS or graph.call_target(operation).startswith("lapack_")
+
+
+def _widen(operation: Any) -> None:
+    if "algorithm" in operation.attributes:
+        del operation.attributes["algorithm"]
+    target = graph.call_target(operation)
+    if target[:8] in _WIDER_ROUTINES:
+        wider = _WIDER_ROUTINES[target[:8]] + target[8:]
+        operation.attributes["call_target_name"] = ir.StringAttr.get(wider)
+    graph.compute_in(operation, lambda element: _WIDER.get(element, element))
+
+
+def _signs(shape: Sequence[int], dtype: Any, roundings: int, rng: Any) -> NDArray[np.float64]:
+    """Factors next to 1. A short float has too few digits for more than the least step."""
+    info = jnp.finfo(dtype)
+    step = float(info.eps) * (roundings if info.bits >= 32 else 2)
+    return np.asarray(1 + step * rng.choice([-1.0, 1.0], shape))
+
+
+def _nudged(array: NDArray[Any], roundings: int, rng: Any) -> NDArray[Any]:
+    if not jnp.issubdtype(array.dtype, jnp.inexact):
+        return array
+    return np.asarray(array * _signs(array.shape, array.dtype, roundings, rng), array.dtype)
+
+
+def _nudge_operands(operation: Any, roundings: int, rng: Any) -> None:
+    """A sum in another order is the exact sum of slightly other terms."""
+    for index, operand in enumerate(list(operation.operands)):
+        shape, dtype = graph.shape(operand), graph.dtype(operand)
+        if not jnp.issubdtype(dtype, jnp.inexact) or math.prod(shape) <= 1:
+            continue
+        axis = int(np.argmax(shape))
+        factors = ir.DenseElementsAttr.get(_signs([shape[axis]], dtype, roundings, rng))
+        with ir.InsertionPoint(operation), operation.location:
+            line = graph.converted(stablehlo.constant(factors), graph.element(operand))
+            spread = stablehlo.broadcast_in_dim(operand.type, line, [axis])
+            operation.operands[index] = stablehlo.multiply(operand, spread)
+
+
+def _is_in_a_branch(operation: Any) -> bool:
+    while (operation := operation.parent).name != "func.func":
+        if operation.name in graph.BRANCHINGS:
+            return True
+    return False
+
+
+def _is_callback(operation: Any) -> bool:
+    return "callback" in graph.call_target(operation)
+
+
+def _drop_callbacks(parsed: Any, main: Any) -> None:
+    """Rota's call would have failed in a branch that has one, so that branch is not taken."""
+    module.drop_prints(parsed)
+    if any(map(_is_callback, graph.operations(parsed.operation))):
+        graph.inline_calls(parsed, _is_callback)
+    for call in list(filter(_is_callback, graph.operations(main))):
+        if not _is_in_a_branch(call):
+            raise ExportError("jax.jit cannot call back into Python from another process")
+        for result in call.results:
+            if str(result.type) == graph.TOKEN:
+                result.replace_all_uses_with(call.operands[0])
+                continue
+            with ir.InsertionPoint(call), call.location:
+                zero = stablehlo.constant(ir.DenseElementsAttr.get(np.zeros((), np.int32)))
+                zero = graph.converted(zero, graph.element(result))
+                result.replace_all_uses_with(stablehlo.broadcast_in_dim(result.type, zero, []))
+        call.erase()
+
+
+def run(text: str, arrays: Sequence[NDArray[Any]], trial: Trial) -> list[NDArray[Any]]:
+    rng = np.random.default_rng(trial.seed)
+    with module.parsed(text) as (parsed, main):
+        _drop_callbacks(parsed, main)
+        for operation in list(filter(_is_sum, graph.operations(parsed.operation))):
+            if trial.nudge:
+                _nudge_operands(operation, trial.nudge, rng)
+            if trial.is_precise and not graph.is_inside_a_kernel(operation):
+                _widen(operation)
+        tokens = sum(str(each.type) == graph.TOKEN for each in main.regions[0].blocks[0].arguments)
+        bytecode = module.to_bytecode(parsed)
+    if trial.nudge:
+        arrays = [_nudged(array, trial.nudge, rng) for array in arrays]
+    if "lapack_" in text:
+        _lapack.initialize()
+    client = backend.get_backend("cpu")
+    options = compiler.options(uses_libraries=not trial.is_precise)
+    try:
+        executable = client.compile_and_load(bytecode, client.devices()[:1], options)
+        signal.alarm(trial.seconds)
+        with jax.enable_x64():
+            given = jax.device_put([np.zeros(0, np.bool_)] * tokens + list(arrays))
+            return [np.array(result) for result in executable.execute(given)[tokens:]]
+    except jax.errors.JaxRuntimeError as error:
+        raise ExportError(f"jax.jit failed: {error}") from None
+    finally:
+        signal.alarm(0)
+
+
+if __name__ == "__main__":
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    child.serve(run)
