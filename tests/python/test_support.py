@@ -18,7 +18,7 @@ from jaxlib.mlir import ir
 import rota
 from helpers import ROOT, assert_same, command, normal, ops_of, python, split_file, steps_of
 from rota import _manifest, _native
-from rota._xla import client, module
+from rota._xla import client, compiler, known, module, schema
 
 PAGE = (ROOT / "docs/jax-support.md").read_text()
 
@@ -140,9 +140,40 @@ def test_an_untested_version_gets_a_warning(export, monkeypatch):
 
 def test_a_file_can_use_more_cores_than_made_it(export):
     x = normal(2048, 2048)
-    counts = (16, 8) if jax.__version_info__ >= (0, 12, 2) else (32, 32)
-    for fn, count in zip((jnp.sin, lambda x: jnp.polyval(np.arange(14.0), x)), counts, strict=True):
-        assert [np.prod(step["grid"]) for step in steps_of(export(fn, x))] == [count]
+    for fn in (jnp.sin, lambda x: jnp.polyval(np.arange(14.0), x)):
+        path = export(fn, x)
+        assert [np.prod(step["grid"]) for step in steps_of(path)] == [32]
+        assert_same(rota.load(path)(x), jax.jit(fn)(x), 1e-6)
+
+
+@pytest.mark.parametrize("shape", [(3, 2048, 301), (7, 5, 90_000), (2_000_003,), (1000, 1000)])
+def test_kernels_are_right_however_they_are_cut(load, shape):
+    def fn(x):
+        return jnp.sin(x).T, jnp.exp(x).max(-1), jnp.concatenate([x, jnp.tanh(x)]), x[::-1] + 1
+
+    x = normal(*shape)
+    assert_same(load(fn, x)(x), jax.jit(fn)(x), 1e-6)
+
+
+def test_a_field_that_is_set_and_unknown_is_refused(monkeypatch):
+    bytecode = bytecode_of(jax.export.export(jax.jit(jnp.sin))(normal(3)))
+    serialized = compiler._for_this_machine(bytecode)
+    known.refuse_unknown_fields(schema.parse_executable(serialized))
+    changes = {
+        "color": lambda result, allocation: setattr(allocation, "color", 1),
+        "is_persistent": lambda _, allocation: setattr(allocation, "is_persistent", True),
+        "initial_data": lambda _, allocation: setattr(allocation, "initial_data", b"1"),
+        "shared_object": lambda result, _: setattr(result.shared_object, "contents", b"1"),
+    }
+    for name in changes if jax.__version_info__ >= (0, 12, 2) else ["color"]:
+        result = schema.parse_executable(serialized)
+        changes[name](result, result.buffer_assignment.buffer_allocations[0])
+        monkeypatch.setattr(schema, "parse_executable", lambda _, result=result: result)
+        with pytest.raises(
+            rota.ExportError, match=rf"sets xla\S*\.{name}, which this Rota does not"
+        ):
+            compiler._translate(serialized, None)
+        monkeypatch.undo()
 
 
 def shuffles(x, i):

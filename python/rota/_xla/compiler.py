@@ -21,7 +21,7 @@ from jaxlib.mlir import ir
 from rota import _native
 from rota._errors import ExportError
 from rota._manifest import Compiled, Signature
-from rota._xla import child, levels, linker, module, polling, schema
+from rota._xla import child, known, levels, linker, module, polling, schema, workgroups
 from rota._xla.executable import Executable
 from rota._xla.thunks import Translator
 
@@ -55,6 +55,7 @@ class Compiler:
         if level.xla_name:
             flags.append(f"--xla_cpu_max_isa={level.xla_name}")
         os.environ["XLA_FLAGS"] = " ".join(flags).strip()
+        workgroups.install()
 
     def _for_the_level(self, bytecode: bytes, functions: Iterable[str]) -> bytes:
         """XLA's cap leaves on the host's other extensions, such as AMD's sse4a. This does not."""
@@ -115,6 +116,7 @@ def _translate(
     serialized: bytes, prepared: module.Prepared
 ) -> tuple[Compiled, dict[int, polling.FusedLoop]]:
     result = schema.parse_executable(serialized)
+    known.refuse_unknown_fields(result)
     translator = Translator(
         Executable(result), prepared.signature, prepared.own_steps, prepared.polls
     )

@@ -58,6 +58,14 @@ def _is_library(path: str) -> bool:
     )
 
 
+def backend_config(instruction: Any, module: Any) -> bytes:
+    """Newer XLA may keep it in a table of the module's."""
+    payload = getattr(instruction, "backend_config_payload", None)
+    if instruction.backend_config or payload is None or not payload.ListFields():
+        return bytes(instruction.backend_config)
+    return bytes(payload.value or module.payloads[payload.id])
+
+
 class Executable:
     def __init__(self, result: Any) -> None:
         self.thunks = result.thunk_sequence
@@ -168,7 +176,7 @@ class Executable:
         return any(i.opcode == "while" and self._turns(i) is None for i in self._by_name.values())
 
     def _turns(self, loop: Any) -> int | None:
-        known = json.loads(self._backend_config(loop) or "{}").get("known_trip_count")
+        known = json.loads(backend_config(loop, self._module) or "{}").get("known_trip_count")
         return None if known is None else int(known.get("n", 0))
 
     def loops_in(
@@ -182,12 +190,6 @@ class Executable:
         for id_ in instruction.called_computation_ids:
             for inner in self._computations[id_].instructions:
                 yield from self.loops_in(inner, outer)
-
-    def _backend_config(self, instruction: Any) -> bytes:
-        payload = getattr(instruction, "backend_config_payload", None)
-        if instruction.backend_config or payload is None or not payload.ListFields():
-            return bytes(instruction.backend_config)
-        return bytes(payload.value or self._module.payloads[payload.id])
 
     def _frames(self, instruction: Any) -> Iterator[tuple[str, int]]:
         """The Python stack that made the instruction, innermost first."""

@@ -53,7 +53,7 @@ def _embedded_file(library: mmap.mmap, name: str) -> Any:
 
 
 @functools.cache
-def _result_class() -> Any:
+def _descriptors() -> Any:
     largest = max(Path(jaxlib.__file__).parent.glob("*.so"), key=lambda path: path.stat().st_size)
     pool = descriptor_pool.DescriptorPool()
     with largest.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as library:
@@ -66,9 +66,16 @@ def _result_class() -> Any:
             pool.Add(descriptor)
 
         add("xla/service/cpu/executable.proto")
-    return message_factory.GetMessageClass(
-        pool.FindMessageTypeByName("xla.cpu.CompilationResultProto")
-    )
+    return pool
+
+
+def _parse(name: str, serialized: bytes) -> Any:
+    kind = message_factory.GetMessageClass(_descriptors().FindMessageTypeByName(name))
+    return kind.FromString(serialized)
+
+
+def parse_module(serialized: bytes) -> Any:
+    return _parse("xla.HloModuleProto", serialized)
 
 
 def parse_executable(serialized: bytes) -> Any:
@@ -77,7 +84,7 @@ def parse_executable(serialized: bytes) -> Any:
     has_header = b"pjrt_ifrt" in serialized[at : at + 32]
     for number, start, end in _fields(serialized, at + length if has_header else 0):
         if number == 1:
-            return _result_class().FromString(serialized[start:end])
+            return _parse("xla.cpu.CompilationResultProto", serialized[start:end])
     raise ExportError(f"jaxlib {jaxlib.__version__} serializes executables in an unknown way")
 
 
