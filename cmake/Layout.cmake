@@ -32,8 +32,16 @@ endif()
 
 set(static_link_flags ${JANSSON_LDFLAGS} -lm -pthread -ldl)
 
+# The libraries that are opened when they are needed. A self-contained wheel has its own.
 set(openblas_name libopenblas.so.0)
-if(SKBUILD AND ROTA_BUNDLE_OPENBLAS)
-  find_library(OPENBLAS_LIBRARY ${openblas_name} REQUIRED)
+if(ROTA_CLI)
+  pkg_check_modules(LIBZIP REQUIRED libzip)
+  file(REAL_PATH ${LIBZIP_LINK_LIBRARIES} libzip_file)
+  string(REGEX MATCH "libzip\\.so\\.([0-9]+)" libzip_name ${libzip_file})
+  set(libzip_package "libzip${CMAKE_MATCH_1} | libzip${CMAKE_MATCH_1}t64")
+endif()
+if(SKBUILD AND ROTA_BUNDLE_LIBRARIES)
+  find_library(openblas_file ${openblas_name} REQUIRED)
   set(openblas_name librota_openblas.so)
+  set(libzip_name librota_libzip.so)
 endif()

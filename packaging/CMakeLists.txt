@@ -21,14 +21,16 @@ install(FILES ${CMAKE_CURRENT_BINARY_DIR}/rota.pc DESTINATION ${CMAKE_INSTALL_LI
 
 if(SKBUILD)
   install(FILES _rota_command.py DESTINATION .)
-  if(ROTA_BUNDLE_OPENBLAS)
-    # auditwheel takes in only what something links to, and renames it. This empty library links to
-    # OpenBLAS and keeps its name, and dlsym looks through it.
+  if(ROTA_BUNDLE_LIBRARIES)
+    # auditwheel takes in only what something links to, and renames it. These empty libraries link
+    # to the real ones and keep their names, and dlsym looks through them.
     file(CONFIGURE OUTPUT empty.c CONTENT "")
-    add_library(rota_openblas MODULE ${CMAKE_CURRENT_BINARY_DIR}/empty.c)
-    target_link_options(rota_openblas PRIVATE LINKER:--no-as-needed)
-    target_link_libraries(rota_openblas PRIVATE ${OPENBLAS_LIBRARY})
-    install(TARGETS rota_openblas DESTINATION ${CMAKE_INSTALL_LIBDIR})
+    foreach(name openblas libzip)
+      add_library(rota_${name} MODULE ${CMAKE_CURRENT_BINARY_DIR}/empty.c)
+      target_link_options(rota_${name} PRIVATE LINKER:--no-as-needed)
+      target_link_libraries(rota_${name} PRIVATE ${${name}_file})
+      install(TARGETS rota_${name} DESTINATION ${CMAKE_INSTALL_LIBDIR})
+    endforeach()
     set_target_properties(rota_shared PROPERTIES INSTALL_RPATH $ORIGIN)
     set_target_properties(rota_worker PROPERTIES INSTALL_RPATH $ORIGIN/../../lib)
     set_target_properties(rota_cli rota_server PROPERTIES INSTALL_RPATH $ORIGIN/../lib)
@@ -65,6 +67,7 @@ set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
 set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS_POLICY ">=")
 # What is opened or run only when it is needed, which shlibdeps cannot see.
+set(CPACK_DEBIAN_PACKAGE_DEPENDS "${libzip_package}")
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS libopenblas0)
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS "gcc | c-compiler, libjansson-dev, ocl-icd-libopencl1, etcd-server")
 include(CPack)

@@ -74,8 +74,6 @@ add_library(rota_placement STATIC EXCLUDE_FROM_ALL ${placement_sources})
 target_link_libraries(rota_placement PUBLIC rota_static)
 
 if(ROTA_CLI)
-  pkg_check_modules(MINIZIP REQUIRED IMPORTED_TARGET minizip)
-
   embed(kernel_header.inc NO ${public_include}/rota/kernel.h)
   embed(portable_header.inc NO ${public_include}/rota/portable.h)
 
@@ -87,7 +85,10 @@ if(ROTA_CLI)
   list(FILTER cli_sources EXCLUDE REGEX "/main\\.c$")
   add_library(rota_commands OBJECT ${cli_sources})
   target_include_directories(rota_commands PUBLIC ${CMAKE_CURRENT_BINARY_DIR}/generated)
-  target_link_libraries(rota_commands PUBLIC rota_device rota_formats PkgConfig::MINIZIP)
+  target_link_libraries(rota_commands PUBLIC rota_device rota_formats)
+  target_include_directories(rota_commands PRIVATE ${LIBZIP_INCLUDE_DIRS})
+  set_source_files_properties(cli/npz.c PROPERTIES
+    COMPILE_DEFINITIONS ROTA_LIBZIP_NAME="${libzip_name}")
 
   function(add_command target name)
     add_executable(${target} cli/main.c ${ARGN})

@@ -220,10 +220,10 @@ static rota_status fill_from_contents(filler *self, const char *name, rota_bytes
         return rota_fail(error, ROTA_INVALID, "it is empty");
     if (starts_with(contents, NPY_MAGIC))
         return fill(self, name, NULL, contents, error);
-    if (starts_with(contents, NPZ_MAGIC))
+    if (is_zip(contents))
         return read_npz(contents, &(npz_visitor){is_worth_unpacking, fill_from_npz, self}, error);
     json_t *json;
-    ROTA_TRY_IN(parse_json(contents, &json, error), error, "not .npy or .npz");
+    ROTA_TRY_IN(parse_json(contents, &json, error), error, "expected " INPUT_FORMATS);
     rota_status status =
         fill_from_json(self, json_is_object(json) ? self->prefix : name, json, error);
     json_decref(json);

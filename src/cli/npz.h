@@ -4,7 +4,9 @@
 
 #include "program/file.h"
 
-#define NPZ_MAGIC "PK"
+#define INPUT_FORMATS ".npy, .npz or JSON"
+
+bool is_zip(rota_bytes file);
 
 /* What each function is given lives only until it returns. */
 typedef struct npz_visitor {

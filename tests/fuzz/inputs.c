@@ -5,7 +5,7 @@
 #include "rig/fuzz.h"
 
 #include <limits.h>
-#include <minizip/zip.h>
+#include <zip.h>
 
 static const char *const signatures[] = {
     "{'name':'x','type':'f32[2,3]'}",
@@ -48,39 +48,37 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     return 0;
 }
 
-static void add_member(zipFile zip, const char *name, rota_tensor tensor, int method) {
+static void add_member(zip_t *zip, const char *name, rota_tensor tensor, int method) {
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%s/member.npy", scratch_directory());
     rota_bytes npy;
     ensure(succeeds(write_npy(path, tensor, &error)) &&
            succeeds(read_contents(path, &npy, &error)));
-    ensure(zipOpenNewFileInZip64(zip, name, &(zip_fileinfo){.dosDate = 1}, NULL, 0, NULL, 0, NULL,
-                                 method, 6, method != 0) == ZIP_OK &&
-           zipWriteInFileInZip(zip, npy.data, (unsigned)npy.size) == ZIP_OK &&
-           zipCloseFileInZip(zip) == ZIP_OK);
     if (*name == 'x')
         add_seed(npy);
-    free((void *)npy.data);
+    zip_int64_t index = zip_file_add(zip, name, zip_source_buffer(zip, npy.data, npy.size, 1), 0);
+    ensure(index >= 0 && zip_set_file_compression(zip, (zip_uint64_t)index, method, 0) == 0 &&
+           zip_file_set_dostime(zip, (zip_uint64_t)index, 0, 33, 0) == 0);
 }
 
 static void add_archive(const char *const names[3], bool is_stack, int method) {
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%s/seed.npz", scratch_directory());
-    zipFile zip = zipOpen64(path, APPEND_STATUS_CREATE);
+    zip_t *zip = zip_open(path, ZIP_CREATE | ZIP_TRUNCATE, NULL);
     ensure(zip);
     const rota_tensor *tensors;
     stack requests = {is_stack, 4};
     ensure(succeeds(make_stacked(&requests, &entry_for(1)->inputs, &tensors, &error)));
     for (size_t i = 0; i < 3; i++)
         add_member(zip, names[i], tensors[i], method);
-    ensure(zipClose(zip, NULL) == ZIP_OK && for_each_file(path, add_seed) == 1);
+    ensure(zip_close(zip) == 0 && for_each_file(path, add_seed) == 1);
     rota_arena_free(&requests.arena);
 }
 
 void make_seeds(void) {
-    add_archive((const char *[]){"x.npy", "p.w.npy", "p.b.0.npy"}, false, 0);
-    add_archive((const char *[]){"x.npy", "p.w.npy", "p.b.0.npy"}, true, Z_DEFLATED);
-    add_archive((const char *[]){"arr_0.npy", "arr_1.npy", "arr_2.npy"}, true, 0);
+    add_archive((const char *[]){"x.npy", "p.w.npy", "p.b.0.npy"}, false, ZIP_CM_STORE);
+    add_archive((const char *[]){"x.npy", "p.w.npy", "p.b.0.npy"}, true, ZIP_CM_DEFLATE);
+    add_archive((const char *[]){"arr_0.npy", "arr_1.npy", "arr_2.npy"}, true, ZIP_CM_STORE);
     add_quoted_seed("[[1,2,3],[4,5,6]]");
     add_quoted_seed("[]");
     add_quoted_seed("{'x':[[1,2,3],[4,5,NaN]],'p':{'w':[[1,2],[3,4]],'b':[7]}}");

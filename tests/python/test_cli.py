@@ -4,6 +4,7 @@ import io
 import json
 import os
 import re
+import zipfile
 
 import jax
 import jax.numpy as jnp
@@ -163,6 +164,29 @@ def npz(**arrays):
     return stream.getvalue()
 
 
+def zipped(name, contents):
+    stream = io.BytesIO()
+    with zipfile.ZipFile(stream, "w") as archive:
+        archive.writestr(name, contents)
+    return stream.getvalue()
+
+
+@pytest.mark.parametrize("savez", [np.savez, np.savez_compressed])
+def test_npz_in_the_form_for_large_arrays(program, tmp_path, monkeypatch, savez):
+    monkeypatch.setattr(zipfile, "ZIP64_LIMIT", 10)
+    savez(tmp_path / "large.npz", x=X, n=N)
+    assert run(program, "large.npz") == EXPECTED
+
+
+@pytest.mark.long
+def test_npz_with_an_array_over_2_gib(export, tmp_path):
+    x = np.zeros(2**29 + 2**20, np.float32)
+    x[-1] = 7
+    path = export(lambda x: x[-2:], jax.ShapeDtypeStruct(x.shape, x.dtype))
+    np.savez(tmp_path / "large.npz", x=x)
+    assert run(path, tmp_path / "large.npz") == {"out": [0, 7]}
+
+
 BAD_INPUTS = {
     'input "n": expected i32[2], got i32[3]': npy(np.int32([1, 2, 3])),
     "expected i32[2], got f32[2]": npy(np.float32([1, 2])),
@@ -180,6 +204,10 @@ BAD_INPUTS = {
     "cannot be unpacked": npz(n=N)[:70] + b"\xff\xff" + npz(n=N)[72:],
     "far more than any input": npz(n=np.zeros(70_000_000, np.uint8)),
     "it is empty": b"",
+    "expected .npy, .npz or JSON: not valid JSON": b"1,2\r\n3,4\r\n",
+    "bad: expected .npy, .npz or JSON": b"PK,price\n1,2\n",
+    'or JSON, but "sheet.xml" in this archive': zipped("sheet.xml", b"<a/>"),
+    '"n.npy" cannot be unpacked': zipped("n.npy", npy(N)).replace(npy(N), npy(N + 1)),
     "line 2, column": b"[1,\n2,]",
     "JSON in UTF-8": "[1, 2]".encode("utf-16"),
     "expected i32[2], got shape [1,2]": b"[[1, 2]]",

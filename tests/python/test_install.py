@@ -134,7 +134,7 @@ def test_the_package_names_what_it_needs(package):
         return run("dpkg-deb", "--field", package, name).strip()
 
     assert (field("Package"), field("Version")) == ("rota", rota.__version__)
-    for library in ["libjansson", "libminizip", "libevent", "libzmq", "libcurl"]:
+    for library in ["libjansson", "libzip", "libevent", "libzmq", "libcurl"]:
         assert library in field("Depends")
     assert field("Recommends") == "libopenblas0"
     assert "Inst rota " in run("apt-get", "install", "--simulate", "--reinstall", package)
@@ -145,7 +145,7 @@ def test_the_package_names_what_it_needs(package):
 
 def configure_core(directory, build, *settings):
     """Configures a build that can neither find the server's libraries nor read their headers."""
-    for name in ["jansson", "minizip", "zlib"]:
+    for name in ["jansson", "libzip", "zlib"]:
         shutil.copy(run("pkg-config", "--path", name).strip(), directory)
     for header in SERVER_HEADERS:
         (directory / header).parent.mkdir(exist_ok=True)
@@ -159,7 +159,7 @@ def test_only_the_server_asks_for_its_libraries(tmp_path):
     configure_core(tmp_path, tmp_path / "core", "-DROTA_SERVER=OFF")
     with pytest.raises(AssertionError, match=r"libevent-dev(?s:.*)ROTA_SERVER=OFF"):
         configure_core(tmp_path, tmp_path / "core", "-DROTA_SERVER=ON")
-    assert needed_by(BUILD / "rota") <= {"c", "m", "jansson", "minizip"}
+    assert needed_by(BUILD / "rota") <= {"c", "m", "jansson"}
     assert needed_by(BUILD / "rota-worker") <= {"c", "m", "jansson"}
 
 

@@ -107,8 +107,9 @@ def test_the_command_builds_and_runs(home, spectrum, tmp_path):
     shutil.copytree(ROOT / "tests/c/halve", tmp_path / "halve")
     run(command, "build", "halve", "-o", "halve.rota", cwd=tmp_path)
     assert json.loads(run(command, "run", "halve.rota", "[8, 6]", cwd=tmp_path)) == {"half": [4, 3]}
-    answer = json.loads(run(command, "run", spectrum, spectrum.with_name("a.npy")))
-    assert answer == {"out": 96}
+    np.savez(tmp_path / "a.npz", a=MATRIX)
+    for given in (spectrum.with_name("a.npy"), tmp_path / "a.npz"):
+        assert json.loads(run(command, "run", spectrum, given)) == {"out": 96}
     assert subprocess.run([command, "run", "missing"], capture_output=True).returncode == 3
 
 
