@@ -81,12 +81,12 @@ static rota_status confine(const rota_load_letter *load, rota_file *file, uint32
                            rota_error *error) {
     if (load->has_memory_limit)
         shrink_stacks();
-    if (load->needs_openblas)
-        ROTA_TRY(rota_openblas_find("sgetrf_", &(void *){0}, error));
     struct rlimit data;
     if (load->needs_openblas && getrlimit(RLIMIT_DATA, &data) == 0 &&
         data.rlim_cur != RLIM_INFINITY)
         ROTA_TRY(rota_openblas_reserve(error));
+    if (load->needs_openblas)
+        ROTA_TRY(rota_openblas_find("sgetrf_", &(void *){0}, error));
     rota_bytes object = {file->pages.data + load->library_offset, load->library_size};
     if (object.size > 0)
         ROTA_TRY(stage_library(object, error));

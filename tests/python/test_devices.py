@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -230,3 +231,13 @@ def test_rota_devices(tmp_path):
     without = {**os.environ, "OCL_ICD_VENDORS": str(tmp_path)}
     assert "opencl    unusable: no OpenCL driver offers a device" in command("devices", env=without)
     assert 'unexpected argument "x"' in command("devices", "x", status=2)
+
+
+def test_a_worker_is_told_which_gpus_are_hidden(monkeypatch):
+    hiding = {f"{name}_VISIBLE_DEVICES" for name in ("CUDA", "HIP", "ROCR")}
+    hiding |= {"GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK"}
+    for name in (*hiding, "A_SECRET"):
+        monkeypatch.setenv(name, "1")
+    with rota.load(HALVE, backend="opencl") as program:
+        variables = Path(f"/proc/{program.stats()['pid']}/environ").read_text().split("\0")
+    assert {f"{name}=1" for name in hiding} <= set(variables) and "A_SECRET=1" not in variables

@@ -432,6 +432,53 @@ def test_openblas_is_needed_only_to_run_what_calls_it(export, monkeypatch):
         rota.load(path)
 
 
+def openblas_build(name):
+    (path,) = BUILD.glob(f"tools/usr/lib/*/{name}/libopenblas*.so.0")
+    return str(path)
+
+
+@pytest.mark.parametrize("build", ["openblas-openmp", "openblas-serial"])
+def test_other_builds_of_openblas_keep_to_one_thread_and_to_a_memory_limit(
+    export, monkeypatch, build
+):
+    a = normal(2, 600, 600)
+    path = export(jnp.linalg.svdvals, a)
+    np.save(path.with_suffix(".npy"), a)
+    monkeypatch.setenv("ROTA_OPENBLAS", openblas_build(build))
+    monkeypatch.setenv("OMP_NUM_THREADS", "7")
+    source = """
+        import ctypes, os, sys, numpy as np, rota
+        a = np.load(sys.argv[2])
+        exact = np.linalg.svdvals(a.astype(float))
+        openmp = ctypes.CDLL("libgomp.so.1")
+        program = rota.load(sys.argv[1], threads=2)
+        threads = len(os.listdir("/proc/self/task"))
+        print(np.allclose(program(a), exact, atol=1e-3), openmp.omp_get_max_threads())
+        print(len(os.listdir("/proc/self/task")) - threads)
+        worker = rota.load(sys.argv[1], backend="process", memory=400 << 20, timeout=60)
+        print(np.allclose(worker(a), exact, atol=1e-3))
+        try:
+            rota.load(sys.argv[1], backend="process", memory=100 << 20)
+        except rota.LoadError as error:
+            print("OpenBLAS reserves" in str(error))
+    """
+    assert python(source, path, path.with_suffix(".npy")).split() == [
+        "True",
+        "7",
+        "0",
+        "True",
+        "True",
+    ]
+
+
+def test_openblas_with_64_bit_integers_is_refused(export, monkeypatch):
+    path = export(jnp.linalg.cholesky, normal(33, 33))
+    monkeypatch.setenv("ROTA_OPENBLAS", openblas_build("openblas64-pthread"))
+    assert "OpenBLAS with 64-bit integers" in command("run", path, "[]", status=3)
+    with pytest.raises(rota.LoadError, match="OpenBLAS with 64-bit integers"):
+        rota.load(path, backend="process")
+
+
 def test_small_solves_are_quiet_and_need_no_openblas(export, monkeypatch):
     def fn(a, b):
         return jsl.cho_solve(jsl.cho_factor(a), b), jnp.linalg.solve(a, b), jnp.linalg.qr(a)

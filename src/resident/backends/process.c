@@ -71,14 +71,27 @@ static void name_cache(environment *self) {
     self->variables[self->count++] = self->cache;
 }
 
+/* What hides or numbers devices, for the drivers of NVIDIA, AMD, Intel and Mesa. */
+static const char *const choosing_devices[] = {"CUDA_VISIBLE_DEVICES=",
+                                               "CUDA_DEVICE_ORDER=",
+                                               "ROCR_VISIBLE_DEVICES=",
+                                               "HIP_VISIBLE_DEVICES=",
+                                               "GPU_DEVICE_ORDINAL=",
+                                               "ZE_AFFINITY_MASK=",
+                                               "ZE_FLAT_DEVICE_HIERARCHY=",
+                                               "ZE_ENABLE_PCI_ID_DEVICE_ORDER=",
+                                               "DRI_PRIME=",
+                                               "OPENCL_VENDOR_PATH=",
+                                               NULL};
+
 /* The host's environment may hold secrets, so a worker gets only what loading needs. */
 static void choose_environment(environment *self, bool is_for_device) {
-    *self = (environment){{"OPENBLAS_NUM_THREADS=1"}, 1};
+    *self = (environment){{"OPENBLAS_NUM_THREADS=1", "OMP_NUM_THREADS=1"}, 2};
     if (is_for_device) {
         name_cache(self);
         self->variables[self->count++] = "PATH=/usr/bin:/bin";
-        pass_on(self, (const char *[]){"ROTA_LIVE=", "ROTA_LANES=", "ROTA_NVRTC=",
-                                       "CUDA_VISIBLE_DEVICES=", "CUDA_DEVICE_ORDER=", "OCL_ICD_",
+        pass_on(self, choosing_devices); /* first, so that there is room for them */
+        pass_on(self, (const char *[]){"ROTA_LIVE=", "ROTA_LANES=", "ROTA_NVRTC=", "OCL_ICD_",
                                        "POCL_", "RUSTICL_", NULL});
     }
     pass_on(self,
