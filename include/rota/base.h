@@ -6,7 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define ROTA_VERSION "0.1.0"
+#define ROTA_VERSION "0.2.0"
 
 #define ROTA_API __attribute__((visibility("default")))
 
