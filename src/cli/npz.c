@@ -12,10 +12,11 @@
 #include <zip.h>
 
 /* libzip is opened when it is needed: it brings OpenSSL, which would add half to every start. */
-#define ZIP_FUNCTIONS(X)                                                                           \
-    X(source_buffer_create)                                                                        \
-    X(source_free) X(open_from_source) X(discard) X(get_num_entries) X(stat_index) X(fopen_index)  \
-        X(fread) X(fclose)
+// clang-format off
+#define ZIP_FUNCTIONS(X) \
+    X(source_buffer_create) X(source_free) X(open_from_source) X(discard) X(get_num_entries) \
+    X(stat_index) X(fopen_index) X(fread) X(fclose)
+// clang-format on
 
 typedef struct archive {
 #define DECLARE(name) __typeof__(zip_##name) *(name);

@@ -47,15 +47,15 @@ rota_status rota_pack_later(rota_loader *loader, const rota_operand *operand, co
     return rota_table_set(loader, loader->packed_keys, key, packing);
 }
 
-/* How many readers each page of the file has, so that it can go as soon as it has been packed. */
+/* How many readers each page of the data has, so that it can go as soon as it has been packed. */
 typedef struct readers {
-    const rota_file *file;
+    rota_bytes data;
     size_t page_size;
     size_t *counts;
 } readers;
 
 static size_t page_of(const readers *self, const char *address) {
-    return (size_t)(address - self->file->contents.data) / self->page_size;
+    return (uintptr_t)address / self->page_size - (uintptr_t)self->data.data / self->page_size;
 }
 
 /* Until they are summed, the counts are differences from one page to the next. */
@@ -68,7 +68,6 @@ static void add_reader(readers *self, rota_bytes part) {
 
 static void count_readers(readers *self, const rota_loader *loader, size_t pages) {
     const rota_program *program = loader->program;
-    add_reader(self, program->file.manifest);
     add_reader(self, program->code.object);
     add_reader(self, program->code.source);
     for (size_t i = 0; i < program->state.count; i++)
@@ -86,6 +85,12 @@ static void count_readers(readers *self, const rota_loader *loader, size_t pages
         self->counts[page] += self->counts[page - 1];
 }
 
+/* Where the page begins within the data, whose first and last pages hold other things too. */
+static size_t start_of(const readers *self, size_t page) {
+    size_t skipped = (uintptr_t)self->data.data % self->page_size;
+    return page ? rota_min(page * self->page_size - skipped, self->data.size) : 0;
+}
+
 static void drop_reader(readers *self, rota_bytes part) {
     if (part.size == 0)
         return;
@@ -93,8 +98,8 @@ static void drop_reader(readers *self, rota_bytes part) {
     for (size_t first = page_of(self, part.data), page = first; page <= end; page++) {
         if (page < end && --self->counts[page] == 0)
             continue;
-        rota_file_evict((rota_bytes){self->file->contents.data + first * self->page_size,
-                                     (page - first) * self->page_size});
+        size_t from = start_of(self, first);
+        rota_file_evict((rota_bytes){self->data.data + from, start_of(self, page) - from});
         first = page + 1;
     }
 }
@@ -111,8 +116,8 @@ rota_status rota_pack_now(rota_loader *loader) {
             packing->offset = total;
         }
     ROTA_TRY(rota_pages_map(total, &program->packed, loader->error));
-    readers waiting = {&program->file, rota_page_size()};
-    size_t pages = rota_div_up(program->file.contents.size, waiting.page_size) + 1;
+    readers waiting = {program->file.data, rota_page_size()};
+    size_t pages = page_of(&waiting, waiting.data.data + waiting.data.size) + 2;
     if (!(waiting.counts = calloc(pages, sizeof *waiting.counts)))
         return rota_fail_memory(loader->error);
     count_readers(&waiting, loader, pages);
