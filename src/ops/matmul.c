@@ -70,7 +70,7 @@ static size_t reserve(rota_matmul *self, size_t count, size_t element) {
 
 static void lay_out_workspace(rota_matmul *self) {
     size_t a_rows = self->gathers_a ? GATHERED_ROWS : self->source.find_a ? ROTA_STRIP_ROWS : 0;
-    size_t resumed_rows = self->depth < rota_min(self->chain, self->k) ? self->m : 0;
+    size_t resumed_rows = splits_chains(self) ? self->m : 0;
     size_t totalled_rows = self->k > self->section ? rota_min(self->m, TOTALLED_ROWS) : 0;
     self->workspace = 0;
     reserve(self, packs_b_each_time(self) ? self->width * self->depth : 0, self->element);

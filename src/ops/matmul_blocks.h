@@ -22,6 +22,10 @@ static inline bool packs_b_each_time(const rota_matmul *self) {
     return !self->b_is_packed && !self->reads_b_in_place;
 }
 
+static inline bool splits_chains(const rota_matmul *self) {
+    return self->depth < self->chain && self->depth < self->k;
+}
+
 static inline size_t packed_matrix_size(const rota_matmul *self) {
     return rota_mul_capped(rota_round_up(self->n, self->panel) * self->element, self->k);
 }

@@ -211,7 +211,7 @@ static inline __attribute__((always_inline)) void run_block(const region *self, 
     strip->add = is_last ? self->add : NULL;
     strip->add_row = self->add ? row_step(matmul->add) : 0;
     /* Between streamed blocks, the unfinished chain waits in the workspace. */
-    if (matmul->depth < rota_min(matmul->chain, matmul->k)) {
+    if (splits_chains(matmul)) {
         char *unfinished = self->workspace + matmul->chain_offset;
         size_t begun = done % matmul->chain;
         strip->resume = begun ? unfinished : NULL;

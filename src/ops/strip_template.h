@@ -27,6 +27,7 @@
 #define MOST_VECTORS 8
 #define WIDTH(j) ((j) + 1 < vectors ? LANES : last)
 
+/* The same value, of which the compiler then knows nothing. */
 #define OPAQUE(pointer)                                                                            \
     __extension__({                                                                                \
         __typeof__((pointer) + 0) copy = (pointer);                                                \
@@ -89,8 +90,10 @@ INLINE void OWN(term)(VECTOR sums[][MOST_VECTORS], const ELEMENT *const *a, size
 }
 
 /* Steps from row to row. Left alone, GCC works out every address beforehand, and spills them. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): `i` is declared */
 #define EACH_ROW(i, pointer, step)                                                                 \
     _Pragma("GCC unroll 8") for (size_t i = 0; i < rows; i++, pointer = OPAQUE(pointer + (step)))
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 INLINE void OWN(add)(VECTOR sums[][MOST_VECTORS], const ELEMENT *from, size_t from_row, size_t rows,
                      size_t vectors, size_t last) {

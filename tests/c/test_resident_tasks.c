@@ -182,10 +182,11 @@ TEST(the_trace_has_each_task_with_its_node_and_times) {
     uint64_t began = rota_now();
     rota_task *slow = hold(ROTA_NO_DEADLINE);
     assert_fails(try_order(FAIL, 0), ROTA_FAILED, "");
+    rota_trace_record records[4];
+    await(rota_resident_trace(resident, records, 4) == 1); /* it may come after the answer */
     let_go(slow);
     assert_ok(finish(slow));
     await_completions(2);
-    rota_trace_record records[4];
     assert_int_equal(rota_resident_trace(resident, records, 4), 2);
     assert_true(records[0].ticket == 1 && records[0].status == ROTA_FAILED);
     assert_true(records[1].ticket == 0 && records[1].status == ROTA_OK && records[1].entry == 0);
