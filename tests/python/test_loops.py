@@ -143,6 +143,13 @@ def test_polling_keeps_a_small_loop_in_one_kernel(export):
         assert "while" not in ops_of(export(fn, example))
 
 
+def test_a_loop_with_an_idle_input_stays_in_one_kernel(export):
+    def fn(a, idle):
+        return lax.while_loop(lambda s: ~(s[0] < 1), lambda s: (s[0] / 2, s[1] + 1), (a, idle))[0]
+
+    assert ops_of(export(fn, 8.0, 1.0)) == ["kernel"]
+
+
 def test_a_fixed_loop_polls_only_if_asked(export):
     def fn(x):
         return lax.fori_loop(

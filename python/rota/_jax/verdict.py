@@ -125,7 +125,7 @@ class Reference:
         values = [f"{who} {results[index][at]!s}" for who, results in opinions.items() if results]
         element = f" at [{', '.join(map(str, at))}]" if at else ""
         return (
-            f'"{self._ports[index].name}" differs from JAX\'s{element}{where}, on the example '
+            f'"{self._ports[index].name}" differs from JAX\'s{element}{where} on the example '
             f"arguments: Rota gives {ours[at]!s}, {', '.join(values)}"
         )
 

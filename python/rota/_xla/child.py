@@ -20,6 +20,10 @@ from typing import Any
 from rota._errors import ExportError
 
 
+class XlaError(ExportError):
+    """XLA failed, or took its process with it."""
+
+
 class _Process:
     def __init__(
         self, command: list[str], variables: Mapping[str, str], preload: Path | None
@@ -113,7 +117,7 @@ class Child:
                 try:
                     answer = process.ask(request)
                 except (BrokenPipeError, EOFError, pickle.UnpicklingError):
-                    raise ExportError(f"{self._name} {process.explain_end()}") from None
+                    raise XlaError(f"{self._name} {process.explain_end()}") from None
             except BaseException:  # its answer may still be on the way
                 self.close()
                 raise

@@ -16,7 +16,7 @@ from rota import _native
 from rota._errors import ExportError
 from rota._manifest import Compiled, Signature
 from rota._xla import levels
-from rota._xla.child import Child
+from rota._xla.child import Child, XlaError
 
 # Workgroup counts are fixed at compile time, so they are chosen for a larger machine than this.
 PLANNED_THREADS = 32
@@ -69,7 +69,12 @@ def compile_module(
         raise ExportError(f"export works on x86-64 only, and this machine is {platform.machine()}")
     _warn_if_untested(importlib.metadata.version("jaxlib"))
     level = levels.choose(cpu)
-    answer: Compiled = _compiler.ask((module, signature, bool(interruptible)), level.name)
+    request = (module, signature, bool(interruptible))
+    try:
+        answer: Compiled = _compiler.ask(request, level.name)
+    except XlaError:
+        # A loop that `polling` outlines may keep what XLA would have dropped, and no kernel can do.
+        answer = _compiler.ask((*request, False), level.name)
     for warning in answer.warnings:
         warnings.warn(warning, stacklevel=4)
     if beyond := level.beyond(answer.image.features):

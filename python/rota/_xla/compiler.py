@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 import re
 import sys
@@ -81,29 +80,30 @@ class Compiler:
             self._attributes.write_text("")
 
     def compile(
-        self, source: str | bytes, signature: Signature | None, interruptible: bool
+        self,
+        source: str | bytes,
+        signature: Signature | None,
+        interruptible: bool,
+        outlines: bool = True,
     ) -> Compiled:
         text = source if isinstance(source, str) else module.to_text(source)
         try:
-            return self._compile(text, signature or module.read_signature(text), interruptible)
+            return self._compile(
+                text, signature or module.read_signature(text), interruptible, outlines
+            )
         except jax.errors.JaxRuntimeError as error:
             if re.search(r"[x<]f16>", text) and self._level.beyond(["f16c"]):
                 raise ExportError(f"XLA cannot compile f16 for {self._level.name}") from None
-            raise ExportError(f"XLA cannot compile the function: {error}") from None
+            raise child.XlaError(f"XLA cannot compile the function: {error}") from None
 
-    def _compile(self, text: str, signature: Signature, interruptible: bool) -> Compiled:
+    def _compile(
+        self, text: str, signature: Signature, interruptible: bool, outlines: bool
+    ) -> Compiled:
         """Only a result shows which loops must poll, and whether the code keeps to the level."""
-        polls = polling.Polls()
+        polls = polling.Polls(outlines=outlines)
         while True:  # loops are only ever added, so this ends
             prepared = module.prepare(text, signature, polls)
-            try:
-                compiled, fused = _translate(_for_this_machine(prepared.bytecode), prepared)
-            except jax.errors.JaxRuntimeError:
-                if not (polls.loops and polls.outlines):
-                    raise
-                # Outlined, a loop kept something that XLA had dropped, and that no kernel can do.
-                polls = dataclasses.replace(polls, outlines=False)
-                continue
+            compiled, fused = _translate(_for_this_machine(prepared.bytecode), prepared)
             if (polls := polls.after(fused, interruptible)) == prepared.polls:
                 break
         if self._level.beyond(compiled.image.features):

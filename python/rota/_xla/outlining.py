@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from jaxlib.mlir import ir
-from jaxlib.mlir.dialects import func
+from jaxlib.mlir.dialects import func, stablehlo
 
 from rota._xla import graph
 
@@ -32,18 +32,24 @@ def outline(module: Any, moved: Any, name: str) -> Any:
     taken = dict.fromkeys(v for operation in inside for v in operation.operands if v not in own)
     arguments = [value for value in taken if not _is_literal(value)]
     results = [result for result in moved.results if list(result.uses)]
-    type_ = ir.FunctionType.get(*([value.type for value in each] for each in (arguments, results)))
+    # One tuple, as in XLA's own calls to a kernel: it aborts on a parameter that ends up unused.
+    with ir.InsertionPoint(moved):
+        packed = [stablehlo.tuple(arguments)] if arguments else []
+    type_ = ir.FunctionType.get(*([value.type for value in each] for each in (packed, results)))
     with ir.InsertionPoint(module.body):
         function = func.FuncOp(name, type_, visibility="private")
     with ir.InsertionPoint(moved):
-        call = func.CallOp(function, arguments)
+        call = func.CallOp(function, packed)
     for before, after in zip(results, call.results, strict=True):
         before.replace_all_uses_with(after)
 
     block = function.add_entry_block()
     with ir.InsertionPoint(block):
+        local = {
+            value: stablehlo.get_tuple_element(block.arguments[0], index)
+            for index, value in enumerate(arguments)
+        }
         moved.move_before(func.ReturnOp(results))
-    local = dict(zip(arguments, block.arguments, strict=True))
     local |= {value: _copy(value, moved) for value in taken if value not in local}
     for operation in inside:
         for index, value in enumerate(list(operation.operands)):
