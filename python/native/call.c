@@ -24,8 +24,8 @@ static rota_status run_once(const call *self, rota_instance *instance, rota_erro
     const rota_entry *entry = self->entry;
     uint64_t expected =
         entry->work_varies || !self->glue->last_time ? UINT64_MAX : self->glue->last_time;
-    /* In-place state would be left half changed. */
-    bool watches = expected >= INTERRUPTIBLE_NS && !entry->program->in_place && watch_interrupts();
+    bool watches =
+        expected >= INTERRUPTIBLE_NS && !rota_must_finish(entry->program) && watch_interrupts();
     rota_call_extras extras = {self->deadline, watches ? &interrupted : NULL,
                                .outputs_are_fresh = true};
 
@@ -55,11 +55,12 @@ static bool run(const call *self) {
             return false;
         status = run_once(self, instance, &error);
         return_instance(owner, instance);
-        /* If the user's handler does not raise, the call starts again. */
-    } while (status == ROTA_CANCELLED && PyErr_CheckSignals() == 0);
+        /* If the user's handler does not raise, the call starts again, unless it has left state
+         * half changed. */
+    } while (status == ROTA_CANCELLED && PyErr_CheckSignals() == 0 && !owner->program->in_place);
     owner->calls++;
     owner->failures += status != ROTA_OK;
-    if (status != ROTA_OK && status != ROTA_CANCELLED)
+    if (status != ROTA_OK && !PyErr_Occurred())
         raise_error(&error);
     return status == ROTA_OK;
 }

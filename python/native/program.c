@@ -143,7 +143,7 @@ static PyObject *program_describe_request(PyObject *object, PyObject *unused) {
         append(&sizes, PyLong_FromSize_t(batching->sizes[i]));
     return Py_BuildValue("sNNNN", rota_kind_name(batching->kind), describe_ports(&batching->inputs),
                          describe_ports(&batching->outputs), sizes,
-                         PyBool_FromLong(program->in_place));
+                         PyBool_FromLong(rota_must_finish(program)));
 }
 
 static PyObject *program_attach(PyObject *object, PyObject *args) {

@@ -121,7 +121,7 @@ class Job:
             (lambda ended: self._report(ended_before + ended)) if self._progress else None,
         )
 
-    def run_in_order(self, native: _native.Program, entry: int, is_in_place: bool) -> None:
+    def run_in_order(self, native: _native.Program, entry: int, must_finish: bool) -> None:
         """Stops at a failure, since each later request was meant for the state after that one."""
         next_report = 0
         for index in range(self._count):
@@ -133,7 +133,7 @@ class Job:
                 self._has_timed_out = True
                 break
             # A call that is stopped would leave state that is in place half changed.
-            timeout_ns = self._deadline - now if self._deadline and not is_in_place else None
+            timeout_ns = self._deadline - now if self._deadline and not must_finish else None
             leaves = tuple(stack[index, ...] for stack in self._inputs)
             try:
                 outputs = native.call(entry, leaves, timeout_ns)

@@ -112,7 +112,7 @@ class Program:
         )
         try:
             if version.kind in ("stateful", "frames"):
-                job.run_in_order(version.native, request.index, version.is_in_place)
+                job.run_in_order(version.native, request.index, version.must_finish)
             else:
                 job.run_batched(version.native, min(int(max_steps or 0), 2**63))
         finally:

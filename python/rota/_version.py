@@ -91,7 +91,7 @@ class Version:
     def __init__(self, native: _native.Program) -> None:
         entries, state, python = native.describe()
         trees = json.loads(python) if python else {}
-        self.kind, takes, gives, sizes, self.is_in_place = native.describe_request()
+        self.kind, takes, gives, sizes, self.must_finish = native.describe_request()
         self.batch_sizes = tuple(sizes)
         if self.kind == "iterative":  # an instance's state is the members, which are not ours
             state, trees = [], {**trees, "state": None}

@@ -79,7 +79,7 @@ static rota_call_options prepare_step(const rota_batcher *self, const rota_membe
     if (!self->program->batching.is_declared && self->program->state.count > 0) {
         /* A call that can be stopped has to save the state first, and one in place cannot. */
         options.cancel = NULL;
-        if (self->program->in_place)
+        if (self->ends_at_a_stop ? rota_must_finish(self->program) : self->program->in_place)
             options.deadline = ROTA_NO_DEADLINE;
     }
     return options;

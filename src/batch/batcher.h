@@ -48,7 +48,8 @@ struct rota_batcher {
     rota_cancel is_going;
     rota_stop_test stop_test; /* for a program that may not end */
     bool stops_for_any;
-    size_t stepping; /* the first this many members are in the step that is running */
+    bool ends_at_a_stop; /* no later request sees what a stopped step has left */
+    size_t stepping;     /* the first this many members are in the step that is running */
 };
 
 /* Takes over `relay`, which may be null, even on failure. */

@@ -39,6 +39,7 @@ static rota_status prepare(rota_mapper *self, rota_program *program, rota_batche
     ROTA_TRY(make(
         source, ROTA_BATCHER_OPTIONS(.driver = self->driver, .capacity = (uint32_t)self->capacity),
         &self->batcher, error));
+    self->batcher->ends_at_a_stop = true;
     self->tensors =
         calloc(batching->inputs.count + batching->outputs.count + 1, sizeof *self->tensors);
     self->flights = calloc(self->capacity, sizeof *self->flights);

@@ -64,6 +64,12 @@ static rota_status read_member(const archive *self, const zip_stat_t *member,
                          "expected " INPUT_FORMATS
                          ", but \"%s\" in this archive is not a .npy file",
                          member->name);
+    if (member->comp_method != ZIP_CM_STORE && member->comp_method != ZIP_CM_DEFLATE &&
+        member->comp_method != ZIP_CM_BZIP2)
+        return rota_fail(error, ROTA_INVALID,
+                         "\"%s\" is not compressed as NumPy does it: save it with np.savez or "
+                         "np.savez_compressed",
+                         member->name);
     size_t size = member->size;
     char start[4096];
     size_t seen = rota_min(size, sizeof start);

@@ -22,6 +22,7 @@
 #define EACH(i, count) _Pragma("GCC unroll 8") for (size_t i = 0; i < (count); i++)
 
 #define VECTOR OWN(vector)
+#define CURSOR OWN(cursor)
 #define LANES (VECTOR_BYTES / sizeof(ELEMENT))
 #define PANEL (ROTA_PANEL_BYTES / sizeof(ELEMENT))
 #define MOST_VECTORS 8
@@ -103,15 +104,14 @@ INLINE void OWN(add)(VECTOR sums[][MOST_VECTORS], const ELEMENT *from, size_t fr
 }
 
 /* Where a tile is in its right operand. */
-typedef struct OWN(cursor) {
+typedef struct {
     const ELEMENT *b;
     uintptr_t ahead;
-} OWN(cursor);
+} CURSOR;
 
 /* Adds `count` terms of one piece, from its term `first` on. */
 INLINE void OWN(terms)(VECTOR sums[][MOST_VECTORS], const rota_strip *strip, const void **starts,
-                       size_t first, size_t count, OWN(cursor) * cursor, size_t rows,
-                       size_t vectors) {
+                       size_t first, size_t count, CURSOR *cursor, size_t rows, size_t vectors) {
     const size_t a_step = strip->a_step;
     const size_t b_step = strip->b_step;
     const size_t b_panel = strip->b_panel;
@@ -156,9 +156,8 @@ INLINE void OWN(tile)(const rota_strip *strip, size_t column, size_t rows, size_
                                    : (uintptr_t)strip->out + rows * row_bytes;
     EACH(i, rows) __builtin_prefetch((const void *)(next_out + i * row_bytes), 1);
 
-    OWN(cursor)
-    cursor = {(const ELEMENT *)strip->b + column / PANEL * strip->b_panel + column % PANEL,
-              strip->ahead + column / PANEL * strip->ahead_panel};
+    CURSOR cursor = {(const ELEMENT *)strip->b + column / PANEL * strip->b_panel + column % PANEL,
+                     strip->ahead + column / PANEL * strip->ahead_panel};
     /* In memory, which leaves the registers to the innermost loop. */
     const void **volatile starts = strip->a;
     volatile size_t first = 0;
@@ -177,9 +176,10 @@ INLINE void OWN(tile)(const rota_strip *strip, size_t column, size_t rows, size_
         const bool is_last = left == 0;
         if (accumulates)
             OWN(add)(sums, out, strip->out_row, rows, vectors, last);
-        if (is_last && strip->add)
-            OWN(add)
-        (sums, (const ELEMENT *)strip->add + column, strip->add_row, rows, vectors, last);
+        if (is_last && strip->add) {
+            const ELEMENT *add = (const ELEMENT *)strip->add + column;
+            OWN(add)(sums, add, strip->add_row, rows, vectors, last);
+        }
         if (is_last && strip->relu) {
             EACH(i, rows) EACH(j, vectors) sums[i][j] = OWN(relu)(sums[i][j]);
         }

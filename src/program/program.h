@@ -167,6 +167,12 @@ static inline bool rota_keeps_state(const rota_program *program) {
 /* Whether a request may be in a loop for ever, until it is told to stop. */
 bool rota_program_may_not_end(const rota_program *program);
 
+/* Whether a call runs to its end although its caller has given up, since stopping would leave state
+ * that is in place half changed. One that may never end cannot be waited for. */
+static inline bool rota_must_finish(const rota_program *program) {
+    return program->in_place && rota_keeps_state(program) && !rota_program_may_not_end(program);
+}
+
 /* Tools load programs that they will not call. */
 typedef enum rota_load_purpose {
     ROTA_TO_RUN,

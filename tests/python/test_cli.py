@@ -164,9 +164,9 @@ def npz(**arrays):
     return stream.getvalue()
 
 
-def zipped(name, contents):
+def zipped(name, contents, method=zipfile.ZIP_STORED):
     stream = io.BytesIO()
-    with zipfile.ZipFile(stream, "w") as archive:
+    with zipfile.ZipFile(stream, "w", method) as archive:
         archive.writestr(name, contents)
     return stream.getvalue()
 
@@ -204,6 +204,7 @@ BAD_INPUTS = {
     "cannot be unpacked": npz(n=N)[:70] + b"\xff\xff" + npz(n=N)[72:],
     "far more than any input": npz(n=np.zeros(70_000_000, np.uint8)),
     "it is empty": b"",
+    "is not compressed as NumPy does it": zipped("n.npy", npy(N), zipfile.ZIP_LZMA),
     "expected .npy, .npz or JSON: not valid JSON": b"1,2\r\n3,4\r\n",
     "bad: expected .npy, .npz or JSON": b"PK,price\n1,2\n",
     'or JSON, but "sheet.xml" in this archive': zipped("sheet.xml", b"<a/>"),

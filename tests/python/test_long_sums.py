@@ -43,6 +43,7 @@ PRODUCTS = {
     "more rows than are totalled at once": ("ik,kj->ij", (1600, 13000), (13000, 2)),
     "a vector and a matrix": ("k,kj->j", (K,), (K, 3)),
     "a matrix and a vector": ("ik,k->i", (3, 4 * K), (4 * K,)),
+    "a vector and dense rows": ("k,jk->j", (K,), (8, K)),
     "vectors": ("k,k->", (K,), (K,)),
     "batches": ("bik,bkj->bij", (2, 2, K), (2, K, 2)),
     "two axes in opposite orders": ("ikl,lkj->ij", (2, K // 100, 100), (100, K // 100, 2)),
@@ -68,8 +69,10 @@ def test_a_product(load, name, is_constant):
         lambda a, b: (a * (1 + 0j) @ (b * (1 + 0j))).real,
         lambda a, b: lax.dot(a, b.astype(jnp.float16), preferred_element_type=jnp.float32),
         lambda a, b: jax.nn.relu(a @ b - 7) + 7,
+        lambda a, b: (b[:, 0] @ a.T)[:, None],
+        lax.composite(lambda a, b: a @ b, "my.product"),
     ],
-    ids=["an algorithm", "complex", "mixed types", "bias and relu"],
+    ids=["an algorithm", "complex", "mixed types", "bias and relu", "transposed", "composite"],
 )
 def test_a_product_with_more_to_it(load, fn):
     a, b = tenths(3, K), np.ones((K, 2), np.float32)
@@ -127,6 +130,14 @@ def test_a_convolutions_weight_gradient(load, images, groups):
     x, weights = tenths(images, 302, 302, 2), np.ones((images, 300, 300, 2), np.float32)
     exact = np.float64(x.flat[0]) * images * 300 * 300
     assert error(load(gradient, x, weights)(x, weights), exact) < BOUND
+
+
+def test_a_convolution_in_four_dimensions(load):
+    def fn(x, kernel):
+        return lax.conv(x, kernel, (1,) * 4, "VALID")
+
+    x, kernel = tenths(1, 2, *[21] * 4), np.ones((2, 2, *[20] * 4), np.float32)
+    assert error(load(fn, x, kernel)(x, kernel), np.float64(x.flat[0]) * 2 * 20**4) < BOUND
 
 
 def test_bits_depend_on_neither_the_threads_nor_the_other_rows_nor_packing(export):

@@ -10,7 +10,16 @@ import pytest
 from jax import lax
 
 import rota
-from helpers import SAME_OPTIONS, assert_same, join_file, ops_of, split_file, steps_of
+from helpers import (
+    SAME_OPTIONS,
+    assert_same,
+    command,
+    join_file,
+    ops_of,
+    python,
+    split_file,
+    steps_of,
+)
 from serving import until
 
 NAN = np.float32("nan")
@@ -80,6 +89,7 @@ LOOPS = {
         9e4,
         NAN,
     ),
+    "in a composite": (lax.composite(root, "my.root"), 2.0, NAN),
     "the same loop twice": (lambda a: root(a) + 2 * root(a), 2.0, NAN),
     "beside a remainder of NaN": (
         lambda a: (root(a), jnp.fmod(a * NAN, 3), jnp.fmod(a, 0.3)),
@@ -128,6 +138,57 @@ def test_a_counted_loop_ends_at_its_bound_wherever_that_is(load):
         endless.call([-(2**62), 2**62], timeout=0.01)
 
 
+COUNTERS = {
+    "down": (lambda s, n: s[0] > n, -1),
+    "down to a constant": (lambda s, n: s[0] > -(2**31), -1),
+    "up, or until something else": (lambda s, n: (s[1] % 30011 != 7) & (s[0] < n), 1),
+    "up, or while something else": (lambda s, n: (s[1] % 5 != 0) | (s[0] < n), 1),
+    "up to and with": (lambda s, n: s[0] <= n, 1),
+    "by twos": (lambda s, n: s[0] < n, 2),
+}
+
+
+@pytest.mark.parametrize("name", COUNTERS)
+def test_a_loop_with_a_counter_takes_just_its_turns(load, name):
+    test, step = COUNTERS[name]
+
+    def fn(start, n):
+        def turn(s):
+            return s[0] + step if step > 0 else s[0] - 1, s[1] * 3 + s[0]
+
+        return lax.while_loop(lambda s: test(s, n), turn, (start, 1))
+
+    program = load(fn, 0, 0)
+    for low, high in ((0, 0), (0, 1), (0, 90_001), (-(2**31), 50_000 - 2**31)):
+        args = (low, high) if step > 0 else (high, low)
+        if "constant" not in name or low < 0:
+            assert_same(program(*args), jax.jit(fn)(*args))
+
+
+def test_state_in_place_does_not_keep_a_loop_from_stopping(export):
+    path = export(lambda total, a: (total + root(a), total), 4.0, state=0.0, in_place=True)
+    with pytest.raises(rota.MapDeadlineError):
+        rota.load(path).map([4, NAN], timeout=0.01)
+    assert "deadline" in command("run", path, "[NaN]", "--timeout=0.01", status=1)
+    source = """
+        import signal, sys, threading, time, rota
+        program = rota.load(sys.argv[1])
+        clock = time.pthread_getcpuclockid(threading.get_ident())
+        def interrupt(after):
+            while time.clock_gettime(clock) < after:  # only the call can use that much CPU time
+                pass
+            signal.raise_signal(signal.SIGINT)
+        for handler in (signal.default_int_handler, lambda *_: None):
+            signal.signal(signal.SIGINT, handler)
+            try:
+                threading.Thread(target=interrupt, args=[time.clock_gettime(clock) + 0.1]).start()
+                program(float("nan"))
+            except (KeyboardInterrupt, rota.CallError) as error:
+                print(type(error).__name__)
+    """
+    assert python(source, path).split() == ["KeyboardInterrupt", "StoppedError"]
+
+
 def test_a_remainder_in_f64_is_still_a_remainder(load):
     def fn(a, b):
         return lax.while_loop(lambda s: s[1] > 0.5, lambda s: (s[1], jnp.fmod(s[0], s[1])), (a, b))
@@ -147,7 +208,7 @@ def test_a_loop_with_an_idle_input_stays_in_one_kernel(export):
     def fn(a, idle):
         return lax.while_loop(lambda s: ~(s[0] < 1), lambda s: (s[0] / 2, s[1] + 1), (a, idle))[0]
 
-    assert ops_of(export(fn, 8.0, 1.0)) == ["kernel"]
+    assert any("polls" in step for step in steps_of(export(fn, 8.0, 1.0)))
 
 
 def test_a_fixed_loop_polls_only_if_asked(export):

@@ -66,6 +66,13 @@ def test_a_refusal_names_the_element_and_every_value(export, monkeypatch, option
     assert "check=False" not in str(refusal.value)
 
 
+def test_a_wrong_program_with_eigenvectors_is_still_refused(export, monkeypatch):
+    miscompile(monkeypatch, "stablehlo.sine", "stablehlo.cosine")
+    with pytest.raises(rota.ExportError, match="If they are not the cause, Rota is off") as refusal:
+        export(lambda x: jnp.sin(jnp.linalg.eigh(x + x.T)[0]), normal(4, 4), check=True)
+    assert "check=False" not in str(refusal.value)
+
+
 def test_a_wrong_count_is_not_taken_for_rounding(export, monkeypatch):
     miscompile(monkeypatch, "stablehlo.ceil", "stablehlo.floor")
     with pytest.raises(rota.ExportError, match=r"Rota gives 343, jax\.jit 344.*Rota is off"):
@@ -133,6 +140,31 @@ def test_a_solver_may_take_an_iteration_more_or_less(export, seed):
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*sensitive to rounding")
         assert export(conjugate_gradient, normal(300), check=True).exists()
+
+
+def test_ties_that_jax_leaves_open_are_not_refused(export):
+    def fn(keys):
+        return lax.sort((keys, jnp.arange(200)), num_keys=1, is_stable=False)
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*JAX leaves the order of ties open")
+        assert export(fn, np.round(normal(200)), check=True).exists()
+        assert export(lambda x: lax.approx_min_k(x, 5), np.zeros(200, "f4"), check=True).exists()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_eigenvectors_of_constants_keep_jits_signs(export, seed):
+    data = jnp.asarray(normal(500, 80, seed=seed))
+    assert export(lambda x: x @ jnp.linalg.eigh(data.T @ data)[1][:, -8:], normal(80), check=True)
+
+
+def test_a_key_can_come_from_a_weight(load):
+    weight = jnp.asarray(normal(100, 100))
+
+    def fn(i):
+        return jax.random.normal(jax.random.fold_in(jax.random.key(weight.argmax()), i), (3,))
+
+    assert_same(load(fn, 1, check=True)(2), jax.jit(fn)(2), 1e-6)
 
 
 def test_when_jit_crashes_the_second_opinion_still_checks(export, monkeypatch):

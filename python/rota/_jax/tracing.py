@@ -25,6 +25,10 @@ def _words(value: Any) -> Any:
     return jax.random.key_data(value) if _is_key(jax.typeof(value)) else value
 
 
+def from_words(array: Any, aval: Any) -> Any:
+    return jax.random.wrap_key_data(array, impl=aval.dtype._impl) if _is_key(aval) else array
+
+
 def _port(name: str, aval: Any) -> Port:
     if _is_key(aval):
         aval = jax.eval_shape(jax.random.key_data, aval)
@@ -99,10 +103,7 @@ class Traced:
         ]
 
     def flat(self, *arrays: Any) -> list[Any]:
-        leaves = [
-            jax.random.wrap_key_data(array, impl=aval.dtype._impl) if _is_key(aval) else array
-            for array, aval in zip(arrays, self._avals, strict=True)
-        ]
+        leaves = [from_words(*pair) for pair in zip(arrays, self._avals, strict=True)]
         state, values = self._treedef.unflatten(leaves)
         split = len(values) - len(self._keywords)
         args, kwargs = values[:split], dict(zip(self._keywords, values[split:], strict=True))

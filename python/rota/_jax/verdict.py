@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -29,6 +30,10 @@ NUDGES = (2, 2, 2, 4, 8, 16)
 PATIENCE_SECONDS, PATIENCE_FACTOR = 60, 200
 
 PRECISE = "JAX with float64 sums"
+
+# What has more than one right answer, and how it shows in a module.
+_SIGNS = "the signs of eigenvectors and singular vectors"
+_LEFT_OPEN = {"the order of ties": r"is_stable = false|ApproxTopK", _SIGNS: client.FREE_SIGNS}
 
 
 def _is_inexact(array: NDArray[Any]) -> bool:
@@ -103,6 +108,12 @@ class Reference:
         """None if JAX could not run the function at all."""
         return self._precise if self._jit is None else self._jit
 
+    @functools.cached_property
+    def _left_open(self) -> str:
+        return " and ".join(
+            what for what, sign in _LEFT_OPEN.items() if re.search(sign, self._module)
+        )
+
     def _nudged_results(self) -> Iterator[Arrays]:
         for seed, nudge in enumerate(NUDGES):
             if (results := self._try(Trial(True, nudge, seed))) is None:
@@ -138,15 +149,22 @@ class Reference:
             raise ExportError(f"{finding}. {PRECISE} failed, so either may be off")
         if not self._is_rounding(index, ours, precise):
             finding = self._describe(index, ours, precise, where)
+            if _SIGNS in self._left_open:  # whereas the second opinion orders ties as Rota does
+                raise ExportError(
+                    f"{finding}. JAX leaves {_SIGNS} open. If they are not the cause, "
+                    "Rota is off: please report it. If they are, have the function choose them"
+                )
             raise ExportError(f"{finding}. Rota is off, which is a fault in Rota: please report it")
         if index in self._warned:
             return
         self._warned.add(index)
-        verdict = (
-            "Neither is wrong: it is that sensitive to rounding in JAX too"
-            if self._is_rounding(index, expected[index], precise)
-            else "jax.jit is off, and the program is right"
-        )
+        if self._is_rounding(index, expected[index], precise):
+            verdict = "Neither is wrong: it is that sensitive to rounding in JAX too"
+            verdict += f", and JAX leaves {self._left_open} open" if self._left_open else ""
+        elif self._left_open:
+            verdict = f"The program is right, and jit may be too: JAX leaves {self._left_open} open"
+        else:
+            verdict = "jax.jit is off, and the program is right"
         warnings.warn(f"{self._describe(index, ours, expected, where)}. {verdict}", stacklevel=6)
 
     def compare(self, actual: Arrays, where: str = "") -> None:

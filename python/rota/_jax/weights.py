@@ -17,6 +17,7 @@ from jax.extend import core
 
 from rota import _ports
 from rota._jax.stablehlo import lower_closed
+from rota._jax.tracing import from_words
 from rota._xla import client
 
 # Smaller constants stay in the module, where XLA treats them just as it does under jax.jit.
@@ -131,15 +132,17 @@ class Separated:
 
 
 def _compute(jaxpr: Any, consts: list[Any]) -> Sequence[Any]:
-    """jit's libraries for sums can crash or be wrong, so those are taken precisely, in the child.
+    """jit's libraries for sums can crash or be wrong, so those are taken without, in the child.
     The rest, such as transposing a model's weights, is spared the copies."""
     module, arrays = lower_closed(core.ClosedJaxpr(jaxpr, consts))
     has_sums = re.search(r"stablehlo\.(convolution|dot_general|reduce)", module)
-    if has_sums and not re.search(
-        r"custom_call @(?!lapack_)", module
-    ):  # which may need this process
-        return client.run_in_jax(module, arrays, client.Trial(is_precise=True))
-    return list(jax.jit(lambda given: run(jaxpr, given, ()))(consts))
+    needs_this_process = re.search(r"custom_call @(?!lapack_)", module)
+    if needs_this_process or not has_sums:
+        return list(jax.jit(lambda given: run(jaxpr, given, ()))(consts))
+    results = client.run_in_jax(module, arrays, client.Trial(is_precise=True, only_products=True))
+    return [
+        from_words(*pair) for pair in zip(results, (v.aval for v in jaxpr.outvars), strict=True)
+    ]
 
 
 def _holds_weights(eqn: Any) -> bool:

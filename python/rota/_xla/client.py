@@ -34,12 +34,17 @@ _compiler = Child(
 _jit = Child("jax.jit", "rota._xla.reference", {})
 
 
+# LAPACK's routines whose vectors are right with either sign.
+FREE_SIGNS = r"lapack_[sdcz](gesdd|gesvd|syevd|heevd|geev|gees)"
+
+
 class Trial(NamedTuple):
     """How to run a module in JAX."""
 
     is_precise: bool = False  # sums are taken in f64, and by none of XLA's libraries
     nudge: int = 0  # arguments and the terms of sums move by this many roundings
     seed: int = 0
+    only_products: bool = False  # other sums keep their types, as they do in a program
     seconds: int = 0  # after which it is given up; 0 for never
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from rota._xla.views import View
 # A function this short, such as relu, may hide the end of a pattern.
 _SHORT_FUNCTION = 4
 
+CALLS = ("func.call", "stablehlo.composite")
 BRANCHINGS = ("stablehlo.case", "stablehlo.if")
 TOKEN = "!stablehlo.token"
 XLA_ATTRIBUTES = "mhlo.frontend_attributes"
@@ -41,7 +43,8 @@ def children(block: Any) -> list[Any]:
 
 
 def callee(call: Any) -> str:
-    return str(ir.FlatSymbolRefAttr(call.attributes["callee"]).value)
+    key = "callee" if call.name == "func.call" else "decomposition"
+    return str(ir.FlatSymbolRefAttr(call.attributes[key]).value)
 
 
 def call_target(operation: Any) -> str:
@@ -112,6 +115,10 @@ def _with_element(value: Any, name: str) -> Any:
 
 def converted(value: Any, name: str) -> Any:
     return value if element(value) == name else stablehlo.convert(_with_element(value, name), value)
+
+
+def compare(left: Any, direction: str, right: Any) -> Any:
+    return stablehlo.compare(left, right, stablehlo.ComparisonDirectionAttr.get(direction))
 
 
 def compute_in(operation: Any, working: Callable[[str], str]) -> None:
@@ -193,11 +200,27 @@ def functions(module: Any) -> dict[str, Any]:
     }
 
 
+def _split(location: Any) -> tuple[str, Any]:
+    """JAX gives a location as the operation's name, around its Python stack."""
+    is_named = str(location).startswith('loc("') and hasattr(location, "name_str")
+    return (location.name_str, location.child_loc) if is_named else ("", location)
+
+
+def _note_caller(operation: Any, call: Any) -> None:
+    """Keeps the whole stack, so that a refusal can name the user's own line."""
+    name, stack = _split(operation.location)
+    stack = ir.Location.callsite(stack, [_split(call.location)[1]])
+    operation.location = ir.Location.name(name, stack) if name else stack
+
+
 def inline(call: Any, function: Any) -> None:
     copy = function.clone(ir.InsertionPoint(call)).operation
     block = copy.regions[0].blocks[0]
     for argument, operand in zip(block.arguments, call.operands, strict=True):
         argument.replace_all_uses_with(operand)
+    for operation in operations(copy):
+        if operation.name in ("stablehlo.custom_call", "stablehlo.fft", *CALLS):
+            _note_caller(operation, call)
     *body, ending = list(block.operations)
     for operation in body:
         operation.move_before(copy)
@@ -208,18 +231,22 @@ def inline(call: Any, function: Any) -> None:
 
 
 def inline_calls(module: Any, matters: Callable[[Any], bool]) -> None:
-    """Opens up each call that leads to an operation that matters, or to a very short function."""
+    """Opens up each call that leads to an operation that matters, or to a very short function.
+    XLA knows some composites by name, so a short one is left as it is."""
     by_name = functions(module)
-    verdicts: dict[str, bool] = {}
 
-    def visit(name: str) -> bool:
-        if name not in verdicts:
-            verdicts[name] = False
-            for call in [op for op in operations(by_name[name]) if op.name == "func.call"]:
-                if visit(callee(call)):
-                    inline(call, by_name[callee(call)])
-            body = list(operations(by_name[name]))
-            verdicts[name] = len(body) <= _SHORT_FUNCTION or any(map(matters, body))
-        return verdicts[name]
+    @functools.cache
+    def visit(name: str) -> tuple[bool, bool]:
+        """Whether it matters, and whether it is short."""
+        if name in begun:  # it calls itself
+            return False, False
+        begun.add(name)
+        for call in [op for op in operations(by_name[name]) if op.name in CALLS]:
+            does_matter, is_short = visit(callee(call))
+            if does_matter or (is_short and call.name == "func.call"):
+                inline(call, by_name[callee(call)])
+        body = list(operations(by_name[name]))
+        return any(map(matters, body)), len(body) <= _SHORT_FUNCTION
 
+    begun: set[str] = set()
     visit("main")

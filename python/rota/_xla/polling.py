@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -82,10 +83,6 @@ def _count(value: int) -> Any:
     return stablehlo.constant(ir.DenseElementsAttr.get(np.array(value, np.int64)))
 
 
-def _compare(left: Any, direction: str, right: Any) -> Any:
-    return stablehlo.compare(left, right, stablehlo.ComparisonDirectionAttr.get(direction))
-
-
 def _return_also(block: Any, value: Any) -> None:
     ending = graph.children(block)[-1]
     with ir.InsertionPoint(ending):
@@ -118,43 +115,71 @@ def _poll(fuel: Any) -> Any:
     divisor = stablehlo.constant(ir.DenseElementsAttr.get(np.array(3, np.float64)))
     nan = stablehlo.bitcast_convert(divisor.type, stablehlo.subtract(fuel, _count(1)))
     answer = stablehlo.bitcast_convert(fuel.type, stablehlo.remainder(nan, divisor))
-    return _compare(answer, "NE", _count(0))
+    return graph.compare(answer, "NE", _count(0))
 
 
-def _find_counter(loop: Any) -> tuple[Any, int] | None:
-    """For a loop like `for (; i < n; i++)` on 32 bits or 64: its comparison, and i's place."""
+class _Counter(NamedTuple):
+    """A loop's test of `i < n` where each turn adds 1 to i, or of `i > n` where it takes 1."""
+
+    comparison: Any
+    place: int  # of i, among the loop's values
+    step: int
+    bound: Any  # n, as it is before the loop
+
+
+def _constant_integer(value: Any) -> int | None:
+    source = graph.made_by(value, "constant")
+    found = source and re.match(r"dense<(-?\d+)>", str(source.attributes["value"]))
+    return int(found[1]) if found else None
+
+
+def _conditions(value: Any) -> list[Any]:
+    """The comparisons that must all hold for the value to be true, and that serve nothing else."""
+    source = graph.made_by(value, "and", "compare") if len(list(value.uses)) == 1 else None
+    if source is not None and source.name == "stablehlo.and":
+        return [each for operand in source.operands for each in _conditions(operand)]
+    return [] if source is None else [source]
+
+
+def _as_counter(loop: Any, comparison: Any) -> _Counter | None:
     test, body = (region.blocks[0] for region in loop.regions)
-    comparison = graph.made_by(graph.children(test)[-1].operands[0], "compare")
-    if comparison is None or "LT>" not in str(comparison.attributes["comparison_direction"]):
-        return None
     carried, returned = list(test.arguments), graph.children(body)[-1].operands
-    if not all(value in carried for value in comparison.operands):
+    i, n = comparison.operands
+    if i not in carried or graph.element(i) not in ("i32", "i64"):
         return None
-    i, n = map(carried.index, comparison.operands)
-    step = graph.made_by(returned[i], "add")
-    is_counter = (
-        graph.element(carried[i]) in ("i32", "i64")
-        and returned[n] == body.arguments[n]
-        and step is not None
-        and step.operands[0] == body.arguments[i]
-        and (one := graph.made_by(step.operands[1], "constant")) is not None
-        and str(one.attributes["value"]).startswith("dense<1>")
-    )
-    return (comparison, i) if is_counter else None
+    place = carried.index(i)
+    change = graph.made_by(returned[place], "add", "subtract")
+    if change is None or change.operands[0] != body.arguments[place]:
+        return None
+    step = (_constant_integer(change.operands[1]) or 0) * (-1 if "sub" in change.name else 1)
+    direction = stablehlo.ComparisonDirectionAttr(comparison.attributes["comparison_direction"])
+    if (direction.value, step) not in (("LT", 1), ("GT", -1)):
+        return None
+    if n in carried and returned[carried.index(n)] == body.arguments[carried.index(n)]:
+        return _Counter(comparison, place, step, loop.operands[carried.index(n)])
+    if _constant_integer(n) is not None:
+        before = graph.producer(n).clone(ir.InsertionPoint(loop))
+        return _Counter(comparison, place, step, before.results[0])
+    return None
 
 
-def _lower_the_bound(loop: Any, comparison: Any, i: int, fuel: Any, used: int) -> Any:
+def _find_counter(loop: Any) -> _Counter | None:
+    conditions = _conditions(graph.children(loop.regions[0].blocks[0])[-1].operands[0])
+    return next(filter(None, (_as_counter(loop, each) for each in conditions)), None)
+
+
+def _shorten(loop: Any, counter: _Counter, fuel: Any, used: int) -> Any:
     """Ends a counted loop where its fuel would, at no cost to a turn. Returns the fuel left."""
-    start = loop.operands[i]
-    bound = loop.operands[ir.BlockArgument(comparison.operands[1]).arg_number]
+    start, is_rising = loop.operands[counter.place], counter.step > 0
     with ir.InsertionPoint(loop):
-        turns = stablehlo.divide(stablehlo.add(fuel, _count(used - 1)), _count(used))
+        turns = stablehlo.divide(stablehlo.add(fuel, _count(used - 1)), _count(counter.step * used))
         end = stablehlo.add(start, stablehlo.convert(start.type, turns))
-        has_wrapped = _compare(end, "LT", start)
-        comparison.operands[1] = stablehlo.select(has_wrapped, bound, stablehlo.minimum(end, bound))
+        nearer = (stablehlo.minimum if is_rising else stablehlo.maximum)(end, counter.bound)
+        has_wrapped = graph.compare(end, "LT" if is_rising else "GT", start)
+        counter.comparison.operands[1] = stablehlo.select(has_wrapped, counter.bound, nearer)
     with ir.InsertionPoint(graph.children(loop.block)[-1]):
-        taken = stablehlo.convert(fuel.type, stablehlo.subtract(loop.results[i], start))
-        return stablehlo.subtract(fuel, stablehlo.multiply(taken, _count(used)))
+        moved = stablehlo.convert(fuel.type, stablehlo.subtract(loop.results[counter.place], start))
+        return stablehlo.subtract(fuel, stablehlo.multiply(moved, _count(counter.step * used)))
 
 
 class _Rewriter:
@@ -179,7 +204,7 @@ class _Rewriter:
             return (self._polls.turns.get(number) or 1) * sum(self._work_in(operation))
         if operation.name in graph.BRANCHINGS:
             return max(self._work_in(operation))
-        if name == "func.call":
+        if operation.name in graph.CALLS:
             return sum(self._work_in(self._functions[graph.callee(operation)]))
         if name in _READS_PART:
             return _most_elements(operation.results)
@@ -210,7 +235,9 @@ class _Rewriter:
                 self._pass_through(test, _count(TEST_FUEL))
         left = test.add_argument(fuel.type, loop.location)
         with ir.InsertionPoint(ending := graph.children(test)[-1]):
-            ending.operands[0] = stablehlo.and_(ending.operands[0], _compare(left, "GT", _count(0)))
+            ending.operands[0] = stablehlo.and_(
+                ending.operands[0], graph.compare(left, "GT", _count(0))
+            )
         left = self._pass_through(body, body.add_argument(fuel.type, loop.location))
         with ir.InsertionPoint(graph.children(body)[-1]):
             left = stablehlo.subtract(left, _count(used))
@@ -222,7 +249,7 @@ class _Rewriter:
         used = min(1 + sum(self._work_in(loop)), FUEL)
         is_innermost = not any(map(self._needs_fuel, graph.operations(loop)))
         if is_innermost and (counter := _find_counter(loop)):
-            return list(loop.results), _lower_the_bound(loop, *counter, fuel, used)
+            return list(loop.results), _shorten(loop, counter, fuel, used)
         *results, fuel = self._carry_fuel(loop, fuel, used).results
         return results, fuel
 
@@ -242,7 +269,7 @@ class _Rewriter:
             before.replace_all_uses_with(after)
         test, body = (region.blocks.append(*outer.results.types) for region in outer.regions)
         with ir.InsertionPoint(test):
-            stablehlo.return_([_compare(test.arguments[-1], "LT", _count(0))])
+            stablehlo.return_([graph.compare(test.arguments[-1], "LT", _count(0))])
         with ir.InsertionPoint(body):
             fuel = stablehlo.negate(body.arguments[-1])
             loop.move_before(placeholder := stablehlo.return_([]))
@@ -251,7 +278,7 @@ class _Rewriter:
         results, fuel = self._run_on(loop, fuel)
         placeholder.erase()
         with ir.InsertionPoint(body):
-            choice = stablehlo.IfOp([fuel.type], _compare(fuel, "GT", _count(0)))
+            choice = stablehlo.IfOp([fuel.type], graph.compare(fuel, "GT", _count(0)))
             stablehlo.return_([*results, *choice.results])
         with ir.InsertionPoint(choice.true_branch.blocks.append()):
             stablehlo.return_([fuel])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import resource
 import signal
 from collections.abc import Sequence
@@ -20,7 +21,7 @@ from numpy.typing import NDArray
 
 from rota._errors import ExportError
 from rota._xla import child, compiler, graph, module
-from rota._xla.client import Trial
+from rota._xla.client import FREE_SIGNS, Trial
 
 _PRODUCTS = ("stablehlo.dot_general", "stablehlo.convolution", "stablehlo.fft")
 _REDUCTIONS = ("stablehlo.reduce", "stablehlo.reduce_window")
@@ -37,6 +38,8 @@ def _is_sum(operation: Any) -> bool:
 
 
 def _widen(operation: Any) -> None:
+    if re.search(FREE_SIGNS, graph.call_target(operation)):
+        return  # in another type it might choose other signs
     if "algorithm" in operation.attributes:
         del operation.attributes["algorithm"]
     target = graph.call_target(operation)
@@ -44,6 +47,21 @@ def _widen(operation: Any) -> None:
         wider = _WIDER_ROUTINES[target[:8]] + target[8:]
         operation.attributes["call_target_name"] = ir.StringAttr.get(wider)
     graph.compute_in(operation, lambda element: _WIDER.get(element, element))
+
+
+def _keep_ties_in_order(parsed: Any) -> None:
+    """Of the orders that JAX allows, that is Rota's."""
+    for operation in list(graph.operations(parsed.operation)):
+        if operation.name == "stablehlo.sort":
+            operation.attributes["is_stable"] = ir.BoolAttr.get(True)
+        elif graph.call_target(operation) == "ApproxTopK":
+            name = ir.FlatSymbolRefAttr(operation.attributes["called_computations"][0]).value
+            comparator = graph.functions(parsed)[name].regions[0].blocks[0]
+            a, b, index_a, index_b = comparator.arguments
+            ending = graph.children(comparator)[-1]
+            with ir.InsertionPoint(ending), operation.location:
+                is_tie, is_first = graph.compare(a, "EQ", b), graph.compare(index_a, "LT", index_b)
+                ending.operands[0] = stablehlo.select(is_tie, is_first, ending.operands[0])
 
 
 def _signs(shape: Sequence[int], dtype: Any, roundings: int, rng: Any) -> NDArray[np.float64]:
@@ -110,8 +128,11 @@ def run(text: str, arrays: Sequence[NDArray[Any]], trial: Trial) -> list[NDArray
         for operation in list(filter(_is_sum, graph.operations(parsed.operation))):
             if trial.nudge:
                 _nudge_operands(operation, trial.nudge, rng)
-            if trial.is_precise and not graph.is_inside_a_kernel(operation):
+            is_chosen = operation.name in _PRODUCTS or not trial.only_products
+            if trial.is_precise and is_chosen and not graph.is_inside_a_kernel(operation):
                 _widen(operation)
+        if trial.is_precise:
+            _keep_ties_in_order(parsed)
         tokens = sum(str(each.type) == graph.TOKEN for each in main.regions[0].blocks[0].arguments)
         bytecode = module.to_bytecode(parsed)
     if trial.nudge:

@@ -33,7 +33,8 @@ LEAST_MATVEC_COLUMNS = 8
 # XLA's kernels add a product's terms in one running sum, which loses too many digits past this.
 MOST_TERMS_IN_XLA = 1024
 # For a dense row times a vector they keep a sum in each lane, and are much faster than a matmul.
-MOST_TERMS_IN_LANES = 2**20
+# With the matrix on the left, jit runs the same kernel. On the right, newer ones use a library.
+MOST_TERMS_IN_LANES = (2**20, 8 * MOST_TERMS_IN_XLA)
 
 _SHORT_INTEGERS = {f"{sign}i{bits}" for sign in ("", "u") for bits in (8, 16, 32)}
 
@@ -177,16 +178,18 @@ def _depth(operation: Any) -> int:
 
 def _is_too_long_for_xla(operation: Any, sides: Sequence[_Operand]) -> bool:
     dot, depth, element = _dot(operation), _depth(operation), _working_element(operation)
-    summed = (dot.lhs_contracting, dot.rhs_contracting)
-    strides_in_matrices = [
-        min(side.view.strides[axis] for axis in axes)
-        for side, axes, batch in zip(sides, summed, (dot.lhs_batch, dot.rhs_batch), strict=True)
-        if math.prod(side.view.shape) > depth * math.prod(side.view.shape[i] for i in batch)
-    ]
-    if element == "i32" or not strides_in_matrices:  # XLA adds two vectors' products as a tree
+    batch = math.prod(graph.shape(operation.results[0])[: len(dot.lhs_batch)])
+    matrices = [index for index in (0, 1) if math.prod(sides[index].view.shape) > batch * depth]
+    if element == "i32" or not matrices:  # XLA adds two vectors' products as a tree
         return False
-    is_in_lanes = strides_in_matrices == [1] and element in ("f32", "f64")
-    return depth > (MOST_TERMS_IN_LANES if is_in_lanes else MOST_TERMS_IN_XLA)
+    (index, *others), summed = matrices, (dot.lhs_contracting, dot.rhs_contracting)
+    view = sides[index].view
+    has_dense_rows = any(
+        axis == len(view.shape) - 1 and view.strides[axis] == 1 for axis in summed[index]
+    )
+    if others or not has_dense_rows or element not in ("f32", "f64"):
+        return depth > MOST_TERMS_IN_XLA
+    return depth > MOST_TERMS_IN_LANES[index]
 
 
 def _is_candidate(operation: Any) -> bool:
@@ -263,6 +266,10 @@ class _Rewriter:
                 ):
                     self._replace(ending, step, [lhs, rhs], out)
                     return
+        # It has more axes than a step can take. XLA's plain loops are no slower in f64.
+        depth = math.prod(rhs.view.shape[axis] for axis in convolution.kernel_axes[:-1])
+        if depth > MOST_TERMS_IN_XLA:
+            graph.compute_in(operation, lambda element: "f64" if element == "f32" else element)
 
     def _replace(self, ending: _Ending, step: Own, sides: list[_Operand], out: _Operand) -> None:
         if ending.relu:

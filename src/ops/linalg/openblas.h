@@ -8,7 +8,7 @@
 rota_status rota_openblas_find(const char *name, void **function, rota_error *error);
 
 /* OpenBLAS retries for ever when it cannot get a buffer. So under RLIMIT_DATA, get one first, and
- * let callers take turns with it. Call this before the library is opened. */
+ * let callers take turns with it. Call this before any other function here. */
 rota_status rota_openblas_reserve(rota_error *error);
 
 /* Null arguments are left out, so that one list serves a real routine and its complex counterpart.
