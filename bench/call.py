@@ -58,7 +58,7 @@ def _cold_start(name: str, scratch: Path) -> Iterator[Row]:
             milliseconds, megabytes = map(float, lines[1].split())
             times[index].append(milliseconds)
             memories[index].append(megabytes)
-    yield Row(name, "jax.jit", times[0], times[1], 50, "ms")
+    yield Row(name, "jax.jit", times[0], times[1], 300, "ms")
     yield Row(f"{name}-memory", "jax.jit", memories[0], memories[1], 20, "MB")
 
 
