@@ -1,5 +1,7 @@
 """Products and convolutions of many terms, against NumPy in float64."""
 
+import warnings
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -45,6 +47,8 @@ PRODUCTS = {
     "a matrix and a vector": ("ik,k->i", (3, 4 * K), (4 * K,)),
     "a vector and dense rows": ("k,jk->j", (K,), (8, K)),
     "vectors": ("k,k->", (K,), (K,)),
+    "batches of vectors": ("kb,bk->b", (K, 3), (3, K)),
+    "vectors with two axes": ("ikl,lkj->ij", (1, K // 100, 100), (100, K // 100, 1)),
     "batches": ("bik,bkj->bij", (2, 2, K), (2, K, 2)),
     "two axes in opposite orders": ("ikl,lkj->ij", (2, K // 100, 100), (100, K // 100, 2)),
 }
@@ -86,7 +90,9 @@ def test_twenty_million_ones(load):
 
 def test_the_covariance_of_a_picture_passes_the_self_check(load):
     picture = uniform(3, 1920 * 1080)
-    program = load(lambda y: jnp.cov(y), picture, check=True)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*jax.jit is off")  # as it is in JAX 0.9
+        program = load(lambda y: jnp.cov(y), picture, check=True)
     assert error(program(picture), np.cov(picture.astype(float))) < BOUND
 
 

@@ -19,7 +19,7 @@ from jaxlib.cpu import _lapack
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
-from rota._xla import graph, products
+from rota._xla import graph, products, substitutes
 from rota._xla.products import Convolution, Dot, Own
 from rota._xla.views import View
 
@@ -176,11 +176,31 @@ def _depth(operation: Any) -> int:
     return math.prod(shape[axis] for axis in _dot(operation).lhs_contracting)
 
 
+def _matrices(operation: Any) -> list[int]:
+    """The sides that are more than one vector for each index of the batch."""
+    batch = math.prod(graph.shape(operation.results[0])[: len(_dot(operation).lhs_batch)])
+    sizes = [math.prod(graph.shape(operand)) for operand in operation.operands]
+    return [index for index in (0, 1) if sizes[index] > batch * _depth(operation)]
+
+
+def _reduce_vectors(operation: Any) -> None:
+    """XLA adds up a reduction as a tree. Only newer versions make one of a dot by themselves."""
+    dot, depth, shape = _dot(operation), _depth(operation), graph.shape(operation.results[0])
+
+    def rows(side: Any, axes: list[int]) -> Any:
+        return jax.numpy.moveaxis(side, axes, range(len(axes))).reshape(*shape, depth)
+
+    def summed(lhs: Any, rhs: Any) -> Any:
+        lhs = rows(lhs, [*dot.lhs_batch, *dot.lhs_contracting])
+        return (lhs * rows(rhs, [*dot.rhs_batch, *dot.rhs_contracting])).sum(-1)
+
+    substitutes.substitute(operation, summed)
+
+
 def _is_too_long_for_xla(operation: Any, sides: Sequence[_Operand]) -> bool:
     dot, depth, element = _dot(operation), _depth(operation), _working_element(operation)
-    batch = math.prod(graph.shape(operation.results[0])[: len(dot.lhs_batch)])
-    matrices = [index for index in (0, 1) if math.prod(sides[index].view.shape) > batch * depth]
-    if element == "i32" or not matrices:  # XLA adds two vectors' products as a tree
+    matrices = _matrices(operation)
+    if element == "i32" or not matrices:
         return False
     (index, *others), summed = matrices, (dot.lhs_contracting, dot.rhs_contracting)
     view = sides[index].view
@@ -253,6 +273,8 @@ class _Rewriter:
                 if step and (is_long or self._is_worthwhile(step, (lhs, rhs))):
                     self._replace(ending, step, [lhs, rhs], out)
                     return
+        if not _matrices(operation) and _working_element(operation) != "i32":
+            _reduce_vectors(operation)
 
     def take_convolution(self, operation: Any) -> None:
         """Where the features are not dense, XLA is asked for a layout in which they are."""

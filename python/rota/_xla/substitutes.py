@@ -64,18 +64,19 @@ _SUBSTITUTES: dict[str, Callable[..., Any]] = {
 }
 
 
+def substitute(operation: Any, fn: Callable[..., Any]) -> None:
+    """Puts what `fn` does with the operation's operands in its place."""
+    arguments = [
+        jax.ShapeDtypeStruct(graph.shape(value), graph.dtype(value)) for value in operation.operands
+    ]
+    with jax.enable_x64():
+        exported = jax.export.export(jax.jit(fn, keep_unused=True), platforms=["cpu"])(*arguments)
+    module = ir.Module.parse(exported.mlir_module())
+    graph.inline_calls(module, lambda _: True)
+    graph.inline(operation, graph.functions(module)["main"])
+
+
 def substitute_calls(module: Any) -> None:
     for call in list(graph.operations(module.operation)):
-        fn = _SUBSTITUTES.get(graph.call_target(call))
-        if fn is None:
-            continue
-        arguments = [
-            jax.ShapeDtypeStruct(graph.shape(value), graph.dtype(value)) for value in call.operands
-        ]
-        with jax.enable_x64():
-            exported = jax.export.export(jax.jit(fn, keep_unused=True), platforms=["cpu"])(
-                *arguments
-            )
-        substitute = ir.Module.parse(exported.mlir_module())
-        graph.inline_calls(substitute, lambda _: True)
-        graph.inline(call, graph.functions(substitute)["main"])
+        if fn := _SUBSTITUTES.get(graph.call_target(call)):
+            substitute(call, fn)
