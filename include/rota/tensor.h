@@ -55,6 +55,12 @@ typedef struct rota_tensor {
     void *data; /* may be null if there are no elements */
 } rota_tensor;
 
+/* A tensor for the parameter or the piece of state of that name. It does not own `name`. */
+typedef struct rota_named_tensor {
+    const char *name;
+    rota_tensor tensor;
+} rota_named_tensor;
+
 /* For C callers: ROTA_TENSOR(ROTA_F32, x, 1, 64) describes `x` as f32[1,64]. The shape lives until
  * the enclosing block ends. */
 #define ROTA_TENSOR(dtype, data, ...)                                                              \
