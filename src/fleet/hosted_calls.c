@@ -34,7 +34,7 @@ static void come_back(inbox_item *opened) {
         unpack_output(self->program, &call->reply, i, self->wanted.outputs[i]);
     self->wanted.on_end(self->wanted.context, &call->outcome, call->is_provisional);
     clear_frame(&call->reply);
-    release_blob(call->input);
+    release_blob(call->input.data);
     release_call(self);
 }
 
@@ -71,13 +71,15 @@ rota_status hosted_submit(hosted *to, const hosted_call *wanted, submitted_call 
     }
     for (size_t i = 0; i < ports->count; i++)
         memcpy(input->data + ports->items[i].offset, wanted->inputs[i], ports->items[i].size);
-    *self = (submitted_call){.references = 1,
-                             .hosted = to,
-                             to->program,
-                             *wanted,
-                             {wanted->client ? client_id_of(wanted->client) : (client_id){{0, 0}},
-                              wanted->client ? wanted->sequence : 0, wanted->sets_run_input, input,
-                              wanted->deadline, wanted->priority}};
+    *self =
+        (submitted_call){.references = 1,
+                         .hosted = to,
+                         to->program,
+                         *wanted,
+                         {{wanted->client ? client_id_of(wanted->client) : (client_id){{0, 0}},
+                           wanted->client ? wanted->sequence : 0, wanted->sets_run_input, input},
+                          wanted->deadline,
+                          wanted->priority}};
     *submitted = self;
     inbox_post(&to->fleet->box, &self->item, arrive);
     return ROTA_OK;

@@ -6,6 +6,10 @@
 
 #define MOST_RESEND_NS MILLISECONDS(8000)
 
+static placed_call *call_of(placed_input *input) {
+    return ROTA_CONTAINER(input, placed_call, input);
+}
+
 static void answer(replica *self, size_t slot) {
     placed_call *call = self->out[slot];
     self->out[slot] = NULL;
@@ -15,20 +19,19 @@ static void answer(replica *self, size_t slot) {
 }
 
 static void fail_waiting(replica *self, placed_call *call, const rota_error *cause) {
-    TAILQ_REMOVE(&self->waiting, call, link);
-    self->waiting_count--;
+    remove_input(&self->waiting, &call->input);
     call->outcome = *cause;
     self->host.answer(self->host.context, call);
 }
 
 static void fail_out(replica *self, size_t slot, const rota_error *cause) {
     placed_call *call = self->out[slot];
-    withdraw_input(self, call->client, call->sequence);
+    withdraw_input(self, call->input.client, call->input.sequence);
     if (self->role.kind == IN_EPOCH && !self->role.is_owner)
-        send_message(
-            self, self->role.owner, BULK_LANE,
-            (message_head){SAYS_WITHDRAW, .client = call->client, .sequence = call->sequence}, NULL,
-            0);
+        send_message(self, self->role.owner, BULK_LANE,
+                     (message_head){SAYS_WITHDRAW, .client = call->input.client,
+                                    .sequence = call->input.sequence},
+                     NULL, 0);
     rota_error_set(&call->outcome, cause->status, "%s; the input may have been applied",
                    cause->message);
     answer(self, slot);
@@ -38,8 +41,8 @@ void fail_calls(replica *self, const rota_error *cause) {
     for (size_t slot = 0; self->out_count > 0; slot++)
         if (self->out[slot])
             fail_out(self, slot, cause);
-    while (!TAILQ_EMPTY(&self->waiting))
-        fail_waiting(self, TAILQ_FIRST(&self->waiting), cause);
+    EACH_INPUT (each, &self->waiting)
+        fail_waiting(self, call_of(each), cause);
 }
 
 void cancel_call(replica *self, placed_call *call) {
@@ -71,19 +74,12 @@ const rota_error *why_refusing(const replica *self) {
 /* A program that does not run may need other inputs before it can. */
 static const rota_error *why_refusing_call(const replica *self, const placed_call *call) {
     bool has_state = self->role.kind == RUNS_LOCALLY || self->role.kind == IN_EPOCH;
-    return call->sets_run_input && has_state ? NULL : why_refusing(self);
+    return call->input.sets_run_input && has_state ? NULL : why_refusing(self);
 }
 
 void add_call(replica *self, placed_call *call) {
-    call->rank = (int64_t)self->now - call->priority * (int64_t)PRIORITY_NS;
-    placed_call *before = TAILQ_LAST(&self->waiting, call_queue);
-    while (before && before->rank > call->rank)
-        before = TAILQ_PREV(before, call_queue, link);
-    if (before)
-        TAILQ_INSERT_AFTER(&self->waiting, before, call, link);
-    else
-        TAILQ_INSERT_HEAD(&self->waiting, call, link);
-    self->waiting_count++;
+    call->input.rank = (int64_t)self->now - call->priority * (int64_t)PRIORITY_NS;
+    insert_by_rank(&self->waiting, &call->input);
     self->first_deadline = rota_earlier(self->first_deadline, call->deadline);
 }
 
@@ -100,11 +96,9 @@ static void expire_calls(replica *self) {
     for (size_t slot = 0; slot < MAX_CALLS_OUT; slot++)
         if (self->out[slot] && has_expired(self, self->out[slot]))
             fail_out(self, slot, &late);
-    for (placed_call *call = TAILQ_FIRST(&self->waiting), *next; call; call = next) {
-        next = TAILQ_NEXT(call, link);
-        if (has_expired(self, call))
-            fail_waiting(self, call, &late);
-    }
+    EACH_INPUT (each, &self->waiting)
+        if (has_expired(self, call_of(each)))
+            fail_waiting(self, call_of(each), &late);
 }
 
 void resend_calls(replica *self) {
@@ -116,8 +110,9 @@ void resend_calls(replica *self) {
 /* Returns whether the call has its answer. */
 static bool read_reply(replica *self, placed_call *call, const receipt *found) {
     call->is_provisional = self->role.kind == RUNS_ALONE;
-    if (check_repeat(found, call->sequence, call->sets_run_input, &call->outcome) != ROTA_OK ||
-        call->sets_run_input)
+    if (check_repeat(found, call->input.sequence, call->input.sets_run_input, &call->outcome) !=
+            ROTA_OK ||
+        call->input.sets_run_input)
         return true;
     if (found->kind == REPLY_OUTPUTS) {
         call->reply = (frame){found->step, true, 1, {retain_blob(found->reply)}};
@@ -140,24 +135,20 @@ static bool find_frame(const replica *self, placed_call *call) {
 }
 
 static void send_call(replica *self, placed_call *call) {
-    call->sent_after = call->was_sent ? rota_min(call->sent_after, self->step) : self->step;
+    call->input.sent_after =
+        call->was_sent ? rota_min(call->input.sent_after, self->step) : self->step;
     call->was_sent = true;
     call->patience = call->patience ? rota_min(2 * call->patience, MOST_RESEND_NS) : RESEND_NS;
     call->due_at = self->now + call->patience;
     if (self->role.is_owner)
-        queue_input(self, (queued_input){.client = call->client,
-                                         call->sequence,
-                                         call->sets_run_input,
-                                         call->input,
-                                         call->rank,
-                                         call->sent_after});
+        queue_input(self, call->input);
     else
         send_message(self, self->role.owner, BULK_LANE,
-                     (message_head){SAYS_CALL, call->sets_run_input ? SETS_RUN_INPUT : 0,
-                                    .base = call->sent_after,
-                                    .nanoseconds = self->now - (uint64_t)call->rank,
-                                    .client = call->client, .sequence = call->sequence},
-                     &call->input, 1);
+                     (message_head){SAYS_CALL, call->input.sets_run_input ? SETS_RUN_INPUT : 0,
+                                    .base = call->input.sent_after,
+                                    .nanoseconds = self->now - (uint64_t)call->input.rank,
+                                    .client = call->input.client, .sequence = call->input.sequence},
+                     &call->input.data, 1);
 }
 
 /* A call that was applied in this role needs no more than the disks, whatever else has failed. */
@@ -165,8 +156,8 @@ static void tend_call(replica *self, size_t slot) {
     placed_call *call = self->out[slot];
     static const rota_error forgotten = {
         ROTA_CLOSED, "too many other clients were served while this call was under way"};
-    const receipt *found = call->state ? NULL : find_receipt(&self->ledger, call->client);
-    bool is_applied = found && found->sequence >= call->sequence && self->role.has_begun;
+    const receipt *found = call->state ? NULL : find_receipt(&self->ledger, call->input.client);
+    bool is_applied = found && found->sequence >= call->input.sequence && self->role.has_begun;
     const rota_error *refusal = why_refusing_call(self, call);
     bool may_finish = self->role.kind != RUNS_ALONE || policy_alone(self) == ALONE_RUNS;
     if (refusal && (call->state ? self->fault.status != ROTA_OK : !(is_applied && may_finish)))
@@ -175,7 +166,7 @@ static void tend_call(replica *self, size_t slot) {
              (call->state && find_frame(self, call)))
         answer(self, slot);
     else if (!call->state && !found && call->was_sent &&
-             may_have_forgotten(&self->ledger, call->sent_after))
+             may_have_forgotten(&self->ledger, call->input.sent_after))
         fail_out(self, slot, &forgotten);
     else if (!call->state && !is_applied && self->role.has_begun && self->now >= call->due_at)
         send_call(self, call);
@@ -191,41 +182,47 @@ static size_t most_calls_out(replica *self) {
 
 /* A client's later input would take the place of its earlier one's receipt. */
 static bool must_wait(const replica *self, const placed_call *call) {
-    for (size_t slot = 0; call->sequence && slot < MAX_CALLS_OUT; slot++)
-        if (self->out[slot] && is_same_client(self->out[slot]->client, call->client) &&
-            self->out[slot]->sequence < call->sequence)
+    for (size_t slot = 0; call->input.sequence && slot < MAX_CALLS_OUT; slot++)
+        if (self->out[slot] && is_same_client(self->out[slot]->input.client, call->input.client) &&
+            self->out[slot]->input.sequence < call->input.sequence)
             return true;
     return false;
 }
 
+static void let_out(replica *self, placed_call *call) {
+    size_t slot = 0;
+    while (self->out[slot])
+        slot++;
+    remove_input(&self->waiting, &call->input);
+    if (!call->input.sequence) {
+        call->input.client = (client_id){{self->incarnation, slot}};
+        call->input.sequence = ++self->next_sequence;
+    }
+    self->out[slot] = call;
+    self->out_count++;
+    tend_call(self, slot);
+}
+
 static void let_calls_out(replica *self) {
     size_t most = most_calls_out(self);
-    for (placed_call *call; self->role.kind != WAITS && self->out_count < most &&
-                            (call = TAILQ_FIRST(&self->waiting)) && !must_wait(self, call);) {
-        size_t slot = 0;
-        while (self->out[slot])
-            slot++;
-        TAILQ_REMOVE(&self->waiting, call, link);
-        self->waiting_count--;
-        if (!call->sequence) {
-            call->client = (client_id){{self->incarnation, slot}};
-            call->sequence = ++self->next_sequence;
-        }
-        self->out[slot] = call;
-        self->out_count++;
-        tend_call(self, slot);
+    EACH_INPUT (each, &self->waiting) {
+        if (self->role.kind == WAITS || self->out_count >= most || must_wait(self, call_of(each)))
+            return;
+        let_out(self, call_of(each));
     }
+}
+
+static void refuse_waiting(replica *self) {
+    EACH_INPUT (each, &self->waiting)
+        if (why_refusing_call(self, call_of(each)))
+            fail_waiting(self, call_of(each), why_refusing(self));
 }
 
 void tend_calls(replica *self) {
     if (self->first_deadline && self->first_deadline <= self->now)
         expire_calls(self);
-    for (placed_call *call = why_refusing(self) ? TAILQ_FIRST(&self->waiting) : NULL, *next; call;
-         call = next) {
-        next = TAILQ_NEXT(call, link);
-        if (why_refusing_call(self, call))
-            fail_waiting(self, call, why_refusing(self));
-    }
+    if (why_refusing(self))
+        refuse_waiting(self);
     for (size_t slot = 0, left = self->out_count; left > 0; slot++)
         if (self->out[slot]) {
             left--;

@@ -135,9 +135,9 @@ rota_status create_replica(const replica_options *options, uint64_t now, replica
     self->now = self->created_at = self->waiting_since = now;
     open_ledger(&self->ledger, rota_max(KEPT_REPLY_BYTES, options->stored->receipts.bytes));
     STAILQ_INIT(&self->early);
-    TAILQ_INIT(&self->waiting);
-    TAILQ_INIT(&self->batch);
-    TAILQ_INIT(&self->role.queue);
+    open_queue(&self->waiting);
+    open_queue(&self->batch);
+    open_queue(&self->role.queue);
     rota_status status = take_stored(self, options, error);
     if (status == ROTA_OK)
         *created = self;
@@ -285,12 +285,8 @@ static void hear(replica *self, machine from, const message *said) {
     if (head->kind == SAYS_LEFT)
         present->departed |= only(from);
     else if (head->kind == SAYS_CALL && present->is_owner)
-        queue_input(self, (queued_input){.client = head->client,
-                                         head->sequence,
-                                         head->flags & SETS_RUN_INPUT,
-                                         said->pieces[0],
-                                         rank_of(self, head),
-                                         head->base});
+        queue_input(self, (placed_input){head->client, head->sequence, head->flags & SETS_RUN_INPUT,
+                                         said->pieces[0], rank_of(self, head), head->base});
     else if (head->kind == SAYS_WITHDRAW)
         withdraw_input(self, head->client, head->sequence);
     else if (head->kind == SAYS_ACK)
@@ -399,8 +395,8 @@ replica_status describe_replica(const replica *self) {
     const rota_error *trouble = self->fault.status ? &self->fault : &self->last_failure;
     const rota_error *refusal = why_refusing(self);
     bool is_placed = !is_local(&self->plan);
-    size_t taken = TAILQ_EMPTY(&self->batch) ? 0 : self->job.count;
-    size_t sent = self->role.is_owner ? self->role.queued + taken : self->out_count;
+    size_t taken = self->batch.count;
+    size_t sent = self->role.is_owner ? self->role.queue.count + taken : self->out_count;
     const char *why = refusal && refusal != &self->fault ? refusal->message
                       : is_placed && !self->knows_plan
                           ? "it is placed, and its plan is not known yet"
@@ -415,7 +411,7 @@ replica_status describe_replica(const replica *self) {
                             .overruns = self->overruns,
                             .steps = self->steps,
                             .queued =
-                                self->waiting_count + sent - (self->role.is_owner && taken > 0),
+                                self->waiting.count + sent - (self->role.is_owner && taken > 0),
                             .active = taken > 0,
                             .runs = self->runs,
                             .frames = self->frames,

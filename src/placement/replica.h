@@ -3,6 +3,7 @@
 #ifndef ROTA_PLACEMENT_REPLICA_H
 #define ROTA_PLACEMENT_REPLICA_H
 
+#include "placement/inputs.h"
 #include "placement/message.h"
 #include "placement/plan.h"
 #include "placement/timing.h"
@@ -50,10 +51,7 @@ typedef struct engine_job {
 
 typedef struct placed_call {
     /* The caller sets these, and zeroes the rest. */
-    client_id client;
-    uint64_t sequence; /* 0 if it has no client; it then is given one */
-    bool sets_run_input;
-    blob *input;
+    placed_input input; /* up to its data */
     rota_deadline deadline;
     int32_t priority; /* as a batcher's request has it */
 
@@ -62,10 +60,7 @@ typedef struct placed_call {
     frame reply;
     bool is_provisional;
 
-    TAILQ_ENTRY(placed_call) link;
-    int64_t rank; /* the lowest goes first */
     bool was_sent;
-    uint64_t sent_after; /* if it has been applied, that was at a later step */
     uint64_t due_at, patience;
     blob *state; /* once it is applied, the state whose frame is its reply */
     uint64_t step;

@@ -25,20 +25,6 @@ typedef enum role_kind {
     HAS_HALTED, /* rather than run alone */
 } role_kind;
 
-/* A call, as the owner has it. */
-typedef struct queued_input {
-    TAILQ_ENTRY(queued_input) link;
-    client_id client;
-    uint64_t sequence;
-    bool sets_run_input;
-    blob *input;
-    int64_t rank;
-    uint64_t sent_after;
-    bool is_withdrawn; /* while a job has it */
-} queued_input;
-
-TAILQ_HEAD(input_queue, queued_input);
-
 /* Updates, or frames, to one peer. */
 typedef struct stream {
     uint64_t serials[MIRROR_CREDITS]; /* the latest first */
@@ -93,8 +79,7 @@ typedef struct role {
     size_t unsynced_count;
 
     /* The owner's. */
-    struct input_queue queue; /* by rank, after any inputs of runs */
-    size_t queued;
+    input_queue queue; /* copies, by rank, after any inputs of runs */
     bool has_just_run;
     uint64_t frames_out[FRAMES_IN_FLIGHT]; /* their steps, the latest first */
     uint32_t costs[ROTA_MAX_PARTS];
@@ -160,9 +145,9 @@ struct replica {
     bool has_new_provenance;
     unreported unreported;
 
-    TAILQ_HEAD(call_queue, placed_call) waiting; /* by rank */
+    input_queue waiting; /* its own calls, by rank */
     placed_call *out[MAX_CALLS_OUT];
-    size_t waiting_count, out_count;
+    size_t out_count;
     uint64_t next_sequence;
     rota_deadline first_deadline;
 
@@ -170,7 +155,7 @@ struct replica {
     job_purpose purpose;
     uint64_t job_step, job_began_at, longest_render_ns;
     bool is_hung;
-    struct input_queue batch; /* the job's inputs; none for a run */
+    input_queue batch; /* the job's inputs; none for a run */
     spare_lines spares;
     bool state_is_wanted;
 
@@ -238,9 +223,9 @@ bool prepare_reply(replica *self);
 void finish_reply(replica *self);
 
 /* steps.c */
-void queue_input(replica *self, queued_input wanted);
+void queue_input(replica *self, placed_input wanted);
 void withdraw_input(replica *self, client_id client, uint64_t through_sequence);
-void clear_inputs(struct input_queue *queue);
+void clear_inputs(input_queue *queue);
 void tend_schedule(replica *self);
 void note_run_end(replica *self, const rota_error *outcome);
 void set_run_inputs(replica *self);

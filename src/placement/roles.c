@@ -15,7 +15,7 @@ void take_role(replica *self, role_kind next) {
     clear_inputs(&present->queue);
     clear_frames(self);
     memset(present, 0, sizeof *present);
-    TAILQ_INIT(&present->queue);
+    open_queue(&present->queue);
     present->kind = next;
     present->is_owner = present->has_begun = next == RUNS_LOCALLY || next == RUNS_ALONE;
     self->waiting_since = self->now;

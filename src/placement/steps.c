@@ -5,64 +5,40 @@
 
 #define MAX_QUEUED_INPUTS (2 * MAX_CALLS_OUT * MAX_MACHINES)
 
-static void remove_input(struct input_queue *queue, queued_input *gone) {
-    TAILQ_REMOVE(queue, gone, link);
-    release_blob(gone->input);
+static void drop_input(input_queue *queue, placed_input *gone) {
+    remove_input(queue, gone);
+    release_blob(gone->data);
     free(gone);
 }
 
-static void drop_queued(role *present, queued_input *gone) {
-    remove_input(&present->queue, gone);
-    present->queued--;
-}
-
-static void insert_by_rank(role *present, queued_input *added) {
-    queued_input *before = TAILQ_LAST(&present->queue, input_queue);
-    while (before && before->rank > added->rank)
-        before = TAILQ_PREV(before, input_queue, link);
-    if (before)
-        TAILQ_INSERT_AFTER(&present->queue, before, added, link);
-    else
-        TAILQ_INSERT_HEAD(&present->queue, added, link);
-    present->queued++;
-}
-
 void withdraw_input(replica *self, client_id client, uint64_t through_sequence) {
-    queued_input *each;
-    TAILQ_FOREACH(each, &self->batch, link) {
+    EACH_INPUT (each, &self->batch)
         each->is_withdrawn |=
             each->sequence <= through_sequence && is_same_client(each->client, client);
-    }
-    each = TAILQ_FIRST(&self->role.queue);
-    for (queued_input *next; each; each = next) {
-        next = TAILQ_NEXT(each, link);
+    EACH_INPUT (each, &self->role.queue)
         if (each->sequence <= through_sequence && is_same_client(each->client, client))
-            drop_queued(&self->role, each);
-    }
+            drop_input(&self->role.queue, each);
 }
 
 /* One that is dropped here is sent again. A client that sends another has given up on the last. */
-void queue_input(replica *self, queued_input wanted) {
-    role *present = &self->role;
-    queued_input *each;
-    TAILQ_FOREACH(each, &present->queue, link) {
+void queue_input(replica *self, placed_input wanted) {
+    input_queue *queue = &self->role.queue;
+    EACH_INPUT (each, queue)
         if (each->sequence >= wanted.sequence && is_same_client(each->client, wanted.client))
             return;
-    }
     withdraw_input(self, wanted.client, wanted.sequence - 1);
-    if (present->queued >= MAX_QUEUED_INPUTS || !(each = malloc(sizeof *each)))
+    placed_input *copy = queue->count < MAX_QUEUED_INPUTS ? malloc(sizeof *copy) : NULL;
+    if (!copy)
         return;
-    *each = wanted;
-    retain_blob(each->input);
-    each->rank = each->sets_run_input ? INT64_MIN : each->rank;
-    insert_by_rank(present, each);
+    *copy = wanted;
+    retain_blob(copy->data);
+    copy->rank = copy->sets_run_input ? INT64_MIN : copy->rank;
+    insert_by_rank(queue, copy);
 }
 
-void clear_inputs(struct input_queue *queue) {
-    for (queued_input *each = TAILQ_FIRST(queue), *next; each; each = next) {
-        next = TAILQ_NEXT(each, link);
-        remove_input(queue, each);
-    }
+void clear_inputs(input_queue *queue) {
+    EACH_INPUT (each, queue)
+        drop_input(queue, each);
 }
 
 static bool renders_parts(const replica *self) {
@@ -91,18 +67,18 @@ static bool may_step(const replica *self) {
            (self->role.kind != IN_EPOCH || has_room_for_a_frame(self));
 }
 
-static bool is_new(const replica *self, const queued_input *given) {
+static bool is_new(const replica *self, const placed_input *given) {
     const receipt *last = find_receipt(&self->ledger, given->client);
     return last ? last->sequence < given->sequence
                 : !may_have_forgotten(&self->ledger, given->sent_after);
 }
 
-static void set_run_input(replica *self, const queued_input *given) {
+static void set_run_input(replica *self, const placed_input *given) {
     spare_lines spare;
     if (!is_new(self, given) || !reserve_lines(&spare, 1))
         return;
     self->input_step = ++self->step;
-    replace_blob(&self->run_input, given->input);
+    replace_blob(&self->run_input, given->data);
     write_receipt(&self->ledger, &spare, &(receipt){given->client, given->sequence, self->step});
     if (self->role.kind != IN_EPOCH)
         note_own_call(self);
@@ -113,39 +89,36 @@ static void set_run_input(replica *self, const queued_input *given) {
 }
 
 void set_run_inputs(replica *self) {
-    for (queued_input *each = TAILQ_FIRST(&self->role.queue), *next;
-         each && each->sets_run_input && may_change_state(self); each = next) {
-        next = TAILQ_NEXT(each, link);
+    EACH_INPUT (each, &self->role.queue) {
+        if (!each->sets_run_input || !may_change_state(self))
+            return;
         set_run_input(self, each);
-        drop_queued(&self->role, each);
+        drop_input(&self->role.queue, each);
     }
 }
 
 static bool is_in_batch(const replica *self, client_id client) {
-    const queued_input *each;
-    TAILQ_FOREACH(each, &self->batch, link) {
+    EACH_INPUT (each, &self->batch)
         if (is_same_client(each->client, client))
             return true;
-    }
     return false;
 }
 
 static void gather_batch(replica *self) {
-    role *present = &self->role;
+    input_queue *queue = &self->role.queue;
     engine_job *job = &self->job;
     size_t room = self->sizes.part_count ? 1 : MAX_CALLS_OUT;
-    for (queued_input *each = TAILQ_FIRST(&present->queue), *next;
-         each && job->count < room && !is_in_batch(self, each->client); each = next) {
-        next = TAILQ_NEXT(each, link);
+    EACH_INPUT (each, queue) {
+        if (job->count == room || is_in_batch(self, each->client))
+            return;
         ROTA_ASSERT(!each->sets_run_input);
         if (!is_new(self, each)) {
-            drop_queued(present, each);
+            drop_input(queue, each);
             continue;
         }
-        TAILQ_REMOVE(&present->queue, each, link);
-        present->queued--;
-        TAILQ_INSERT_TAIL(&self->batch, each, link);
-        job->inputs[job->count++] = retain_blob(each->input);
+        remove_input(queue, each);
+        append_input(&self->batch, each);
+        job->inputs[job->count++] = retain_blob(each->data);
     }
 }
 
@@ -202,8 +175,8 @@ bool prepare_step(replica *self) {
 
 static void write_receipts(replica *self, size_t successes) {
     const engine_job *job = &self->job;
-    queued_input *each = TAILQ_FIRST(&self->batch);
-    for (size_t i = 0; each && i < job->done; i++, each = TAILQ_NEXT(each, link)) {
+    placed_input *each = first_input(&self->batch);
+    for (size_t i = 0; each && i < job->done; i++, each = next_input(each)) {
         receipt made = {each->client, each->sequence, self->step};
         if (i < successes) {
             made.kind = job->is_whole ? REPLY_OUTPUTS : REPLY_STATE;
@@ -216,22 +189,20 @@ static void write_receipts(replica *self, size_t successes) {
         write_receipt(&self->ledger, &self->spares, &made);
         release_blob(made.reply);
     }
-    for (queued_input *next; each && self->role.is_owner; each = next) {
-        next = TAILQ_NEXT(each, link);
+    for (placed_input *next; each && self->role.is_owner; each = next) {
+        next = next_input(each);
         if (each->is_withdrawn)
             continue;
-        TAILQ_REMOVE(&self->batch, each, link);
-        insert_by_rank(&self->role, each);
+        remove_input(&self->batch, each);
+        insert_by_rank(&self->role.queue, each);
     }
 }
 
 /* Nobody can ask again for a local call that had no number of its own. */
 static bool has_receipts_to_store(const replica *self) {
-    const queued_input *each;
-    TAILQ_FOREACH(each, &self->batch, link) {
+    EACH_INPUT (each, &self->batch)
         if (self->role.kind == IN_EPOCH || each->client.words[0] != self->incarnation)
             return true;
-    }
     return false;
 }
 
@@ -262,7 +233,7 @@ static void send_out_frame(replica *self, bool is_run) {
 
 void finish_step(replica *self) {
     const engine_job *job = &self->job;
-    bool is_run = TAILQ_EMPTY(&self->batch);
+    bool is_run = self->batch.count == 0;
     size_t successes = job->done - (job->outcome.status != ROTA_OK);
     if (is_run)
         self->overruns += rota_run_schedule_advance(&self->schedule, self->now, false);

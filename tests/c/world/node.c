@@ -130,7 +130,7 @@ static void check_answer(node *self, const request *asked) {
     world.answered++;
     world.provisional += call->is_provisional;
     ensure(!call->is_provisional || world.options.alone == ALONE_RUNS);
-    if (call->sets_run_input)
+    if (call->input.sets_run_input)
         return;
     uint64_t state = check_frame(&call->reply);
     ensure(world.history[state].input == asked->input);
@@ -148,7 +148,7 @@ static void answer(void *context, placed_call *call) {
     ((node *)context)->calls_out--;
     latest_call = latest_call == call ? NULL : latest_call;
     clear_frame(&call->reply);
-    release_blob(call->input);
+    release_blob(call->input.data);
     free(asked);
 }
 
@@ -167,7 +167,7 @@ static placed_call *hand_in(node *origin, request wanted) {
     request *asked = malloc(sizeof *asked);
     ensure(asked);
     *asked = wanted;
-    asked->call.input = blob_with(asked->input);
+    asked->call.input.data = blob_with(asked->input);
     world.calls_out++;
     origin->calls_out++;
     replica_call(origin->replica, latest_call = &asked->call, world.now);
@@ -193,7 +193,7 @@ placed_call *call_from(node *origin, unsigned client, bool fails) {
         clients[client].sequence++;
     }
     clients[client].is_out = true;
-    return hand_in(origin, (request){{{{0, client}}, client ? clients[client].sequence : 0},
+    return hand_in(origin, (request){{{{{0, client}}, client ? clients[client].sequence : 0}},
                                      client,
                                      clients[client].input});
 }
@@ -206,12 +206,12 @@ placed_call *call_with_priority(node *origin, int32_t priority) {
 
 void call_as_stranger(node *origin) {
     uint64_t input = new_input();
-    hand_in(origin, (request){{{{0, CLIENTS + input}}, 1}, 0, input});
+    hand_in(origin, (request){{{{{0, CLIENTS + input}}, 1}}, 0, input});
 }
 
 void set_run_input(node *origin, uint64_t value) {
     if (is_up(origin) && !origin->is_holding)
-        hand_in(origin, (request){{.sets_run_input = true}, 0, RUN_INPUT | value});
+        hand_in(origin, (request){{.input.sets_run_input = true}, 0, RUN_INPUT | value});
 }
 
 void forget_clients(void) {
