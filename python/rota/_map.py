@@ -31,7 +31,7 @@ PROGRESS_NS = 100_000_000
 
 def dense_input(port: Port, value: Any) -> NDArray[Any]:
     """`_ports.convert`, which takes microseconds even to find that nothing needs converting."""
-    if isinstance(value, np.ndarray | np.generic) and (value.dtype, value.shape) == port[1:]:
+    if isinstance(value, np.ndarray | np.generic) and (value.dtype, value.shape) == port[1:3]:
         return np.asarray(value, order="C")
     return _ports.convert(port, value, "input")
 

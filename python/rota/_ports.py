@@ -6,7 +6,7 @@ import functools
 import math
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -57,21 +57,57 @@ def stored_bits(dtype: np.dtype[Any]) -> int:
     return int(name[1]) if name[1] in "24" else 8 * dtype.itemsize
 
 
-def type_text(dtype: np.dtype[Any], shape: Sequence[int]) -> str:
+def type_text(dtype: np.dtype[Any], shape: Sequence[int | str]) -> str:
     return f"{_ROTA_NAMES.get(dtype.name, dtype.name)}[{','.join(map(str, shape))}]"
 
 
-class Port(NamedTuple):
-    """The name and type of an input, an output or a piece of state."""
-
+class _PortFields(NamedTuple):
     name: str
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
+    varying: tuple[str | None, ...]  # `axes`, or empty if all are fixed
+
+
+class Port(_PortFields):
+    """The name and type of an input, an output, a parameter or a piece of state. Where an axis
+    varies, `shape` has its bound."""
+
+    __slots__ = ()
+
+    def __new__(
+        cls,
+        name: str,
+        dtype: np.dtype[Any],
+        shape: tuple[int, ...],
+        axes: Sequence[str | None] = (),
+    ) -> Self:
+        return super().__new__(cls, name, dtype, shape, tuple(axes) if any(axes) else ())
+
+    @property
+    def axes(self) -> tuple[str | None, ...]:
+        """For each axis, a size such as "n" or an expression of sizes; None if it is fixed."""
+        return self.varying or (None,) * len(self.shape)
+
+    @property
+    def varies(self) -> bool:
+        return bool(self.varying)
 
     @property
     def type(self) -> str:
-        """As in "f32[1,64]"."""
-        return type_text(self.dtype, self.shape)
+        """As in "f32[1,64]" or "f32[n,3]"."""
+        pairs = zip(self.axes, self.shape, strict=True)
+        return type_text(self.dtype, [axis or length for axis, length in pairs])
+
+    def __repr__(self) -> str:
+        return f"<rota.Port {self.name}: {self.type}>"
+
+
+def as_ports(described: Sequence[Sequence[Any]]) -> tuple[Port, ...]:
+    """From the extension's lists of (name, element type, shape, axes)."""
+    return tuple(
+        Port(name, numpy_dtype(element), tuple(shape), *axes)
+        for name, element, shape, *axes in described
+    )
 
 
 def maker(port: Port) -> Callable[[], NDArray[Any]]:

@@ -14,7 +14,6 @@ from rota import _native, _ports
 from rota._errors import Error, InputError, LoadError, StoppedError
 from rota._program import read_source
 from rota._resident import to_deadline, to_whole
-from rota._version import as_ports
 
 _NO_MACHINE = 255
 
@@ -53,7 +52,7 @@ class Show:
         except UnicodeDecodeError:
             raise LoadError(f"{path}: the show region is damaged: a name is not UTF-8") from None
         self._native: _native.Show | None = native
-        self.outputs = as_ports(described)
+        self.outputs = _ports.as_ports(described)
 
     def __enter__(self) -> Self:
         return self

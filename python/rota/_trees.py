@@ -3,7 +3,7 @@
 A structure is JSON: "leaf", null, or {"kind", "keys", "children"}. The kind is "tuple", "list",
 "dict" or "node". A node is any other container, and also has "module" and "class", and what is
 needed to make one: see `_jax/structure.py`. Keys that are not of JSON's own types have their
-"key_classes".
+"key_classes". A static argument has the kind "static", and no leaves.
 """
 
 from __future__ import annotations
@@ -11,7 +11,10 @@ from __future__ import annotations
 import base64
 import contextlib
 import functools
+import math
+import numbers
 import pickle
+import re
 import sys
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -21,6 +24,8 @@ from rota._errors import InputError
 
 Structure = Any
 LEAF = "leaf"
+STATIC = "static"
+LEFT_OUT = object()  # in place of a static argument
 
 # Nodes and classes that this process exported and could not store, by their structure's "token".
 local_objects: dict[str, Any] = {}
@@ -46,6 +51,23 @@ def _key(stored: Any, facts: dict[str, Any] | None = None) -> Any:
         if isinstance(kind, type) and issubclass(kind, type(stored)):
             return getattr(kind, "_make", kind)(stored)
     return stored
+
+
+def _spell(value: Any) -> str:
+    """Text that is the same for equal values, in any process."""
+    if isinstance(value, tuple | list):
+        return f"({', '.join(map(_spell, value))})"
+    if isinstance(value, set | frozenset):
+        return f"{{{', '.join(sorted(map(_spell, value)))}}}"
+    if isinstance(value, numbers.Real):
+        is_whole = isinstance(value, numbers.Integral) or float(value).is_integer()
+        return str(math.floor(value) if is_whole else float(value))
+    return re.sub(r" at 0x[0-9a-f]+", "", ascii(value))
+
+
+def static(value: Any) -> Structure:
+    """The structure of an argument that was fixed at export."""
+    return {"kind": STATIC, "value": _spell(value)}
 
 
 class Tree:
@@ -96,6 +118,11 @@ class Tree:
         return InputError(f'{role} "{self.name}": {problem}')
 
     def _parts(self, value: Any, role: str) -> Sequence[Any]:
+        if self.kind == STATIC:
+            if value is not LEFT_OUT and _spell(value) != self.facts["value"]:
+                exported = self.facts["value"]
+                raise self._refuse(role, f"it is static: expected {exported}, got {_spell(value)}")
+            return ()
         if self.kind == "none":
             if value is not None:
                 raise self._refuse(role, f"expected None, got {type(value).__name__}")

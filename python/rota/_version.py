@@ -9,16 +9,10 @@ from typing import Any
 
 from rota import _map, _native, _ports
 from rota._errors import InputError
-from rota._ports import Port
-from rota._trees import LEAF, Structure, Tree
+from rota._ports import Port, as_ports
+from rota._trees import LEAF, LEFT_OUT, STATIC, Structure, Tree
 
 _WHOLE_REQUEST = -1  # in place of an entry's index, for an iterative program
-
-
-def as_ports(described: Sequence[tuple[str, str, list[int]]]) -> tuple[Port, ...]:
-    return tuple(
-        Port(name, _ports.numpy_dtype(element), tuple(shape)) for name, element, shape in described
-    )
 
 
 def _flat(kind: str, ports: Sequence[Port]) -> Structure:
@@ -43,8 +37,7 @@ class Entry:
         self.leaf_arguments = len(inputs) if self.arguments.is_flat else -1
 
     def leaves(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-        names = self.arguments.keys
-        if kwargs or len(args) != len(names):
+        if kwargs or len(args) != len(self.arguments.keys):
             if not (args or kwargs or self.inputs):
                 return ()  # arguments with no arrays in them, such as None, may be left out
             args = self._in_order(args, kwargs)
@@ -57,16 +50,20 @@ class Entry:
         listed = ", ".join(names) or "none"
         if len(args) > len(names):
             raise InputError(f"expected {len(names)} arguments ({listed}), got {len(args)}")
-        rest = names[len(args) :]
+        pairs = zip(names, self.arguments.children, strict=True)
+        needed = [name for name, child in pairs if child.kind != STATIC]
+        skips_static = len(args) == sum(name not in kwargs for name in needed)
+        given = dict(zip(needed if skips_static else names, args, strict=False))
         for name in kwargs:
             if name not in names:
                 raise InputError(f'no input is named "{name}" (inputs: {listed})')
-            if name not in rest:
+            if name in given:
                 raise InputError(f'input "{name}" is given twice')
-        for name in rest:
-            if name not in kwargs:
+        given |= kwargs
+        for name in needed:
+            if name not in given:
                 raise InputError(f'input "{name}" is missing')
-        return (*args, *(kwargs[name] for name in rest))
+        return tuple(given.get(name, LEFT_OUT) for name in names)
 
 
 def _call_iterative(

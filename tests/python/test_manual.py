@@ -194,9 +194,14 @@ def test_the_reference_has_every_c_function_under_its_header():
 def test_the_reference_has_every_python_name():
     names = [f"rota.{name}" for name in rota.__all__] + [
         f"{kind.__name__}.{member}"
-        for kind in (rota.Port, rota.Program, rota.Resident, rota.Show)
-        for member in vars(kind)
-        if not member.startswith("_") and not hasattr(kind.__base__, member)
+        for kind, base in [
+            (rota.Port, type("Fields", (tuple,), {"varying": ()})),
+            (rota.Program, object),
+            (rota.Resident, rota.Program),
+            (rota.Show, object),
+        ]
+        for member in dir(kind)
+        if not member.startswith("_") and not hasattr(base, member)
     ]
     assert listed("Python", r"\w+\.\w+") == sorted(names)
 
