@@ -34,7 +34,7 @@ set(static_link_flags ${JANSSON_LDFLAGS} -lm -pthread -ldl)
 
 # The libraries that are opened when they are needed. A self-contained wheel has its own.
 set(openblas_name libopenblas.so.0)
-if(ROTA_CLI)
+if(ROTA_CLI OR ROTA_PYTHON)
   pkg_check_modules(LIBZIP REQUIRED libzip)
   file(REAL_PATH ${LIBZIP_LINK_LIBRARIES} libzip_file)
   string(REGEX MATCH "libzip\\.so\\.([0-9]+)" libzip_name ${libzip_file})

@@ -73,22 +73,25 @@ file(GLOB placement_sources CONFIGURE_DEPENDS state/*.c placement/*.c)
 add_library(rota_placement STATIC EXCLUDE_FROM_ALL ${placement_sources})
 target_link_libraries(rota_placement PUBLIC rota_static)
 
-if(ROTA_CLI)
-  embed(kernel_header.inc NO ${public_include}/rota/kernel.h)
-  embed(portable_header.inc NO ${public_include}/rota/portable.h)
-
+# It opens libzip only for a .npz file, so it adds no library to what links it.
+if(ROTA_CLI OR ROTA_PYTHON)
   file(GLOB format_sources CONFIGURE_DEPENDS formats/*.c inference/*.c)
   add_library(rota_formats STATIC ${format_sources})
   target_link_libraries(rota_formats PUBLIC rota_static)
+  target_include_directories(rota_formats PRIVATE ${LIBZIP_INCLUDE_DIRS})
+  set_source_files_properties(formats/libzip.c PROPERTIES
+    COMPILE_DEFINITIONS ROTA_LIBZIP_NAME="${libzip_name}")
+endif()
+
+if(ROTA_CLI)
+  embed(kernel_header.inc NO ${public_include}/rota/kernel.h)
+  embed(portable_header.inc NO ${public_include}/rota/portable.h)
 
   file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)
   list(FILTER cli_sources EXCLUDE REGEX "/main\\.c$")
   add_library(rota_commands OBJECT ${cli_sources})
   target_include_directories(rota_commands PUBLIC ${CMAKE_CURRENT_BINARY_DIR}/generated)
   target_link_libraries(rota_commands PUBLIC rota_device rota_formats)
-  target_include_directories(rota_commands PRIVATE ${LIBZIP_INCLUDE_DIRS})
-  set_source_files_properties(cli/npz.c PROPERTIES
-    COMPILE_DEFINITIONS ROTA_LIBZIP_NAME="${libzip_name}")
 
   function(add_command target name)
     add_executable(${target} cli/main.c ${ARGN})

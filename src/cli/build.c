@@ -7,10 +7,10 @@
 #include "base/tensor.h"
 #include "cli/command.h"
 #include "cli/compiler.h"
-#include "cli/npy.h"
 #include "cli/portable.h"
 #include "formats/contents.h"
 #include "formats/json_tensor.h"
+#include "formats/npy.h"
 #include "program/fields.h"
 #include "program/program.h"
 
@@ -48,7 +48,10 @@ static rota_status read_beside(const builder *self, const char *name, rota_bytes
 static rota_status read_value_file(const builder *self, const char *name, rota_tensor tensor) {
     rota_bytes contents;
     ROTA_TRY(read_beside(self, name, &contents));
-    rota_status status = read_npy(contents, tensor, self->error);
+    stored_array array;
+    rota_status status = parse_npy(contents, contents.size, &array, self->error);
+    if (status == ROTA_OK)
+        status = load_array(&array, tensor, self->error);
     free((void *)contents.data);
     return status;
 }

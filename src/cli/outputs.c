@@ -3,8 +3,8 @@
 #include "base/directory.h"
 #include "base/error.h"
 #include "cli/inputs.h"
-#include "cli/npy.h"
 #include "formats/json_tensor.h"
+#include "formats/npy.h"
 #include "formats/reserve.h"
 
 #include <limits.h>

@@ -1,5 +1,6 @@
 #include "formats/port_names.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -10,12 +11,16 @@ static int compare(const void *left, const void *right) {
     return order ? order : (a->index > b->index) - (a->index < b->index);
 }
 
+port_names sort_names_in_place(port_name *names, size_t count) {
+    if (count > 1)
+        qsort(names, count, sizeof *names, compare);
+    return (port_names){names, count};
+}
+
 port_names sort_port_names(const rota_buffers *ports, port_name *room) {
     for (size_t i = 0; i < ports->count; i++)
         room[i] = (port_name){ports->items[i].port.name, i};
-    if (ports->count > 1)
-        qsort(room, ports->count, sizeof *room, compare);
-    return (port_names){room, ports->count};
+    return sort_names_in_place(room, ports->count);
 }
 
 static int compare_start(const char *text, const char *name, size_t length, char next) {
@@ -44,4 +49,17 @@ size_t find_port_name(port_names names, const char *name, size_t length) {
 
 bool is_port_branch(port_names names, const char *name) {
     return search(names, name, strlen(name), '.') != NO_PORT;
+}
+
+rota_text list_port_names(const rota_buffers *ports) {
+    rota_text list = {"none"};
+    for (size_t i = 0, used = 0; i < ports->count; i++, used = strlen(list.text)) {
+        const char *name = ports->items[i].port.name;
+        bool fits = used + strlen(name) + 8 < sizeof list.text;
+        snprintf(list.text + used, sizeof list.text - used, "%s%s", i ? ", " : "",
+                 fits ? name : "...");
+        if (!fits)
+            break;
+    }
+    return list;
 }

@@ -1,7 +1,7 @@
 /* An input file of `rota run`: .npz, .npy or JSON, of one request or of a stack. */
 #include "cli/inputs.h"
-#include "cli/npy.h"
 #include "formats/contents.h"
+#include "formats/npy.h"
 #include "rig/fuzz.h"
 
 #include <limits.h>

@@ -1,5 +1,5 @@
 /* .npy files. What is read, as its own type or as another, is written and read back the same. */
-#include "cli/npy.h"
+#include "formats/npy.h"
 #include "formats/contents.h"
 #include "rig/fuzz.h"
 
@@ -15,14 +15,20 @@ static rota_bytes written(rota_tensor tensor) {
     return file;
 }
 
+static rota_status read_npy(rota_bytes file, rota_tensor tensor) {
+    stored_array array;
+    ROTA_TRY(parse_npy(file, file.size, &array, &error));
+    return load_array(&array, tensor, &error);
+}
+
 static bool read_as(rota_bytes file, rota_type type) {
     size_t size = rota_type_size(type);
     rota_tensor first = {type, exact_memory(size)};
-    bool is_read = succeeds(read_npy(file, first, &error));
+    bool is_read = succeeds(read_npy(file, first));
     if (is_read) {
         rota_tensor second = {type, exact_memory(size)};
         rota_bytes again = written(first);
-        ensure(succeeds(read_npy(again, second, &error)));
+        ensure(succeeds(read_npy(again, second)));
         ensure(memcmp(first.data, second.data, size) == 0);
         free((void *)again.data);
         free(second.data);
@@ -33,10 +39,10 @@ static bool read_as(rota_bytes file, rota_type type) {
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     rota_bytes file = {(const char *)data, size};
-    int64_t dims[ROTA_MAX_RANK];
-    rota_type type;
-    if (!succeeds(read_npy_shape(file, size, &type, dims, &error)))
+    stored_array array;
+    if (!succeeds(parse_npy(file, size, &array, &error)))
         return 0;
+    rota_type type = array.type;
     ensure(type.rank <= ROTA_MAX_RANK && rota_type_size(type) < size);
     ensure(read_as(file, type));
     type.dtype = ROTA_BOOL + (data[size - 1] + size) % ROTA_U4;
