@@ -13,7 +13,7 @@
 #define MAX_PROGRAMS 256
 
 /* The descriptors that it may need. */
-#define SERVICE_DESCRIPTORS (20 * MAX_PROGRAMS + FLEET_DESCRIPTORS)
+#define SERVICE_DESCRIPTORS (21 * MAX_PROGRAMS + FLEET_DESCRIPTORS)
 
 typedef struct service_options {
     char *const *programs; /* paths */

@@ -5,6 +5,7 @@
 #include "resident/hosting.h"
 #include "store/snapshot.h"
 #include "store/sqlite_memory.h"
+#include "store/synced.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -29,6 +30,7 @@ typedef enum fact {
     FACT_RUN_INPUT = 2,
     FACT_PLACEMENT = 3,
     FACT_PROBE = 4,
+    FACT_COMMITS = 5, /* their count is its `type` */
 } fact;
 
 /* An exclusive lock spares the shared-memory file. A short log is soon written over in place, which
@@ -72,8 +74,9 @@ static const char *const texts[STATEMENTS] = {
     [GET_FACT] = "SELECT * FROM facts WHERE key = ?",
     [GET_CALLS] = "SELECT * FROM calls ORDER BY rowid",
     [GET_RECEIPTS] = "SELECT * FROM receipts ORDER BY serial",
-    [GET_SERIALS] = ("SELECT (SELECT max(serial) FROM calls), (SELECT max(serial) FROM facts),"
-                     " (SELECT serial FROM facts WHERE key = 1)"),
+    [GET_SERIALS] =
+        ("SELECT (SELECT max(serial) FROM calls), (SELECT max(serial) FROM facts),"
+         " (SELECT serial FROM facts WHERE key = 1), (SELECT type FROM facts WHERE key = 5)"),
 };
 
 struct database {
@@ -84,6 +87,8 @@ struct database {
     rota_program *program;
     uint64_t state_type, input_type, output_type, file_type;
     uint64_t state_serial;
+    uint64_t commits;
+    synced_count synced;
     size_t unpruned_count, unpruned_bytes;
     bool is_in_use;
 };
@@ -271,6 +276,7 @@ static rota_status transact(database *self, const batch *changes, rota_error *er
     if (changes->placement)
         ROTA_TRY(put_fact(self, FACT_PLACEMENT, 0, 0, changes->placement, error));
     ROTA_TRY(put_receipts(self, changes, error));
+    ROTA_TRY(put_fact(self, FACT_COMMITS, 0, self->commits + 1, NULL, error));
     return run(self, COMMIT, error);
 }
 
@@ -282,6 +288,7 @@ static rota_status roll_back_if_failed(database *self, rota_status status) {
 
 rota_status database_write(database *self, const batch *changes, rota_error *error) {
     ROTA_TRY(roll_back_if_failed(self, transact(self, changes, error)));
+    write_synced_count(&self->synced, ++self->commits);
     if (changes->state_serial <= self->state_serial)
         return ROTA_OK;
     if (!self->state_serial || self->program->state.size > ROTA_SMALL_STATE_BYTES)
@@ -523,8 +530,19 @@ static rota_status read_serials(database *self, uint64_t *serial, rota_error *er
     int outcome = sqlite3_step(row);
     *serial = rota_max(number_in(row, 0), number_in(row, 1));
     self->state_serial = number_in(row, 2);
+    self->commits = number_in(row, 3);
     sqlite3_reset(row);
     return check(self, outcome, error);
+}
+
+static rota_status check_nothing_is_lost(database *self, rota_error *error) {
+    uint64_t synced = read_synced_count(&self->synced);
+    if (self->commits < synced)
+        return rota_fail(error, ROTA_INVALID,
+                         "%s is damaged: it has lost the last %" PRIu64 " writes that were synced",
+                         path_of(self, ".db-wal").text, synced - self->commits);
+    write_synced_count(&self->synced, self->commits);
+    return ROTA_OK;
 }
 
 rota_status database_open(const journal_options *options, database **opened, uint64_t *serial,
@@ -534,10 +552,12 @@ rota_status database_open(const journal_options *options, database **opened, uin
         return rota_fail_memory(error);
     self->store = options->store;
     snprintf(self->id.text, sizeof self->id.text, "%s", options->id);
+    self->synced = (synced_count){-1, self->store, self->id.text};
     store_pin(self->store, self->id.text);
     database_set_program(self, options->version);
     ROTA_TRY(open_tables(self, options->must_exist, error));
     ROTA_TRY(read_serials(self, serial, error));
+    ROTA_TRY(check_nothing_is_lost(self, error));
     *state_serial = self->state_serial;
     remove_stale_snapshots(self);
     return ROTA_OK;
@@ -553,6 +573,7 @@ void database_close(database *self) {
     if (self->is_in_use && run_text(self, "PRAGMA application_id = 0", &(rota_error){0}) == ROTA_OK)
         sqlite3_file_control(self->sql, NULL, SQLITE_FCNTL_PERSIST_WAL, &(int){0});
     sqlite3_close(self->sql);
+    close_synced_count(&self->synced, access(path_of(self, ".db-wal").text, F_OK) == 0);
     rota_program_release(self->program);
     store_unpin(self->store, self->id.text);
     free(self);

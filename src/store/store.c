@@ -121,6 +121,7 @@ static void tidy(const store *self) {
         return;
     tidy_folder(self, "programs");
     tidy_folder(self, "state");
+    tidy_folder(self, "synced");
 }
 
 static void fill_reserve(const store *self, size_t index_size) {
@@ -314,9 +315,10 @@ rota_status store_open(store *self, const char *path, rota_error *error) {
                                                 "one a --state-dir of its own",
                                                 path)
                                     : rota_fail_errno(error, "cannot lock %s", path);
-    if ((mkdirat(self->directory, "programs", 0700) != 0 && errno != EEXIST) ||
-        (mkdirat(self->directory, "state", 0700) != 0 && errno != EEXIST))
-        return rota_fail_errno(error, "cannot write %s", path);
+    static const char *const folders[] = {"programs", "state", "synced"};
+    for (size_t i = 0; i < sizeof folders / sizeof *folders; i++)
+        if (mkdirat(self->directory, folders[i], 0700) != 0 && errno != EEXIST)
+            return rota_fail_errno(error, "cannot write %s", path);
     ROTA_TRY(store_sync(self, ".", "", error)); /* a server that was killed may not have */
     ROTA_TRY(read_index(self, error));
     tidy_folder(self, ".");

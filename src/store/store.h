@@ -41,7 +41,7 @@ typedef struct store_path {
     char text[PATH_MAX + 256];
 } store_path;
 
-/* `folder` is "programs", "state", "show", "replaced" or ".". */
+/* `folder` is "programs", "state", "synced", "show", "replaced" or ".". */
 store_path path_in_store(const store *self, const char *folder, const char *name);
 
 /* Syncs the file if it is there, or with an empty name the folder. */

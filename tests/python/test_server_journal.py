@@ -156,6 +156,43 @@ def test_a_missing_file_is_noticed(serve, tmp_path, suffix):
         server.stop()
 
 
+LOG_DAMAGE = {
+    "flipped": flip_the_mark,
+    "cut": lambda path: os.truncate(path, path.read_bytes().index(MARK.to_bytes(8, "little"))),
+    "emptied": DAMAGE["emptied"],
+}
+
+
+@pytest.mark.parametrize("padding", [0, 4096], ids=["state", "calls"])
+@pytest.mark.parametrize("damage", LOG_DAMAGE)
+def test_damage_in_the_log_is_not_taken_for_a_torn_write(serve, tmp_path, padding, damage):
+    server = serve(journal(tmp_path, padding), "--snapshot", 10**6)
+    for x in (0, MARK, 1):
+        server.call("journal", x=x)
+    server.kill()
+    LOG_DAMAGE[damage](files_of(server)[".db-wal"])
+    for _ in range(2):
+        server.stop()
+        server = serve()
+        program = server.program("journal")
+        assert program["state"] == "failed" and "that were synced" in program["reason"]
+    server.must("POST", f"{PROGRAM}/reset")
+    assert server.call("journal", x=1)["answer"] == [1, 1]
+    assert len(list((server.state / "synced").iterdir())) == 1
+
+
+@pytest.mark.parametrize("left", [None, b"", b"\xff" * 16], ids=["missing", "empty", "noise"])
+def test_a_torn_write_and_a_lost_count_of_syncs_are_no_damage(serve, tmp_path, left):
+    server = serve(journal(tmp_path))
+    server.call("journal", x=5)
+    server.kill()
+    with files_of(server)[".db-wal"].open("ab") as log:
+        log.write(b"\x55" * 1000)
+    (count,) = (server.state / "synced").iterdir()
+    count.unlink() if left is None else count.write_bytes(left)
+    assert serve().call("journal", x=1)["answer"] == [6, 2]
+
+
 def test_an_action_whose_index_was_not_synced_is_taken_back(serve, tmp_path):
     """A preloaded library fails the state directory's fsync while a file says so."""
     source, library, flag = tmp_path / "fail.c", tmp_path / "fail.so", tmp_path / "flag"
