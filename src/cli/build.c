@@ -11,6 +11,7 @@
 #include "formats/contents.h"
 #include "formats/json_tensor.h"
 #include "formats/npy.h"
+#include "formats/tensor_file.h"
 #include "program/fields.h"
 #include "program/program.h"
 
@@ -49,34 +50,41 @@ static rota_status read_value_file(const builder *self, const char *name, rota_t
     rota_bytes contents;
     ROTA_TRY(read_beside(self, name, &contents));
     stored_array array;
-    rota_status status = parse_npy(contents, contents.size, &array, self->error);
+    rota_status status = tensor_format_of_bytes(contents) == NO_TENSOR_FORMAT
+                             ? parse_npy(contents, contents.size, &array, self->error)
+                             : rota_fail(self->error, ROTA_INVALID,
+                                         "not a .npy file: `rota params` sets parameters from "
+                                         ".safetensors and .npz, after the build");
     if (status == ROTA_OK)
         status = load_array(&array, tensor, self->error);
     free((void *)contents.data);
     return status;
 }
 
-/* Replaces a constant's or a state's "value" or "file" by a span. */
-static rota_status embed_value(builder *self, json_t *item, const json_node *node) {
+/* Replaces a buffer's "value" or "file" by a span. With neither, it gets one of zeros if
+ * `needs_span`. */
+static rota_status embed_value(builder *self, json_t *item, const json_node *node,
+                               bool needs_span) {
     const char *type = NULL;
     const char *file = NULL;
     const json_node *value = node_get(node, "value");
     ROTA_TRY(rota_read_fields(item, self->error, ROTA_NEEDS(TEXT, "name", NULL),
                               ROTA_NEEDS(TEXT, "type", &type), ROTA_MAY_HAVE(ANY, "value", NULL),
-                              ROTA_MAY_HAVE(TEXT, "file", &file)));
+                              ROTA_MAY_HAVE(TEXT, "file", &file), ROTA_MAY_HAVE(TEXT, "id", NULL)));
     if (value && file)
         return rota_fail(self->error, ROTA_INVALID, "give a \"value\" or a \"file\", not both");
-    if (!value && !file)
+    if (!value && !file && !needs_span)
         return ROTA_OK;
     rota_tensor tensor;
     int64_t dims[ROTA_MAX_RANK];
     ROTA_TRY(rota_type_parse(type, &tensor.type, dims, self->error));
-    tensor.data = malloc(rota_type_size(tensor.type) + 1);
+    tensor.data = calloc(rota_type_size(tensor.type) + 1, 1);
     if (!tensor.data)
         return rota_fail_memory(self->error);
     json_t *span = add_piece(self, (rota_bytes){tensor.data, rota_type_size(tensor.type)});
-    rota_status status =
-        file ? read_value_file(self, file, tensor) : read_json_tensor(value, tensor, self->error);
+    rota_status status = file    ? read_value_file(self, file, tensor)
+                         : value ? read_json_tensor(value, tensor, self->error)
+                                 : ROTA_OK;
     if (status != ROTA_OK && file)
         rota_error_prefix(self->error, "%s", file);
     json_object_del(item, "file");
@@ -84,14 +92,14 @@ static rota_status embed_value(builder *self, json_t *item, const json_node *nod
     return status;
 }
 
-static rota_status embed_values(builder *self, const char *key, const char *kind) {
+static rota_status embed_values(builder *self, const char *key, const char *kind, bool needs_span) {
     json_t *list = json_object_get(self->description, key);
     const json_node *nodes = node_get(self->outline.root, key);
     const json_node *node = nodes ? nodes->first : NULL;
     for (size_t i = 0; i < json_array_size(list); i++, node = node ? node->next : NULL) {
         json_t *item = json_array_get(list, i);
         const char *name = json_string_value(json_object_get(item, "name"));
-        ROTA_TRY_IN(embed_value(self, item, node), self->error, "%s \"%s\"", kind,
+        ROTA_TRY_IN(embed_value(self, item, node, needs_span), self->error, "%s \"%s\"", kind,
                     name ? name : "?");
     }
     return ROTA_OK;
@@ -134,16 +142,18 @@ static void copy_keys(json_t *from, json_t *to, const char *const *keys) {
 static rota_status gather_entries(builder *self) {
     json_t *only = json_object();
     copy_keys(self->description, only,
-              (const char *[]){"inputs", "outputs", "scratch", "steps", "plans", NULL});
+              (const char *[]){"inputs", "outputs", "scratch", "steps", "plans", "sizes",
+                               "read_only", NULL});
     bool has_own = json_object_size(only) > 0;
     json_object_set_new(self->manifest, "entries", json_pack("[o]", only));
     copy_keys(self->description, self->manifest,
-              (const char *[]){"constants", "state", "in_place", "batch", "invariant", "member",
-                               "max_steps", "parts", "place", "counters", "backends", "entries",
-                               NULL});
+              (const char *[]){"constants", "params", "prepare", "state", "sessions", "in_place",
+                               "batch", "invariant", "member", "max_steps", "parts", "place",
+                               "counters", "backends", "entries", NULL});
     if (has_own && json_object_get(self->description, "entries"))
-        return rota_fail(self->error, ROTA_INVALID,
-                         "with \"entries\", the inputs, outputs and steps go inside each entry");
+        return rota_fail(
+            self->error, ROTA_INVALID,
+            "with \"entries\", the sizes, inputs, outputs and steps go inside each entry");
     return ROTA_OK;
 }
 
@@ -154,6 +164,7 @@ static rota_status describe(builder *self) {
 
     compile_request *request = &self->request;
     json_t *constants = NULL;
+    json_t *params = NULL;
     json_t *state = NULL;
     ROTA_TRY(rota_read_fields(
         self->description, self->error, ROTA_MAY_HAVE(LIST, "sources", &request->sources),
@@ -167,7 +178,9 @@ static rota_status describe(builder *self) {
         ROTA_MAY_HAVE(FLAG, "invariant", NULL), ROTA_MAY_HAVE(LIST, "member", NULL),
         ROTA_MAY_HAVE(SIZE, "max_steps", NULL), ROTA_MAY_HAVE(SIZE, "parts", NULL),
         ROTA_MAY_HAVE(TEXT, "place", NULL), ROTA_MAY_HAVE(LIST, "counters", NULL),
-        ROTA_MAY_HAVE(LIST, "backends", NULL)));
+        ROTA_MAY_HAVE(LIST, "backends", NULL), ROTA_MAY_HAVE(LIST, "params", &params),
+        ROTA_MAY_HAVE(OBJECT, "prepare", NULL), ROTA_MAY_HAVE(FLAG, "sessions", NULL),
+        ROTA_MAY_HAVE(OBJECT, "sizes", NULL), ROTA_MAY_HAVE(FLAG, "read_only", NULL)));
     ROTA_TRY(check_strings(self, request->sources, "sources"));
     ROTA_TRY(check_strings(self, request->cflags, "cflags"));
     ROTA_TRY(check_strings(self, request->ldflags, "ldflags"));
@@ -177,12 +190,13 @@ static rota_status describe(builder *self) {
     self->features = json_array();
     self->manifest = json_pack("{ss s{ss so}}", "producer", "rota " ROTA_VERSION " build", "cpu",
                                "arch", ROTA_ARCH, "features", self->features);
-    self->pieces =
-        calloc(json_array_size(constants) + json_array_size(state) + 2, sizeof *self->pieces);
+    size_t values = json_array_size(constants) + json_array_size(params) + json_array_size(state);
+    self->pieces = calloc(values + 2, sizeof *self->pieces);
     if (!self->manifest || !self->pieces)
         return rota_fail_memory(self->error);
-    ROTA_TRY(embed_values(self, "constants", "constant"));
-    ROTA_TRY(embed_values(self, "state", "state"));
+    ROTA_TRY(embed_values(self, "constants", "constant", false));
+    ROTA_TRY(embed_values(self, "params", "parameter", true));
+    ROTA_TRY(embed_values(self, "state", "state", false));
     return gather_entries(self);
 }
 
