@@ -131,6 +131,15 @@ def facts(library: Path, headers: Path, scratch: Path) -> Iterator[str]:
                 yield f"symbol {symbol}@{versions[symbol]}: {type_of(entry).removesuffix('*')}"
 
 
+def holds(fact: str, present: list[str]) -> bool:
+    """A struct that begins with its own size may grow."""
+    sized = re.fullmatch(r"(type \w+): structure of (\d+) bytes", fact)
+    if not sized or f"{sized[1]}: size at 0: uint64" not in present:
+        return fact in present
+    sizes = re.findall(rf"^{sized[1]}: structure of (\d+) bytes$", "\n".join(present), re.M)
+    return any(int(size) >= int(sized[2]) for size in sizes)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--library", type=Path, default=ROOT / "build/librota.so")
@@ -142,7 +151,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         present = list(facts(arguments.library, arguments.headers, Path(scratch)))
     promised = arguments.baseline.read_text().splitlines()
-    if broken := [fact for fact in promised if fact not in present]:
+    if broken := [fact for fact in promised if not holds(fact, present)]:
         sys.exit("\n  ".join(["Programs rely on these, which no longer hold:", *broken]))
     for fact in present:
         if fact not in promised:

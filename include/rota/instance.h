@@ -8,6 +8,7 @@
 #include "base.h"
 #include "pool.h"
 #include "program.h"
+#include "session.h"
 #include "tensor.h"
 
 ROTA_BEGIN_DECLS
@@ -39,13 +40,16 @@ typedef struct rota_call_options {
     size_t size; /* sizeof(rota_call_options) */
     rota_deadline deadline;
     const rota_cancel *cancel;
+    rota_session *session; /* the state to work on, in place of the instance's own */
 } rota_call_options;
 
 /* For C callers: rota_call(..., ROTA_CALL_OPTIONS(.deadline = rota_after(1000000)), &error) */
 #define ROTA_CALL_OPTIONS(...)                                                                     \
     (&(rota_call_options){.size = sizeof(rota_call_options), __VA_ARGS__})
 
-/* Runs `entry`. The tensors come in the entry's order, and their types must be the entry's.
+/* Runs `entry`. The tensors come in the entry's order, and their types must be the entry's. If it
+ * has sizes, they have their true shapes: see `rota_entry_output_type`. An iterative entry runs to
+ * its end, and gives its last outputs; it does so with ROTA_LIMIT if it is not done in time.
  *
  * The caller owns the tensors. Inputs are only read. Memory aligned to ROTA_ALIGNMENT is used in
  * place; other memory, and an input that overlaps an output, goes through a copy. Outputs that
@@ -66,9 +70,13 @@ ROTA_API rota_status rota_call(rota_instance *instance, const rota_entry *entry,
 
 /* Aligned tensors that the instance owns, one for each of the entry's inputs or outputs, ready to
  * be filled and passed to `rota_call`. They start as zeros and live as long as the instance.
- * Null if `entry` is another program's. Any thread. */
+ * Their shapes are those at the bounds. Null if `entry` is another program's. Any thread. */
 ROTA_API const rota_tensor *rota_instance_inputs(rota_instance *instance, const rota_entry *entry);
 ROTA_API const rota_tensor *rota_instance_outputs(rota_instance *instance, const rota_entry *entry);
+
+/* The instance's own state, for reading or setting it by name, or for calls on other instances. It
+ * lives as long as the instance. Any thread. */
+ROTA_API rota_session *rota_instance_session(rota_instance *instance);
 
 /* Copy the whole state out to, or in from, the caller's tensors, which come in the order of
  * `rota_program_state`. Fail with ROTA_INVALID or ROTA_BUSY, and then copy nothing. */

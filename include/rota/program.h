@@ -17,7 +17,8 @@ typedef struct rota_program rota_program;
 /* A named function of a program. It lives as long as the program. */
 typedef struct rota_entry rota_entry;
 
-/* The name and type of an input, an output or a piece of state. It lives as long as the program. */
+/* The name and type of an input, an output, a parameter or a piece of state. An axis that varies is
+ * given at its largest. It lives as long as the program. */
 typedef struct rota_port {
     const char *name;
     rota_type type;
@@ -39,8 +40,9 @@ typedef enum rota_place {
 } rota_place;
 
 #define ROTA_MAX_BATCH 65536    /* requests in one step */
-#define ROTA_MAX_BATCH_SIZES 64 /* in one program */
+#define ROTA_MAX_BATCH_SIZES 64 /* in one entry */
 #define ROTA_MAX_PARTS 32       /* in one frame */
+#define ROTA_MAX_SIZES 8        /* named ones, in one entry */
 
 /* Reads the file at `path`, checks it, and prepares its code and weights.
  *
@@ -72,6 +74,10 @@ ROTA_API rota_place rota_program_place(const rota_program *program);
 /* "local", "pin" or "split", or "?" for a number that is no place. */
 ROTA_API const char *rota_place_name(rota_place place);
 
+/* The default entry: "main", or else the only one. Null if there is neither. The functions from
+ * here to `rota_program_output` speak of it. */
+ROTA_API const rota_entry *rota_program_main(const rota_program *program);
+
 /* The numbers of requests that the program can step at once, in rising order; 0 past the last.
  * A program that was made without batch sizes has the one size 1. */
 ROTA_API size_t rota_program_batch_size_count(const rota_program *program);
@@ -90,8 +96,9 @@ ROTA_API const rota_port *rota_program_input(const rota_program *program, size_t
 ROTA_API size_t rota_program_output_count(const rota_program *program);
 ROTA_API const rota_port *rota_program_output(const rota_program *program, size_t index);
 
-/* An exported function has the entry "main", which takes one request, and one such as "main@8" for
- * each batch size. An iterative program has "begin", and one such as "step@8" for each size.
+/* A module has the entries that it was given. An exported function has the entry "main", which
+ * takes one request, and one such as "main@8" for each batch size. An iterative program has
+ * "begin", and one such as "step@8" for each size.
  *
  * A frames program has "advance", which takes the inputs and writes the state; "part", which takes
  * an i32[] index and only reads the state; and "main", which is "advance" and then every part, with
@@ -106,6 +113,14 @@ ROTA_API const rota_entry *rota_program_entry(const rota_program *program, size_
 ROTA_API size_t rota_program_state_count(const rota_program *program);
 ROTA_API const rota_port *rota_program_state(const rota_program *program, size_t index);
 
+/* Whether calls of different sessions share a batch, and a server keeps a session for each client.
+ */
+ROTA_API bool rota_program_has_sessions(const rota_program *program);
+
+/* The arrays that can be replaced without compiling. */
+ROTA_API size_t rota_program_param_count(const rota_program *program);
+ROTA_API const rota_port *rota_program_param(const rota_program *program, size_t index);
+
 /* The counters that the program declares. Their names are distinct, and have 1 to 63 bytes. */
 ROTA_API size_t rota_program_counter_count(const rota_program *program);
 ROTA_API const char *rota_program_counter_name(const rota_program *program, size_t index);
@@ -115,6 +130,35 @@ ROTA_API size_t rota_entry_input_count(const rota_entry *entry);
 ROTA_API const rota_port *rota_entry_input(const rota_entry *entry, size_t index);
 ROTA_API size_t rota_entry_output_count(const rota_entry *entry);
 ROTA_API const rota_port *rota_entry_output(const rota_entry *entry, size_t index);
+
+/* An entry that only reads the state is a function. */
+ROTA_API rota_kind rota_entry_kind(const rota_entry *entry);
+ROTA_API bool rota_entry_reads_state(const rota_entry *entry);
+ROTA_API bool rota_entry_writes_state(const rota_entry *entry);
+
+/* As those of the program, for any entry. */
+ROTA_API size_t rota_entry_batch_size_count(const rota_entry *entry);
+ROTA_API size_t rota_entry_batch_size(const rota_entry *entry, size_t index);
+ROTA_API uint64_t rota_entry_max_steps(const rota_entry *entry);
+
+/* The named sizes, such as "n", which each call's inputs settle; and the largest value of each. */
+ROTA_API size_t rota_entry_size_count(const rota_entry *entry);
+ROTA_API const char *rota_entry_size_name(const rota_entry *entry, size_t index);
+ROTA_API int64_t rota_entry_size_bound(const rota_entry *entry, size_t index);
+
+/* For a program's port: how that axis varies, such as "n" or "2*n", or "?" if no formula is known.
+ * Null if it is fixed. */
+ROTA_API const char *rota_port_axis(const rota_port *port, size_t axis);
+
+/* Its type in words, such as "f32[n,3]". */
+ROTA_API rota_text rota_port_text(const rota_port *port);
+
+/* The type that output `index` has for inputs of these types; their data is not read. `type` then
+ * points at `dims`. Any thread. Fails with ROTA_INVALID, as a call on those inputs would. */
+ROTA_API rota_status rota_entry_output_type(const rota_entry *entry, const rota_tensor *inputs,
+                                            size_t input_count, size_t index,
+                                            int64_t dims[ROTA_MAX_RANK], rota_type *type,
+                                            rota_error *error);
 
 ROTA_END_DECLS
 

@@ -12,6 +12,7 @@
 #include "pool.h"
 #include "program.h"
 #include "resident.h"
+#include "session.h"
 #include "show.h"
 #include "submit.h"
 #include "tensor.h"

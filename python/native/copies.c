@@ -73,7 +73,7 @@ static PyObject *copy_run(void *context, const rota_tensor *tensors, size_t coun
 
 PyObject *program_copy_run(PyObject *object, PyObject *args) {
     program_object *self = (program_object *)object;
-    const rota_batching *batching = &self->program->batching;
+    const rota_entry *batching = self->program->main;
     PyObject *arrays;
     int inwards;
     if (!PyArg_ParseTuple(args, "O!p", &PyList_Type, &arrays, &inwards))

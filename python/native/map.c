@@ -172,7 +172,7 @@ static PyObject *run(program_object *owner, mapping *self, rota_map map) {
 }
 
 /* `views` and `stacks` have room for every port. */
-static bool view_stacks(const rota_batching *batching, PyObject *arrays, size_t count,
+static bool view_stacks(const rota_entry *batching, PyObject *arrays, size_t count,
                         Py_buffer *views, void **stacks) {
     size_t inputs = batching->inputs.count;
     for (size_t i = 0; i < inputs + batching->outputs.count; i++) {
@@ -200,7 +200,7 @@ PyObject *program_map(PyObject *object, PyObject *args) {
     if (!PyArg_ParseTuple(args, "O!w*KKOOO", &PyList_Type, &arrays, &has_ended, &max_steps,
                           &deadline, &self.on_failure, &self.on_step, &self.on_progress))
         return NULL;
-    const rota_batching *batching = &owner->program->batching;
+    const rota_entry *batching = owner->program->main;
     size_t count = (size_t)has_ended.len;
     size_t ports = batching->inputs.count + batching->outputs.count;
     Py_buffer *views = PyMem_Calloc(ports + 1, sizeof *views);

@@ -126,7 +126,7 @@ static PyObject *program_describe(PyObject *object, PyObject *unused) {
     (void)unused;
     const rota_program *program = ((program_object *)object)->program;
     PyObject *entries = PyList_New(0);
-    for (size_t i = 0; entries && i < program->entry_count; i++) {
+    for (size_t i = 0; entries && i < program->listed_count; i++) {
         const rota_entry *entry = &program->entries[i];
         append(&entries, Py_BuildValue("sNN", entry->name, describe_ports(&entry->inputs),
                                        describe_ports(&entry->outputs)));
@@ -138,11 +138,13 @@ static PyObject *program_describe_request(PyObject *object, PyObject *unused) {
     (void)unused;
     const program_object *self = (program_object *)object;
     const rota_program *program = self->program;
-    const rota_batching *batching = &program->batching;
+    static const size_t one = 1;
+    static const rota_entry none = {.batch_count = 1, .batch = &one};
+    const rota_entry *batching = program->main ? program->main : &none;
     PyObject *sizes = PyList_New(0);
-    for (size_t i = 0; sizes && i < batching->size_count; i++)
-        append(&sizes, PyLong_FromSize_t(batching->sizes[i]));
-    return Py_BuildValue("sNNNN", rota_kind_name(batching->kind), describe_ports(&batching->inputs),
+    for (size_t i = 0; sizes && i < batching->batch_count; i++)
+        append(&sizes, PyLong_FromSize_t(batching->batch[i]));
+    return Py_BuildValue("sNNNN", rota_kind_name(program->kind), describe_ports(&batching->inputs),
                          describe_ports(&batching->outputs), sizes,
                          PyBool_FromLong(!self->host && rota_must_finish(program)));
 }
@@ -183,9 +185,10 @@ static PyObject *program_stats(PyObject *object, PyObject *unused) {
     const program_object *self = (program_object *)object;
     mapper_totals mapped = add_up_mappers(self);
     return Py_BuildValue(
-        self->program->batching.is_declared ? "{sK sK sn sI sK sd}" : "{sK sK sn sI}", "calls",
-        self->calls + mapped.calls, "failures", self->failures + mapped.failures, "instances",
-        (Py_ssize_t)(self->instance_count + mapped.mappers), "threads",
+        self->program->main && self->program->main->is_batched ? "{sK sK sn sI sK sd}"
+                                                               : "{sK sK sn sI}",
+        "calls", self->calls + mapped.calls, "failures", self->failures + mapped.failures,
+        "instances", (Py_ssize_t)(self->instance_count + mapped.mappers), "threads",
         rota_pool_threads(self->pool), "steps", mapped.steps, "mean_batch",
         mapped.steps ? mapped.member_steps / (double)mapped.steps : 0);
 }

@@ -64,7 +64,7 @@ bool call_resident(resident_object *owner, const rota_entry *entry, entry_glue *
                    const rota_tensor *tensors, rota_deadline deadline) {
     errand self;
     self.resident = owner->resident;
-    self.entry = entry == entry->program->batching.alone ? NULL : entry->name;
+    self.entry = entry == entry->program->main ? NULL : entry->name;
     rota_status status = keep_trying(&self, try_to_open, ROTA_FULL, ROTA_NO_WAIT, deadline);
     if (status == ROTA_OK) {
         status = run_task(&self, entry, glue, tensors, deadline);

@@ -12,6 +12,11 @@
 #define rota_check_options(type, options, error)                                                   \
     rota_check_sized(options, (options)->size, sizeof(type), #type, error)
 
+/* For options that have grown: `first_added` is the first field that the first release lacked.
+ * Fills `*copy`, with zeros for what the caller's struct lacks. `options` may be null. */
+#define rota_read_options(type, first_added, options, copy, error)                                 \
+    rota_read_sized(options, offsetof(type, first_added), copy, sizeof(type), #type, error)
+
 static inline rota_status rota_check_sized(const void *options, size_t size, size_t known,
                                            const char *type, rota_error *error) {
     if (size < known || size > ROTA_MAX_SIZED)
@@ -20,6 +25,23 @@ static inline rota_status rota_check_sized(const void *options, size_t size, siz
         if (((const char *)options)[at] != 0)
             return rota_fail(error, ROTA_UNSUPPORTED,
                              "an option needs a newer Rota than " ROTA_VERSION);
+    return ROTA_OK;
+}
+
+static inline rota_status rota_read_sized(const void *options, size_t least, void *copy,
+                                          size_t known, const char *type, rota_error *error) {
+    size_t size = options ? *(const size_t *)options : known;
+    if (options && size == known) {
+        memcpy(copy, options, known);
+        return ROTA_OK;
+    }
+    memset(copy, 0, known);
+    if (options) {
+        ROTA_TRY(rota_check_sized(options, size, size < least || size > known ? known : size, type,
+                                  error));
+        memcpy(copy, options, size < known ? size : known);
+    }
+    *(size_t *)copy = known;
     return ROTA_OK;
 }
 

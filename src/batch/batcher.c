@@ -41,7 +41,7 @@ static rota_call_options prepare_step(const rota_batcher *self, const rota_membe
     else if (self->stops_for_leavers && first)
         options.deadline =
             rota_earlier(options.deadline, rota_add_capped(first, rota_leaver_grace(self)));
-    if (!self->program->batching.is_declared && self->program->state.count > 0) {
+    if (!self->program->main->is_batched && self->program->state.count > 0) {
         /* A call that can be stopped has to save the state first, and one in place cannot. */
         options.cancel = NULL;
         if (self->ends_at_a_stop ? rota_must_finish(self->program) : self->program->in_place)
@@ -90,7 +90,7 @@ static void complete(void *context, const rota_result *result) {
 }
 
 static rota_status make_bookings(rota_batcher *self, rota_error *error) {
-    const rota_batching *batching = &self->program->batching;
+    const rota_entry *batching = self->program->main;
     size_t capacity = self->group->options.capacity;
     size_t ports = batching->inputs.count + batching->outputs.count;
     self->bookings = rota_arena_alloc(&self->arena, capacity, sizeof *self->bookings);
@@ -98,18 +98,19 @@ static rota_status make_bookings(rota_batcher *self, rota_error *error) {
     if (!self->bookings || !addresses)
         return rota_fail_memory(error);
     for (size_t i = 0; i < capacity; i++, addresses += ports)
-        self->bookings[i].order =
-            (rota_member_order){(const void **)addresses, addresses + batching->inputs.count};
+        self->bookings[i].order = (rota_member_order){
+            {batching, (const void **)addresses, addresses + batching->inputs.count}};
     return ROTA_OK;
 }
 
 static rota_status make_roster(rota_batcher *self, rota_pool *pool, rota_error *error) {
     const rota_program *program = self->program;
-    ROTA_TRY(rota_roster_create(self->program, pool, &self->roster, error));
+    ROTA_TRY(
+        rota_roster_create(self->program, pool, program->main->most_rows, &self->roster, error));
     self->stop_test = (rota_stop_test){is_step_unwanted, self};
     self->stops_for_any = rota_stops_for_any(program);
     self->stops_for_leavers =
-        program->batching.kind == ROTA_KIND_ITERATIVE && rota_program_may_not_end(program);
+        program->kind == ROTA_KIND_ITERATIVE && rota_program_may_not_end(program);
     if (rota_program_may_not_end(program) && !(program->in_place && rota_keeps_state(program)))
         rota_roster_instance(self->roster)->stop_test = &self->stop_test;
     return ROTA_OK;
@@ -121,10 +122,13 @@ static rota_status prepare(rota_batcher *self, const rota_batcher_options *optio
     options = options ? options : &defaults;
     ROTA_TRY(rota_check_options(rota_batcher_options, options, error));
     const rota_remote_step *remote = self->remote;
+    if (!self->program->main)
+        return rota_fail(error, ROTA_INVALID,
+                         "the program has several entries, and none is named \"main\"");
     if (!remote)
         ROTA_TRY(make_roster(self, options->pool, error));
-    const rota_batching *batching = &self->program->batching;
-    size_t largest = batching->sizes[batching->size_count - 1];
+    const rota_entry *batching = self->program->main;
+    size_t largest = batching->most_rows;
     size_t most_active = options->most_active ? rota_min(options->most_active, largest) : largest;
     ROTA_TRY(rota_group_create(
         ROTA_GROUP_OPTIONS(.driver = options->driver, .weight = options->weight,
@@ -197,7 +201,7 @@ rota_status rota_batcher_submit(rota_batcher *self, const rota_tensor *inputs, s
         return rota_fail(
             error, ROTA_INVALID,
             "nothing would tell when the request ends: give it `complete` or `signal`");
-    const rota_batching *batching = &self->program->batching;
+    const rota_entry *batching = self->program->main;
     ROTA_TRY(rota_check_tensors(&batching->inputs, inputs, input_count, "input", error));
     ROTA_TRY(rota_check_tensors(&batching->outputs, outputs, output_count, "output", error));
 
@@ -209,9 +213,9 @@ rota_status rota_batcher_submit(rota_batcher *self, const rota_tensor *inputs, s
                            until, &seat, error));
     rota_booking *booking = seat->data = &self->bookings[seat - self->group->hand_in.seats];
     for (size_t i = 0; i < batching->inputs.count; i++)
-        booking->order.inputs[i] = inputs[i].data;
+        booking->order.arguments.inputs[i] = inputs[i].data;
     for (size_t i = 0; i < batching->outputs.count; i++)
-        booking->order.outputs[i] = outputs[i].data;
+        booking->order.arguments.outputs[i] = outputs[i].data;
     booking->order.steps = 0;
     uint64_t max_steps = request->max_steps ? request->max_steps : UINT64_MAX;
     *booking = (rota_booking){booking->order,    request->data,

@@ -32,8 +32,8 @@ struct rota_mapper {
 static rota_status prepare(rota_mapper *self, rota_program *program, rota_batcher_maker *make,
                            void *source, rota_error *error) {
     /* The batch is topped up between every two steps, so nothing needs to queue. */
-    const rota_batching *batching = &program->batching;
-    self->capacity = batching->sizes[batching->size_count - 1];
+    const rota_entry *batching = program->main;
+    self->capacity = batching ? batching->most_rows : 1;
     ROTA_TRY(
         rota_driver_create(ROTA_DRIVER_OPTIONS(.drive = ROTA_YOUR_LOOP), &self->driver, error));
     ROTA_TRY(make(
@@ -41,7 +41,8 @@ static rota_status prepare(rota_mapper *self, rota_program *program, rota_batche
         &self->batcher, error));
     self->batcher->ends_at_a_stop = true;
     self->tensors =
-        calloc(batching->inputs.count + batching->outputs.count + 1, sizeof *self->tensors);
+        calloc(rota_program_input_count(program) + rota_program_output_count(program) + 1,
+               sizeof *self->tensors);
     self->flights = calloc(self->capacity, sizeof *self->flights);
     if (!self->tensors || !self->flights)
         return rota_fail_memory(error);
@@ -132,7 +133,7 @@ static void on_complete(const rota_result *result) {
 
 static rota_status submit(rota_mapper *self, size_t index, rota_error *error) {
     const rota_map *map = self->map;
-    const rota_batching *batching = &self->program->batching;
+    const rota_entry *batching = self->program->main;
     size_t inputs = batching->inputs.count;
     for (size_t i = 0; i < inputs + batching->outputs.count; i++) {
         const rota_buffer *port =

@@ -3,9 +3,10 @@
 #include "base/clock.h"
 #include "base/tuning.h"
 #include "batch/batcher.h"
+#include "program/rows.h"
 
 bool rota_stops_for_any(const rota_program *program) {
-    return program->batching.is_declared && program->batching.kind == ROTA_KIND_FUNCTION &&
+    return program->main->is_batched && program->kind == ROTA_KIND_FUNCTION &&
            rota_program_may_not_end(program);
 }
 
@@ -81,8 +82,7 @@ void rota_after_step(rota_member *member) {
     if (booking->on_step && !booking->on_step(booking->data, steps))
         member->verdict = ROTA_DONE;
     if (member->verdict == ROTA_CONTINUE && steps == booking->max_steps)
-        fail(member, ROTA_LIMIT,
-             "the request was not done when it reached its limit of steps (max_steps)");
+        fail(member, ROTA_LIMIT, ROTA_OUT_OF_STEPS);
 }
 
 uint64_t rota_leaver_grace(const rota_batcher *self) {

@@ -1,231 +1,198 @@
 #include "batch/roster.h"
 
 #include "base/checked.h"
-#include "base/error.h"
-#include "program/program.h"
-#include "program/rows.h"
+#include "batch/iteration.h"
+#include "program/cost.h"
 
 #include <stdlib.h>
-#include <string.h>
 
-typedef struct tenant {
-    rota_handle handle;
-    size_t row;
-} tenant;
+/* A member of a function's batch. */
+typedef struct candidate {
+    rota_member *member;
+    double cost; /* alone */
+} candidate;
 
-/* Each array is as long as the largest batch. */
+/* Each array has room for all of a step's members. */
 struct rota_roster {
-    rota_rows *rows;
-    const rota_batching *batching;
-    tenant *tenants; /* those who continue, in the members' order */
-    size_t tenant_count;
-
-    /* For one step. */
-    rota_member *members;
-    const rota_call_options *options;
-    rota_member **by_row; /* null for a hole */
-    size_t length;
-    rota_member **suspects;
-    rota_error *errors; /* by member */
+    rota_instance *instance;
+    rota_iteration **iterations; /* by entry, or null */
+    rota_session *shared;        /* in the last step */
+    rota_turn turn;
+    rota_member **chosen;
+    candidate *candidates;
+    const rota_arguments **requests;
+    const rota_sizes **sizes;
+    rota_split *splits;
     rota_arena arena;
 };
 
-rota_status rota_roster_create(rota_program *program, rota_pool *pool, rota_roster **created,
-                               rota_error *error) {
+static bool make_room(rota_roster *self, size_t most) {
+    const rota_program *program = self->instance->program;
+    rota_arena *arena = &self->arena;
+    self->iterations = rota_arena_alloc(arena, program->entry_count, sizeof *self->iterations);
+    self->turn.errors = rota_arena_alloc(arena, most, sizeof *self->turn.errors);
+    self->turn.rows = rota_arena_alloc(arena, most, sizeof *self->turn.rows);
+    self->chosen = rota_arena_alloc(arena, most, sizeof *self->chosen);
+    self->candidates = rota_arena_alloc(arena, most, sizeof *self->candidates);
+    self->requests = rota_arena_alloc(arena, most, sizeof *self->requests);
+    self->sizes = rota_arena_alloc(arena, most, sizeof *self->sizes);
+    self->splits = rota_arena_alloc(arena, most + 1, sizeof *self->splits);
+    bool has_room = self->iterations && self->turn.errors && self->turn.rows && self->chosen &&
+                    self->candidates && self->requests && self->sizes && self->splits;
+    for (size_t i = 0; has_room && i < program->entry_count; i++)
+        if (program->entries[i].kind == ROTA_KIND_ITERATIVE)
+            has_room = (self->iterations[i] =
+                            rota_iteration_create(self->instance, &program->entries[i], arena));
+    return has_room;
+}
+
+rota_status rota_roster_create(rota_program *program, rota_pool *pool, size_t most_members,
+                               rota_roster **created, rota_error *error) {
     *created = NULL;
-    rota_rows *rows;
-    ROTA_TRY(rota_rows_create(program, pool, &rows, error));
-    size_t most = rota_rows_capacity(rows);
-    rota_arena arena = {0};
-    rota_roster *self = rota_arena_alloc(&arena, 1, sizeof *self);
-    if (self) {
-        *self = (rota_roster){rows, &program->batching};
-        self->tenants = rota_arena_alloc(&arena, most, sizeof *self->tenants);
-        self->by_row = rota_arena_alloc(&arena, most, sizeof *self->by_row);
-        self->suspects = rota_arena_alloc(&arena, most, sizeof *self->suspects);
-        self->errors = rota_arena_alloc(&arena, most, sizeof *self->errors);
-        self->arena = arena;
-    }
-    if (!self || !self->tenants || !self->by_row || !self->suspects || !self->errors) {
-        rota_arena_free(&arena);
-        rota_rows_destroy(rows);
+    rota_roster *self = calloc(1, sizeof *self);
+    if (!self)
         return rota_fail_memory(error);
-    }
-    *created = self;
-    return ROTA_OK;
+    rota_status status = rota_instance_create(program, pool, &self->instance, error);
+    if (status == ROTA_OK && !make_room(self, most_members))
+        status = rota_fail_memory(error);
+    if (status == ROTA_OK)
+        *created = self;
+    else
+        rota_roster_destroy(self);
+    return status;
 }
 
 void rota_roster_destroy(rota_roster *self) {
     if (!self)
         return;
-    rota_rows_destroy(self->rows);
-    rota_arena arena = self->arena;
-    rota_arena_free(&arena);
+    rota_instance_destroy(self->instance);
+    rota_arena_free(&self->arena);
+    free(self);
 }
 
 rota_instance *rota_roster_instance(rota_roster *self) {
-    return rota_rows_instance(self->rows);
+    return self->instance;
 }
 
-static void fail(rota_roster *self, rota_member *member, const rota_error *error) {
-    rota_error *kept = &self->errors[member - self->members];
-    *kept = *error;
-    member->verdict = ROTA_ERROR;
-    member->status = kept->status;
-    member->message = kept->message;
+static const rota_arguments *arguments_of(const rota_member *member) {
+    return &rota_order_of(member)->arguments;
 }
 
-static rota_status enter(rota_roster *self, rota_member *member, size_t row, rota_error *error) {
-    const rota_member_order *order = member->data;
-    ROTA_TRY(rota_rows_enter(self->rows, row, order->inputs, self->options, error));
-    self->by_row[row] = member;
-    self->length = rota_max(self->length, row + 1);
-    return ROTA_OK;
+/* A failed batch has changed nothing, so each of its members can be tried alone. */
+static void call(rota_roster *self, const rota_variant *variant, size_t first, size_t count) {
+    rota_error error;
+    rota_status status = rota_call_padded(self->instance, variant, self->requests + first, count,
+                                          self->turn.shared_state, &self->turn.extras, &error);
+    for (size_t i = first; i < first + count; i++)
+        if (status == ROTA_OK)
+            self->chosen[i]->verdict = ROTA_DONE;
+        else if (status == ROTA_FAILED && count > 1)
+            call(self, rota_cheapest_variant(variant->entry->variants, self->sizes[i]), i, 1);
+        else
+            rota_fail_member(&self->turn, self->chosen[i], &error);
 }
 
-static uint64_t steps_of(const rota_member *member) {
-    return ((const rota_member_order *)member->data)->steps;
-}
-
-/* Any other kind of request is one step, which may be tried again. */
-static bool is_newcomer(const rota_roster *self, const rota_member *member) {
-    return steps_of(member) == 0 || self->batching->kind != ROTA_KIND_ITERATIVE;
-}
-
-static void seat_tenants(rota_roster *self, size_t count) {
-    memset(self->by_row, 0, self->length * sizeof *self->by_row);
-    size_t next = 0;
-    for (rota_member *member = self->members; member < self->members + count; member++) {
-        if (is_newcomer(self, member))
-            continue;
-        size_t found = next;
-        while (found < self->tenant_count && self->tenants[found].handle != member->handle)
-            found++;
-        if (found == self->tenant_count) {
-            fail(self, member, &(rota_error){ROTA_FAILED, "the request's state was lost"});
-            continue;
-        }
-        self->by_row[self->tenants[found].row] = member;
-        next = found + 1;
-    }
-}
-
-/* Newcomers take the holes first, so that a member moves only when nobody replaces a leaver. */
-static void seat_newcomers(rota_roster *self, size_t count) {
-    size_t hole = 0;
-    for (rota_member *member = self->members; member < self->members + count; member++) {
-        while (hole < self->length && self->by_row[hole])
-            hole++;
-        rota_error error;
-        if (is_newcomer(self, member) && enter(self, member, hole, &error) != ROTA_OK)
-            fail(self, member, &error);
-    }
-    while (hole < self->length) {
-        if (self->by_row[hole]) {
-            hole++;
-        } else if (self->by_row[--self->length]) {
-            rota_rows_move(self->rows, self->length, hole);
-            self->by_row[hole] = self->by_row[self->length];
-        }
-    }
-}
-
-static void retry_each_alone(rota_roster *self) {
-    for (size_t row = 0; row < self->length; row++) {
-        rota_error error;
-        if (rota_rows_step_alone(self->rows, row, self->options, &error) != ROTA_OK)
-            fail(self, self->by_row[row], &error);
-    }
-}
-
-/* Runs these members from their beginnings through the present step, with nobody else. */
-static rota_status replay(rota_roster *self, rota_member *const *members, size_t count,
-                          rota_error *error) {
-    uint64_t longest = 0;
+/* Shell's sort, since qsort may allocate. Equals keep their order. */
+static void put_dearest_first(rota_roster *self, const rota_entry *entry, size_t count) {
+    candidate *all = self->candidates;
     for (size_t i = 0; i < count; i++)
-        longest = rota_max(longest, steps_of(members[i]));
-    self->length = 0;
-    for (uint64_t left = longest + 1; left-- > 0;) {
-        for (size_t row = 0; row < self->length; row++)
-            if (rota_rows_is_done(self->rows, row))
-                return rota_fail(error, ROTA_FAILED, ROTA_WENT_ANOTHER_WAY);
-        for (size_t i = 0; i < count; i++)
-            if (steps_of(members[i]) == left)
-                ROTA_TRY(enter(self, members[i], self->length, error));
-        ROTA_TRY(rota_rows_step(self->rows, self->length, self->options, error));
+        all[i] = (candidate){
+            self->chosen[i],
+            rota_cheapest_variant(entry->variants, &arguments_of(self->chosen[i])->sizes)->cost};
+    for (size_t gap = count; gap > 1;) {
+        gap = gap / 3 + 1;
+        for (size_t i = gap; i < count; i++) {
+            candidate one = all[i];
+            size_t at = i;
+            for (; at >= gap &&
+                   (all[at - gap].cost < one.cost ||
+                    (all[at - gap].cost == one.cost && all[at - gap].member > one.member));
+                 at -= gap)
+                all[at] = all[at - gap];
+            all[at] = one;
+        }
     }
-    return ROTA_OK;
+    for (size_t i = 0; i < count; i++)
+        self->chosen[i] = all[i].member;
 }
 
-/* `error` came from stepping these together. Fails those that also fail without the rest. */
-static void sift(rota_roster *self, rota_member *const *suspects, size_t count,
-                 const rota_error *error) {
-    if (count == 1 || error->status != ROTA_FAILED) {
+static void call_chosen(rota_roster *self, const rota_entry *entry, size_t count) {
+    if (entry->size_count > 0 && entry->most_rows > 1)
+        put_dearest_first(self, entry, count);
+    for (size_t i = 0; i < count; i++) {
+        self->requests[i] = arguments_of(self->chosen[i]);
+        self->sizes[i] = &self->requests[i]->sizes;
+    }
+    rota_split_requests(entry->variants, entry->size_count ? self->sizes : NULL, count, SIZE_MAX,
+                        self->splits);
+    for (size_t first = 0; first < count; first += self->splits[first].count)
+        call(self, self->splits[first].variant, first, self->splits[first].count);
+}
+
+static bool uses_shared_state(const rota_member *member) {
+    return arguments_of(member)->entry->reads_state && !arguments_of(member)->state;
+}
+
+static void run_chosen(rota_roster *self, size_t count) {
+    if (count == 0)
+        return;
+    const rota_entry *entry = arguments_of(self->chosen[0])->entry;
+    bool is_shared = false;
+    for (size_t i = 0; entry->reads_state && i < count; i++)
+        is_shared |= uses_shared_state(self->chosen[i]);
+    rota_error error;
+    if (is_shared &&
+        rota_session_enter(self->shared, entry->program, entry->writes_state, &error) != ROTA_OK) {
         for (size_t i = 0; i < count; i++)
-            fail(self, suspects[i], error);
+            rota_fail_member(&self->turn, self->chosen[i], &error);
         return;
     }
-    size_t half = count / 2;
-    rota_error again;
-    if (replay(self, suspects, half, &again) != ROTA_OK)
-        sift(self, suspects, half, &again);
-    if (replay(self, suspects + half, count - half, &again) != ROTA_OK)
-        sift(self, suspects + half, count - half, &again);
-}
-
-/* A failed step leaves every member half stepped. But their inputs are still there. */
-static void rebuild_the_innocent(rota_roster *self, rota_error *error) {
-    size_t count = self->length;
-    memcpy(self->suspects, self->by_row, count * sizeof *self->suspects);
-    sift(self, self->suspects, count, error);
-    size_t innocent = 0;
-    for (size_t i = 0; i < count; i++)
-        if (self->suspects[i]->verdict != ROTA_ERROR)
-            self->suspects[innocent++] = self->suspects[i];
-    if (replay(self, self->suspects, innocent, error) != ROTA_OK)
-        for (size_t i = 0; i < innocent; i++)
-            fail(self, self->suspects[i], error);
-}
-
-static void recover(rota_roster *self, rota_error *error) {
-    if (self->batching->kind == ROTA_KIND_ITERATIVE)
-        rebuild_the_innocent(self, error);
-    else if (self->batching->is_declared && error->status == ROTA_FAILED)
-        retry_each_alone(self);
+    if (entry->kind == ROTA_KIND_ITERATIVE)
+        rota_iteration_step(self->iterations[entry->index], &self->turn, self->chosen, count);
     else
-        for (size_t row = 0; row < self->length; row++)
-            fail(self, self->by_row[row], error);
+        call_chosen(self, entry, count);
+    if (is_shared)
+        rota_session_leave(self->shared, entry->writes_state);
 }
 
-static void deliver(rota_roster *self, size_t count) {
-    const rota_buffers *outputs = &self->batching->outputs;
-    for (size_t row = 0; row < self->length; row++) {
-        rota_member *member = self->by_row[row];
-        if (member->verdict == ROTA_ERROR)
-            continue;
-        const rota_member_order *order = member->data;
-        member->verdict = rota_rows_is_done(self->rows, row) ? ROTA_DONE : ROTA_CONTINUE;
-        self->tenants[member - self->members] = (tenant){member->handle, row};
-        if (member->verdict == ROTA_DONE || order->wants_outputs)
-            for (size_t i = 0; i < outputs->count; i++)
-                if (outputs->items[i].size > 0)
-                    memcpy(order->outputs[i], rota_rows_output(self->rows, row, i),
-                           outputs->items[i].size);
-    }
-    self->tenant_count = 0;
-    for (size_t i = 0; i < count; i++)
-        if (self->members[i].verdict == ROTA_CONTINUE)
-            self->tenants[self->tenant_count++] = self->tenants[i];
+/* Without "sessions", a variant's rows all see one state, so a member with another runs alone. */
+static bool has_foreign_state(const rota_member *member) {
+    const rota_arguments *its = arguments_of(member);
+    return its->state && its->entry->reads_state && !its->entry->program->has_sessions;
 }
 
 void rota_roster_step(rota_roster *self, rota_member *members, size_t count,
                       const rota_call_options *options) {
-    self->members = members;
-    self->options = options;
-    seat_tenants(self, count);
-    seat_newcomers(self, count);
-    rota_error error;
-    if (rota_rows_step(self->rows, self->length, options, &error) != ROTA_OK)
-        recover(self, &error);
-    deliver(self, count);
+    static const rota_call_options none;
+    options = options ? options : &none;
+    self->shared = options->session ? options->session : &self->instance->session;
+    self->turn.members = members;
+    self->turn.shared_state = self->shared->state;
+    self->turn.extras = (rota_call_extras){options->deadline, options->cancel};
+    size_t chosen = 0;
+    for (rota_member *each = members; each < members + count; each++) {
+        const rota_entry *entry = arguments_of(each)->entry;
+        bool is_iterative = entry->kind == ROTA_KIND_ITERATIVE;
+        if (is_iterative && has_foreign_state(each)) {
+            rota_fail_member(&self->turn, each,
+                             &(rota_error){ROTA_INVALID,
+                                           "an iterative entry's requests can have "
+                                           "sessions only in a program made with them"});
+        } else if (!is_iterative &&
+                   (has_foreign_state(each) || (uses_shared_state(each) && entry->writes_state))) {
+            run_chosen(self, chosen);
+            self->chosen[0] = each;
+            run_chosen(self, 1);
+            chosen = 0;
+        } else {
+            self->chosen[chosen++] = each;
+        }
+    }
+    run_chosen(self, chosen);
+}
+
+void rota_roster_finish(rota_roster *self, const rota_member *member) {
+    const rota_entry *entry = arguments_of(member)->entry;
+    if (entry->kind == ROTA_KIND_ITERATIVE && entry->writes_state)
+        rota_iteration_finish(self->iterations[entry->index], member, self->shared->state);
 }

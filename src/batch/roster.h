@@ -1,17 +1,18 @@
-/* A program's step over a group's members: who has which row, and who is at fault if it fails.
+/* An entry's step over a group's members: which of them run together, and who is
+ * at fault if that fails.
  *
  * It learns everything from the members' orders. One with no steps is new, and one that no
  * longer comes has left. One thread at a time; nothing is allocated after creation. */
 #ifndef ROTA_BATCH_ROSTER_H
 #define ROTA_BATCH_ROSTER_H
 
+#include "program/padding.h"
+
 #include <rota/batch.h>
-#include <rota/instance.h>
 
 /* What a member's `data` points to. */
 typedef struct rota_member_order {
-    const void **inputs; /* the data of each of the request's ports */
-    void **outputs;
+    rota_arguments arguments;
     uint64_t steps;     /* that the roster holds of it; with 0 it begins afresh */
     bool wants_outputs; /* after this step, even if it is not done */
 } rota_member_order;
@@ -21,17 +22,29 @@ typedef struct rota_member_order {
 
 typedef struct rota_roster rota_roster;
 
-/* `*roster` keeps `program` alive. Fails as rota_rows_create does. */
-rota_status rota_roster_create(rota_program *program, rota_pool *pool, rota_roster **roster,
-                               rota_error *error);
+/* For steps of up to `most_members`. `*roster` keeps `program` alive. `pool` may be null, and must
+ * outlive it. Fails as rota_instance_create does. */
+rota_status rota_roster_create(rota_program *program, rota_pool *pool, size_t most_members,
+                               rota_roster **roster, rota_error *error);
 void rota_roster_destroy(rota_roster *roster);
 
 /* The instance that it owns. */
 rota_instance *rota_roster_instance(rota_roster *roster);
 
-/* Steps at most the program's largest batch, and gives each member a verdict. Those that continue
- * come again in the same order. A message lasts until the next step. `options` may be null. */
+/* Gives each member a step and a verdict. All are of one entry, and those of other entries keep
+ * their rows. Those that continue come again in the same order. A
+ * message lasts until the next step. `options` may be null; its session, or else the instance's
+ * own, is the state of members that have none.
+ *
+ * Members that write that shared state run alone, after those before them and before the rest.
+ * The caller sees to it that no two members have one session, that an
+ * iterative member which writes the shared state is its only user until it ends, and that an
+ * iterative entry has at most its `most_rows` members. */
 void rota_roster_step(rota_roster *roster, rota_member *members, size_t count,
                       const rota_call_options *options);
+
+/* Between steps: a member of the last step was to continue, but its caller ends it there as a
+ * success. This gives its session the state that it has reached. */
+void rota_roster_finish(rota_roster *roster, const rota_member *member);
 
 #endif

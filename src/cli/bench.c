@@ -4,7 +4,6 @@
 #include "cli/inputs.h"
 #include "cli/walk.h"
 #include "program/instance.h"
-#include "program/rows.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -69,45 +68,25 @@ static void add_row(void *context, const rota_step *step, unsigned depth) {
             (step_row){step, nanoseconds > 0 ? nanoseconds / calls : 0, (double)time.runs / calls};
 }
 
-/* The entry that steps a lone request of an iterative program, or null. */
-static const rota_entry *lone_step(const caller *self) {
-    return self->mapper ? self->program->batching.by_size[0] : NULL;
-}
-
-/* A mapper cannot time steps, so this takes them itself, with the request in every row. */
-static rota_status profile_iteration(const caller *self, rota_rows *rows, results *found,
-                                     rota_error *error) {
-    const rota_entry *step = lone_step(self);
-    for (size_t row = 0; row < step->rows; row++)
-        ROTA_TRY(rota_rows_enter(rows, row, (const void *const *)self->addresses, NULL, error));
-    rota_instance *instance = rota_rows_instance(rows);
-    const rota_tensor *outputs = rota_instance_outputs(instance, step);
-    const void *done = outputs[step->outputs.count - 1].data;
-    rota_call_extras extras = {.times = found->times + self->entry->step_count};
-    found->request_steps = 0;
-    do
-        ROTA_TRY(rota_call_unchecked(instance, step, NULL, outputs, &extras, error));
-    while (++found->request_steps < rota_program_max_steps(self->program) &&
-           !memchr(done, true, step->rows));
-    return ROTA_OK;
+static bool is_iterative(const caller *self) {
+    return self->entry->kind == ROTA_KIND_ITERATIVE;
 }
 
 /* Steps are timed in calls of their own, since reading the clock slows a call. */
-static rota_status profile(const caller *self, rota_rows *rows, rota_deadline end, results *found,
+static rota_status profile(const caller *self, rota_deadline end, results *found,
                            rota_error *error) {
-    do {
-        ROTA_TRY(rota_call_unchecked(self->instance, self->entry, self->inputs,
-                                     rota_instance_outputs(self->instance, self->entry),
-                                     &(rota_call_extras){.times = found->times}, error));
-        if (rows)
-            ROTA_TRY(profile_iteration(self, rows, found, error));
-    } while (++found->profiled_calls < found->calls && rota_now() < end);
-    step_visitor visitor = {.step = add_row, .context = found};
-    found->walked = found->times;
-    walk_steps(self->entry, &visitor);
-    found->walked += self->entry->step_count;
-    if (rows)
-        walk_steps(lone_step(self), &visitor);
+    do
+        ROTA_TRY(rota_call_unchecked(
+            self->instance, self->entry, self->inputs,
+            rota_instance_outputs(self->instance, self->entry),
+            &(rota_call_extras){.times = found->times, .steps = &found->request_steps}, error));
+    while (++found->profiled_calls < found->calls && rota_now() < end);
+    for (size_t i = 0; i < self->program->variants.count; i++) {
+        const rota_variant *variant = self->program->variants.items[i];
+        found->walked = found->times + variant->first_step;
+        if (variant->step_count > 0 && found->walked->runs > 0)
+            walk_steps(variant, &(step_visitor){.step = add_row, .context = found});
+    }
     qsort(found->rows, found->row_count, sizeof *found->rows, longer_first);
     return ROTA_OK;
 }
@@ -130,12 +109,7 @@ static rota_status measure(const caller *self, const options *given, size_t most
     qsort(found->samples, found->calls, sizeof *found->samples, shorter_first);
 
     found->clock_cost = measure_clock_cost();
-    rota_rows *rows = NULL;
-    if (lone_step(self))
-        ROTA_TRY(rota_rows_create(self->program, self->pool, &rows, error));
-    rota_status status = profile(self, rows, rota_after(span / 4), found, error);
-    rota_rows_destroy(rows);
-    return status;
+    return profile(self, rota_after(span / 4), found, error);
 }
 
 static rota_text in_units(double nanoseconds) {
@@ -153,7 +127,7 @@ static void print_table(const caller *self, const options *given, const results 
     bool has_zeros = given->operand_count == 1 && self->entry->inputs.count > 0;
     printf("%zu calls on %u thread%s%s\n", found->calls, threads, threads == 1 ? "" : "s",
            has_zeros ? ", with inputs of zeros" : "");
-    if (lone_step(self))
+    if (is_iterative(self))
         printf("Each is a whole request, alone, of %" PRIu64 " step%s.\n", found->request_steps,
                found->request_steps == 1 ? "" : "s");
     printf("median  %s\n", in_units(percentile(found->samples, found->calls, 50)).text);
@@ -187,7 +161,7 @@ static void print_json(const caller *self, const results *found) {
                             percentile(found->samples, found->calls, 50), "p99_ns",
                             percentile(found->samples, found->calls, 99), "worst_ns",
                             percentile(found->samples, found->calls, 100), "steps", steps);
-    if (lone_step(self))
+    if (is_iterative(self))
         json_object_set_new(all, "request_steps", json_integer((json_int_t)found->request_steps));
     json_dumpf(all, stdout, JSON_REAL_PRECISION(8));
     fputc('\n', stdout);
@@ -197,8 +171,7 @@ static void print_json(const caller *self, const results *found) {
 static exit_code measure_and_print(const caller *self, const options *given) {
     rota_error error;
     size_t most_calls = given->calls ? given->calls : MOST_SAMPLES;
-    size_t steps =
-        self->entry->step_count + (lone_step(self) ? lone_step(self)->step_count : 0) + 1;
+    size_t steps = self->program->step_count + 1;
     results found = {.samples = calloc(most_calls, sizeof *found.samples),
                      .times = calloc(steps, sizeof *found.times),
                      .rows = calloc(steps, sizeof *found.rows)};

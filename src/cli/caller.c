@@ -13,7 +13,7 @@ static exit_code choose_entry(caller *self, const char *name) {
     rota_error error;
     rota_error_set(&error, ROTA_INVALID, "no entry is named \"%s\": give --entry one of",
                    name ? name : "main");
-    for (size_t i = 0; i < program->entry_count; i++)
+    for (size_t i = 0; i < program->listed_count; i++)
         rota_error_set(&error, ROTA_INVALID, "%s%s %s", error.message, i ? "," : "",
                        rota_entry_name(rota_program_entry(program, i)));
     return report(EXIT_USAGE, &error);
@@ -21,7 +21,7 @@ static exit_code choose_entry(caller *self, const char *name) {
 
 static rota_status prepare_mapper(caller *self, rota_error *error) {
     size_t inputs = self->entry->inputs.count;
-    self->output_ports = &self->program->batching.outputs;
+    self->output_ports = &self->program->main->outputs;
     ROTA_TRY(make_stacked(&self->requests, self->output_ports, &self->outputs, error));
     size_t ports = inputs + self->output_ports->count;
     self->addresses = (void **)rota_arena_alloc(&self->requests.arena, ports + 1, sizeof(void *));
@@ -36,11 +36,11 @@ static exit_code prepare(caller *self, const options *given, input_rule rule) {
     rota_error error;
     if (rota_program_load(given->operands[0], &self->program, &error))
         return report(EXIT_BAD_PROGRAM, &error);
-    const rota_batching *batching = &self->program->batching;
-    bool is_iterative = batching->kind == ROTA_KIND_ITERATIVE;
-    if (choose_entry(self, is_iterative && !given->entry ? "begin" : given->entry) != EXIT_DONE)
+
+    if (choose_entry(self, given->entry) != EXIT_DONE)
         return EXIT_USAGE;
-    bool is_request = is_iterative ? !given->entry : self->entry == batching->alone;
+    bool is_iterative = self->entry->kind == ROTA_KIND_ITERATIVE;
+    bool is_request = self->entry == self->program->main;
     if ((is_request ? rota_program_is_parallel(self->program) : self->entry->is_parallel) &&
         rota_pool_create(given->threads, &self->pool, &error))
         return report(EXIT_FAILED, &error);

@@ -43,11 +43,11 @@ static void print_needs(const rota_program *program) {
 }
 
 static void print_kind(const rota_program *program) {
-    const rota_batching *batching = &program->batching;
-    printf("kind       %s", rota_kind_name(batching->kind));
-    if (batching->kind == ROTA_KIND_ITERATIVE)
+    const rota_entry *batching = program->main;
+    printf("kind       %s", rota_kind_name(program->kind));
+    if (program->kind == ROTA_KIND_ITERATIVE)
         printf(", at most %" PRIu64 " steps", batching->max_steps);
-    if (batching->kind == ROTA_KIND_FRAMES)
+    if (program->kind == ROTA_KIND_FRAMES)
         printf(", %zu part%s", program->frames.part_count,
                program->frames.part_count == 1 ? "" : "s");
     fputc('\n', stdout);
@@ -65,23 +65,23 @@ static void print_kind(const rota_program *program) {
         printf("place      %s\n", rota_place_name(program->place));
 }
 
-static void print_batching(const rota_batching *batching) {
-    if (!batching->is_declared)
+static void print_batching(const rota_entry *batching) {
+    if (!batching || !batching->is_batched)
         return;
     fputs("batch      ", stdout);
-    for (size_t i = 0; i < batching->size_count; i++)
-        printf("%s%zu", i ? ", " : "", batching->sizes[i]);
+    for (size_t i = 0; i < batching->batch_count; i++)
+        printf("%s%zu", i ? ", " : "", batching->batch[i]);
     puts(batching->is_invariant ? "; invariant" : "");
     print_ports("takes", &batching->inputs);
     print_ports("gives", &batching->outputs);
 }
 
 typedef struct listing {
-    const rota_entry *entry;
+    const rota_variant *entry;
     bool has_marks;
 } listing;
 
-static void print_operands(const rota_entry *entry, const rota_step *step, bool written) {
+static void print_operands(const rota_variant *entry, const rota_step *step, bool written) {
     const char *separator = written ? " -> " : "  ";
     for (uint32_t i = 0; i < step->operand_count; i++) {
         const rota_operand *operand = &entry->operands[step->first_operand + i];
@@ -129,22 +129,24 @@ static void print_program(const rota_program *program) {
     printf("constants  %zu, %s\n", program->constants.count,
            in_units(program->constants.size).text);
     print_kind(program);
-    print_batching(&program->batching);
+    print_batching(program->main);
     print_ports("state", &program->state);
     if (program->in_place)
         puts("           updated in place: a failed call may leave it half changed");
 
     listing list = {0};
-    for (size_t i = 0; i < program->entry_count; i++) {
-        const rota_entry *entry = list.entry = &program->entries[i];
+    for (size_t i = 0; i < program->listed_count; i++) {
+        const rota_entry *entry = &program->entries[i];
+        const rota_variant *variant = list.entry = entry->variants.items[0];
         fputs("\nentry ", stdout);
         print_text(stdout, entry->name);
         fputc('\n', stdout);
         print_ports("  input", &entry->inputs);
         print_ports("  output", &entry->outputs);
         printf("  scratch  %s\n  steps    %zu\n",
-               in_units(entry->scratch.size + entry->shared_workspace).text, entry->step_count);
-        walk_steps(entry, &(step_visitor){print_step, print_plan_label, &list});
+               in_units(variant->scratch.size + variant->shared_workspace).text,
+               variant->step_count);
+        walk_steps(variant, &(step_visitor){print_step, print_plan_label, &list});
     }
     puts(list.has_marks ? "\n* calls outside code, which may allocate, lock or make system calls."
                         : "\nNo step allocates, locks or makes a system call of its own.");

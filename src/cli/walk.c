@@ -15,7 +15,7 @@ static void walk(const rota_plan *plan, const step_visitor *visitor, unsigned de
     }
 }
 
-void walk_steps(const rota_entry *entry, const step_visitor *visitor) {
+void walk_steps(const rota_variant *variant, const step_visitor *visitor) {
     uint32_t next = 0;
-    walk(&entry->plan, visitor, 0, &next);
+    walk(&variant->plan, visitor, 0, &next);
 }

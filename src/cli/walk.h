@@ -1,4 +1,4 @@
-/* Visiting an entry's steps in the order that they are written. */
+/* Visiting a variant's steps in the order that they are written. */
 #ifndef ROTA_CLI_WALK_H
 #define ROTA_CLI_WALK_H
 
@@ -12,6 +12,6 @@ typedef struct step_visitor {
 } step_visitor;
 
 /* A plan that several steps call is visited once, under the first. */
-void walk_steps(const rota_entry *entry, const step_visitor *visitor);
+void walk_steps(const rota_variant *variant, const step_visitor *visitor);
 
 #endif

@@ -23,7 +23,7 @@ typedef struct translator {
     size_t length;
     FILE *tables; /* texts, and later the rest */
 
-    const rota_entry *entry;
+    const rota_variant *variant;
     const rota_step *parts; /* while inside that step */
     size_t part, depth;
 } translator;
@@ -63,7 +63,7 @@ static uint64_t add_text(translator *self, const char *before, const char *text,
 }
 
 static const rota_operand *operand_of(const translator *self, const rota_step *step, size_t index) {
-    return &self->entry->operands[step->first_operand + index];
+    return &self->variant->operands[step->first_operand + index];
 }
 
 /* A part's outputs go straight to their places in the frame. */
@@ -80,6 +80,7 @@ static uint64_t address_of_buffer(const translator *self, const rota_buffer *buf
     case ROTA_SCRATCH:
         return address(ROTA_IN_SCRATCH, buffer->offset);
     case ROTA_STATE:
+    case ROTA_CARRIED:
         return address(ROTA_IN_STATE, buffer->offset);
     case ROTA_MAILBOX:
         return address(ROTA_IN_BLOCK, offsetof(rota_shared_block, worker.mailbox));
@@ -204,7 +205,7 @@ static rota_status translate_check_index(translator *self, const rota_step *step
     emit(self, ROTA_OP_IF_BELOW, address_of(self, step, 0), count, 0);
     size_t test = self->length;
     emit(self, ROTA_OP_FAIL, ROTA_INVALID,
-         add_text(self, "input \"", self->entry->inputs.items->port.name, after));
+         add_text(self, "input \"", self->variant->inputs.items->port.name, after));
     land(self, test);
     return ROTA_OK;
 }
@@ -258,9 +259,10 @@ static rota_status translate_plan(translator *self, const rota_plan *plan) {
     return ROTA_OK;
 }
 
-static rota_status translate_body(translator *self, const rota_entry *entry) {
-    self->entry = entry;
-    ROTA_TRY_IN(translate_plan(self, &entry->plan), self->error, "entry \"%s\"", entry->name);
+static rota_status translate_body(translator *self, const rota_variant *variant) {
+    self->variant = variant;
+    ROTA_TRY_IN(translate_plan(self, &variant->plan), self->error, "entry \"%s\"",
+                variant->entry->name);
     return ROTA_OK;
 }
 
@@ -276,7 +278,7 @@ static rota_status translate_entry(translator *self, const rota_entry *entry,
                                   rota_outputs_offset(entry),
                                   rota_window_size(entry)};
     emit_copy(self, ROTA_LIST_NONE, saved, setup->spare_state, 0, setup->state, 0);
-    ROTA_TRY(translate_body(self, entry));
+    ROTA_TRY(translate_body(self, entry->plain));
     emit(self, ROTA_OP_END);
     if (saved > 0) {
         result->undo = self->length;
@@ -299,9 +301,9 @@ static void emit_member_copies(translator *self, uint64_t to, const rota_buffers
     }
 }
 
-static rota_status translate_size(translator *self, const rota_entry *entry,
+static rota_status translate_size(translator *self, const rota_variant *entry,
                                   rota_device_size *result) {
-    const rota_batching *batching = &self->program->batching;
+    const rota_entry *batching = self->program->main;
     bool is_iterative = batching->kind == ROTA_KIND_ITERATIVE;
     size_t stride = self->result->setup.row_size;
     *result =
@@ -329,7 +331,7 @@ static rota_status translate_size(translator *self, const rota_entry *entry,
 
 static rota_status translate_iteration(translator *self) {
     rota_device_setup *setup = &self->result->setup;
-    const rota_entry *begin = self->program->batching.alone;
+    const rota_variant *begin = self->program->main->begins.items[0];
     setup->begin = self->length;
     ROTA_TRY(translate_body(self, begin));
     emit_member_copies(self, address(ROTA_IN_STATE, 0), &begin->outputs);
@@ -350,20 +352,22 @@ static uint64_t add_table(translator *self, const void *items, size_t size) {
 
 static rota_status translate_program(translator *self) {
     const rota_program *program = self->program;
-    const rota_batching *batching = &program->batching;
+    const rota_entry *batching = program->main;
     rota_device_setup *setup = &self->result->setup;
     rota_device_entry entries[ROTA_MAX_ENTRIES + ROTA_MAX_BATCH_SIZES];
     rota_device_size sizes[ROTA_MAX_BATCH_SIZES];
     emit(self, ROTA_OP_END); /* no script begins at 0 */
-    if (batching->kind == ROTA_KIND_ITERATIVE)
+    if (program->kind == ROTA_KIND_ITERATIVE)
         ROTA_TRY(translate_iteration(self));
     else
         setup->entry_count = program->entry_count;
-    setup->size_count = batching->is_declared ? batching->size_count : 0;
+    setup->size_count = batching && batching->is_batched ? batching->batch_count : 0;
     for (size_t i = 0; i < setup->entry_count; i++)
         ROTA_TRY(translate_entry(self, &program->entries[i], &entries[i]));
     for (size_t i = 0; i < setup->size_count; i++)
-        ROTA_TRY(translate_size(self, batching->by_size[i], &sizes[i]));
+        ROTA_TRY(translate_size(
+            self, batching->variants.items[batching->variants.count - batching->batch_count + i],
+            &sizes[i]));
     if (self->length > ROTA_MAX_SCRIPT_WORDS)
         return rota_fail(self->error, ROTA_LIMIT,
                          "written out, the steps are past a device's limit of %d words",
@@ -390,8 +394,8 @@ static void lay_out(const rota_program *program, translation *result) {
     size_t scratch = 0;
     size_t inputs = 0;
     size_t outputs = 0;
-    for (const rota_entry *entry = program->entries;
-         entry < program->entries + program->entry_count; entry++) {
+    for (size_t i = 0; i < program->variants.count; i++) {
+        const rota_variant *entry = program->variants.items[i];
         scratch = rota_max(scratch, entry->scratch.size);
         inputs = rota_max(inputs, annex.row_count ? entry->inputs.size : 0);
         outputs = rota_max(outputs, annex.row_count ? entry->outputs.size : 0);

@@ -100,8 +100,7 @@ static rota_status render(engine *self, engine_job *job) {
 /* The resident puts back the exact state after a call that fails. A refusal after some successes is
  * left for the next job to meet. */
 static void take_inputs(engine *self, engine_job *job) {
-    const rota_entry *entry =
-        job->is_whole ? self->program->batching.alone : self->program->frames.advance;
+    const rota_entry *entry = job->is_whole ? self->program->main : self->program->frames.advance;
     rota_deadline until = rota_after(rota_max(JOB_NS, job->gives_state ? self->fetch_ns : 0));
     while (job->done < job->count && (job->done == 0 || rota_now() < until)) {
         bool is_refused;
@@ -162,7 +161,7 @@ static void *work(void *argument) {
 
 rota_status start_engine(engine *self, rota_error *error) {
     const rota_program *program = self->program;
-    const rota_batching *ports = &program->batching;
+    const rota_entry *ports = program->main;
     size_t most = rota_max(program->state.count, ports->inputs.count + ports->outputs.count + 1);
     sem_init(&self->has_job, 0, 0);
     if (!(self->tensors = calloc(most, sizeof *self->tensors)))

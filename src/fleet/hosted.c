@@ -47,7 +47,7 @@ static void finish_job(inbox_item *done) {
 
 static void show(void *context, const frame *shown) {
     hosted *self = context;
-    const rota_buffers *outputs = &self->program->batching.outputs;
+    const rota_buffers *outputs = &self->program->main->outputs;
     char *buffer = rota_show_writer_begin(self->show);
     for (size_t i = 0; i < outputs->count; i++)
         unpack_output(self->program, shown, i, buffer + outputs->items[i].offset);
@@ -208,7 +208,7 @@ static rota_status prepare(hosted *self, const attachment *given, rota_error *er
         return rota_fail_memory(error);
     ROTA_TRY(rota_timeline_create(0, NULL, &self->states_given, error));
     ROTA_TRY(
-        rota_show_writer_create(given->show, &self->program->batching.outputs, &self->show, error));
+        rota_show_writer_create(given->show, &self->program->main->outputs, &self->show, error));
     ROTA_TRY(start_engine(&self->engine, error));
     return make_replica(self, given->stored, error);
 }
@@ -348,7 +348,7 @@ rota_status hosted_get_frame(hosted *self, char *const *outputs, rota_frame_info
     pthread_mutex_unlock(&self->lock);
     if (shown.count == 0)
         return rota_fail(error, ROTA_NOT_FOUND, "no run has succeeded yet");
-    for (size_t i = 0; i < self->program->batching.outputs.count; i++)
+    for (size_t i = 0; i < self->program->main->outputs.count; i++)
         unpack_output(self->program, &shown, i, outputs[i]);
     *info = shown.info;
     clear_frame(&shown);

@@ -30,7 +30,7 @@ static void release_call(submitted_call *self) {
 static void come_back(inbox_item *opened) {
     submitted_call *self = ROTA_CONTAINER(opened, submitted_call, item);
     placed_call *call = &self->call;
-    for (size_t i = 0; call->reply.count > 0 && i < self->program->batching.outputs.count; i++)
+    for (size_t i = 0; call->reply.count > 0 && i < self->program->main->outputs.count; i++)
         unpack_output(self->program, &call->reply, i, self->wanted.outputs[i]);
     self->wanted.on_end(self->wanted.context, &call->outcome, call->is_provisional);
     clear_frame(&call->reply);
@@ -62,7 +62,7 @@ void hosted_cancel(submitted_call *self) {
 
 rota_status hosted_submit(hosted *to, const hosted_call *wanted, submitted_call **submitted,
                           rota_error *error) {
-    const rota_buffers *ports = &to->program->batching.inputs;
+    const rota_buffers *ports = &to->program->main->inputs;
     submitted_call *self = malloc(sizeof *self);
     blob *input = self ? new_blob_for(ports) : NULL;
     if (!input) {

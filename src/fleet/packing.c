@@ -7,9 +7,9 @@
 
 blob_sizes sizes_of(const rota_program *program) {
     const rota_frames *frames = &program->frames;
-    return (blob_sizes){
-        program->state.size, program->batching.inputs.size, program->batching.outputs.size,
-        frames->part ? frames->part->outputs.size : 0, (unsigned)frames->part_count};
+    return (blob_sizes){program->state.size, program->main->inputs.size,
+                        program->main->outputs.size, frames->part ? frames->part->outputs.size : 0,
+                        (unsigned)frames->part_count};
 }
 
 rota_status check_sizes(const rota_program *program, rota_error *error) {
@@ -26,7 +26,7 @@ rota_status check_sizes(const rota_program *program, rota_error *error) {
 
 void unpack_output(const rota_program *program, const frame *from, size_t output, char *to) {
     const rota_buffers *ports =
-        from->is_whole ? &program->batching.outputs : &program->frames.part->outputs;
+        from->is_whole ? &program->main->outputs : &program->frames.part->outputs;
     const rota_buffer *piece = &ports->items[output];
     for (size_t i = 0; piece->size > 0 && i < from->count; i++)
         to = mempcpy(to, from->parts[i]->data + piece->offset, piece->size);

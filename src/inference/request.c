@@ -17,7 +17,7 @@ enum {
 
 typedef struct parsing {
     inference *request;
-    const rota_batching *ports;
+    const rota_entry *ports;
     port_names input_names;
     rota_bytes binary; /* what no input has taken yet */
     size_t data_bytes; /* of the lists that were read as tensors */
@@ -155,7 +155,7 @@ static rota_status set_rows(parsing *self, int64_t axis) {
 }
 
 static rota_status refuse_shape(parsing *self, rota_type type, const json_node *shape) {
-    wire_type declared = to_wire(type, self->ports->is_declared ? ANY_ROWS : NO_ROWS);
+    wire_type declared = to_wire(type, self->ports->is_batched ? ANY_ROWS : NO_ROWS);
     char given[128] = "null";
     size_t used = 0;
     for (size_t i = 0; shape && i < shape->text.size && used < sizeof given - 1; i++)
@@ -177,7 +177,7 @@ static rota_status check_shape(parsing *self, const json_node *shape, rota_type 
     if (rank > JSON_MAX_RANK ||
         read_json_tensor(shape, (rota_tensor){{ROTA_I64, 1, &rank}, dims}, NULL) != ROTA_OK)
         return refuse_shape(self, type, shape);
-    bool has_axis = self->ports->is_declared && rank > wire->rank && dims[0] >= 0;
+    bool has_axis = self->ports->is_batched && rank > wire->rank && dims[0] >= 0;
     int64_t axis = has_axis ? dims[0] : NO_ROWS;
     *wire = to_wire(type, axis);
     if (type.rank == 0 && rank == wire->rank + 1)
@@ -365,7 +365,7 @@ static rota_status outline_body(const parsing *self, rota_bytes body, json_outli
 
 rota_status inference_read(inference *self, rota_bytes body, const char *header_length,
                            bool may_be_plain, rota_error *error) {
-    parsing reader = {self, &self->program->batching, .error = error};
+    parsing reader = {self, self->program->main, .error = error};
     body.data = body.size ? body.data : "";
     ROTA_TRY(split_body(&reader, body, header_length));
     json_outline outline = {MAX_JSON_DEPTH, MAX_JSON_BYTES};
@@ -377,7 +377,7 @@ rota_status inference_read(inference *self, rota_bytes body, const char *header_
 }
 
 rota_status inference_request_all(inference *self, bool is_binary, rota_error *error) {
-    parsing reader = {self, &self->program->batching, .error = error};
+    parsing reader = {self, self->program->main, .error = error};
     ROTA_TRY(set_rows(&reader, NO_ROWS));
     return choose_outputs(&reader, NULL, is_binary);
 }

@@ -12,7 +12,7 @@ static void add_count(buffer *to, const char *before, uint64_t count) {
 }
 
 static rota_bytes bytes_of(const inference *self, const response_labels *labels, size_t index) {
-    size_t size = self->program->batching.outputs.items[index].size;
+    size_t size = self->program->main->outputs.items[index].size;
     if (labels->is_one_row)
         return (rota_bytes){self->outputs[index] + labels->row * size, size};
     return (rota_bytes){self->outputs[index], size * self->rows};
@@ -42,7 +42,7 @@ static void add_parameters(const response_labels *labels, buffer *to) {
 static void add_plain_outputs(const inference *self, const response_labels *labels, buffer *to) {
     for (size_t i = 0; i < self->requested_count; i++) {
         size_t index = self->requested[i].port;
-        const rota_port *port = &self->program->batching.outputs.items[index].port;
+        const rota_port *port = &self->program->main->outputs.items[index].port;
         void *data = (void *)bytes_of(self, labels, index).data;
         add_string(to, ",", port->name);
         buffer_add_text(to, ":");
@@ -79,7 +79,7 @@ static bool add_outputs(const inference *self, const response_labels *labels, bu
         bool is_binary = self->requested[i].is_binary && !labels->is_one_row;
         has_binary |= is_binary;
         buffer_add(to, ",", i > 0);
-        add_output(&self->program->batching.outputs.items[index].port, axis,
+        add_output(&self->program->main->outputs.items[index].port, axis,
                    bytes_of(self, labels, index), is_binary, to);
     }
     buffer_add_text(to, "]");

@@ -3,18 +3,52 @@
 #include "base/tensor.h"
 #include "program/loader.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-static const char *const kind_names[] = {"input", "output", "scratch", "state", "constant"};
+static const char *const kind_names[] = {"input",    "output",  "scratch", "state",
+                                         "constant", "mailbox", "state",   "operand"};
+
+/* Writes the type with each formula's value at the variant's largest sizes. `axes` gets those that
+ * vary, and `*has_formula` whether there are any. */
+static rota_status spell_out_sizes(rota_loader *loader, const char *text, char *spelled,
+                                   const rota_expression **axes, bool *has_formula) {
+    const char *at = text + strcspn(text, "[");
+    spelled += sprintf(spelled, "%.*s", (int)rota_min((size_t)(at - text), 16), text);
+    bool is_scalar = *at && at[1 + strspn(at + 1, " ")] == ']';
+    for (uint32_t axis = 0; !is_scalar && axis < ROTA_MAX_RANK && *at == (axis ? ',' : '[');
+         axis++) {
+        char separator = *at++;
+        size_t digits = strspn(at, "0123456789");
+        if (digits > 0 && digits < 19 && (at[digits] == ',' || at[digits] == ']')) {
+            spelled += sprintf(spelled, "%c%.*s", separator, (int)digits, at);
+            at += digits;
+            continue;
+        }
+        ROTA_TRY_IN(rota_expression_parse(&at, loader->entry->size_names,
+                                          loader->variant->size_count, &loader->program->arena,
+                                          &axes[axis], loader->error),
+                    loader->error, "%s", text);
+        int64_t length = rota_evaluate(axes[axis], loader->variant->most.of);
+        if (length < 0)
+            return rota_refuse(loader, "%s: %s is no length at the largest sizes", text,
+                               axes[axis]->text);
+        spelled += sprintf(spelled, "%c%" PRId64, separator, length);
+        axes[axis] = axes[axis]->names ? axes[axis] : NULL;
+        *has_formula |= axes[axis] != NULL;
+    }
+    sprintf(spelled, "%.8s", at);
+    return ROTA_OK;
+}
 
 /* In a batched entry a type's first size may be the word "rows". If `is_one_row`, the text leaves
- * that axis out. */
+ * that axis out. `varying` may be null. */
 static rota_status load_type(rota_loader *loader, const char *text, bool is_one_row,
-                             rota_type *type) {
+                             rota_type *type, const rota_expression *const **varying) {
     const char *word = strstr(text, "[rows");
-    char spelled[32 + 22 * ROTA_MAX_RANK];
+    char spelled[1024];
     if (word) {
         if (is_one_row || !loader->rows || (word[5] != ',' && word[5] != ']'))
             return rota_refuse(loader,
@@ -24,6 +58,13 @@ static rota_status load_type(rota_loader *loader, const char *text, bool is_one_
         snprintf(spelled, sizeof spelled, "%.*s[%zu%s", (int)(word - text), text, loader->rows,
                  word + 5);
         text = spelled;
+    }
+    char numbers[32 + 22 * ROTA_MAX_RANK];
+    const rota_expression *formulas[1 + ROTA_MAX_RANK] = {NULL};
+    bool has_formula = false;
+    if (loader->variant && loader->variant->size_count > 0) {
+        ROTA_TRY(spell_out_sizes(loader, text, numbers, formulas + is_one_row, &has_formula));
+        text = numbers;
     }
     int64_t parsed[1 + ROTA_MAX_RANK] = {(int64_t)loader->rows};
     ROTA_TRY(rota_type_parse(text, type, parsed + is_one_row, loader->error));
@@ -35,6 +76,12 @@ static rota_status load_type(rota_loader *loader, const char *text, bool is_one_
     int64_t *dims;
     ROTA_KEEP(loader, dims, type->rank);
     type->dims = memcpy(dims, parsed, type->rank * sizeof *dims);
+    if (has_formula && varying) {
+        const rota_expression **axes;
+        ROTA_KEEP(loader, axes, type->rank);
+        *varying = (const rota_expression **)memcpy((void *)axes, (const void *)formulas,
+                                                    type->rank * sizeof *axes);
+    }
     return rota_type_check_size(*type, loader->error);
 }
 
@@ -54,7 +101,9 @@ static rota_status load_buffer(rota_loader *loader, json_t *json, rota_buffer *b
         ROTA_NEEDS(TEXT, "type", &type), ROTA_MAY_HAVE(TEXT, "id", &id),
         {is_shared ? "value" : NULL, ROTA_FIELD_OBJECT, buffer->kind == ROTA_CONSTANT, &value}));
     ROTA_TRY(rota_keep_text(loader, &buffer->port.name));
-    ROTA_TRY(load_type(loader, type, has_rows, &buffer->port.type));
+    ROTA_TRY(load_type(loader, type, has_rows, &buffer->port.type, &buffer->axes));
+    if (buffer->axes && buffer->kind == ROTA_CARRIED)
+        return rota_refuse(loader, "%s varies, and a member's type is fixed", type);
     buffer->size = rota_type_size(buffer->port.type);
     buffer->alignment = rota_min(rota_dtype_size(buffer->port.type.dtype), sizeof(double));
     if (value) {
@@ -103,11 +152,51 @@ rota_status rota_offer_mailbox(rota_loader *loader) {
     return rota_table_set(loader, loader->shared_names, mailbox->port.name, mailbox);
 }
 
-rota_status rota_load_member_rows(rota_loader *loader) {
-    rota_buffers rows = {0};
-    ROTA_TRY(rota_load_buffers(loader, loader->member, ROTA_STATE, &rows));
-    for (size_t i = 0; i < rows.count; i++)
-        rows.items[i].offset = loader->program->state.items[i].offset;
+rota_status rota_offer_sizes(rota_loader *loader) {
+    int64_t *dims;
+    rota_buffer *sizes;
+    ROTA_KEEP(loader, dims, 2);
+    ROTA_KEEP(loader, sizes, 1);
+    dims[0] = (int64_t)loader->rows;
+    dims[1] = (int64_t)loader->variant->size_count;
+    rota_type type = {ROTA_I32, 2, dims};
+    type = loader->rows ? type : rota_item_type(type);
+    *sizes = (rota_buffer){{"@sizes", type}, ROTA_SIZES, rota_type_size(type)};
+    return rota_table_set(loader, loader->names, sizes->port.name, sizes);
+}
+
+static rota_status load_state_rows(rota_loader *loader, size_t index, rota_buffer *buffer) {
+    json_t *json = json_array_get(json_object_get(loader->manifest, "state"), index);
+    const char *id = json_string_value(json_object_get(json, "id"));
+    *buffer = loader->program->state.items[index];
+    buffer->kind = ROTA_CARRIED;
+    buffer->value = NULL;
+    ROTA_TRY_IN(load_type(loader, json_string_value(json_object_get(json, "type")), true,
+                          &buffer->port.type, NULL),
+                loader->error, "state \"%s\"", buffer->port.name);
+    buffer->size = rota_type_size(buffer->port.type);
+    return rota_table_set(loader, loader->names, id ? id : buffer->port.name, buffer);
+}
+
+rota_status rota_load_carried(rota_loader *loader, rota_buffers *carried) {
+    size_t pieces = loader->program->has_sessions ? loader->program->state.count : 0;
+    size_t members = json_array_size(loader->member);
+    if (members > ROTA_MAX_BUFFERS)
+        return rota_fail(loader->error, ROTA_LIMIT, "%zu member buffers is past the limit of %d",
+                         members, ROTA_MAX_BUFFERS);
+    *carried = (rota_buffers){.count = pieces + members};
+    ROTA_KEEP(loader, carried->items, carried->count);
+    for (size_t i = 0; i < carried->count; i++) {
+        rota_buffer *buffer = &carried->items[i];
+        buffer->kind = ROTA_CARRIED;
+        if (i < pieces)
+            ROTA_TRY(load_state_rows(loader, i, buffer));
+        else
+            ROTA_TRY_IN(load_buffer(loader, json_array_get(loader->member, i - pieces), buffer),
+                        loader->error, "member %zu", i - pieces);
+        buffer->offset = carried->size;
+        carried->size += rota_round_up(buffer->size, ROTA_ALIGNMENT);
+    }
     return ROTA_OK;
 }
 
@@ -135,10 +224,19 @@ static bool is_one_to_one(rota_view view) {
     return true;
 }
 
+static bool is_state(const rota_loader *loader, const rota_buffer *buffer) {
+    const rota_program *program = loader->program;
+    return buffer->kind == ROTA_STATE ||
+           (buffer->kind == ROTA_CARRIED && program->has_sessions &&
+            buffer < loader->variant->carried.items + program->state.count);
+}
+
 static bool is_writable(const rota_loader *loader, const rota_buffer *buffer) {
-    if (buffer->kind == ROTA_STATE)
-        return !loader->is_in_part && buffer != loader->program->frames.number;
-    return buffer->kind != ROTA_INPUT && buffer->kind != ROTA_CONSTANT;
+    if (is_state(loader, buffer))
+        return !loader->is_read_only && !loader->is_in_part &&
+               buffer != loader->program->frames.number;
+    return buffer->kind != ROTA_INPUT && buffer->kind != ROTA_CONSTANT &&
+           buffer->kind != ROTA_SIZES;
 }
 
 static rota_status parse_operand(rota_loader *loader, json_t *json, unsigned access,
@@ -159,7 +257,7 @@ static rota_status parse_operand(rota_loader *loader, json_t *json, unsigned acc
     rota_view *view = &operand->view;
     view->type = buffer->port.type;
     if (type)
-        ROTA_TRY(load_type(loader, type, false, &view->type));
+        ROTA_TRY(load_type(loader, type, false, &view->type, NULL));
 
     int64_t *strides;
     ROTA_KEEP(loader, strides, view->type.rank);
@@ -195,24 +293,26 @@ static rota_status parse_operand(rota_loader *loader, json_t *json, unsigned acc
 }
 
 static rota_status add_operand(rota_loader *loader, rota_step *step, rota_operand operand) {
-    rota_entry *entry = loader->entry;
-    if (entry->operand_count == loader->operand_room) {
+    rota_variant *variant = loader->variant;
+    if (variant->operand_count == loader->operand_room) {
         /* The manifest's limit keeps the count within 32 bits. */
         size_t room = rota_max(2 * loader->operand_room, 64);
-        rota_operand *grown = reallocarray(entry->operands, room, sizeof *grown);
+        rota_operand *grown = reallocarray(variant->operands, room, sizeof *grown);
         if (!grown)
             return rota_fail_memory(loader->error);
-        entry->operands = grown;
+        variant->operands = grown;
         loader->operand_room = room;
     }
     rota_buffer *buffer = operand.buffer;
-    if (buffer->kind == ROTA_INPUT || buffer->kind == ROTA_OUTPUT) {
+    if (buffer->kind == ROTA_INPUT || buffer->kind == ROTA_OUTPUT || buffer->kind == ROTA_CARRIED) {
+        buffer->is_written |= operand.is_written;
         operand.next_use = buffer->first_use;
-        buffer->first_use = (uint32_t)entry->operand_count + 1;
+        buffer->first_use = (uint32_t)variant->operand_count + 1;
     }
     loader->program->uses_mailbox |= buffer->kind == ROTA_MAILBOX;
-    entry->writes_state |= operand.is_written && buffer->kind == ROTA_STATE;
-    entry->operands[entry->operand_count++] = operand;
+    variant->reads_state |= is_state(loader, buffer);
+    variant->writes_state |= is_state(loader, buffer) && operand.is_written;
+    variant->operands[variant->operand_count++] = operand;
     step->operand_count++;
     return ROTA_OK;
 }
@@ -247,7 +347,7 @@ rota_status rota_load_operands(rota_loader *loader, rota_step *step, const char 
 
 const rota_operand *rota_step_operand(const rota_loader *loader, const rota_step *step,
                                       size_t index) {
-    return &loader->entry->operands[step->first_operand + index];
+    return &loader->variant->operands[step->first_operand + index];
 }
 
 /* Bytes from one index of the first axis to the next, or 0 if there is no next. */

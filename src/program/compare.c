@@ -4,15 +4,37 @@
 #include "base/error.h"
 #include "base/tensor.h"
 
+#include <stdio.h>
 #include <string.h>
+
+static bool have_same_type(const rota_port *a, const rota_port *b) {
+    bool is_same = rota_same_type(a->type, b->type);
+    for (uint32_t axis = 0; is_same && axis < a->type.rank; axis++) {
+        const char *first = rota_port_axis(a, axis);
+        const char *second = rota_port_axis(b, axis);
+        is_same = first && second ? strcmp(first, second) == 0 : first == second;
+    }
+    return is_same;
+}
+
+static rota_text describe(const rota_port *port) {
+    rota_text words = rota_port_text(port);
+    rota_text largest = rota_type_text(port->type);
+    size_t used = strlen(words.text);
+    if (strcmp(words.text, largest.text) != 0)
+        snprintf(words.text + used, sizeof words.text - used, " up to %.60s", largest.text);
+    return words;
+}
 
 bool rota_same_ports(const rota_buffers *old, const rota_buffers *new, rota_error *error) {
     for (size_t i = 0; i < rota_min(old->count, new->count); i++) {
         rota_port was = old->items[i].port;
         rota_port is = new->items[i].port;
-        if (strcmp(was.name, is.name) != 0 || !rota_same_type(was.type, is.type)) {
+        if (strcmp(was.name, is.name) != 0 ||
+            !have_same_type(&old->items[i].port, &new->items[i].port)) {
             rota_error_set(error, ROTA_INVALID, "\"%s\": %s has become \"%s\": %s", was.name,
-                           rota_type_text(was.type).text, is.name, rota_type_text(is.type).text);
+                           describe(&old->items[i].port).text, is.name,
+                           describe(&new->items[i].port).text);
             return false;
         }
     }

@@ -7,7 +7,7 @@
 #include <string.h>
 
 static rota_status refuse_key(const char *key, const rota_field *fields, rota_error *error) {
-    char known[256] = "";
+    char known[320] = "";
     for (const rota_field *field = fields; field->key; field++) {
         size_t used = strlen(known);
         snprintf(known + used, sizeof known - used, "%s%s", used ? ", " : "", field->key);

@@ -47,7 +47,7 @@ rota_status rota_load_frames_state(rota_loader *loader, json_t *manifest) {
 
 /* Steps are numbered in the order that they are listed, each before those inside it. */
 static rota_step next_step(rota_loader *loader) {
-    return (rota_step){.name = "", .number = (uint32_t)loader->entry->step_count++};
+    return (rota_step){.name = "", .number = (uint32_t)loader->variant->step_count++};
 }
 
 static rota_status join_plans(rota_loader *loader, rota_plan first, rota_plan second,
@@ -63,34 +63,34 @@ static rota_status join_plans(rota_loader *loader, rota_plan first, rota_plan se
 
 /* The number rises last, so a failure leaves it even if the state is in place. */
 static rota_status load_advance(rota_loader *loader, json_t *json) {
-    rota_entry *entry = loader->entry;
+    rota_variant *variant = loader->variant;
     if (json_array_size(json_object_get(json, "outputs")) > 0)
         return rota_refuse(loader, "it writes the state, and has no outputs: \"part\" gives those");
-    ROTA_TRY(rota_load_entry_body(loader, json));
+    ROTA_TRY(rota_load_variant(loader, json));
     rota_step step = next_step(loader);
     ROTA_TRY(rota_make_next_frame_step(loader, &step));
-    return join_plans(loader, entry->plan, (rota_plan){&step, 1, 1}, &entry->plan);
+    return join_plans(loader, variant->plan, (rota_plan){&step, 1, 1}, &variant->plan);
 }
 
 static rota_status load_part_body(rota_loader *loader, json_t *json) {
-    const rota_entry *entry = loader->entry;
+    const rota_variant *variant = loader->variant;
     loader->is_in_part = true;
-    ROTA_TRY(rota_load_entry_body(loader, json));
+    ROTA_TRY(rota_load_variant(loader, json));
     loader->is_in_part = false;
-    if (entry->inputs.count != 1 ||
-        !rota_same_type(entry->inputs.items[0].port.type, (rota_type){ROTA_I32, 0, NULL}))
+    if (variant->inputs.count != 1 ||
+        !rota_same_type(variant->inputs.items[0].port.type, (rota_type){ROTA_I32, 0, NULL}))
         return rota_refuse(loader, "its one input must be an i32[], the index of the part");
-    if (entry->outputs.count == 0)
+    if (variant->outputs.count == 0)
         return rota_refuse(loader, "it has no outputs");
     return ROTA_OK;
 }
 
 static rota_status load_part(rota_loader *loader, json_t *json) {
-    rota_entry *entry = loader->entry;
+    rota_variant *variant = loader->variant;
     rota_step step = next_step(loader);
     ROTA_TRY(load_part_body(loader, json));
-    ROTA_TRY(rota_make_check_index_step(loader, &step, entry->inputs.items));
-    return join_plans(loader, (rota_plan){&step, 1, 1}, entry->plan, &entry->plan);
+    ROTA_TRY(rota_make_check_index_step(loader, &step, variant->inputs.items));
+    return join_plans(loader, (rota_plan){&step, 1, 1}, variant->plan, &variant->plan);
 }
 
 /* The parts are joined along their first axis, and scalars stack. */
@@ -122,68 +122,72 @@ static rota_status join_outputs(rota_loader *loader, const rota_buffers *parts,
     return ROTA_OK;
 }
 
-static void move_to_scratch(rota_entry *entry, const rota_buffers *ports) {
+static void move_to_scratch(rota_variant *variant, const rota_buffers *ports) {
     for (size_t i = 0; i < ports->count; i++) {
         ports->items[i].kind = ROTA_SCRATCH;
-        ports->items[i].offset += entry->scratch.size;
+        ports->items[i].offset += variant->scratch.size;
     }
-    entry->scratch.size += ports->size;
+    variant->scratch.size += ports->size;
 }
 
-/* Both definitions are loaded again, into one entry. They share its scratch memory, and their code
- * and packed weights are those of the other two entries. */
+/* Both definitions are loaded again, into one variant. They share its scratch memory, and their
+ * code and packed weights are those of the other two entries. */
 static rota_status load_main(rota_loader *loader, json_t *advance, json_t *part) {
-    rota_entry *entry = loader->entry;
+    rota_variant *variant = loader->variant;
     ROTA_TRY(load_advance(loader, advance));
-    rota_entry advancing = *entry;
+    rota_variant advancing = *variant;
 
-    entry->inputs = entry->outputs = entry->scratch = (rota_buffers){0};
+    variant->inputs = variant->outputs = variant->scratch = (rota_buffers){0};
     rota_step step = next_step(loader);
     loader->depth++;
     ROTA_TRY(load_part_body(loader, part));
     loader->depth--;
-    rota_buffers index = entry->inputs;
-    rota_buffers parts = entry->outputs;
-    move_to_scratch(entry, &index);
-    move_to_scratch(entry, &parts);
+    rota_buffers index = variant->inputs;
+    rota_buffers parts = variant->outputs;
+    move_to_scratch(variant, &index);
+    move_to_scratch(variant, &parts);
 
-    entry->inputs = advancing.inputs;
-    entry->scratch.size = rota_max(entry->scratch.size, advancing.scratch.size);
-    entry->work_varies |= advancing.work_varies;
-    entry->may_not_end |= advancing.may_not_end;
-    ROTA_TRY(join_outputs(loader, &parts, &entry->outputs));
-    ROTA_TRY(rota_make_parts_step(loader, &step, entry->plan, index.items, &parts));
-    return join_plans(loader, advancing.plan, (rota_plan){&step, 1, entry->plan.depth + 1},
-                      &entry->plan);
+    variant->inputs = advancing.inputs;
+    variant->scratch.size = rota_max(variant->scratch.size, advancing.scratch.size);
+    variant->work_varies |= advancing.work_varies;
+    variant->may_not_end |= advancing.may_not_end;
+    ROTA_TRY(join_outputs(loader, &parts, &variant->outputs));
+    ROTA_TRY(rota_make_parts_step(loader, &step, variant->plan, index.items, &parts));
+    return join_plans(loader, advancing.plan, (rota_plan){&step, 1, variant->plan.depth + 1},
+                      &variant->plan);
 }
 
-rota_status rota_load_frames_entries(rota_loader *loader, json_t *list) {
+static rota_status add_entry(rota_loader *loader, const char *name) {
+    ROTA_TRY(rota_add_entry(loader, name));
+    return rota_add_variant(loader, &loader->entry->variants, 0);
+}
+
+static rota_status load_stage(rota_loader *loader, json_t *definition, bool is_part) {
+    if (json_object_get(definition, "sizes") || json_object_get(definition, "batch"))
+        return rota_refuse(loader, "frames have one shape, and come one at a time: it cannot have "
+                                   "\"sizes\" or \"batch\"");
+    loader->entry->is_stage = true;
+    ROTA_TRY(is_part ? load_part(loader, definition) : load_advance(loader, definition));
+    return rota_complete_entry(loader);
+}
+
+rota_status rota_load_frames_stage(rota_loader *loader, json_t *definition) {
     rota_frames *frames = &loader->program->frames;
-    json_t *advance = NULL;
-    json_t *part = NULL;
-    for (size_t i = 0; i < json_array_size(list); i++) {
-        json_t *json = json_array_get(list, i);
-        const char *name = rota_declared_entry_name(json);
-        if (strcmp(name, "main") == 0)
-            return rota_refuse(loader, "with \"parts\", the loader makes entry \"main\": give it "
-                                       "the entries \"advance\" and \"part\"");
-        ROTA_TRY(rota_add_entry(loader, name, 0));
-        rota_status (*load)(rota_loader *, json_t *) = rota_load_entry_body;
-        if (strcmp(name, "advance") == 0) {
-            frames->advance = loader->entry;
-            advance = json;
-            load = load_advance;
-        } else if (strcmp(name, "part") == 0) {
-            frames->part = loader->entry;
-            part = json;
-            load = load_part;
-        }
-        ROTA_TRY_IN(load(loader, json), loader->error, "entry \"%s\"", name);
-    }
+    const char *name = rota_declared_entry_name(definition);
+    bool is_part = strcmp(name, "part") == 0;
+    ROTA_TRY(add_entry(loader, name));
+    *(is_part ? &frames->part : &frames->advance) = loader->entry;
+    ROTA_TRY_IN(load_stage(loader, definition, is_part), loader->error, "entry \"%s\"", name);
+    return ROTA_OK;
+}
+
+rota_status rota_add_frames_main(rota_loader *loader, json_t *advance, json_t *part) {
     if (!advance || !part)
         return rota_refuse(loader, "a frames program needs an entry \"%s\"",
                            advance ? "part" : "advance");
-    ROTA_TRY(rota_add_entry(loader, "main", 0));
+    ROTA_TRY(add_entry(loader, "main"));
     ROTA_TRY_IN(load_main(loader, advance, part), loader->error, "entry \"main\"");
+    ROTA_TRY(rota_complete_entry(loader));
+    loader->entry->kind = ROTA_KIND_FRAMES;
     return ROTA_OK;
 }

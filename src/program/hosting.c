@@ -47,7 +47,7 @@ rota_status rota_load_backends(rota_loader *loader, json_t *list) {
 
 rota_status rota_load_place(rota_loader *loader, const char *word) {
     rota_program *program = loader->program;
-    rota_kind kind = program->batching.kind;
+    rota_kind kind = program->kind;
     if (!word)
         return ROTA_OK;
     if (strcmp(word, rota_place_name(ROTA_PLACE_PIN)) == 0)

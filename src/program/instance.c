@@ -3,85 +3,130 @@
 
 #include "base/checked.h"
 #include "base/tuning.h"
+#include "program/rows.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 /* Offsets in the instance's one mapping. */
 typedef struct layout {
-    size_t scratch, shared_workspace, thread_workspace, saved_state, mailbox, ports, end;
+    size_t scratch, shared_workspace, thread_workspace, saved_state, mailbox, sizes, spares;
+    size_t entries, end;
 } layout;
 
 static size_t port_size(const rota_entry *entry) {
     return entry->inputs.size + entry->outputs.size;
 }
 
-/* The state comes first. Entries never run at once, so they share scratch memory. */
+static size_t entry_size(const rota_entry *entry) {
+    return port_size(entry) + (entry->kind == ROTA_KIND_ITERATIVE ? rota_rows_size(entry) : 0);
+}
+
+/* The state comes first. Variants never run at once, so they share all that they borrow. */
 static layout lay_out(const rota_program *program, unsigned threads) {
-    size_t scratch = 0;
-    size_t shared = 0;
-    size_t each_thread = 0;
-    size_t ports = 0;
-    for (size_t i = 0; i < program->entry_count; i++) {
-        const rota_entry *entry = &program->entries[i];
-        scratch = rota_max(scratch, entry->scratch.size);
-        shared = rota_max(shared, entry->shared_workspace);
-        each_thread = rota_max(each_thread, entry->thread_workspace);
-        ports = rota_add_capped(ports, 2 * port_size(entry));
+    layout most = {.sizes = sizeof(rota_sizes)};
+    for (size_t i = 0; i < program->variants.count; i++) {
+        const rota_variant *variant = program->variants.items[i];
+        most.scratch = rota_max(most.scratch, variant->scratch.size);
+        most.shared_workspace = rota_max(most.shared_workspace, variant->shared_workspace);
+        most.thread_workspace = rota_max(most.thread_workspace, variant->thread_workspace);
+        most.sizes = rota_max(most.sizes, variant->rows * variant->size_count * sizeof(int32_t));
+        most.spares = rota_max(most.spares, variant->inputs.size + variant->outputs.size +
+                                                variant->carried.size);
     }
     layout at = {.scratch = program->state.size};
-    at.shared_workspace = at.scratch + scratch;
-    at.thread_workspace = rota_add_capped(at.shared_workspace, shared);
-    at.saved_state = rota_add_capped(at.thread_workspace, rota_mul_capped(each_thread, threads));
-    at.mailbox = rota_add_capped(at.saved_state, program->in_place ? 0 : program->state.size);
-    at.ports = rota_add_capped(at.mailbox, program->uses_mailbox ? sizeof(rota_mailbox) : 0);
-    at.end = rota_add_capped(at.ports, ports);
+    at.shared_workspace = at.scratch + most.scratch;
+    at.thread_workspace = rota_add_capped(at.shared_workspace, most.shared_workspace);
+    at.saved_state =
+        rota_add_capped(at.thread_workspace, rota_mul_capped(most.thread_workspace, threads));
+    at.mailbox =
+        rota_add_capped(at.saved_state, rota_keeps_state(program) ? program->state.size : 0);
+    at.sizes = rota_add_capped(at.mailbox, program->uses_mailbox
+                                               ? rota_round_up(sizeof(rota_mailbox), ROTA_ALIGNMENT)
+                                               : 0);
+    at.spares = rota_add_capped(at.sizes, rota_round_up(most.sizes, ROTA_ALIGNMENT));
+    at.end = at.entries = rota_add_capped(at.spares, most.spares);
+    for (size_t i = 0; i < program->entry_count; i++)
+        at.end = rota_add_capped(at.end, entry_size(&program->entries[i]));
     return at;
 }
 
-static bool prepare_frame(rota_instance *instance, const rota_entry *entry, char *scratch,
-                          char *ports, rota_entry_frame *frame) {
-    size_t count = entry->inputs.count + entry->outputs.count;
-    frame->args = rota_arena_alloc(&instance->arena, entry->operand_count, sizeof *frame->args);
+static bool prepare_variant(rota_instance *instance, const rota_variant *variant, char *scratch,
+                            char *spare) {
+    rota_variant_frame *frame = &instance->frames[variant->index];
+    const rota_buffers *lists[] = {&variant->inputs, &variant->outputs, &variant->carried};
+    size_t count = variant->inputs.count + variant->outputs.count + variant->carried.count;
+    frame->args = rota_arena_alloc(&instance->arena, variant->operand_count, sizeof *frame->args);
     frame->bindings = rota_arena_alloc(&instance->arena, count, sizeof *frame->bindings);
-    frame->own = rota_arena_alloc(&instance->arena, count, sizeof *frame->own);
-    if (!frame->args || !frame->bindings || !frame->own)
+    if (!frame->args || !frame->bindings)
         return false;
-    if (entry->outputs.count > ROTA_FEW_OUTPUTS &&
+    if (variant->outputs.count > ROTA_FEW_OUTPUTS &&
         !(frame->places =
-              rota_arena_alloc(&instance->arena, entry->outputs.count, sizeof *frame->places)))
+              rota_arena_alloc(&instance->arena, variant->outputs.count, sizeof *frame->places)))
         return false;
 
-    for (size_t i = 0; i < count; i++) {
-        bool is_input = i < entry->inputs.count;
-        const rota_buffer *buffer =
-            is_input ? &entry->inputs.items[i] : &entry->outputs.items[i - entry->inputs.count];
-        char *own = ports + (is_input ? 0 : entry->inputs.size) + buffer->offset;
-        frame->own[i] = (rota_tensor){buffer->port.type, own};
-        frame->bindings[i] = (rota_binding){buffer, .spare = own + port_size(entry)};
-    }
-    for (size_t i = 0; i < entry->operand_count; i++) {
-        const rota_operand *operand = &entry->operands[i];
+    rota_binding *binding = frame->bindings;
+    for (size_t list = 0; list < ROTA_COUNT(lists); list++)
+        for (size_t i = 0; i < lists[list]->count; i++) {
+            *binding++ = (rota_binding){&lists[list]->items[i], .spare = spare};
+            spare += rota_round_up(lists[list]->items[i].size, ROTA_ALIGNMENT);
+        }
+    for (size_t i = 0; i < variant->operand_count; i++) {
+        const rota_operand *operand = &variant->operands[i];
         const rota_buffer *buffer = operand->buffer;
         frame->args[i].size = operand->size;
         if (buffer->kind == ROTA_CONSTANT)
             frame->args[i].data = (char *)buffer->value + operand->offset;
-        else if (buffer->kind == ROTA_STATE)
-            frame->args[i].data = instance->state + buffer->offset + operand->offset;
+        else if (buffer->kind == ROTA_SIZES)
+            frame->args[i].data = (char *)instance->sizes + operand->offset;
         else if (buffer->kind == ROTA_SCRATCH)
             frame->args[i].data = scratch + buffer->offset + operand->offset;
     }
     return true;
 }
 
+static bool prepare_entry(rota_instance *instance, const rota_entry *entry, char *memory) {
+    rota_entry_frame *frame = &instance->entries[entry->index];
+    frame->own = rota_arena_alloc(&instance->arena, entry->inputs.count + entry->outputs.count,
+                                  sizeof *frame->own);
+    if (!frame->own)
+        return false;
+    rota_describe_buffers(&entry->inputs, memory, frame->own);
+    rota_describe_buffers(&entry->outputs, memory + entry->inputs.size,
+                          frame->own + entry->inputs.count);
+    return entry->kind != ROTA_KIND_ITERATIVE ||
+           (frame->rows = rota_rows_create(instance, entry, memory + port_size(entry)));
+}
+
 void rota_instance_use_mailbox(rota_instance *instance, rota_mailbox *mailbox) {
     const rota_program *program = instance->program;
-    for (size_t i = 0; program->uses_mailbox && i < program->entry_count; i++) {
-        const rota_entry *entry = &program->entries[i];
-        for (size_t j = 0; j < entry->operand_count; j++)
-            if (entry->operands[j].buffer->kind == ROTA_MAILBOX)
-                instance->frames[i].args[j].data = (char *)mailbox + entry->operands[j].offset;
+    for (size_t i = 0; program->uses_mailbox && i < program->variants.count; i++) {
+        const rota_variant *variant = program->variants.items[i];
+        for (size_t j = 0; j < variant->operand_count; j++)
+            if (variant->operands[j].buffer->kind == ROTA_MAILBOX)
+                instance->frames[i].args[j].data = (char *)mailbox + variant->operands[j].offset;
     }
+}
+
+static bool prepare_frames(rota_instance *instance, layout at) {
+    const rota_program *program = instance->program;
+    char *memory = instance->pages.data;
+    rota_arena *arena = &instance->arena;
+    instance->frames = rota_arena_alloc(arena, program->variants.count, sizeof *instance->frames);
+    instance->entries = rota_arena_alloc(arena, program->entry_count, sizeof *instance->entries);
+    bool has_room = instance->frames && instance->entries;
+    for (size_t i = 0; has_room && i < program->variants.count; i++)
+        has_room = prepare_variant(instance, program->variants.items[i], memory + at.scratch,
+                                   memory + at.spares);
+    size_t most_ports = 0;
+    for (size_t i = 0; has_room && i < program->entry_count; i++) {
+        const rota_entry *entry = &program->entries[i];
+        has_room = prepare_entry(instance, entry, memory + at.entries);
+        at.entries += entry_size(entry);
+        most_ports = rota_max(most_ports, entry->inputs.count + entry->outputs.count);
+    }
+    return has_room &&
+           (instance->addresses = (void **)rota_arena_alloc(arena, most_ports, sizeof(void *)));
 }
 
 static rota_status prepare(rota_instance *instance, rota_error *error) {
@@ -89,24 +134,16 @@ static rota_status prepare(rota_instance *instance, rota_error *error) {
     layout at = lay_out(program, rota_pool_threads(instance->pool));
     ROTA_TRY(rota_pages_map(at.end, &instance->pages, error));
     char *memory = instance->pages.data;
-    instance->state = memory;
+    instance->session = (rota_session){memory, program->state.size, program->state_hash};
     instance->saved_state = memory + at.saved_state;
     instance->shared_workspace = memory + at.shared_workspace;
     instance->thread_workspace = memory + at.thread_workspace;
-
-    instance->frames =
-        rota_arena_alloc(&instance->arena, program->entry_count, sizeof *instance->frames);
-    if (!instance->frames)
+    instance->sizes = (int32_t *)(memory + at.sizes);
+    if (!prepare_frames(instance, at))
         return rota_fail_memory(error);
-    char *ports = memory + at.ports;
-    for (size_t i = 0; i < program->entry_count; i++) {
-        if (!prepare_frame(instance, &program->entries[i], memory + at.scratch, ports,
-                           &instance->frames[i]))
-            return rota_fail_memory(error);
-        ports += 2 * port_size(&program->entries[i]);
-    }
     rota_instance_use_mailbox(instance, (rota_mailbox *)(memory + at.mailbox));
-    return rota_instance_reset(instance, error);
+    rota_fill_fresh_state(program, memory);
+    return ROTA_OK;
 }
 
 rota_status rota_instance_create(rota_program *program, rota_pool *pool, rota_instance **created,
@@ -143,7 +180,7 @@ void rota_instance_destroy(rota_instance *instance) {
 const rota_tensor *rota_instance_inputs(rota_instance *instance, const rota_entry *entry) {
     if (!entry || entry->program != instance->program)
         return NULL;
-    return instance->frames[entry - instance->program->entries].own;
+    return instance->entries[entry->index].own;
 }
 
 const rota_tensor *rota_instance_outputs(rota_instance *instance, const rota_entry *entry) {
@@ -151,18 +188,36 @@ const rota_tensor *rota_instance_outputs(rota_instance *instance, const rota_ent
     return inputs ? inputs + entry->inputs.count : NULL;
 }
 
+rota_session *rota_instance_session(rota_instance *instance) {
+    return instance ? &instance->session : NULL;
+}
+
+/* A call that does not use the state still has the instance. */
+static rota_status enter_state(rota_instance *instance, bool writes, rota_error *error) {
+    ROTA_TRY(rota_instance_enter(instance, error));
+    rota_status status = rota_session_enter(&instance->session, instance->program, writes, error);
+    if (status != ROTA_OK)
+        rota_instance_leave(instance);
+    return status;
+}
+
+static void leave_state(rota_instance *instance, bool writes) {
+    rota_session_leave(&instance->session, writes);
+    rota_instance_leave(instance);
+}
+
 static rota_status copy_state(rota_instance *instance, const rota_tensor *tensors, size_t count,
                               bool inwards, rota_error *error) {
     const rota_buffers *state = &instance->program->state;
     ROTA_TRY(rota_check_tensors(state, tensors, count, "state", error));
-    ROTA_TRY(rota_instance_enter(instance, error));
+    ROTA_TRY(enter_state(instance, inwards, error));
     for (size_t i = 0; i < count; i++) {
-        char *ours = instance->state + state->items[i].offset;
+        char *ours = instance->session.state + state->items[i].offset;
         if (state->items[i].size > 0)
             memcpy(inwards ? ours : tensors[i].data, inwards ? tensors[i].data : ours,
                    state->items[i].size);
     }
-    rota_instance_leave(instance);
+    leave_state(instance, inwards);
     return ROTA_OK;
 }
 
@@ -176,18 +231,9 @@ rota_status rota_instance_set_state(rota_instance *instance, const rota_tensor *
     return copy_state(instance, state, count, true, error);
 }
 
-void rota_write_initial_state(const rota_program *program, char *state) {
-    const rota_buffers *all = &program->state;
-    for (const rota_buffer *buffer = all->items; buffer < all->items + all->count; buffer++)
-        if (buffer->value)
-            memcpy(state + buffer->offset, buffer->value, buffer->size);
-        else
-            memset(state + buffer->offset, 0, buffer->size);
-}
-
 rota_status rota_instance_reset(rota_instance *instance, rota_error *error) {
-    ROTA_TRY(rota_instance_enter(instance, error));
-    rota_write_initial_state(instance->program, instance->state);
-    rota_instance_leave(instance);
+    ROTA_TRY(enter_state(instance, true, error));
+    rota_write_initial_state(instance->program, instance->session.state);
+    leave_state(instance, true);
     return ROTA_OK;
 }

@@ -4,24 +4,32 @@
 
 #include "base/tree.h"
 #include "pool/tasks.h"
+#include "program/session.h"
+#include "program/sizes.h"
 #include "program/step.h"
 
-/* Where an input or an output is, as of the last call. */
+/* Where one of a variant's buffers is, as of its last run. */
 typedef struct rota_binding {
     const rota_buffer *buffer;
     char *given; /* the caller's memory */
     char *used;  /* what the steps see: `given` or `spare` */
-    char *spare;
+    char *spare; /* all variants share this memory */
 } rota_binding;
 
-/* What an instance keeps for one entry. */
-typedef struct rota_entry_frame {
+/* What an instance keeps for one variant. */
+typedef struct rota_variant_frame {
     rota_kernel_arg *args;
-    rota_binding *bindings; /* inputs, then outputs */
-    rota_tensor *own;       /* likewise, for rota_instance_inputs and rota_instance_outputs */
+    rota_binding *bindings; /* inputs, then outputs, then what is carried */
     rota_tree_node *places; /* one for each output, if they are many; or null */
+    char *state;            /* where `args` have it */
     bool is_bound;          /* `used` is right for `given` */
     bool has_copies;
+} rota_variant_frame;
+
+/* And for one entry. */
+typedef struct rota_entry_frame {
+    rota_tensor *own;       /* for rota_instance_inputs and rota_instance_outputs */
+    struct rota_rows *rows; /* null unless it is iterative */
 } rota_entry_frame;
 
 struct rota_instance {
@@ -29,8 +37,12 @@ struct rota_instance {
     rota_pool *pool;
     const rota_stop_test *stop_test; /* for every call, or null */
     _Atomic bool is_busy;
-    char *state, *saved_state, *shared_workspace, *thread_workspace;
-    rota_entry_frame *frames;
+    rota_session session;
+    char *saved_state, *shared_workspace, *thread_workspace;
+    int32_t *sizes; /* the operand "@sizes" */
+    rota_variant_frame *frames;
+    rota_entry_frame *entries;
+    void **addresses; /* room for those of any entry's ports */
     rota_pages pages;
     rota_arena arena;
     _Atomic size_t references; /* the owner's, and one for each submitted call */
@@ -52,29 +64,34 @@ static inline void rota_instance_leave(rota_instance *instance) {
 /* Points the steps at this mailbox, in place of the instance's own. Not during a call. */
 void rota_instance_use_mailbox(rota_instance *instance, rota_mailbox *mailbox);
 
-/* Writes the initial state to `state`, which is laid out as an instance's. */
-void rota_write_initial_state(const rota_program *program, char *state);
-
-/* Checks the caller's tensors against `buffers`. `what` is "input", "output" or "state". */
-rota_status rota_check_tensors(const rota_buffers *buffers, const rota_tensor *tensors,
-                               size_t count, const char *what, rota_error *error);
-
-/* Checks all of rota_call's arguments but the options. */
+/* Checks all of rota_call's arguments but the options, and finds the sizes. */
 rota_status rota_check_call(const rota_instance *instance, const rota_entry *entry,
                             const rota_tensor *inputs, size_t input_count,
-                            const rota_tensor *outputs, size_t output_count, rota_error *error);
+                            const rota_tensor *outputs, size_t output_count, rota_sizes *sizes,
+                            rota_error *error);
 
 typedef struct rota_call_extras {
     rota_deadline deadline;
     const rota_cancel *cancel;
-    rota_step_time *times;  /* if not null, each step's time is added to it */
+    rota_session *session;   /* null for the instance's own */
+    const rota_sizes *sizes; /* checked; it may be null if the entry has none */
+    rota_step_time
+        *times;      /* if not null, one for each of the program's steps, to add its time to */
+    uint64_t *steps; /* if not null, it gets the steps that an iterative request took */
     bool outputs_are_fresh; /* they overlap nothing, so that need not be checked */
     bool caller_undoes;     /* after a failure it puts the state back itself */
 } rota_call_extras;
 
-/* rota_call, for tensors that are known to have the right types. */
+/* rota_call, for tensors that are known to have the right types. Only their data is looked at. */
 rota_status rota_call_unchecked(rota_instance *instance, const rota_entry *entry,
                                 const rota_tensor *inputs, const rota_tensor *outputs,
                                 const rota_call_extras *extras, rota_error *error);
+
+/* Runs one variant on padded, stacked memory, for a check of that variant alone. `ports` has its
+ * inputs, its outputs, and then its `carried`. Any other state is the session's. `sizes` is as its
+ * operand "@sizes", and `live_rows` from 1 to its rows. Fails as rota_call does. */
+rota_status rota_call_variant(rota_instance *instance, const rota_variant *variant,
+                              void *const *ports, const int32_t *sizes, size_t live_rows,
+                              const rota_call_extras *extras, rota_error *error);
 
 #endif

@@ -9,6 +9,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
 rota_status rota_keep_text(rota_loader *loader, const char **text) {
     if (*text && !(*text = rota_arena_copy_text(&loader->program->arena, *text)))
         return rota_fail_memory(loader->error);
@@ -79,75 +82,6 @@ static rota_status check_cpu(rota_loader *loader, json_t *cpu) {
     return rota_keep_text(loader, &loader->program->features);
 }
 
-rota_status rota_load_entry_body(rota_loader *loader, json_t *json) {
-    rota_entry *entry = loader->entry;
-    json_t *inputs = NULL;
-    json_t *outputs = NULL;
-    json_t *scratch = NULL;
-    json_t *steps = NULL;
-    loader->plans = NULL;
-    json_object_clear(loader->names);
-    json_object_clear(loader->loaded_plans);
-    ROTA_TRY(rota_read_fields(
-        json, loader->error, ROTA_MAY_HAVE(TEXT, "name", NULL),
-        ROTA_MAY_HAVE(LIST, "inputs", &inputs), ROTA_MAY_HAVE(LIST, "outputs", &outputs),
-        ROTA_MAY_HAVE(LIST, "scratch", &scratch), ROTA_NEEDS(LIST, "steps", &steps),
-        ROTA_MAY_HAVE(OBJECT, "plans", &loader->plans),
-        ROTA_MAY_HAVE(FLAG, "work_varies", &entry->work_varies),
-        {entry->rows ? "rows" : NULL, ROTA_FIELD_SIZE, false, NULL}));
-    if (loader->member && entry->rows)
-        ROTA_TRY(rota_load_member_rows(loader));
-    if (loader->member && strcmp(entry->name, "begin") == 0) {
-        if (json_array_size(outputs) > 0)
-            return rota_refuse(loader,
-                               "it writes the \"member\" buffers, and has no other outputs");
-        outputs = loader->member;
-    }
-    ROTA_TRY(rota_load_buffers(loader, inputs, ROTA_INPUT, &entry->inputs));
-    ROTA_TRY(rota_load_buffers(loader, outputs, ROTA_OUTPUT, &entry->outputs));
-    ROTA_TRY(rota_load_buffers(loader, scratch, ROTA_SCRATCH, &entry->scratch));
-    ROTA_TRY(rota_load_plan(loader, steps, &entry->plan));
-
-    for (size_t i = 0; i < entry->outputs.count; i++) {
-        const rota_buffer *output = &entry->outputs.items[i];
-        uint32_t use = output->first_use;
-        while (use && !entry->operands[use - 1].is_written)
-            use = entry->operands[use - 1].next_use;
-        if (!use && output->size > 0)
-            return rota_refuse(loader, "no step writes output \"%s\"", output->port.name);
-    }
-    const char *name;
-    json_t *plan;
-    json_object_foreach(loader->plans, name, plan) {
-        if (!json_object_get(loader->loaded_plans, name))
-            return rota_refuse(loader, "no step calls plan \"%s\"", name);
-    }
-    return ROTA_OK;
-}
-
-rota_status rota_add_entry(rota_loader *loader, const char *name, size_t rows) {
-    rota_program *program = loader->program;
-    if (rota_program_find_entry(program, name))
-        return rota_refuse(loader, "two entries are named \"%s\"", name);
-    ROTA_TRY(rota_keep_text(loader, &name));
-    loader->entry = &program->entries[program->entry_count++];
-    *loader->entry = (rota_entry){.program = program, .name = name, .rows = rows};
-    loader->rows = rows;
-    loader->operand_room = 0;
-    return ROTA_OK;
-}
-
-rota_status rota_load_entry(rota_loader *loader, json_t *json, const char *name, size_t rows) {
-    ROTA_TRY(rota_add_entry(loader, name, rows));
-    ROTA_TRY_IN(rota_load_entry_body(loader, json), loader->error, "entry \"%s\"", name);
-    return ROTA_OK;
-}
-
-const char *rota_declared_entry_name(json_t *entry) {
-    const char *name = json_string_value(json_object_get(entry, "name"));
-    return name ? name : "main";
-}
-
 static rota_status keep_python(rota_loader *loader, json_t *python) {
     if (!python)
         return ROTA_OK;
@@ -160,11 +94,43 @@ static rota_status keep_python(rota_loader *loader, json_t *python) {
     return ROTA_OK;
 }
 
+static uint64_t hash_ports(const rota_buffers *buffers) {
+    uint64_t hash = 0;
+    for (size_t i = 0; i < buffers->count; i++) {
+        rota_port port = buffers->items[i].port;
+        hash = XXH64(port.name, strlen(port.name), hash + port.type.dtype);
+        hash = XXH64(port.type.dims, port.type.rank * sizeof *port.type.dims, hash);
+    }
+    return hash;
+}
+
+static rota_status load_state(rota_loader *loader, json_t *state) {
+    rota_program *program = loader->program;
+    if (json_object_get(loader->manifest, "parts"))
+        ROTA_TRY(rota_load_frames_state(loader, loader->manifest));
+    else
+        ROTA_TRY(rota_load_buffers(loader, state, ROTA_STATE, &program->state));
+    program->kind = program->state.count > 0 ? ROTA_KIND_STATEFUL : ROTA_KIND_FUNCTION;
+    if (program->frames.part_count > 0)
+        program->kind = ROTA_KIND_FRAMES;
+    if (json_object_get(loader->manifest, "member")) {
+        if (program->state.count > 0)
+            return rota_refuse(loader, "\"member\" cannot go with \"state\" at the top level: give "
+                                       "it to one of the \"entries\"");
+        program->kind = ROTA_KIND_ITERATIVE;
+        program->in_place = true;
+    }
+    if (program->has_sessions && program->kind != ROTA_KIND_STATEFUL)
+        return rota_refuse(loader, "\"sessions\" goes with \"state\", and not with \"parts\"");
+    return ROTA_OK;
+}
+
 static rota_status load_program(rota_loader *loader, json_t *manifest) {
     rota_program *program = loader->program;
     json_t *cpu = NULL;
     json_t *code = NULL;
     json_t *constants = NULL;
+    json_t *params = NULL;
     json_t *state = NULL;
     json_t *entries = NULL;
     json_t *counters = NULL;
@@ -175,7 +141,9 @@ static rota_status load_program(rota_loader *loader, json_t *manifest) {
     ROTA_TRY(rota_read_fields(
         manifest, loader->error, ROTA_MAY_HAVE(TEXT, "producer", &program->producer),
         ROTA_NEEDS(OBJECT, "cpu", &cpu), ROTA_MAY_HAVE(OBJECT, "code", &code),
-        ROTA_MAY_HAVE(LIST, "constants", &constants), ROTA_MAY_HAVE(LIST, "state", &state),
+        ROTA_MAY_HAVE(LIST, "constants", &constants), ROTA_MAY_HAVE(LIST, "params", &params),
+        ROTA_MAY_HAVE(LIST, "state", &state),
+        ROTA_MAY_HAVE(FLAG, "sessions", &program->has_sessions),
         ROTA_MAY_HAVE(FLAG, "in_place", &program->in_place), ROTA_NEEDS(LIST, "entries", &entries),
         ROTA_MAY_HAVE(LIST, "batch", NULL), ROTA_MAY_HAVE(FLAG, "invariant", NULL),
         ROTA_MAY_HAVE(LIST, "member", NULL), ROTA_MAY_HAVE(SIZE, "max_steps", NULL),
@@ -188,16 +156,15 @@ static rota_status load_program(rota_loader *loader, json_t *manifest) {
     ROTA_TRY(rota_load_counters(loader, counters));
     ROTA_TRY(rota_offer_mailbox(loader));
     ROTA_TRY(rota_load_buffers(loader, constants, ROTA_CONSTANT, &program->constants));
-    if (json_object_get(manifest, "parts"))
-        ROTA_TRY(rota_load_frames_state(loader, manifest));
-    else
-        ROTA_TRY(rota_load_buffers(loader, state, ROTA_STATE, &program->state));
-    ROTA_TRY(rota_load_batching(loader, manifest));
+    ROTA_TRY_IN(rota_load_buffers(loader, params, ROTA_CONSTANT, &program->params), loader->error,
+                "\"params\"");
+    ROTA_TRY(load_state(loader, state));
     ROTA_TRY(rota_load_place(loader, place));
     if (code)
         ROTA_TRY_IN(rota_load_code(loader, code), loader->error, "code");
     ROTA_TRY_IN(rota_load_backends(loader, backends), loader->error, "\"backends\"");
     ROTA_TRY(rota_load_entries(loader, entries));
+    program->state_hash = hash_ports(&program->state);
     return loader->purpose == ROTA_TO_RUN ? rota_pack_now(loader) : ROTA_OK;
 }
 
@@ -215,6 +182,7 @@ rota_status rota_load_manifest(rota_program *program, rota_load_purpose purpose,
     rota_loader loader = {.program = program,
                           .error = error,
                           .purpose = purpose,
+                          .manifest = manifest,
                           .shared_names = json_object(),
                           .packed_keys = json_object(),
                           .names = json_object(),

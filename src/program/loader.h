@@ -15,17 +15,20 @@ typedef struct rota_loader {
     json_t *shared_names; /* of constants and state: name to buffer */
     json_t *packed_keys;  /* what steps may share, such as packed weights, by a description of it */
     struct rota_packing *packings;
-    json_t *member; /* the buffers that an iterative program keeps for each request */
+    json_t *manifest;
 
-    /* Of the entry being loaded. */
+    /* Of the variant being loaded. */
     rota_entry *entry;
-    size_t rows; /* the axis that goes in front of its ports and the member, or 0 */
+    rota_variant *variant;
+    size_t rows;    /* the axis that goes in front of its ports and what it carries, or 0 */
+    json_t *member; /* the buffers that an iterative entry keeps for each request, or null */
     json_t *names;
     json_t *plans;        /* name to steps */
     json_t *loaded_plans; /* name to plan, or to null while it is being loaded */
     size_t operand_room;
     unsigned depth;
-    bool is_in_part; /* of a frame, which must come out the same on any instance */
+    bool is_read_only; /* to the state */
+    bool is_in_part;   /* of a frame, which must come out the same on any instance */
 } rota_loader;
 
 /* Fills in a program whose `file` is open. After a failure it can still be released. */
@@ -51,30 +54,42 @@ void *rota_table_get(json_t *table, const char *name);
 /* Reads {"offset", "size"} as a part of the data section. */
 rota_status rota_load_span(rota_loader *loader, json_t *span, rota_bytes *bytes);
 
-/* Loads `json` as the program's next entry, for a batch of `rows` unless that is 0. */
-rota_status rota_load_entry(rota_loader *loader, json_t *json, const char *name, size_t rows);
+/* entries.c */
 
-/* Its two halves. The second reads the buffers and the steps of `loader->entry`. */
-rota_status rota_add_entry(rota_loader *loader, const char *name, size_t rows);
-rota_status rota_load_entry_body(rota_loader *loader, json_t *json);
-
-const char *rota_declared_entry_name(json_t *entry);
-
-/* batching.c */
-
-/* Reads "batch" and the keys that go with it, once the state has been loaded. */
-rota_status rota_load_batching(rota_loader *loader, json_t *manifest);
-
-/* Loads the list of entries, with "main" or "step" once for each batch size. */
+/* Loads the list of definitions, once the state has been loaded. */
 rota_status rota_load_entries(rota_loader *loader, json_t *list);
+
+/* Makes the program's next entry `loader->entry`. */
+rota_status rota_add_entry(rota_loader *loader, const char *name);
+
+const char *rota_declared_entry_name(json_t *definition);
+
+/* ports.c: gives `loader->entry` its ports, sizes and traits, once it has its variants. */
+rota_status rota_complete_entry(rota_loader *loader);
+
+/* variant.c */
+
+/* Makes a new `loader->variant`, for a batch of `rows` unless that is 0, and appends it to `list`,
+ * which is one of `loader->entry`'s. */
+rota_status rota_add_variant(rota_loader *loader, rota_variants *list, size_t rows);
+
+/* Reads its buffers and its steps from a definition. */
+rota_status rota_load_variant(rota_loader *loader, json_t *definition);
+
+/* Parses all of `text` as a formula of its sizes. */
+rota_status rota_load_expression(rota_loader *loader, const char *text,
+                                 const rota_expression **formula);
 
 /* frames.c */
 
 /* Reads "parts", and loads the state with the frame number after it. */
 rota_status rota_load_frames_state(rota_loader *loader, json_t *manifest);
 
-/* Loads the list of entries, and adds "main". */
-rota_status rota_load_frames_entries(rota_loader *loader, json_t *list);
+/* Loads "advance" or "part". */
+rota_status rota_load_frames_stage(rota_loader *loader, json_t *definition);
+
+/* Adds "main", from the definitions of those two. Either may be null, which is refused. */
+rota_status rota_add_frames_main(rota_loader *loader, json_t *advance, json_t *part);
 
 /* hosting.c */
 rota_status rota_load_counters(rota_loader *loader, json_t *list);
@@ -94,8 +109,12 @@ rota_status rota_load_buffers(rota_loader *loader, json_t *list, rota_buffer_kin
 /* Lets steps name "@mailbox". */
 rota_status rota_offer_mailbox(rota_loader *loader);
 
-/* Lets the steps of a batched entry name the first rows of the members' state. */
-rota_status rota_load_member_rows(rota_loader *loader);
+/* Lets steps name "@sizes". */
+rota_status rota_offer_sizes(rota_loader *loader);
+
+/* Loads, with `loader->rows` rows, a session's state if the program has sessions, and the member.
+ * Steps then see those rows by the same names. */
+rota_status rota_load_carried(rota_loader *loader, rota_buffers *carried);
 
 typedef enum rota_access {
     ROTA_READS = 0,

@@ -26,7 +26,7 @@ rota_status rota_pack_later(rota_loader *loader, const rota_operand *operand, co
                             size_t size, rota_packer *pack, const void *detail,
                             const char **packed) {
     rota_bytes constant = bytes_of(operand);
-    loader->entry->operands[operand - loader->entry->operands].is_packed = true;
+    loader->variant->operands[operand - loader->variant->operands].is_packed = true;
     rota_view view = operand->view;
     char key[256 + 42 * ROTA_MAX_RANK];
     int used = snprintf(key, sizeof key, "%.200s %p %d", layout, (const void *)constant.data,
@@ -72,9 +72,12 @@ static void count_readers(readers *self, const rota_loader *loader, size_t pages
     add_reader(self, program->code.source);
     for (size_t i = 0; i < program->state.count; i++)
         add_reader(self, (rota_bytes){program->state.items[i].value, program->state.items[i].size});
-    for (size_t i = 0; i < program->entry_count; i++)
-        for (size_t j = 0; j < program->entries[i].operand_count; j++) {
-            const rota_operand *operand = &program->entries[i].operands[j];
+    for (size_t i = 0; i < program->params.count; i++)
+        add_reader(self,
+                   (rota_bytes){program->params.items[i].value, program->params.items[i].size});
+    for (size_t i = 0; i < program->variants.count; i++)
+        for (size_t j = 0; j < program->variants.items[i]->operand_count; j++) {
+            const rota_operand *operand = &program->variants.items[i]->operands[j];
             if (operand->buffer->kind == ROTA_CONSTANT && !operand->is_packed)
                 add_reader(self, bytes_of(operand));
         }

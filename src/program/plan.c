@@ -2,6 +2,7 @@
 #include "base/checked.h"
 #include "base/thread.h"
 #include "base/tuning.h"
+#include "program/cost.h"
 #include "program/step.h"
 
 #include <math.h>
@@ -27,8 +28,8 @@ static const struct {
 };
 
 static rota_status load_step(rota_loader *loader, json_t *json, rota_step *step) {
-    rota_entry *entry = loader->entry;
-    if (entry->step_count == ROTA_MAX_STEPS)
+    rota_variant *variant = loader->variant;
+    if (variant->step_count == ROTA_MAX_STEPS)
         return rota_fail(loader->error, ROTA_LIMIT, "past the limit of %d steps", ROTA_MAX_STEPS);
     const char *op = json_string_value(json_object_get(json, "op"));
     if (!op)
@@ -41,11 +42,11 @@ static rota_status load_step(rota_loader *loader, json_t *json, rota_step *step)
 
     step->op = ops[kind].op;
     step->name = json_string_value(json_object_get(json, "name"));
-    step->number = (uint32_t)entry->step_count++;
-    step->first_operand = (uint32_t)entry->operand_count;
+    step->number = (uint32_t)variant->step_count++;
+    step->first_operand = (uint32_t)variant->operand_count;
     ROTA_TRY(ops[kind].load(loader, json, step));
-    entry->is_parallel |= step->workgroups > 1;
-    entry->calls_outside |= step->outside != NULL;
+    variant->is_parallel |= step->workgroups > 1;
+    variant->calls_outside |= step->outside != NULL;
     if (!step->name)
         step->name = "";
     return rota_keep_text(loader, &step->name);
@@ -59,6 +60,7 @@ rota_status rota_load_plan(rota_loader *loader, json_t *list, rota_plan *plan) {
     for (size_t i = 0; fits && i < plan->count; i++) {
         ROTA_TRY_IN(load_step(loader, json_array_get(list, i), &steps[i]), loader->error,
                     "step %zu", i);
+        plan->cost = fmin(plan->cost + rota_step_cost(loader->variant, &steps[i]), 1e30);
         /* A plan that was loaded for an earlier call brings its depth with it. */
         for (uint32_t inner = 0; inner < steps[i].plan_count; inner++)
             plan->depth = (unsigned)rota_max(plan->depth, steps[i].plans[inner].depth + 1);
@@ -72,10 +74,11 @@ rota_status rota_load_plan(rota_loader *loader, json_t *list, rota_plan *plan) {
 }
 
 void rota_reserve_workspace(rota_loader *loader, size_t shared, size_t each_thread) {
-    rota_entry *entry = loader->entry;
-    entry->shared_workspace = rota_max(entry->shared_workspace, rota_round_up(shared, ROTA_LINE));
-    entry->thread_workspace =
-        rota_max(entry->thread_workspace, rota_round_up(each_thread, ROTA_LINE));
+    rota_variant *variant = loader->variant;
+    variant->shared_workspace =
+        rota_max(variant->shared_workspace, rota_round_up(shared, ROTA_LINE));
+    variant->thread_workspace =
+        rota_max(variant->thread_workspace, rota_round_up(each_thread, ROTA_LINE));
 }
 
 static inline rota_status run_step(const rota_step *step, rota_run *run) {

@@ -53,8 +53,8 @@ void rota_program_retain(rota_program *program) {
 void rota_program_release(rota_program *program) {
     if (!program || atomic_fetch_sub_explicit(&program->references, 1, memory_order_acq_rel) != 1)
         return;
-    for (size_t i = 0; i < program->entry_count; i++)
-        free(program->entries[i].operands);
+    for (size_t i = 0; i < program->variants.count; i++)
+        free(program->variants.items[i]->operands);
     rota_code_unload(&program->code);
     rota_pages_unmap(&program->packed);
     rota_arena_free(&program->arena);
@@ -84,11 +84,15 @@ const rota_entry *rota_program_find_entry(const rota_program *program, const cha
 }
 
 size_t rota_program_entry_count(const rota_program *program) {
-    return program->entry_count;
+    return program->listed_count;
 }
 
 const rota_entry *rota_program_entry(const rota_program *program, size_t index) {
-    return index < program->entry_count ? &program->entries[index] : NULL;
+    return index < program->listed_count ? &program->entries[index] : NULL;
+}
+
+const rota_entry *rota_program_main(const rota_program *program) {
+    return program->main;
 }
 
 static const rota_port *port(const rota_buffers *buffers, size_t index) {
@@ -96,7 +100,8 @@ static const rota_port *port(const rota_buffers *buffers, size_t index) {
 }
 
 rota_kind rota_program_kind(const rota_program *program) {
-    return program->batching.kind;
+    bool is_iterative = program->main && program->main->kind == ROTA_KIND_ITERATIVE;
+    return is_iterative ? ROTA_KIND_ITERATIVE : program->kind;
 }
 
 const char *rota_kind_name(rota_kind kind) {
@@ -133,36 +138,55 @@ const char *rota_place_name(rota_place place) {
     return "?";
 }
 
+/* What stands for the default entry of a program that has none. */
+static const rota_entry *main_or_empty(const rota_program *program) {
+    static const size_t one = 1;
+    static const rota_entry empty = {.batch_count = 1, .batch = &one, .max_steps = 1};
+    return program->main ? program->main : &empty;
+}
+
 size_t rota_program_batch_size_count(const rota_program *program) {
-    return program->batching.size_count;
+    return main_or_empty(program)->batch_count;
 }
 
 size_t rota_program_batch_size(const rota_program *program, size_t index) {
-    return index < program->batching.size_count ? program->batching.sizes[index] : 0;
+    return rota_entry_batch_size(main_or_empty(program), index);
 }
 
 uint64_t rota_program_max_steps(const rota_program *program) {
-    return program->batching.max_steps;
+    return main_or_empty(program)->max_steps;
 }
 
 bool rota_program_is_invariant(const rota_program *program) {
-    return program->batching.is_invariant;
+    return main_or_empty(program)->is_invariant;
 }
 
 size_t rota_program_input_count(const rota_program *program) {
-    return program->batching.inputs.count;
+    return main_or_empty(program)->inputs.count;
 }
 
 const rota_port *rota_program_input(const rota_program *program, size_t index) {
-    return port(&program->batching.inputs, index);
+    return port(&main_or_empty(program)->inputs, index);
 }
 
 size_t rota_program_output_count(const rota_program *program) {
-    return program->batching.outputs.count;
+    return main_or_empty(program)->outputs.count;
 }
 
 const rota_port *rota_program_output(const rota_program *program, size_t index) {
-    return port(&program->batching.outputs, index);
+    return port(&main_or_empty(program)->outputs, index);
+}
+
+bool rota_program_has_sessions(const rota_program *program) {
+    return program->has_sessions;
+}
+
+size_t rota_program_param_count(const rota_program *program) {
+    return program->params.count;
+}
+
+const rota_port *rota_program_param(const rota_program *program, size_t index) {
+    return port(&program->params, index);
 }
 
 size_t rota_program_state_count(const rota_program *program) {
@@ -199,4 +223,40 @@ size_t rota_entry_output_count(const rota_entry *entry) {
 
 const rota_port *rota_entry_output(const rota_entry *entry, size_t index) {
     return port(&entry->outputs, index);
+}
+
+rota_kind rota_entry_kind(const rota_entry *entry) {
+    return entry->kind;
+}
+
+bool rota_entry_reads_state(const rota_entry *entry) {
+    return entry->reads_state;
+}
+
+bool rota_entry_writes_state(const rota_entry *entry) {
+    return entry->writes_state;
+}
+
+size_t rota_entry_batch_size_count(const rota_entry *entry) {
+    return entry->batch_count;
+}
+
+size_t rota_entry_batch_size(const rota_entry *entry, size_t index) {
+    return index < entry->batch_count ? entry->batch[index] : 0;
+}
+
+uint64_t rota_entry_max_steps(const rota_entry *entry) {
+    return entry->max_steps;
+}
+
+size_t rota_entry_size_count(const rota_entry *entry) {
+    return entry->size_count;
+}
+
+const char *rota_entry_size_name(const rota_entry *entry, size_t index) {
+    return index < entry->size_count ? entry->size_names[index] : NULL;
+}
+
+int64_t rota_entry_size_bound(const rota_entry *entry, size_t index) {
+    return index < entry->size_count ? entry->bounds.of[index] : 0;
 }

@@ -6,6 +6,7 @@
 #include "ops/view.h"
 #include "program/backends.h"
 #include "program/code.h"
+#include "program/expression.h"
 #include "program/file.h"
 
 #include <rota/instance.h>
@@ -13,10 +14,11 @@
 #include <stdatomic.h>
 
 #define ROTA_MAX_NESTING 64
-#define ROTA_MAX_STEPS (1 << 22)   /* in an entry */
+#define ROTA_MAX_STEPS (1 << 22)   /* in a variant */
 #define ROTA_MAX_BUFFERS (1 << 20) /* in a list of inputs, outputs, constants and so on */
-#define ROTA_MAX_ENTRIES 1024
-#define ROTA_MAX_COUNTER_NAME 63 /* bytes, without the terminator */
+#define ROTA_MAX_ENTRIES 1024      /* definitions in a manifest, and variants of one entry */
+#define ROTA_MAX_VARIANTS 4096     /* in all */
+#define ROTA_MAX_COUNTER_NAME 63   /* bytes, without the terminator */
 
 typedef enum rota_buffer_kind {
     ROTA_INPUT,
@@ -25,6 +27,8 @@ typedef enum rota_buffer_kind {
     ROTA_STATE,
     ROTA_CONSTANT,
     ROTA_MAILBOX,
+    ROTA_CARRIED, /* a row for each request, changed in place: a member, or a session's state */
+    ROTA_SIZES,
 } rota_buffer_kind;
 
 typedef struct rota_buffer {
@@ -34,7 +38,9 @@ typedef struct rota_buffer {
     size_t offset;      /* among the instance's buffers of this kind */
     const char *value;  /* a constant, or initial state; null means zeros */
     size_t alignment;   /* what a caller's memory needs in order to be used in place */
-    uint32_t first_use; /* of an input or output: 1 + an operand's index, or 0 */
+    uint32_t first_use; /* of an input, an output or a carried one: 1 + an operand's index, or 0 */
+    bool is_written;    /* likewise */
+    const rota_expression *const *axes; /* null unless one varies; null for each that is fixed */
 } rota_buffer;
 
 typedef struct rota_buffers {
@@ -68,6 +74,7 @@ typedef struct rota_plan {
     const rota_step *steps;
     size_t count;
     unsigned depth; /* of nesting, counting itself */
+    double cost;    /* in nanoseconds, as estimated */
 } rota_plan;
 
 /* `args` are the step's operands, as addresses in this call. */
@@ -79,49 +86,90 @@ struct rota_step {
     rota_step_function *function;
     const void *detail;
     uint32_t first_operand, operand_count;
-    bool polls; /* its kernel calls rota_poll_stop */
+    bool polls;     /* its kernel calls rota_poll_stop */
+    bool is_opaque; /* its operands say little of its work */
 
     /* For people. */
     const char *op, *name;
     const char *outside; /* code that it calls which may allocate, lock or enter the kernel */
     uint64_t workgroups; /* the most that it is cut into; 0 if it does no work of its own */
-    uint32_t number;     /* within the entry */
+    uint32_t number;     /* within the variant */
 
     uint32_t plan_count; /* a loop's test and body, a conditional's branches, a called plan */
     const rota_plan *plans;
 };
 
-struct rota_entry {
+/* A value for each of an entry's named sizes. The rest are 0. */
+typedef struct rota_sizes {
+    int32_t of[ROTA_MAX_SIZES];
+} rota_sizes;
+
+/* An entry compiled for some rows and some sizes. Its buffers are padded to the largest of those.
+ */
+typedef struct rota_variant {
     const rota_program *program;
-    const char *name;
+    const rota_entry *entry;
+    uint32_t index; /* among the program's */
+    size_t rows;    /* the leading axis of its ports, or 0 if they have none */
+    size_t size_count;
+    rota_sizes least, most; /* that it serves */
     rota_buffers inputs, outputs, scratch;
+    rota_buffers carried; /* the first rows of the entry's, at the same offsets; or none */
     rota_plan plan;
     rota_operand *operands;
     size_t operand_count, step_count;
+    size_t first_step;                         /* its steps' place among all of the program's */
     size_t shared_workspace, thread_workspace; /* bytes that steps borrow while they run */
+    double cost;                               /* an estimate of its time, in nanoseconds */
     bool may_fail;                             /* other than by a deadline or a cancel */
-    bool writes_state;
+    bool reads_state, writes_state;            /* the second implies the first */
     bool is_parallel;
     bool work_varies; /* with the inputs, so one call's time says little of the next */
     bool may_not_end; /* it has a loop that the data ends, and that stops when it is told to */
     bool calls_outside;
-    size_t rows; /* the leading axis of its ports if it is for a batch, and otherwise 0 */
+} rota_variant;
+
+typedef struct rota_variants {
+    rota_variant **items;
+    size_t count;
+} rota_variants;
+
+/* The axis of an input from which a size follows, once those before it are known. */
+typedef struct rota_size_source {
+    uint32_t size, input, axis;
+} rota_size_source;
+
+struct rota_entry {
+    const rota_program *program;
+    const char *name;
+    uint32_t index;
+    rota_kind kind;
+    bool is_stage; /* such as "main@4", "begin" or "part": a caller's way into part of a request */
+    rota_buffers inputs, outputs; /* of one request, at the bounds */
+
+    bool is_batched; /* or else the one batch size is 1 */
+    bool is_invariant;
+    size_t batch_count, most_rows;
+    const size_t *batch;
+    uint64_t max_steps;
+
+    size_t size_count;
+    const char *size_names[ROTA_MAX_SIZES];
+    rota_sizes bounds;
+    rota_size_source sources[ROTA_MAX_SIZES];
+
+    rota_variants variants;    /* in order of rows; an iterative entry's take one step */
+    rota_variants begins;      /* of an iterative entry, whose outputs are its member */
+    const rota_variant *plain; /* takes the caller's tensors as they are; or null */
+
+    /* With `most_rows` rows: a session's state if the program has sessions, and then the member. */
+    rota_buffers carried;
+
+    /* Of any of its variants. */
+    bool may_fail, reads_state, writes_state, is_parallel, work_varies, may_not_end, calls_outside;
 };
 
-/* How a program serves requests. */
-typedef struct rota_batching {
-    rota_kind kind;
-    bool is_declared; /* or else the one size is 1, and its entry is `alone` */
-    bool is_invariant;
-    uint64_t max_steps;
-    size_t size_count;
-    size_t sizes[ROTA_MAX_BATCH_SIZES];
-    const rota_entry *by_size[ROTA_MAX_BATCH_SIZES];
-    const rota_entry *alone;      /* takes one request: "main" or "begin"; null if there is none */
-    rota_buffers inputs, outputs; /* of one request */
-} rota_batching;
-
-/* All zeros unless it is a frames program. Its whole frames come from `batching.alone`. */
+/* All zeros unless it is a frames program. Its whole frames come from `main`. */
 typedef struct rota_frames {
     size_t part_count;
     const rota_entry *advance, *part;
@@ -139,11 +187,16 @@ struct rota_program {
     const char *arch;
     const char *features; /* the instruction sets that it needs, with spaces between */
     const char *python;   /* JSON for the binding, or null */
-    rota_buffers constants, state;
-    bool in_place;
+    rota_buffers constants, params, state; /* a parameter is a constant to the steps */
+    uint64_t state_hash;                   /* of its names and types */
+    bool in_place, has_sessions;
+    rota_kind kind; /* iterative only if its state is the members of its requests */
     rota_entry *entries;
     size_t entry_count;
-    rota_batching batching;
+    size_t listed_count;    /* less an iterative "main" that its stages stand for */
+    const rota_entry *main; /* or null */
+    rota_variants variants;
+    size_t step_count;
     rota_frames frames;
     rota_place place;
     rota_backend_list backends;
@@ -161,7 +214,7 @@ static inline bool rota_is_cancelled(const rota_cancel *cancel) {
 
 /* Whether it has state that outlasts a request. */
 static inline bool rota_keeps_state(const rota_program *program) {
-    return program->state.count > 0 && program->batching.kind != ROTA_KIND_ITERATIVE;
+    return program->state.count > 0 && program->kind != ROTA_KIND_ITERATIVE;
 }
 
 /* Whether a request may be in a loop for ever, until it is told to stop. */

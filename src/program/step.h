@@ -18,7 +18,7 @@ typedef struct rota_stop_test {
 
 /* One call in progress. */
 struct rota_run {
-    rota_kernel_arg *args; /* one for each of the entry's operands */
+    rota_kernel_arg *args; /* one for each of the variant's operands */
     rota_pool *pool;
     char *shared_workspace, *thread_workspace;
     rota_error *error;
@@ -28,6 +28,9 @@ struct rota_run {
     const rota_cancel *cancel;
     const rota_stop_test *stop_test;
     rota_step_time *times; /* by step number */
+
+    size_t live_rows;     /* that hold requests; 1 if the variant has no rows */
+    const int32_t *sizes; /* the operand "@sizes": the variant's `size_count` for each row */
 };
 
 rota_status rota_run_plan(const rota_plan *plan, rota_run *run);

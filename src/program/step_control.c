@@ -57,7 +57,7 @@ static rota_status load_condition(rota_loader *loader, rota_step *step, json_t *
     if (rota_type_count(condition.view.type) != 1)
         return rota_refuse(loader, "\"condition\" must be a scalar, not %s",
                            rota_type_text(condition.view.type).text);
-    loader->entry->work_varies = true;
+    loader->variant->work_varies = true;
     return ROTA_OK;
 }
 
@@ -74,7 +74,7 @@ rota_status rota_load_while_step(rota_loader *loader, json_t *json, rota_step *s
     if (json_object_get(json, "count") ? condition || test : !condition)
         return rota_refuse(loader,
                            "a while has either a \"count\", or a \"condition\" and its \"test\"");
-    loader->entry->may_not_end |= condition != NULL;
+    loader->variant->may_not_end |= condition != NULL;
     step->detail = count;
     step->function = condition ? run_tested : run_counted;
     rota_plan *plans;
@@ -146,6 +146,6 @@ rota_status rota_load_fail_step(rota_loader *loader, json_t *json, rota_step *st
     ROTA_TRY(rota_keep_text(loader, &message));
     step->detail = message;
     step->function = run_fail;
-    loader->entry->may_fail = true;
+    loader->variant->may_fail = true;
     return ROTA_OK;
 }

@@ -7,8 +7,8 @@ static void start_step(const rota_loader *loader, rota_step *step, const char *o
                        rota_step_function *function) {
     step->op = op;
     step->function = function;
-    step->detail = loader->entry;
-    step->first_operand = (uint32_t)loader->entry->operand_count;
+    step->detail = loader->variant;
+    step->first_operand = (uint32_t)loader->variant->operand_count;
 }
 
 static rota_status run_next_frame(const rota_step *step, const rota_kernel_arg *args,
@@ -26,19 +26,19 @@ rota_status rota_make_next_frame_step(rota_loader *loader, rota_step *step) {
 
 static rota_status run_check_index(const rota_step *step, const rota_kernel_arg *args,
                                    rota_run *run) {
-    const rota_entry *entry = step->detail;
-    size_t count = entry->program->frames.part_count;
+    const rota_variant *variant = step->detail;
+    size_t count = variant->program->frames.part_count;
     int32_t index = *(const int32_t *)args[0].data;
     if (index >= 0 && (size_t)index < count)
         return ROTA_OK;
     return rota_fail(run->error, ROTA_INVALID,
                      "input \"%s\": expected a part from 0 to %zu, got %" PRId32,
-                     entry->inputs.items[0].port.name, count - 1, index);
+                     variant->inputs.items[0].port.name, count - 1, index);
 }
 
 rota_status rota_make_check_index_step(rota_loader *loader, rota_step *step, rota_buffer *index) {
     start_step(loader, step, "check_index", run_check_index);
-    loader->entry->may_fail = true;
+    loader->variant->may_fail = true;
     return rota_add_whole_operand(loader, step, index, ROTA_READS);
 }
 
@@ -52,8 +52,8 @@ static output_args args_of(const rota_kernel_arg *args, size_t output) {
 }
 
 static const rota_buffer *part_buffer(const rota_step *step, size_t output) {
-    const rota_entry *entry = step->detail;
-    return entry->operands[step->first_operand + 1 + 2 * output].buffer;
+    const rota_variant *variant = step->detail;
+    return variant->operands[step->first_operand + 1 + 2 * output].buffer;
 }
 
 static char *place_in_frame(output_args output, size_t index) {
@@ -66,18 +66,18 @@ static bool suits(const rota_buffer *buffer, const char *place) {
 
 static rota_status run_part(const rota_step *step, const rota_kernel_arg *args, size_t index,
                             rota_run *run) {
-    const rota_entry *entry = step->detail;
+    const rota_variant *variant = step->detail;
     *(int32_t *)args[0].data = (int32_t)index;
-    for (size_t i = 0; i < entry->outputs.count; i++) {
+    for (size_t i = 0; i < variant->outputs.count; i++) {
         const rota_buffer *buffer = part_buffer(step, i);
         output_args output = args_of(args, i);
         char *place = place_in_frame(output, index);
         char *used = suits(buffer, place) ? place : output.spare_part.data;
-        for (uint32_t use = buffer->first_use; use; use = entry->operands[use - 1].next_use)
-            run->args[use - 1].data = used + entry->operands[use - 1].offset;
+        for (uint32_t use = buffer->first_use; use; use = variant->operands[use - 1].next_use)
+            run->args[use - 1].data = used + variant->operands[use - 1].offset;
     }
     ROTA_TRY(rota_run_plan(step->plans, run));
-    for (size_t i = 0; i < entry->outputs.count; i++) {
+    for (size_t i = 0; i < variant->outputs.count; i++) {
         output_args output = args_of(args, i);
         char *place = place_in_frame(output, index);
         if (!suits(part_buffer(step, i), place))
@@ -87,8 +87,8 @@ static rota_status run_part(const rota_step *step, const rota_kernel_arg *args, 
 }
 
 static rota_status run_parts(const rota_step *step, const rota_kernel_arg *args, rota_run *run) {
-    const rota_entry *entry = step->detail;
-    for (size_t index = 0; index < entry->program->frames.part_count; index++)
+    const rota_variant *variant = step->detail;
+    for (size_t index = 0; index < variant->program->frames.part_count; index++)
         ROTA_TRY_IN(run_part(step, args, index, run), run->error, "part %zu", index);
     return ROTA_OK;
 }
@@ -105,7 +105,7 @@ rota_status rota_make_parts_step(rota_loader *loader, rota_step *step, rota_plan
     for (size_t i = 0; i < parts->count; i++) {
         ROTA_TRY(rota_add_whole_operand(loader, step, &parts->items[i], ROTA_READS));
         ROTA_TRY(
-            rota_add_whole_operand(loader, step, &loader->entry->outputs.items[i], ROTA_WRITES));
+            rota_add_whole_operand(loader, step, &loader->variant->outputs.items[i], ROTA_WRITES));
     }
     return ROTA_OK;
 }

@@ -12,24 +12,28 @@ static rota_status run_kernel(const rota_step *step, const rota_kernel_arg *args
     return ROTA_OK;
 }
 
-/* In a batched entry, a size may be the word "rows". */
-static rota_status read_grid(rota_loader *loader, json_t *grid, int64_t counts[3]) {
-    if (!grid || !loader->rows)
-        return rota_read_integers(grid, "grid", 1, 3, counts, loader->error);
-    json_t *numbers = json_copy(grid);
-    if (!numbers)
-        return rota_fail_memory(loader->error);
-    rota_status status = ROTA_OK;
-    for (size_t i = 0; i < json_array_size(numbers); i++) {
-        const char *word = json_string_value(json_array_get(numbers, i));
-        if (word && strcmp(word, "rows") == 0 &&
-            json_array_set_new(numbers, i, json_integer((json_int_t)loader->rows)) != 0)
-            status = rota_fail_memory(loader->error);
+/* A size may be the word "rows" in a batched entry, or a formula in one with sizes. */
+static rota_status read_count(rota_loader *loader, json_t *item, int64_t *count) {
+    const char *word = json_string_value(item);
+    *count = json_integer_value(item);
+    if (word && loader->rows && strcmp(word, "rows") == 0) {
+        *count = (int64_t)loader->rows;
+    } else if (word && loader->variant->size_count > 0) {
+        const rota_expression *formula;
+        ROTA_TRY_IN(rota_load_expression(loader, word, &formula), loader->error, "\"grid\"");
+        *count = rota_evaluate(formula, loader->variant->most.of);
     }
-    if (status == ROTA_OK)
-        status = rota_read_integers(numbers, "grid", 1, 3, counts, loader->error);
-    json_decref(numbers);
-    return status;
+    if (*count < 1 || *count > (int64_t)1 << 48)
+        return rota_refuse(loader, "\"grid\" must hold whole numbers from 1 to 2^48");
+    return ROTA_OK;
+}
+
+static rota_status read_grid(rota_loader *loader, json_t *grid, int64_t counts[3]) {
+    if (json_array_size(grid) > 3)
+        return rota_refuse(loader, "\"grid\" has more than 3 numbers");
+    for (size_t i = 0; i < json_array_size(grid); i++)
+        ROTA_TRY(read_count(loader, json_array_get(grid, i), &counts[i]));
+    return ROTA_OK;
 }
 
 rota_status rota_load_kernel_step(rota_loader *loader, json_t *json, rota_step *step) {
@@ -51,7 +55,7 @@ rota_status rota_load_kernel_step(rota_loader *loader, json_t *json, rota_step *
 
     if (step->polls && step->workgroups > 1)
         return rota_refuse(loader, "a kernel that \"polls\" must be one workgroup");
-    loader->entry->may_not_end |= step->polls;
+    loader->variant->may_not_end |= step->polls;
 
     rota_symbol symbol;
     ROTA_TRY(rota_load_symbol(loader, name, &symbol));
@@ -59,8 +63,9 @@ rota_status rota_load_kernel_step(rota_loader *loader, json_t *json, rota_step *
     ROTA_TRY(rota_load_operands(loader, step, "outputs", outputs, ROTA_WRITES | ROTA_ALIGNED));
     step->name = step->name ? step->name : name;
     step->outside = symbol.outside;
-    loader->entry->may_fail |= symbol.is_opaque;
-    loader->entry->work_varies |= symbol.is_opaque;
+    step->is_opaque = symbol.is_opaque || step->polls;
+    loader->variant->may_fail |= symbol.is_opaque;
+    loader->variant->work_varies |= symbol.is_opaque;
 
     rota_kernel *kernel = (rota_kernel *)symbol.address;
     rota_kernel_detail *detail;

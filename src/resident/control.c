@@ -90,7 +90,7 @@ static rota_status resume(rota_resident *self, void *unused, rota_deadline until
 }
 
 static rota_status check_keeps_state(const rota_resident *self, rota_error *error) {
-    if (self->version->program->batching.kind == ROTA_KIND_ITERATIVE)
+    if (self->version->program->kind == ROTA_KIND_ITERATIVE)
         return rota_fail(error, ROTA_INVALID, "an iterative program's state is its requests'");
     return ROTA_OK;
 }

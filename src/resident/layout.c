@@ -11,8 +11,7 @@ void rota_window_tensors(const rota_entry *entry, char *window, rota_tensor *ten
 
 size_t rota_largest_window(const rota_program *program) {
     size_t largest = 0;
-    for (size_t i = 0; program->batching.kind != ROTA_KIND_ITERATIVE && i < program->entry_count;
-         i++)
+    for (size_t i = 0; program->kind != ROTA_KIND_ITERATIVE && i < program->entry_count; i++)
         largest = rota_max(largest, rota_window_room(&program->entries[i]));
     return largest;
 }
@@ -32,15 +31,15 @@ static size_t room_for(const rota_buffers *ports) {
 }
 
 rota_annex_layout rota_lay_out_annex(const rota_program *program) {
-    const rota_batching *batching = &program->batching;
+    const rota_entry *batching = program->main;
     rota_annex_layout layout = {0};
-    if (!batching->is_declared) {
+    if (!batching || !batching->is_batched) {
         layout.state_size = program->state.size;
         layout.can_undo = !program->in_place || layout.state_size <= ROTA_SMALL_STATE_BYTES;
         layout.size = rota_mul_capped(layout.state_size, layout.can_undo ? 2 : 1);
         return layout;
     }
-    layout.row_count = batching->sizes[batching->size_count - 1];
+    layout.row_count = batching->most_rows;
     layout.row_size =
         sizeof(rota_step_row) + room_for(&batching->inputs) + room_for(&batching->outputs);
     layout.messages = rota_mul_capped(layout.row_count, layout.row_size);

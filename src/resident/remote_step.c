@@ -34,7 +34,7 @@ static remote_step *step_of(void *batcher) {
 }
 
 static bool is_iterative(const rota_program *program) {
-    return program->batching.kind == ROTA_KIND_ITERATIVE;
+    return program->kind == ROTA_KIND_ITERATIVE;
 }
 
 /* Returns whether new members may begin. */
@@ -59,9 +59,9 @@ static rota_status check_ports(remote_step *self, const rota_program *ours, rota
     if (self->checked == self->version->number)
         return ROTA_OK;
     rota_error change = {ROTA_INVALID, "it is of another kind"};
-    if (!theirs->batching.alone || is_iterative(ours) != is_iterative(theirs) ||
-        !rota_same_ports(&ours->batching.inputs, &theirs->batching.inputs, &change) ||
-        !rota_same_ports(&ours->batching.outputs, &theirs->batching.outputs, &change))
+    if (!theirs->main || is_iterative(ours) != is_iterative(theirs) ||
+        !rota_same_ports(&ours->main->inputs, &theirs->main->inputs, &change) ||
+        !rota_same_ports(&ours->main->outputs, &theirs->main->outputs, &change))
         return rota_fail(error, ROTA_CLOSED, "an upgrade has changed the program: %s",
                          change.message);
     self->checked = self->version->number;
@@ -76,14 +76,14 @@ static rota_step_row *row_of(const remote_step *self, size_t row) {
 static char *copy_in(const rota_buffers *ports, const rota_member_order *order, char *to) {
     for (size_t i = 0; i < ports->count; to += rota_row_room(&ports->items[i++]))
         if (order && ports->items[i].size > 0)
-            memcpy(to, order->inputs[i], ports->items[i].size);
+            memcpy(to, order->arguments.inputs[i], ports->items[i].size);
     return to;
 }
 
 static void copy_out(const rota_buffers *ports, const rota_member_order *order, const char *from) {
     for (size_t i = 0; i < ports->count; from += rota_row_room(&ports->items[i++]))
         if (ports->items[i].size > 0)
-            memcpy(order->outputs[i], from, ports->items[i].size);
+            memcpy(order->arguments.outputs[i], from, ports->items[i].size);
 }
 
 static rota_deadline fill_rows(remote_step *self, rota_member *members, size_t count, bool admits) {
@@ -100,7 +100,7 @@ static rota_deadline fill_rows(remote_step *self, rota_member *members, size_t c
         *row = (rota_step_row){member->handle, booking->order.steps, booking->order.wants_outputs};
         /* After a neighbour's failure, a member is run again from its inputs. */
         if (booking->order.steps == 0 || booking->row != self->taken)
-            copy_in(&version->program->batching.inputs, &booking->order, (char *)(row + 1));
+            copy_in(&version->program->main->inputs, &booking->order, (char *)(row + 1));
         booking->row = self->taken++;
     }
     rota_task *task = self->task;
@@ -197,8 +197,8 @@ static void read_row(remote_step *self, rota_member *member, size_t row) {
     if (verdict == ROTA_DONE || (verdict == ROTA_CONTINUE && is_iterative(program))) {
         member->verdict = verdict;
         if (verdict == ROTA_DONE || booking->order.wants_outputs)
-            copy_out(&program->batching.outputs, &booking->order,
-                     copy_in(&program->batching.inputs, NULL, (char *)(words + 1)));
+            copy_out(&program->main->outputs, &booking->order,
+                     copy_in(&program->main->inputs, NULL, (char *)(words + 1)));
         return;
     }
     if (verdict == ROTA_ERROR)
@@ -372,11 +372,11 @@ static void destroy(rota_remote_step *base) {
 
 static rota_status create_step(rota_resident *resident, const rota_program *program,
                                remote_step **created, rota_error *error) {
-    const rota_batching *batching = &program->batching;
-    if (!batching->alone)
+    const rota_entry *batching = program->main;
+    if (!batching)
         return rota_fail(error, ROTA_INVALID,
                          "the program has several entries, and none is named \"main\"");
-    size_t rows = batching->sizes[batching->size_count - 1];
+    size_t rows = batching->most_rows;
     remote_step *self = calloc(1, sizeof *self + rows * sizeof(rota_error));
     if (!self)
         return rota_fail_memory(error);

@@ -169,11 +169,11 @@ static rota_status follow_upgrade(rota_task *task, rota_error *error) {
     const rota_resident_version *version = task->resident->version;
     if (!task->entry)
         return rota_fail(error, ROTA_CLOSED, "the step was meant for an older version");
-    const rota_entry *entry = task->entry == task->program->batching.alone
-                                  ? version->program->batching.alone
+    const rota_entry *entry = task->entry == task->program->main
+                                  ? version->program->main
                                   : rota_program_find_entry(version->program, task->entry->name);
     rota_error change = {ROTA_INVALID, "it is gone"};
-    if (!entry || version->program->batching.kind == ROTA_KIND_ITERATIVE ||
+    if (!entry || version->program->kind == ROTA_KIND_ITERATIVE ||
         !rota_same_ports(&task->entry->inputs, &entry->inputs, &change) ||
         !rota_same_ports(&task->entry->outputs, &entry->outputs, &change))
         return rota_fail(error, ROTA_CLOSED, "an upgrade has changed entry \"%s\": %s",
@@ -214,8 +214,7 @@ static void put(rota_task *task) {
     ring->ringed++;
     TAILQ_INSERT_TAIL(&ring->tasks, task, link);
     task->flags = rota_prepare_change(task) | (task->is_run ? ROTA_CELL_IS_RUN : 0);
-    ring->has_members |=
-        !task->entry && self->version->program->batching.kind == ROTA_KIND_ITERATIVE;
+    ring->has_members |= !task->entry && self->version->program->kind == ROTA_KIND_ITERATIVE;
     atomic_store_explicit(&task->stage, ROTA_RINGED, memory_order_relaxed);
     atomic_store_explicit(&task->sponsor.ceiling, task->sequence, memory_order_release);
 

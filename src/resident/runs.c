@@ -142,7 +142,7 @@ static rota_status lock_runs(rota_resident *self, rota_error *error) {
 static rota_status copy_inputs(rota_resident *self, const rota_tensor *inputs, size_t count,
                                bool is_inwards, rota_error *error) {
     ROTA_TRY(lock_runs(self, error));
-    const rota_buffers *ports = &self->version->program->batching.alone->inputs;
+    const rota_buffers *ports = &self->version->program->main->inputs;
     rota_status status = rota_check_tensors(ports, inputs, count, "input", error);
     for (size_t i = 0; status == ROTA_OK && i < ports->count; i++) {
         char *ours = self->version->run_inputs.data + ports->items[i].offset;

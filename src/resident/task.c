@@ -84,7 +84,7 @@ rota_status rota_tasks_create(rota_resident *self, rota_error *error) {
         run->expected = UINT64_MAX;
         /* Now, since a run has no caller to tell that memory ran out. */
         if (self->version->options.policy != ROTA_ON_DEMAND)
-            ROTA_TRY(make_room(run, self->version->program->batching.alone, error));
+            ROTA_TRY(make_room(run, self->version->program->main, error));
     }
     return ROTA_OK;
 }
@@ -108,10 +108,10 @@ void rota_task_set_free(rota_task *task) {
 
 static rota_status find_entry(const rota_program *program, const char *name,
                               const rota_entry **entry, rota_error *error) {
-    if (program->batching.kind == ROTA_KIND_ITERATIVE)
+    if (program->kind == ROTA_KIND_ITERATIVE)
         return rota_fail(error, ROTA_INVALID,
                          "the program is iterative: give its requests to a batcher");
-    *entry = name ? rota_program_find_entry(program, name) : program->batching.alone;
+    *entry = name ? rota_program_find_entry(program, name) : program->main;
     if (!*entry)
         return rota_fail(error, ROTA_INVALID, "no entry is named \"%s\"", name ? name : "main");
     return ROTA_OK;

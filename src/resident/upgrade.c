@@ -93,12 +93,12 @@ static void hand_over_runs(rota_resident *self, rota_resident_version *old,
                            rota_resident_version *new) {
     rota_runs *runs = &self->runs;
     bool has_runs = new->options.policy != ROTA_ON_DEMAND;
-    if (has_runs && old->options.policy != ROTA_ON_DEMAND &&
-        rota_same_ports(&old->program->batching.inputs, &new->program->batching.inputs, NULL))
+    if (has_runs && old->options.policy != ROTA_ON_DEMAND && old->program->main &&
+        new->program->main &&rota_same_ports(&old->program->main->inputs,
+                                             &new->program->main->inputs, NULL))
         swap_pages(&old->run_inputs, &new->run_inputs);
-    if (runs->latest &&
-        (!has_runs || !rota_same_ports(&runs->latest->entry->outputs,
-                                       &new->program->batching.alone->outputs, NULL)))
+    if (runs->latest && (!has_runs || !rota_same_ports(&runs->latest->entry->outputs,
+                                                       &new->program->main->outputs, NULL)))
         runs->latest = NULL;
     for (rota_task *run = runs->tasks; !has_runs && run < runs->tasks + ROTA_RUN_SLOTS; run++)
         if (run->stage != ROTA_IDLE) {

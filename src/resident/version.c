@@ -39,12 +39,12 @@ static rota_status copy_file(rota_origin origin, int *fd, rota_error *error) {
 static rota_status suit_options(rota_resident_version *self, rota_error *error) {
     const rota_resident_options *options = &self->options;
     const rota_program *program = self->program;
-    bool is_iterative = program->batching.kind == ROTA_KIND_ITERATIVE;
+    bool is_iterative = program->kind == ROTA_KIND_ITERATIVE;
     if (options->policy != ROTA_ON_DEMAND) {
-        if (is_iterative || !program->batching.alone)
+        if (is_iterative || !program->main)
             return rota_fail(error, ROTA_INVALID, "the program cannot run by itself: %s",
                              is_iterative ? "it is iterative" : "no entry is named \"main\"");
-        ROTA_TRY(rota_pages_map(program->batching.alone->inputs.size, &self->run_inputs, error));
+        ROTA_TRY(rota_pages_map(program->main->inputs.size, &self->run_inputs, error));
     }
     size_t usual = rota_min(rota_max(rota_cpu_count(), 2), MOST_DEFAULT_NODES);
     self->nodes = options->nodes ? options->nodes : (uint32_t)usual;

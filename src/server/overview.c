@@ -44,16 +44,16 @@ static json_t *describe_worker(const rota_resident_status *status) {
 static void add_deployment(json_t *json, const deployment *serving, const model_status *now) {
     const rota_resident_status *status = &now->worker;
     const rota_program *program = serving->program;
-    const rota_batching *batching = &program->batching;
+    const rota_entry *batching = program->main;
     json_t *sizes = json_array();
     json_t *counts = json_object();
-    for (size_t i = 0; batching->is_declared && i < batching->size_count; i++)
-        json_array_append_new(sizes, json_integer((json_int_t)batching->sizes[i]));
+    for (size_t i = 0; batching->is_batched && i < batching->batch_count; i++)
+        json_array_append_new(sizes, json_integer((json_int_t)batching->batch[i]));
     for (size_t i = 0; i < program->counter_count; i++)
         set_count(counts, program->counter_names[i], status->counters[i]);
     json_object_update_new(
         json,
-        json_pack("{ss ss so so so so so sb ss ss?}", "kind", rota_kind_name(batching->kind),
+        json_pack("{ss ss so so so so so sb ss ss?}", "kind", rota_kind_name(program->kind),
                   "backend", status->backend, "backend_reason", json_text(status->backend_reason),
                   "inputs", describe_ports(batching, &batching->inputs), "outputs",
                   describe_ports(batching, &batching->outputs), "batch_sizes", sizes, "counters",

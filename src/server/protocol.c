@@ -64,20 +64,20 @@ static json_t *version_of(const model *of) {
     return json_sprintf("%lld", (json_int_t)version_in(of->record));
 }
 
-json_t *describe_ports(const rota_batching *batching, const rota_buffers *ports) {
+json_t *describe_ports(const rota_entry *batching, const rota_buffers *ports) {
     json_t *list = json_array();
     for (size_t i = 0; i < ports->count; i++) {
         wire_type wire =
-            to_wire(ports->items[i].port.type, batching->is_declared ? ANY_ROWS : NO_ROWS);
+            to_wire(ports->items[i].port.type, batching->is_batched ? ANY_ROWS : NO_ROWS);
         json_array_append_new(list, json_pack("{ss ss so}", "name", ports->items[i].port.name,
                                               "datatype", wire.name, "shape", wire_shape(&wire)));
     }
     return list;
 }
 
-static const rota_batching *ports_of(const routed *asked) {
+static const rota_entry *ports_of(const routed *asked) {
     if (asked->model->deployment)
-        return &asked->model->deployment->program->batching;
+        return asked->model->deployment->program->main;
     http_reply_error(asked->http, 503, "the program %s%s",
                      asked->model->fault.status ? "has failed: " : "is starting",
                      asked->model->fault.message);
@@ -85,7 +85,7 @@ static const rota_batching *ports_of(const routed *asked) {
 }
 
 void handle_model_metadata(const routed *asked) {
-    const rota_batching *ports = ports_of(asked);
+    const rota_entry *ports = ports_of(asked);
     if (ports)
         http_reply_json(asked->http, 200,
                         json_pack("{ss s[o] ss so so}", "name", asked->name, "versions",
@@ -106,16 +106,16 @@ static json_t *configure_ports(const rota_buffers *ports) {
 }
 
 void handle_model_config(const routed *asked) {
-    const rota_batching *ports = ports_of(asked);
+    const rota_entry *ports = ports_of(asked);
     if (ports)
         http_reply_json(
             asked->http, 200,
             json_pack("{ss ss ss sI so so so*}", "name", asked->name, "platform", "rota", "backend",
                       "rota", "max_batch_size",
-                      (json_int_t)(ports->is_declared ? asked->model->deployment->capacity : 0),
+                      (json_int_t)(ports->is_batched ? asked->model->deployment->capacity : 0),
                       "input", configure_ports(&ports->inputs), "output",
                       configure_ports(&ports->outputs), "dynamic_batching",
-                      ports->is_declared ? json_object() : NULL));
+                      ports->is_batched ? json_object() : NULL));
 }
 
 static json_t *duration(uint64_t count, uint64_t nanoseconds) {

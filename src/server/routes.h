@@ -41,7 +41,7 @@ handler handle_fleet, handle_get_placement, handle_place, handle_forget_machine;
 handler handle_live, handle_ready, handle_server_metadata, handle_model_ready,
     handle_model_metadata, handle_model_config, handle_model_stats, handle_all_stats, handle_index;
 
-json_t *describe_ports(const rota_batching *batching, const rota_buffers *ports);
+json_t *describe_ports(const rota_entry *batching, const rota_buffers *ports);
 
 /* overview.c */
 handler handle_programs, handle_program, handle_trace;

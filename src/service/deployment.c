@@ -44,7 +44,7 @@ rota_status open_program_file(const model *of, json_t *record, rota_file *file, 
 }
 
 rota_status check_can_serve(const rota_program *program, rota_error *error) {
-    if (!program->batching.alone)
+    if (!program->main)
         return rota_fail(error, ROTA_INVALID,
                          "the program has several entries, and none is named \"main\"");
     return ROTA_OK;

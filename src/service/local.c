@@ -174,8 +174,8 @@ static const rota_tensor *describe_row(const rota_buffers *ports, char *const *d
 static void submit_rows(local_call *self) {
     const local_executor *in = self->executor;
     const executor_call *given = self->given;
-    const rota_buffers *inputs = &in->program->batching.inputs;
-    const rota_buffers *outputs = &in->program->batching.outputs;
+    const rota_buffers *inputs = &in->program->main->inputs;
+    const rota_buffers *outputs = &in->program->main->outputs;
     /* A step on state is shown only once it is on the disk. */
     bool streams = given->on_step && !rota_keeps_state(in->program);
     rota_batcher_request wanted = {
@@ -197,14 +197,14 @@ static void submit_rows(local_call *self) {
 
 static rota_status give_run_input(const local_executor *self, const blob *input,
                                   rota_error *error) {
-    const rota_buffers *ports = &self->program->batching.inputs;
+    const rota_buffers *ports = &self->program->main->inputs;
     rota_describe_buffers(ports, input->data, self->tensors);
     return rota_resident_set_inputs(self->resident, self->tensors, ports->count, error);
 }
 
 static rota_status set_run_input(local_call *self, rota_error *error) {
     local_executor *in = self->executor;
-    const rota_buffers *ports = &in->program->batching.inputs;
+    const rota_buffers *ports = &in->program->main->inputs;
     blob *input = new_blob_for(ports);
     if (!input)
         return rota_fail_memory(error);
@@ -275,7 +275,7 @@ static executor_status get_status(executor *base, const rota_resident_status *wo
 static rota_status get_latest(executor *base, char *const *outputs, latest_run *run,
                               rota_error *error) {
     const local_executor *self = local_of(base);
-    const rota_buffers *ports = &self->program->batching.outputs;
+    const rota_buffers *ports = &self->program->main->outputs;
     rota_timeline_query(rota_resident_runs(self->resident), &run->number, NULL);
     if (run->number <= self->earlier_runs)
         return rota_fail(error, ROTA_NOT_FOUND, "no run has succeeded yet");
@@ -340,7 +340,7 @@ static const executor_methods methods = {submit,    cancel,  get_status, get_lat
                                          get_state, refresh, close_local};
 
 static rota_status start(local_executor *self, const executor_options *options, rota_error *error) {
-    const rota_batching *ports = &self->program->batching;
+    const rota_entry *ports = self->program->main;
     if (self->journal) {
         ROTA_TRY(recorder_open(&self->recorder, self->journal, self->resident, self->program,
                                &options->extras->receipts, error));

@@ -103,7 +103,7 @@ void record_failure(recorder *self, call_number number, const rota_error *failur
 
 static rota_status read_reply(const recorder *self, const receipt *found, uint64_t sequence,
                               char *const *outputs, rota_error *error) {
-    const rota_buffers *ports = &self->program->batching.outputs;
+    const rota_buffers *ports = &self->program->main->outputs;
     receipt usable = *found;
     if (usable.kind == REPLY_STATE) /* only a fleet renders a frame again */
         usable.kind = NO_REPLY;

@@ -106,7 +106,7 @@ static rota_status carry_run_input(const model *of, json_t *record, const deploy
     if (!new->journal || strcmp(old_id, record_text(record, "state")) == 0)
         return ROTA_OK;
     if (old && old->journal)
-        return rota_same_ports(&old->program->batching.inputs, &new->program->batching.inputs, NULL)
+        return rota_same_ports(&old->program->main->inputs, &new->program->main->inputs, NULL)
                    ? carry_extras(old->journal, !rota_keeps_state(old->program), new->journal,
                                   error)
                    : ROTA_OK;

@@ -115,8 +115,8 @@ void database_set_program(database *self, journal_program version) {
     rota_program_release(self->program);
     self->program = version.program;
     self->state_type = hash_ports(&self->program->state);
-    self->input_type = hash_ports(&self->program->batching.inputs);
-    self->output_type = hash_ports(&self->program->batching.outputs);
+    self->input_type = hash_ports(&self->program->main->inputs);
+    self->output_type = hash_ports(&self->program->main->outputs);
     self->file_type = XXH3_64bits(version.file, strlen(version.file));
 }
 
@@ -213,7 +213,7 @@ static rota_status put_state(database *self, const batch *changes, rota_error *e
 }
 
 static rota_status put_calls(database *self, const batch *changes, rota_error *error) {
-    size_t size = self->program->batching.inputs.size;
+    size_t size = self->program->main->inputs.size;
     call_record call;
     for (size_t at = 0; at < changes->calls.size; at += sizeof call + size) {
         memcpy(&call, changes->calls.data + at, sizeof call);
@@ -311,7 +311,7 @@ rota_status database_begin(database *self, rota_error *error) {
 
 rota_status database_probe(database *self, rota_error *error) {
     ROTA_TRY(store_settle(self->store, error));
-    const rota_batching *ports = &self->program->batching;
+    const rota_entry *ports = self->program->main;
     char text[160];
     snprintf(text, sizeof text,
              "REPLACE INTO facts VALUES (0, 0, 0, zeroblob(%zu), %d);"
@@ -390,7 +390,7 @@ static rota_status read_call(database *self, sqlite3_stmt *row, rota_bytes value
         return rota_fail(error, ROTA_UNSUPPORTED,
                          "it has calls that only the stored version can replay: first load that, "
                          "with POST /v2/repository/models/NAME/load");
-    if (value.size != self->program->batching.inputs.size)
+    if (value.size != self->program->main->inputs.size)
         return check(self, SQLITE_CORRUPT, error);
     return into->call(into->context, (call_record){0, number_in(row, 4), number_in(row, 5)}, value,
                       error);
@@ -403,8 +403,8 @@ rota_status database_replay(database *self, replayer into, rota_error *error) {
 
 static rota_status read_blob(database *self, sqlite3_stmt *row, rota_bytes value, void *into,
                              rota_error *error) {
-    if (number_in(row, 4) == FACT_RUN_INPUT && (number_in(row, 1) != self->input_type ||
-                                                value.size != self->program->batching.inputs.size))
+    if (number_in(row, 4) == FACT_RUN_INPUT &&
+        (number_in(row, 1) != self->input_type || value.size != self->program->main->inputs.size))
         return ROTA_OK;
     *(blob **)into = copy_to_blob(value.data ? value.data : "", value.size);
     return *(blob **)into ? ROTA_OK : rota_fail_memory(error);
@@ -424,7 +424,7 @@ static rota_status read_receipt_row(database *self, sqlite3_stmt *row, rota_byte
         number_in(row, 6) > REPLY_FAILURE || number_in(row, 7) > ROTA_CRASHED)
         return check(self, SQLITE_CORRUPT, error);
     memcpy(&found.client, client, sizeof found.client);
-    size_t size = found.kind == REPLY_OUTPUTS ? self->program->batching.outputs.size
+    size_t size = found.kind == REPLY_OUTPUTS ? self->program->main->outputs.size
                   : found.kind == REPLY_STATE ? self->program->state.size
                                               : value.size;
     if (!value.data || value.size != size || number_in(row, 1) != type_of_reply(self, found.kind))

@@ -151,7 +151,7 @@ static void add_call(journal *self, const applied_call *call) {
         self->call_bytes += size;
     }
     record = (call_record){self->serial, record.repeats + 1,
-                           hash_tensors(&self->program->batching.outputs, call->output.data)};
+                           hash_tensors(&self->program->main->outputs, call->output.data)};
     if (!calls->has_failed)
         memcpy(calls->data + calls->size - size, &record, sizeof record);
 }
@@ -359,7 +359,7 @@ void journal_set_program(journal *self, journal_program version) {
     pthread_mutex_lock(&self->database_lock);
     pthread_mutex_lock(&self->lock);
     ROTA_ASSERT(!self->pending->serial);
-    if (!rota_same_ports(&self->program->batching.inputs, &version.program->batching.inputs, NULL))
+    if (!rota_same_ports(&self->program->main->inputs, &version.program->main->inputs, NULL))
         replace_blob(&self->run_input, NULL);
     self->program = version.program;
     self->is_durable = version.is_durable;

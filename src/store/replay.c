@@ -27,7 +27,7 @@ static rota_status set_state(void *context, rota_bytes state, rota_error *error)
 
 /* The resident begins stopped, and a call may ask it to stop again. */
 static rota_status call_once(const replay *self, rota_bytes input, rota_error *error) {
-    const rota_buffers *ports = &self->program->batching.inputs;
+    const rota_buffers *ports = &self->program->main->inputs;
     const rota_tensor *window = rota_task_inputs(self->task);
     for (size_t i = 0; i < ports->count; i++)
         memcpy(window[i].data, input.data + ports->items[i].offset, ports->items[i].size);
@@ -49,7 +49,7 @@ static rota_status call_again(const replay *self, rota_bytes input, rota_error *
 
 static rota_status call(void *context, call_record record, rota_bytes input, rota_error *error) {
     replay *self = context;
-    const rota_buffers *outputs = &self->program->batching.outputs;
+    const rota_buffers *outputs = &self->program->main->outputs;
     if (!self->task)
         ROTA_TRY(rota_task_open(self->resident, NULL, ROTA_NO_WAIT, &self->task, error));
     for (uint64_t i = 0; i < record.repeats; i++)

@@ -7,12 +7,13 @@ typedef struct call {
     rota_work work;
     rota_instance *instance;
     const rota_entry *entry;
+    rota_sizes sizes;
     rota_tensor tensors[]; /* inputs, then outputs */
 } call;
 
 static rota_status run(rota_work *work, rota_error *error) {
     const call *self = (call *)work;
-    rota_call_extras extras = {work->deadline, work->cancel};
+    rota_call_extras extras = {work->deadline, work->cancel, .sizes = &self->sizes};
     rota_spinner spinner = {0};
     for (;;) {
         rota_status status =
@@ -36,7 +37,9 @@ rota_status rota_submit_call(rota_instance *instance, const rota_entry *entry,
                              const rota_tensor *outputs, size_t output_count,
                              const rota_submit_options *options, rota_error *error) {
     static const rota_work_kind kind = {sizeof(call), run, release};
-    ROTA_TRY(rota_check_call(instance, entry, inputs, input_count, outputs, output_count, error));
+    rota_sizes sizes;
+    ROTA_TRY(rota_check_call(instance, entry, inputs, input_count, outputs, output_count, &sizes,
+                             error));
     rota_work *work;
     ROTA_TRY(rota_work_create(&kind, (entry->inputs.count + entry->outputs.count) * sizeof *inputs,
                               instance->pool, options, &work, error));
@@ -45,6 +48,7 @@ rota_status rota_submit_call(rota_instance *instance, const rota_entry *entry,
     work->turns = &instance->turns;
     self->instance = instance;
     self->entry = entry;
+    self->sizes = sizes;
     /* The types are the entry's, since the caller's shapes may not outlive this function. */
     rota_tensor *tensor = self->tensors;
     for (size_t i = 0; i < entry->inputs.count; i++)

@@ -1,59 +1,65 @@
 /* Usage: drive_rows PROGRAM COUNT < inputs > outputs
  *
- * Takes COUNT requests through a program's rows, as many at once as fit. The input is each
+ * Takes COUNT requests through a roster, as many at once as fit. The input is each
  * request's inputs in turn, as raw bytes, and the output is likewise their last outputs. The Python
  * tests run this on exported programs. */
 #include "base/error.h"
-#include "program/rows.h"
+#include "batch/roster.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum {
-    MOST_INPUTS = 16
+    MOST_PORTS = 32
 };
+
+typedef struct request {
+    rota_member_order order;
+    void *ports[MOST_PORTS];
+} request;
 
 typedef struct driver {
     rota_program *program;
-    rota_rows *rows;
-    size_t requests;
+    rota_roster *roster;
+    size_t count;
     char *inputs, *outputs;
-    size_t input_size, output_size; /* of one request */
-    size_t *request_in_row;
+    request *requests;
+    rota_member *members;
 } driver;
 
-static rota_status enter(const driver *self, size_t row, size_t request, rota_error *error) {
-    const void *inputs[MOST_INPUTS];
-    const char *at = self->inputs + request * self->input_size;
-    for (size_t i = 0; i < rota_program_input_count(self->program); i++) {
-        inputs[i] = at;
-        at += rota_type_size(rota_program_input(self->program, i)->type);
-    }
-    self->request_in_row[row] = request;
-    return rota_rows_enter(self->rows, row, inputs, NULL, error);
+/* Returns the bytes of all of one request's ports. */
+static size_t place(const rota_buffers *ports, char *memory, void **addresses) {
+    size_t size = 0;
+    for (size_t i = 0; i < ports->count; size += ports->items[i++].size)
+        if (memory)
+            addresses[i] = memory + size;
+    return size;
 }
 
-static void keep_outputs(const driver *self, size_t row) {
-    char *at = self->outputs + self->request_in_row[row] * self->output_size;
-    for (size_t i = 0; i < rota_program_output_count(self->program); i++) {
-        size_t size = rota_type_size(rota_program_output(self->program, i)->type);
-        memcpy(at, rota_rows_output(self->rows, row, i), size);
-        at += size;
-    }
+static rota_member begin(const driver *self, size_t index) {
+    const rota_entry *entry = self->program->main;
+    request *its = &self->requests[index];
+    void **outputs = its->ports + entry->inputs.count;
+    place(&entry->inputs, self->inputs + index * place(&entry->inputs, NULL, NULL), its->ports);
+    place(&entry->outputs, self->outputs + index * place(&entry->outputs, NULL, NULL), outputs);
+    its->order.arguments = (rota_arguments){entry, (const void **)its->ports, outputs};
+    return (rota_member){&its->order, index + 1};
 }
 
 static rota_status serve(const driver *self, rota_error *error) {
-    for (size_t next = 0, live = 0; next < self->requests || live > 0;) {
-        while (next < self->requests && live < rota_rows_capacity(self->rows))
-            ROTA_TRY(enter(self, live++, next++, error));
-        ROTA_TRY(rota_rows_step(self->rows, live, NULL, error));
-        for (size_t row = live; row-- > 0;) {
-            if (!rota_rows_is_done(self->rows, row))
-                continue;
-            keep_outputs(self, row);
-            rota_rows_move(self->rows, --live, row);
-            self->request_in_row[row] = self->request_in_row[live];
+    for (size_t next = 0, live = 0; next < self->count || live > 0;) {
+        while (next < self->count && live < self->program->main->most_rows)
+            self->members[live++] = begin(self, next++);
+        rota_roster_step(self->roster, self->members, live, NULL);
+        const rota_member *end = self->members + live;
+        live = 0;
+        for (const rota_member *member = self->members; member < end; member++) {
+            if (member->verdict == ROTA_ERROR)
+                return rota_fail(error, member->status, "%s", member->message);
+            ((rota_member_order *)member->data)->steps++;
+            if (member->verdict == ROTA_CONTINUE)
+                self->members[live++] = *member;
         }
     }
     return ROTA_OK;
@@ -61,22 +67,22 @@ static rota_status serve(const driver *self, rota_error *error) {
 
 static rota_status drive(driver *self, const char *path, rota_pool *pool, rota_error *error) {
     ROTA_TRY(rota_program_load(path, &self->program, error));
-    ROTA_TRY(rota_rows_create(self->program, pool, &self->rows, error));
-    if (rota_program_input_count(self->program) > MOST_INPUTS)
-        return rota_fail(error, ROTA_LIMIT, "more than %d inputs", MOST_INPUTS);
-    for (size_t i = 0; i < rota_program_input_count(self->program); i++)
-        self->input_size += rota_type_size(rota_program_input(self->program, i)->type);
-    for (size_t i = 0; i < rota_program_output_count(self->program); i++)
-        self->output_size += rota_type_size(rota_program_output(self->program, i)->type);
-    self->inputs = calloc(self->requests + 1, self->input_size + 1);
-    self->outputs = calloc(self->requests + 1, self->output_size + 1);
-    self->request_in_row = calloc(rota_rows_capacity(self->rows), sizeof *self->request_in_row);
-    if (!self->inputs || !self->outputs || !self->request_in_row)
+    const rota_entry *entry = self->program->main;
+    ROTA_TRY(rota_roster_create(self->program, pool, entry->most_rows, &self->roster, error));
+    if (entry->inputs.count + entry->outputs.count > MOST_PORTS)
+        return rota_fail(error, ROTA_LIMIT, "more than %d ports", MOST_PORTS);
+    size_t input_size = place(&entry->inputs, NULL, NULL);
+    size_t output_size = place(&entry->outputs, NULL, NULL);
+    self->inputs = calloc(self->count + 1, input_size + 1);
+    self->outputs = calloc(self->count + 1, output_size + 1);
+    self->requests = calloc(self->count + 1, sizeof *self->requests);
+    self->members = calloc(entry->most_rows, sizeof *self->members);
+    if (!self->inputs || !self->outputs || !self->requests || !self->members)
         return rota_fail_memory(error);
-    if (fread(self->inputs, self->input_size, self->requests, stdin) != self->requests)
+    if (fread(self->inputs, input_size, self->count, stdin) != self->count)
         return rota_fail(error, ROTA_INVALID, "the input is too short");
     ROTA_TRY(serve(self, error));
-    fwrite(self->outputs, self->output_size, self->requests, stdout);
+    fwrite(self->outputs, output_size, self->count, stdout);
     return ROTA_OK;
 }
 
@@ -85,14 +91,15 @@ int main(int argc, char **argv) {
         return 2;
     rota_error error;
     rota_pool *pool = NULL;
-    driver self = {.requests = strtoul(argv[2], NULL, 10)};
+    driver self = {.count = strtoul(argv[2], NULL, 10)};
     bool has_failed = rota_pool_create(0, &pool, &error) || drive(&self, argv[1], pool, &error);
     if (has_failed)
         fprintf(stderr, "%s\n", error.message);
     free(self.inputs);
     free(self.outputs);
-    free(self.request_in_row);
-    rota_rows_destroy(self.rows);
+    free(self.requests);
+    free(self.members);
+    rota_roster_destroy(self.roster);
     rota_program_release(self.program);
     rota_pool_destroy(pool);
     return has_failed;

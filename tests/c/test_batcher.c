@@ -179,7 +179,7 @@ TEST(requests_join_and_leave_between_steps) {
     stop();
 }
 
-TEST(a_step_takes_the_smallest_size_that_fits) {
+TEST(a_step_takes_the_cheapest_sizes) {
     start(load(COUNTDOWN), ROTA_YOUR_LOOP, ROTA_BATCHER_OPTIONS(.most_active = 1000));
     for (size_t count = 1; count <= 9; count++) {
         job jobs[9] = {0};
@@ -188,7 +188,9 @@ TEST(a_step_takes_the_smallest_size_that_fits) {
             submit(&jobs[i]);
         }
         finish(jobs, count);
-        assert_int_equal(jobs[0].outputs[SIZE], count == 1 ? 1 : count <= 4 ? 4 : 8);
+        bool is_split = count == 5 && !(backend && getenv("ROTA_TEST_BACKEND")); /* as 4 + 1 */
+        assert_int_equal(jobs[0].outputs[SIZE], count == 1 ? 1 : count <= 4 || is_split ? 4 : 8);
+        assert_int_equal(jobs[4].outputs[SIZE], count < 5 ? 0 : is_split ? 1 : 8);
         assert_int_equal(jobs[8].outputs[SIZE], count == 9);
     }
     stop();
@@ -662,7 +664,7 @@ TEST(threads_submit_and_cancel_among_failures) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(requests_join_and_leave_between_steps),
-        cmocka_unit_test(a_step_takes_the_smallest_size_that_fits),
+        cmocka_unit_test(a_step_takes_the_cheapest_sizes),
         cmocka_unit_test(a_member_moves_only_to_fill_a_hole),
         cmocka_unit_test(a_stream_can_end_its_request),
         cmocka_unit_test(the_step_limit_ends_a_request_with_its_last_outputs),

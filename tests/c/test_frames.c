@@ -1,8 +1,9 @@
+#include "batch/roster.h"
+#include "program/file.h"
+
 #include "support.h"
 
 #include "base/cpu.h"
-#include "program/file.h"
-#include "program/rows.h"
 
 #include <stdalign.h>
 
@@ -179,17 +180,22 @@ TEST(an_index_out_of_range_is_refused) {
     rota_instance_destroy(instance);
 }
 
-TEST(rows_serve_frames) {
-    rota_rows *rows;
-    assert_ok(rota_rows_create(stripes, NULL, &rows, &error));
+TEST(a_roster_serves_frames) {
+    rota_roster *roster;
+    assert_ok(rota_roster_create(stripes, NULL, 1, &roster, &error));
+    rota_instance *instance = rota_roster_instance(roster);
+    const rota_entry *entry = rota_program_main(stripes);
+    void *outputs[8];
+    for (size_t i = 0; i < rota_entry_output_count(entry); i++)
+        outputs[i] = rota_instance_outputs(instance, entry)[i].data;
     for (int32_t rise = 1; rise <= 2; rise++) {
-        assert_ok(rota_rows_enter(rows, 0, (const void *[]){&rise}, NULL, &error));
-        assert_ok(rota_rows_step(rows, 1, NULL, &error));
+        rota_member member = {&(rota_member_order){{entry, (const void *[]){&rise}, outputs}}};
+        rota_roster_step(roster, &member, 1, NULL);
+        assert_int_equal(member.verdict, ROTA_DONE);
     }
-    assert_true(rota_rows_is_done(rows, 0));
-    assert_int_equal(((const int32_t *)rota_rows_output(rows, 0, 0))[63], 103 + 63);
-    assert_state(rota_rows_instance(rows), 103, 2);
-    rota_rows_destroy(rows);
+    assert_int_equal(((const int32_t *)outputs[0])[63], 103 + 63);
+    assert_state(instance, 103, 2);
+    rota_roster_destroy(roster);
 }
 
 static rota_status load(const char *keys, const char *entries) {
@@ -268,7 +274,7 @@ int main(void) {
         cmocka_unit_test(a_frame_may_lie_at_any_address),
         cmocka_unit_test(only_a_successful_advance_raises_the_frame_number),
         cmocka_unit_test(an_index_out_of_range_is_refused),
-        cmocka_unit_test(rows_serve_frames),
+        cmocka_unit_test(a_roster_serves_frames),
         cmocka_unit_test(impossible_frames_are_refused),
         cmocka_unit_test(a_place_must_suit_the_kind),
     };

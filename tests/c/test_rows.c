@@ -1,7 +1,8 @@
+#include "batch/roster.h"
+#include "program/rows.h"
+
 #include "random.h"
 #include "support.h"
-
-#include "program/rows.h"
 
 /* The outputs of the countdown program. */
 enum {
@@ -16,24 +17,58 @@ static rota_program *load(const char *path) {
     return program;
 }
 
+static rota_instance *instance;
+static const rota_entry *entry;
+static const rota_call_extras no_extras;
+
 /* Takes over the program. */
 static rota_rows *make_rows(rota_program *program, rota_pool *pool) {
-    rota_rows *rows;
-    assert_ok(rota_rows_create(program, pool, &rows, &error));
+    assert_ok(rota_instance_create(program, pool, &instance, &error));
+    entry = rota_program_main(program);
     rota_program_release(program);
-    return rows;
+    return instance->entries[entry->index].rows;
 }
 
 static rota_status enter(rota_rows *rows, size_t row, int32_t value) {
-    return rota_rows_enter(rows, row, (const void *[]){&value}, NULL, &error);
+    return rota_rows_enter(rows, row, &(rota_arguments){entry, (const void *[]){&value}}, NULL,
+                           &no_extras, &error);
 }
 
 static rota_status step(rota_rows *rows, size_t count) {
-    return rota_rows_step(rows, count, NULL, &error);
+    return rota_rows_step(rows, count, NULL, &no_extras, &error);
 }
 
 static int32_t output(const rota_rows *rows, size_t row, size_t index) {
-    return *(const int32_t *)rota_rows_output(rows, row, index);
+    int32_t all[3];
+    assert_ok(rota_rows_copy_outputs(
+        rows, row, &(rota_arguments){entry, NULL, (void *[]){all, all + 1, all + 2}}, &error));
+    return all[index];
+}
+
+/* Requests of one i32 in and one out, in one step of a roster. A failed one gives -1. */
+static void step_function(rota_roster *roster, size_t count, const int32_t *inputs,
+                          const int32_t *expected) {
+    int32_t outputs[4];
+    void *ports[4][2];
+    rota_member_order orders[4];
+    rota_member members[4];
+    for (size_t i = 0; i < count; i++) {
+        ports[i][0] = (void *)&inputs[i];
+        ports[i][1] = &outputs[i];
+        orders[i] = (rota_member_order){
+            {rota_roster_instance(roster)->program->main, (const void **)ports[i], ports[i] + 1}};
+        members[i] = (rota_member){&orders[i], i + 1};
+    }
+    rota_roster_step(roster, members, count, NULL);
+    for (size_t i = 0; i < count; i++)
+        assert_int_equal(members[i].verdict == ROTA_DONE ? outputs[i] : -1, expected[i]);
+}
+
+static rota_roster *make_roster(rota_program *program) {
+    rota_roster *roster;
+    assert_ok(rota_roster_create(program, NULL, 4, &roster, &error));
+    rota_program_release(program);
+    return roster;
 }
 
 static void assert_port(const rota_port *port, const char *name, const char *type) {
@@ -66,7 +101,6 @@ TEST(a_batched_function_takes_one_request_at_main) {
     assert_int_equal(rota_program_max_steps(program), 1);
     assert_true(rota_program_is_invariant(program));
     assert_port(rota_program_input(program, 0), "x", "i32[]");
-    rota_instance *instance;
     assert_ok(rota_instance_create(program, NULL, &instance, &error));
     int32_t x = 14;
     int32_t half = 0;
@@ -82,7 +116,7 @@ TEST(a_batched_function_takes_one_request_at_main) {
 TEST(requests_come_and_go_at_random) {
     rota_pool *pool = make_pool(2);
     rota_rows *rows = make_rows(load(COUNTDOWN), pool);
-    assert_int_equal(rota_rows_capacity(rows), 8);
+    assert_int_equal(entry->most_rows, 8);
     int32_t starts[8];
     int32_t taken[8];
     size_t count = 0;
@@ -95,7 +129,7 @@ TEST(requests_come_and_go_at_random) {
             count++;
         }
         assert_ok(step(rows, count));
-        assert_int_equal(output(rows, 0, SIZE), count == 1 ? 1 : count <= 4 ? 4 : 8);
+        assert_int_equal(output(rows, 0, SIZE), ((int32_t[]){1, 4, 4, 4, 4, 8, 8, 8})[count - 1]);
         for (size_t row = 0; row < count;) {
             int32_t steps = ++taken[row];
             assert_int_equal(output(rows, row, TOTAL), steps * (2 * starts[row] - steps + 1) / 2);
@@ -111,39 +145,43 @@ TEST(requests_come_and_go_at_random) {
             finished++;
         }
     }
-    rota_rows_destroy(rows);
+    rota_instance_destroy(instance);
     rota_pool_destroy(pool);
 }
 
 TEST(padding_is_copied_only_when_it_must_be) {
     rota_rows *rows = make_rows(load(COUNTDOWN), NULL);
-    for (size_t row = 0; row < 6; row++)
+    for (size_t row = 0; row < 7; row++)
         assert_ok(enter(rows, row, 50));
-    assert_ok(step(rows, 6));
+    assert_ok(step(rows, 7));
     assert_int_equal(output(rows, 0, COPIED), 8);
-    assert_ok(step(rows, 6));
+    assert_ok(step(rows, 7));
     assert_int_equal(output(rows, 0, COPIED), 0);
-    rota_rows_move(rows, 5, 2);
-    assert_ok(step(rows, 5));
+    rota_rows_move(rows, 6, 2);
+    assert_ok(step(rows, 6));
     assert_int_equal(output(rows, 0, COPIED), 2); /* the one that moved, and the row that it left */
     assert_ok(enter(rows, 0, 9));
-    assert_ok(step(rows, 5));
-    assert_int_equal(output(rows, 0, COPIED), 4);
-    rota_rows_destroy(rows);
+    assert_ok(step(rows, 6));
+    assert_int_equal(output(rows, 0, COPIED), 3);
+    rota_instance_destroy(instance);
 }
 
 TEST(large_padding_that_can_do_no_harm_is_left_alone) {
     rota_rows *rows = make_rows(
-        load_keys("'batch': [2], 'entries': [{'inputs': [{'name': 'x', 'type': 'i32[20000]'}],"
-                  "'outputs': [{'name': 'y', 'type': 'i32[20000]'}],"
-                  "'steps': [{'op': 'copy', 'from': 'x', 'to': 'y'}]}]"),
+        load_keys("'batch': [2], 'max_steps': 1, 'member': [{'name': 'm', 'type': 'i32[20000]'}],"
+                  "'entries': [{'name': 'begin', 'inputs': [{'name': 'x', 'type': 'i32[20000]'}],"
+                  "'steps': [{'op': 'copy', 'from': 'x', 'to': 'm'}]},"
+                  "{'name': 'step', 'outputs': [{'name': 'done', 'type': 'bool[]'}], 'steps':"
+                  "[{'op': 'copy', 'from': {'buffer': 'm', 'type': 'bool[2]'}, 'to': 'done'}]}]"),
         NULL);
-    static const int32_t x[20000] = {7};
-    assert_ok(rota_rows_enter(rows, 0, (const void *[]){x}, NULL, &error));
+    static const int32_t x[20000] = {1};
+    assert_ok(rota_rows_enter(rows, 0, &(rota_arguments){entry, (const void *[]){x}}, NULL,
+                              &no_extras, &error));
     assert_ok(step(rows, 1));
-    assert_int_equal(output(rows, 0, 0), 7);
-    assert_int_equal(output(rows, 1, 0), 0);
-    rota_rows_destroy(rows);
+    const int32_t *members = (const int32_t *)instance->session.state;
+    assert_int_equal(members[0], 1);
+    assert_int_equal(members[20000], 0);
+    rota_instance_destroy(instance);
 }
 
 TEST(a_request_that_cannot_begin_fails_alone) {
@@ -152,11 +190,10 @@ TEST(a_request_that_cannot_begin_fails_alone) {
     assert_ok(enter(rows, 1, 5));
     assert_ok(step(rows, 2));
     assert_fails(enter(rows, 2, 0), ROTA_FAILED, "nothing to count");
-    assert_fails(rota_rows_enter(rows, 3, NULL, NULL, &error), ROTA_INVALID, "\"start\"");
     assert_ok(step(rows, 2));
     assert_int_equal(output(rows, 0, TOTAL), 3 + 2);
     assert_int_equal(output(rows, 1, TOTAL), 5 + 4);
-    rota_rows_destroy(rows);
+    rota_instance_destroy(instance);
 }
 
 TEST(rows_are_usable_after_a_failed_step) {
@@ -165,42 +202,25 @@ TEST(rows_are_usable_after_a_failed_step) {
     assert_ok(enter(rows, 1, 5));
     assert_ok(step(rows, 2));
     assert_fails(step(rows, 2), ROTA_FAILED, "cursed");
-    assert_fails(rota_rows_step_alone(rows, 1, NULL, &error), ROTA_INVALID, "together");
-    assert_fails(step(rows, 9), ROTA_INVALID, "capacity of 8");
     assert_ok(enter(rows, 0, 4));
     assert_ok(enter(rows, 1, 5));
     assert_ok(step(rows, 2));
     assert_int_equal(output(rows, 1, TOTAL), 5);
-    assert_fails(rota_rows_step(rows, 2, ROTA_CALL_OPTIONS(.deadline = 1), &error), ROTA_EXPIRED,
-                 "deadline");
-    rota_rows_destroy(rows);
+    assert_fails(rota_rows_step(rows, 2, NULL, &(rota_call_extras){.deadline = 1}, &error),
+                 ROTA_EXPIRED, "deadline");
+    rota_instance_destroy(instance);
 }
 
 TEST(a_functions_bad_row_is_found_by_stepping_alone) {
-    rota_rows *rows = make_rows(load(HALVE), NULL);
-    assert_ok(enter(rows, 0, 10));
-    assert_ok(enter(rows, 1, 12));
-    assert_ok(enter(rows, 2, 7));
-    assert_fails(step(rows, 3), ROTA_FAILED, "cannot be halved");
-    assert_false(rota_rows_is_done(rows, 0));
-    assert_ok(rota_rows_step_alone(rows, 1, NULL, &error));
-    assert_fails(rota_rows_step_alone(rows, 2, NULL, &error), ROTA_FAILED, "cannot be halved");
-    assert_ok(rota_rows_step_alone(rows, 0, NULL, &error));
-    assert_int_equal(output(rows, 0, 0), 5);
-    assert_int_equal(output(rows, 1, 0), 6);
-    assert_true(rota_rows_is_done(rows, 1) && !rota_rows_is_done(rows, 2));
-
+    rota_roster *roster = make_roster(load(HALVE));
+    step_function(roster, 3, (int32_t[]){10, 12, 7}, (int32_t[]){5, 6, -1});
     /* A bad request does not linger in the padding. */
-    assert_ok(enter(rows, 0, 7));
-    assert_fails(step(rows, 1), ROTA_FAILED, "cannot be halved");
-    assert_ok(enter(rows, 0, 8));
-    assert_ok(step(rows, 1));
-    assert_int_equal(output(rows, 0, 0), 4);
-    assert_true(rota_rows_is_done(rows, 0));
-    rota_rows_destroy(rows);
+    step_function(roster, 4, (int32_t[]){7, 7, 7, 7}, (int32_t[]){-1, -1, -1, -1});
+    step_function(roster, 3, (int32_t[]){8, 4, 2}, (int32_t[]){4, 2, 1});
+    rota_roster_destroy(roster);
 }
 
-TEST(a_stateful_program_has_one_row) {
+TEST(writers_of_one_state_take_turns) {
     rota_program *program = load_keys(
         "'state': [{'name': 'last', 'type': 'i32[]'}], 'entries': [{'name': 'delay',"
         "'inputs': [{'name': 'x', 'type': 'i32[]'}], 'outputs': [{'name': 'y', 'type': 'i32[]'}],"
@@ -209,27 +229,20 @@ TEST(a_stateful_program_has_one_row) {
     assert_int_equal(rota_program_kind(program), ROTA_KIND_STATEFUL);
     assert_int_equal(rota_program_batch_size(program, 0), 1);
     assert_port(rota_program_output(program, 0), "y", "i32[]");
-    rota_rows *rows = make_rows(program, NULL);
-    assert_int_equal(rota_rows_capacity(rows), 1);
-    for (int32_t x = 1; x <= 3; x++) {
-        assert_ok(enter(rows, 0, x));
-        assert_ok(step(rows, 1));
-        assert_true(rota_rows_is_done(rows, 0));
-        assert_int_equal(output(rows, 0, 0), x - 1);
-    }
+    rota_roster *roster = make_roster(program);
+    step_function(roster, 3, (int32_t[]){1, 2, 3}, (int32_t[]){0, 1, 2});
     int32_t last = 0;
-    assert_ok(rota_instance_get_state(rota_rows_instance(rows), &ROTA_SCALAR(ROTA_I32, &last), 1,
-                                      &error));
+    assert_ok(rota_instance_get_state(rota_roster_instance(roster), &ROTA_SCALAR(ROTA_I32, &last),
+                                      1, &error));
     assert_int_equal(last, 3);
-    rota_rows_destroy(rows);
+    rota_roster_destroy(roster);
 }
 
-TEST(a_program_with_no_main_has_no_rows) {
+TEST(a_program_may_have_no_main) {
     rota_program *program = load(FIXTURE);
-    rota_rows *rows;
+    assert_null(rota_program_main(program));
     assert_int_equal(rota_program_input_count(program), 0);
-    assert_fails(rota_rows_create(program, NULL, &rows, &error), ROTA_INVALID, "\"main\"");
-    assert_null(rows);
+    assert_int_equal(rota_program_batch_size(program, 0), 1);
     rota_program_release(program);
 }
 
@@ -243,8 +256,8 @@ int main(void) {
         cmocka_unit_test(a_request_that_cannot_begin_fails_alone),
         cmocka_unit_test(rows_are_usable_after_a_failed_step),
         cmocka_unit_test(a_functions_bad_row_is_found_by_stepping_alone),
-        cmocka_unit_test(a_stateful_program_has_one_row),
-        cmocka_unit_test(a_program_with_no_main_has_no_rows),
+        cmocka_unit_test(writers_of_one_state_take_turns),
+        cmocka_unit_test(a_program_may_have_no_main),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

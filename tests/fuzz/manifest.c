@@ -20,11 +20,10 @@ static rota_program *load(rota_bytes manifest, rota_load_purpose purpose) {
 
 /* Strides of 0 make weights of any size from a few bytes, and loading to run would pack them. */
 static bool has_small_constants(const rota_program *program) {
-    for (const rota_entry *entry = program->entries;
-         entry < program->entries + program->entry_count; entry++)
-        for (size_t i = 0; i < entry->operand_count; i++)
-            if (entry->operands[i].buffer->kind == ROTA_CONSTANT &&
-                rota_type_count(entry->operands[i].view.type) > sizeof zeros)
+    for (size_t i = 0; i < program->variants.count; i++)
+        for (size_t j = 0; j < program->variants.items[i]->operand_count; j++)
+            if (program->variants.items[i]->operands[j].buffer->kind == ROTA_CONSTANT &&
+                rota_type_count(program->variants.items[i]->operands[j].view.type) > sizeof zeros)
                 return false;
     return true;
 }

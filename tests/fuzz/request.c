@@ -63,7 +63,7 @@ static void rename_outputs(rota_bytes answer) {
 }
 
 static rota_tensor all_rows(const inference *asked, size_t port, int64_t *count) {
-    rota_type type = asked->program->batching.inputs.items[port].port.type;
+    rota_type type = asked->program->main->inputs.items[port].port.type;
     *count = (int64_t)(rota_type_count(type) * asked->rows);
     return (rota_tensor){{type.dtype, 1, count}, asked->inputs[port]};
 }
@@ -107,7 +107,7 @@ static void compare_floats(json_t *list, const float **next) {
 }
 
 static void compare_with_jansson(const inference *asked, rota_bytes text) {
-    if (asked->is_plain || asked->program->batching.inputs.items->port.type.dtype != ROTA_F32)
+    if (asked->is_plain || asked->program->main->inputs.items->port.type.dtype != ROTA_F32)
         return;
     json_t *body = json_loadb(text.data, text.size, JSON_DECODE_INT_AS_REAL, NULL);
     json_t *inputs = json_object_get(body, "inputs");
@@ -150,7 +150,7 @@ static void add_answer(size_t index, bool is_binary) {
     inference asked = {program_for(index), MOST_ROWS, MAX_BYTES_IN_FLIGHT};
     ensure(succeeds(inference_request_all(&asked, is_binary, &error)));
     for (size_t port = 0; port < 2; port++)
-        memset(asked.outputs[port], 0x41, asked.program->batching.outputs.items[port].size);
+        memset(asked.outputs[port], 0x41, asked.program->main->outputs.items[port].size);
     size_t json_size;
     rota_bytes answer = answer_to(&asked, &json_size);
     rename_outputs(answer);

@@ -49,7 +49,7 @@ static rota_status make_nodes(rota_worker *worker, uint32_t count, rota_error *e
         node->index = i;
         if (!(node->tensors = rota_arena_alloc(&worker->arena, ports, sizeof *node->tensors)))
             return rota_fail_memory(error);
-        if (worker->program->batching.kind != ROTA_KIND_ITERATIVE)
+        if (worker->program->kind != ROTA_KIND_ITERATIVE)
             ROTA_TRY(rota_instance_create(worker->program, worker->pool, &node->instance, error));
         if (i > 0) {
             ROTA_TRY(rota_thread_start(&node->thread, "rota-node", follow_launches, node, error));

@@ -17,7 +17,7 @@ void rota_worker_seal_state(rota_worker *worker, uint64_t turn, uint64_t task, c
 }
 
 void rota_worker_commit(rota_worker *worker, uint64_t task) {
-    const char *state = worker->nodes[0].instance->state;
+    const char *state = worker->nodes[0].instance->session.state;
     uint64_t turn =
         worker->layout.can_undo ? ROTA_READ(worker->block->worker.commit.turn, RELAXED) + 1 : 0;
     memcpy(rota_state_copy_in(worker->annex.data, &worker->layout, turn), state,
@@ -28,14 +28,14 @@ void rota_worker_commit(rota_worker *worker, uint64_t task) {
 void rota_worker_load_state(rota_worker *worker) {
     uint64_t turn =
         worker->layout.can_undo ? ROTA_READ(worker->block->worker.commit.turn, ACQUIRE) : 0;
-    memcpy(worker->nodes[0].instance->state,
+    memcpy(worker->nodes[0].instance->session.state,
            rota_state_copy_in(worker->annex.data, &worker->layout, turn),
            worker->layout.state_size);
 }
 
 rota_status rota_stepper_create(rota_worker *worker, rota_error *error) {
     rota_stepper *stepper = &worker->stepper;
-    const rota_batching *batching = &worker->program->batching;
+    const rota_entry *batching = worker->program->main;
     size_t rows = worker->layout.row_count;
     size_t ports = batching->inputs.count + batching->outputs.count;
     stepper->members = rota_arena_alloc(&worker->arena, rows, sizeof *stepper->members);
@@ -44,24 +44,24 @@ rota_status rota_stepper_create(rota_worker *worker, rota_error *error) {
     if (!stepper->members || !orders || !addresses)
         return rota_fail_memory(error);
     for (size_t row = 0; row < rows; row++, addresses += ports) {
-        orders[row] =
-            (rota_member_order){(const void **)addresses, addresses + batching->inputs.count};
+        orders[row] = (rota_member_order){
+            {batching, (const void **)addresses, addresses + batching->inputs.count}};
         stepper->members[row].data = &orders[row];
     }
-    return rota_roster_create(worker->program, worker->pool, &stepper->roster, error);
+    return rota_roster_create(worker->program, worker->pool, rows, &stepper->roster, error);
 }
 
 void rota_stepper_attach(rota_worker *worker) {
-    const rota_batching *batching = &worker->program->batching;
+    const rota_entry *batching = worker->program->main;
     for (size_t row = 0; row < worker->layout.row_count; row++) {
         rota_member_order *order = worker->stepper.members[row].data;
         char *data = (char *)(rota_row_in(worker->annex.data, &worker->layout, row) + 1);
         for (size_t i = 0; i < batching->inputs.count; i++) {
-            order->inputs[i] = data;
+            order->arguments.inputs[i] = data;
             data += rota_row_room(&batching->inputs.items[i]);
         }
         for (size_t i = 0; i < batching->outputs.count; i++) {
-            order->outputs[i] = data;
+            order->arguments.outputs[i] = data;
             data += rota_row_room(&batching->outputs.items[i]);
         }
     }
@@ -109,7 +109,8 @@ static rota_status call(rota_node *node, const rota_entry *entry, const rota_cel
         return status;
     }
     if (task->flags & ROTA_CELL_WANTS_STATE && worker->layout.state_size <= ROTA_SMALL_STATE_BYTES)
-        memcpy(window + rota_window_size(entry), node->instance->state, worker->layout.state_size);
+        memcpy(window + rota_window_size(entry), node->instance->session.state,
+               worker->layout.state_size);
     rota_worker_commit(worker, rota_task_word(task->slot, task->sequence));
     return ROTA_OK;
 }
@@ -119,7 +120,7 @@ rota_status rota_check_task(const rota_worker *worker, const rota_cell *task,
     const rota_entry *entry = *found = rota_program_entry(worker->program, task->entry);
     bool is_step = task->entry == ROTA_STEP_ENTRY && task->length > 0 &&
                    task->length <= worker->layout.row_count;
-    bool is_call = entry && worker->program->batching.kind != ROTA_KIND_ITERATIVE &&
+    bool is_call = entry && worker->program->kind != ROTA_KIND_ITERATIVE &&
                    task->length == rota_length_word(entry->inputs.size) &&
                    rota_within(task->argument,
                                task->flags & ROTA_CELL_WANTS_STATE ? rota_window_room(entry)

@@ -42,7 +42,7 @@ static void check_operand(const rota_operand *operand) {
 }
 
 typedef struct tally {
-    const rota_entry *entry;
+    const rota_variant *variant;
     size_t steps;
 } tally;
 
@@ -50,7 +50,7 @@ static void check_step(void *context, const rota_step *step, unsigned depth) {
     tally *seen = context;
     ensure(step->number == seen->steps++ && depth <= ROTA_MAX_NESTING);
     ensure(step->function && step->op && step->name);
-    ensure(rota_within(step->first_operand, step->operand_count, seen->entry->operand_count));
+    ensure(rota_within(step->first_operand, step->operand_count, seen->variant->operand_count));
 }
 
 void check_program(const rota_program *program) {
@@ -62,21 +62,26 @@ void check_program(const rota_program *program) {
         ensure(rota_program_find_entry(program, entry->name) == entry);
         check_buffers(&entry->inputs, data);
         check_buffers(&entry->outputs, data);
-        for (size_t j = 0; j < entry->operand_count; j++)
-            check_operand(&entry->operands[j]);
-        tally seen = {entry};
-        walk_steps(entry, &(step_visitor){check_step, NULL, &seen});
-        ensure(seen.steps == entry->step_count);
+    }
+    for (size_t i = 0; i < program->variants.count; i++) {
+        const rota_variant *variant = program->variants.items[i];
+        check_buffers(&variant->inputs, data);
+        check_buffers(&variant->outputs, data);
+        for (size_t j = 0; j < variant->operand_count; j++)
+            check_operand(&variant->operands[j]);
+        tally seen = {variant};
+        walk_steps(variant, &(step_visitor){check_step, NULL, &seen});
+        ensure(seen.steps == variant->step_count);
     }
 }
 
-static bool is_small(const rota_entry *entry) {
-    for (size_t i = 0; i < entry->operand_count; i++)
-        if (rota_type_count(entry->operands[i].view.type) > MOST_ELEMENTS ||
-            entry->operands[i].buffer->size > MOST_BYTES)
+static bool is_small(const rota_variant *variant) {
+    for (size_t i = 0; i < variant->operand_count; i++)
+        if (rota_type_count(variant->operands[i].view.type) > MOST_ELEMENTS ||
+            variant->operands[i].buffer->size > MOST_BYTES)
             return false;
-    return entry->operand_count <= MOST_OPERANDS && entry->shared_workspace <= 8 * MOST_BYTES &&
-           entry->thread_workspace <= 8 * MOST_BYTES;
+    return variant->operand_count <= MOST_OPERANDS && variant->shared_workspace <= 8 * MOST_BYTES &&
+           variant->thread_workspace <= 8 * MOST_BYTES;
 }
 
 /* As floats of any size, these bytes are finite and of several sizes. */
@@ -87,35 +92,42 @@ static char *filled_memory(size_t size) {
     return memory;
 }
 
-static void run_entry(const rota_entry *entry) {
+static void run_variant(const rota_variant *variant) {
     char *memory[MOST_OPERANDS] = {0}; /* at each buffer's first operand */
     rota_kernel_arg args[MOST_OPERANDS];
-    for (size_t i = 0; i < entry->operand_count; i++) {
-        const rota_operand *operand = &entry->operands[i];
+    for (size_t i = 0; i < variant->operand_count; i++) {
+        const rota_operand *operand = &variant->operands[i];
         size_t first = 0;
-        while (entry->operands[first].buffer != operand->buffer)
+        while (variant->operands[first].buffer != operand->buffer)
             first++;
         if (first == i)
             memory[i] = filled_memory(operand->buffer->size);
         args[i] = (rota_kernel_arg){memory[first] + operand->offset, operand->size};
     }
+    int32_t *sizes =
+        (int32_t *)exact_memory(rota_max(variant->rows, 1) * variant->size_count * sizeof *sizes);
+    for (size_t i = 0; i < rota_max(variant->rows, 1) * variant->size_count; i++)
+        sizes[i] = variant->least.of[i % variant->size_count];
     rota_run run = {args,
-                    .shared_workspace = exact_memory(entry->shared_workspace),
-                    .thread_workspace = exact_memory(entry->thread_workspace),
+                    .shared_workspace = exact_memory(variant->shared_workspace),
+                    .thread_workspace = exact_memory(variant->thread_workspace),
                     .error = &error,
                     .is_watched = true,
-                    .deadline = entry->plan.depth > 1 ? rota_after(LOOP_NS) : ROTA_NO_DEADLINE};
-    ensure(succeeds(rota_run_plan(&entry->plan, &run)) || error.status == ROTA_EXPIRED ||
-           entry->may_fail);
+                    .live_rows = rota_max(variant->rows, 1),
+                    .sizes = sizes,
+                    .deadline = variant->plan.depth > 1 ? rota_after(LOOP_NS) : ROTA_NO_DEADLINE};
+    ensure(succeeds(rota_run_plan(&variant->plan, &run)) || error.status == ROTA_EXPIRED ||
+           variant->may_fail);
+    free(sizes);
     free(run.shared_workspace);
     free(run.thread_workspace);
-    for (size_t i = 0; i < entry->operand_count; i++)
+    for (size_t i = 0; i < variant->operand_count; i++)
         free(memory[i]);
 }
 
 void run_entries(const rota_program *program) {
     ensure(program->code.size == 0 && !program->code.library);
-    for (size_t i = 0; i < program->entry_count; i++)
-        if (is_small(&program->entries[i]))
-            run_entry(&program->entries[i]);
+    for (size_t i = 0; i < program->variants.count; i++)
+        if (is_small(program->variants.items[i]))
+            run_variant(program->variants.items[i]);
 }

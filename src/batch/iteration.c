@@ -1,0 +1,194 @@
+#include "batch/iteration.h"
+
+#include "base/checked.h"
+#include "program/rows.h"
+
+#include <string.h>
+
+typedef struct kept_row {
+    rota_handle handle;
+    size_t row;
+} kept_row;
+
+/* Each array is as long as the largest batch. */
+struct rota_iteration {
+    rota_rows *rows;
+    const rota_entry *entry;
+    kept_row *kept; /* of those who continue, in the members' order */
+    size_t kept_count;
+
+    /* For one step. */
+    const rota_turn *turn;
+    rota_member **by_row; /* null for a hole */
+    size_t length;
+    rota_member **suspects;
+};
+
+rota_iteration *rota_iteration_create(rota_instance *instance, const rota_entry *entry,
+                                      rota_arena *arena) {
+    rota_iteration *self = rota_arena_alloc(arena, 1, sizeof *self);
+    if (!self)
+        return NULL;
+    *self = (rota_iteration){instance->entries[entry->index].rows, entry};
+    self->kept = rota_arena_alloc(arena, entry->most_rows, sizeof *self->kept);
+    self->by_row = rota_arena_alloc(arena, entry->most_rows, sizeof *self->by_row);
+    self->suspects = rota_arena_alloc(arena, entry->most_rows, sizeof *self->suspects);
+    return self->kept && self->by_row && self->suspects ? self : NULL;
+}
+
+static uint64_t steps_of(const rota_member *member) {
+    return rota_order_of(member)->steps;
+}
+
+static rota_status enter(rota_iteration *self, rota_member *member, size_t row, rota_error *error) {
+    ROTA_TRY(rota_rows_enter(self->rows, row, &rota_order_of(member)->arguments,
+                             self->turn->shared_state, &self->turn->extras, error));
+    self->by_row[row] = member;
+    self->length = rota_max(self->length, row + 1);
+    return ROTA_OK;
+}
+
+static rota_status step(rota_iteration *self, rota_error *error) {
+    return rota_rows_step(self->rows, self->length, self->turn->shared_state, &self->turn->extras,
+                          error);
+}
+
+static void find_kept_rows(rota_iteration *self, rota_member *const *members, size_t count) {
+    memset(self->by_row, 0, self->length * sizeof *self->by_row);
+    size_t next = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (steps_of(members[i]) == 0)
+            continue;
+        size_t found = next;
+        while (found < self->kept_count && self->kept[found].handle != members[i]->handle)
+            found++;
+        if (found == self->kept_count) {
+            rota_fail_member(self->turn, members[i],
+                             &(rota_error){ROTA_FAILED, "the request's state was lost"});
+            continue;
+        }
+        self->by_row[self->kept[found].row] = members[i];
+        next = found + 1;
+    }
+}
+
+/* Newcomers take the holes first, so that a member moves only when nobody replaces a leaver. */
+static void enter_newcomers(rota_iteration *self, rota_member *const *members, size_t count) {
+    size_t hole = 0;
+    for (size_t i = 0; i < count; i++) {
+        while (hole < self->length && self->by_row[hole])
+            hole++;
+        rota_error error;
+        if (steps_of(members[i]) == 0 && enter(self, members[i], hole, &error) != ROTA_OK)
+            rota_fail_member(self->turn, members[i], &error);
+    }
+    while (hole < self->length) {
+        if (self->by_row[hole]) {
+            hole++;
+        } else if (self->by_row[--self->length]) {
+            rota_rows_move(self->rows, self->length, hole);
+            self->by_row[hole] = self->by_row[self->length];
+        }
+    }
+}
+
+/* Runs these members from their beginnings through the present step, with nobody else. */
+static rota_status replay(rota_iteration *self, rota_member *const *members, size_t count,
+                          rota_error *error) {
+    uint64_t longest = 0;
+    for (size_t i = 0; i < count; i++)
+        longest = rota_max(longest, steps_of(members[i]));
+    self->length = 0;
+    for (uint64_t left = longest + 1; left-- > 0;) {
+        for (size_t row = 0; row < self->length; row++)
+            if (rota_rows_is_done(self->rows, row))
+                return rota_fail(error, ROTA_FAILED, ROTA_WENT_ANOTHER_WAY);
+        for (size_t i = 0; i < count; i++)
+            if (steps_of(members[i]) == left)
+                ROTA_TRY(enter(self, members[i], self->length, error));
+        ROTA_TRY(step(self, error));
+    }
+    return ROTA_OK;
+}
+
+/* `error` came from stepping these together. Fails those that also fail without the rest. */
+static void sift(rota_iteration *self, rota_member *const *suspects, size_t count,
+                 const rota_error *error) {
+    if (count <= 1 || error->status != ROTA_FAILED) {
+        for (size_t i = 0; i < count; i++)
+            rota_fail_member(self->turn, suspects[i], error);
+        return;
+    }
+    size_t half = count / 2;
+    rota_error again;
+    if (replay(self, suspects, half, &again) != ROTA_OK)
+        sift(self, suspects, half, &again);
+    if (replay(self, suspects + half, count - half, &again) != ROTA_OK)
+        sift(self, suspects + half, count - half, &again);
+}
+
+/* Shared state that a request read in its earlier steps may have changed since. */
+static bool can_replay(const rota_iteration *self, const rota_member *member) {
+    return !self->entry->reads_state || self->entry->writes_state || steps_of(member) == 0 ||
+           rota_order_of(member)->arguments.state;
+}
+
+/* A failed step leaves every member half stepped. But their inputs are still there. */
+static void rebuild_the_innocent(rota_iteration *self, rota_error *error) {
+    size_t count = 0;
+    for (size_t row = 0; row < self->length; row++)
+        if (can_replay(self, self->by_row[row]))
+            self->suspects[count++] = self->by_row[row];
+        else
+            rota_fail_member(self->turn, self->by_row[row], error);
+    if (count == self->length || error->status != ROTA_FAILED ||
+        replay(self, self->suspects, count, error) != ROTA_OK)
+        sift(self, self->suspects, count, error);
+    size_t innocent = 0;
+    for (size_t i = 0; i < count; i++)
+        if (self->suspects[i]->verdict != ROTA_ERROR)
+            self->suspects[innocent++] = self->suspects[i];
+    if (replay(self, self->suspects, innocent, error) != ROTA_OK)
+        for (size_t i = 0; i < innocent; i++)
+            rota_fail_member(self->turn, self->suspects[i], error);
+}
+
+static void judge(rota_iteration *self, rota_member *member, size_t row) {
+    const rota_member_order *order = rota_order_of(member);
+    bool is_done = rota_rows_is_done(self->rows, row);
+    member->verdict = is_done ? ROTA_DONE : ROTA_CONTINUE;
+    rota_error error;
+    if ((is_done || order->wants_outputs) &&
+        rota_rows_copy_outputs(self->rows, row, &order->arguments, &error) != ROTA_OK)
+        rota_fail_member(self->turn, member, &error);
+    else if (is_done)
+        rota_rows_copy_state(self->rows, row, &order->arguments, self->turn->shared_state);
+}
+
+void rota_iteration_step(rota_iteration *self, const rota_turn *turn, rota_member *const *members,
+                         size_t count) {
+    self->turn = turn;
+    find_kept_rows(self, members, count);
+    enter_newcomers(self, members, count);
+    rota_error error;
+    if (step(self, &error) != ROTA_OK)
+        rebuild_the_innocent(self, &error);
+    for (size_t row = 0; row < self->length; row++) {
+        turn->rows[self->by_row[row] - turn->members] = row;
+        if (self->by_row[row]->verdict != ROTA_ERROR)
+            judge(self, self->by_row[row], row);
+    }
+    self->kept_count = 0;
+    for (size_t i = 0; i < count; i++)
+        if (members[i]->verdict == ROTA_CONTINUE)
+            self->kept[self->kept_count++] =
+                (kept_row){members[i]->handle, turn->rows[members[i] - turn->members]};
+}
+
+void rota_iteration_finish(const rota_iteration *self, const rota_member *member,
+                           char *shared_state) {
+    for (size_t i = 0; i < self->kept_count; i++)
+        if (self->kept[i].handle == member->handle)
+            rota_rows_copy_state(self->rows, self->kept[i].row, &rota_order_of(member)->arguments,
+                                 shared_state);
+}

@@ -1,0 +1,117 @@
+#include "program/binding.h"
+
+#include "base/checked.h"
+
+static inline bool do_overlap(const rota_binding *a, const rota_binding *b) {
+    return rota_overlap((uintptr_t)a->given, a->buffer->size, (uintptr_t)b->given, b->buffer->size);
+}
+
+/* The first of the bindings from `other` to `end` that shares memory with `binding`. */
+static const rota_binding *find_overlap(const rota_binding *binding, const rota_binding *other,
+                                        const rota_binding *end) {
+    for (; other < end; other++)
+        if (do_overlap(binding, other))
+            return other;
+    return NULL;
+}
+
+/* Outputs that share no memory, by address. Whatever overlaps one overlaps a neighbour. */
+typedef struct output_map {
+    const rota_binding *outputs;
+    rota_tree_node *places;
+    rota_tree tree;
+} output_map;
+
+/* Puts `binding` in the map, and returns an output that shares memory with it, or null. */
+static const rota_binding *insert(output_map *map, const rota_binding *binding,
+                                  rota_tree_node *place) {
+    rota_tree_insert(&map->tree, place, (uintptr_t)binding->given);
+    const rota_tree_node *neighbours[] = {rota_tree_previous(place), rota_tree_next(place)};
+    for (size_t i = 0; i < ROTA_COUNT(neighbours); i++)
+        if (neighbours[i] && do_overlap(binding, &map->outputs[neighbours[i] - map->places]))
+            return &map->outputs[neighbours[i] - map->places];
+    return NULL;
+}
+
+static const rota_binding *find_in_map(output_map *map, const rota_binding *input) {
+    rota_tree_node place;
+    const rota_binding *other = insert(map, input, &place);
+    rota_tree_remove(&map->tree, &place);
+    return other;
+}
+
+static rota_status fail_overlap(const rota_binding *a, const rota_binding *b, rota_error *error) {
+    return rota_fail(error, ROTA_INVALID, "outputs \"%s\" and \"%s\" overlap in memory",
+                     a->buffer->port.name, b->buffer->port.name);
+}
+
+static rota_status map_outputs(output_map *map, size_t count, rota_error *error) {
+    for (size_t i = 0; i < count; i++) {
+        const rota_binding *output = &map->outputs[i];
+        const rota_binding *other =
+            output->buffer->size > 0 ? insert(map, output, &map->places[i]) : NULL;
+        if (other)
+            return fail_overlap(other, output, error);
+    }
+    return ROTA_OK;
+}
+
+static void use(const rota_variant *variant, rota_variant_frame *frame, rota_binding *binding,
+                bool is_shared) {
+    const rota_buffer *buffer = binding->buffer;
+    bool is_usable =
+        !is_shared && binding->given && ((uintptr_t)binding->given & (buffer->alignment - 1)) == 0;
+    char *used = is_usable ? binding->given : binding->spare;
+    frame->has_copies |= !is_usable;
+    if (used == binding->used)
+        return;
+    binding->used = used;
+    for (uint32_t next = buffer->first_use; next; next = variant->operands[next - 1].next_use)
+        frame->args[next - 1].data = used + variant->operands[next - 1].offset;
+}
+
+rota_status rota_bind(const rota_variant *variant, rota_variant_frame *frame, bool may_overlap,
+                      rota_error *error) {
+    rota_binding *outputs = frame->bindings + variant->inputs.count;
+    rota_binding *end = outputs + variant->outputs.count;
+    output_map map = {outputs, may_overlap ? frame->places : NULL};
+    if (map.places)
+        ROTA_TRY(map_outputs(&map, variant->outputs.count, error));
+    frame->has_copies = false;
+    for (rota_binding *binding = frame->bindings; binding < end; binding++) {
+        const rota_binding *other = NULL;
+        if (may_overlap && !map.places)
+            other = find_overlap(binding, binding < outputs ? outputs : binding + 1, end);
+        else if (may_overlap && binding < outputs)
+            other = find_in_map(&map, binding);
+        if (other && binding >= outputs)
+            return fail_overlap(binding, other, error);
+        use(variant, frame, binding, other != NULL);
+    }
+    for (size_t i = 0; i < variant->carried.count; i++)
+        use(variant, frame, end + i, false);
+    frame->is_bound = true;
+    return ROTA_OK;
+}
+
+void rota_copy_spares(const rota_variant *variant, const rota_variant_frame *frame, bool inwards) {
+    size_t count = variant->inputs.count + variant->outputs.count + variant->carried.count;
+    for (const rota_binding *each = frame->bindings; each < frame->bindings + count; each++) {
+        const rota_buffer *buffer = each->buffer;
+        if (each->used == each->given || !each->given || !buffer->first_use)
+            continue;
+        if (inwards && buffer->kind != ROTA_OUTPUT)
+            memcpy(each->spare, each->given, buffer->size);
+        else if (!inwards && buffer->is_written)
+            memcpy(each->given, each->spare, buffer->size);
+    }
+}
+
+void rota_bind_state(const rota_variant *variant, rota_variant_frame *frame, char *state) {
+    frame->state = state;
+    for (size_t i = 0; i < variant->operand_count; i++) {
+        const rota_operand *operand = &variant->operands[i];
+        if (operand->buffer->kind == ROTA_STATE)
+            frame->args[i].data = state + operand->buffer->offset + operand->offset;
+    }
+}

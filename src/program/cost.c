@@ -1,0 +1,100 @@
+#include "program/cost.h"
+
+#include "base/checked.h"
+#include "program/sizes.h"
+
+#include <math.h>
+#include <string.h>
+
+/* Rough rates of one core. Only their ratios matter. */
+#define CALL_NS 40.0
+#define STEP_NS 15.0
+#define BYTES_PER_NS 16.0
+#define WEIGHT_BYTES_PER_NS 20.0
+#define PRODUCTS_PER_NS 30.0
+#define SLOW_OP_FACTOR 8.0 /* a sort, an FFT or a factorization, against a copy */
+#define UNKNOWN_TURNS 8.0
+
+/* Code that cannot be seen into is taken to work by the row, and to cost two rows to start. */
+#define OPAQUE_ROW_NS 1000.0
+#define OPAQUE_START_NS 2000.0
+
+static double elements(const rota_operand *operand) {
+    return (double)rota_type_count(operand->view.type);
+}
+
+/* Shared tables are left out, since a gather reads little of them. */
+static double moving_cost(const rota_operand *operands, size_t count) {
+    double bytes = 0;
+    for (size_t i = 0; i < count; i++)
+        if (operands[i].buffer->kind != ROTA_CONSTANT && operands[i].buffer->kind != ROTA_STATE)
+            bytes += (double)operands[i].size;
+    return bytes / BYTES_PER_NS;
+}
+
+/* The operands are the left, the right and the result. */
+static double product_cost(const rota_operand *operands, bool is_convolution) {
+    rota_type right = operands[1].view.type;
+    double terms = (double)right.dims[right.rank - 2];
+    for (uint32_t axis = 1; is_convolution && axis + 2 < right.rank; axis++)
+        terms *= (double)right.dims[axis];
+    return elements(&operands[2]) * terms / PRODUCTS_PER_NS +
+           (double)operands[1].size / WEIGHT_BYTES_PER_NS;
+}
+
+static double control_cost(const rota_step *step) {
+    double sum = 0;
+    for (uint32_t i = 0; i < step->plan_count; i++)
+        sum += step->plans[i].cost;
+    if (strcmp(step->op, "while") != 0)
+        return sum / step->plan_count;
+    return sum * (step->plan_count == 1 ? (double)*(const size_t *)step->detail : UNKNOWN_TURNS);
+}
+
+double rota_step_cost(const rota_variant *variant, const rota_step *step) {
+    if (step->plan_count > 0)
+        return control_cost(step);
+    if (step->operand_count == 0)
+        return STEP_NS;
+    const rota_operand *operands = &variant->operands[step->first_operand];
+    bool is_convolution = strcmp(step->op, "convolution") == 0;
+    if (is_convolution || strcmp(step->op, "matmul") == 0)
+        return STEP_NS + product_cost(operands, is_convolution);
+    double cost = moving_cost(operands, step->operand_count);
+    if (strcmp(step->op, "kernel") != 0 && strcmp(step->op, "copy") != 0)
+        cost *= SLOW_OP_FACTOR;
+    if (step->is_opaque)
+        cost += OPAQUE_START_NS + OPAQUE_ROW_NS * (double)rota_max(variant->rows, 1);
+    return STEP_NS + cost;
+}
+
+const rota_variant *rota_cheapest_variant(rota_variants all, const rota_sizes *sizes) {
+    const rota_variant *best = NULL;
+    for (size_t i = 0; i < all.count; i++)
+        if ((!best || all.items[i]->cost < best->cost) && rota_serves(all.items[i], sizes))
+            best = all.items[i];
+    return best;
+}
+
+/* From the last request back, each takes the variant that is cheapest together with the rest. */
+void rota_split_requests(rota_variants all, const rota_sizes *const *sizes, size_t count,
+                         size_t room, rota_split *splits) {
+    uint32_t served[ROTA_MAX_ENTRIES]; /* by each variant, of the requests in a row from here */
+    memset(served, 0, all.count * sizeof *served);
+    splits[count] = (rota_split){0};
+    for (size_t first = count; first-- > 0;) {
+        rota_split best = {.cost = INFINITY};
+        for (size_t i = 0; i < all.count; i++) {
+            const rota_variant *variant = all.items[i];
+            size_t rows = rota_max(variant->rows, 1);
+            served[i] = !sizes || rota_serves(variant, sizes[first]) ? served[i] + 1 : 0;
+            size_t taken = rota_min(rows, served[i]);
+            if (taken == 0 || rows > room - first)
+                continue;
+            double cost = CALL_NS + variant->cost + splits[first + taken].cost;
+            if (cost <= best.cost * (1 + 1e-12)) /* of equals, the larger goes first */
+                best = (rota_split){variant, taken, cost};
+        }
+        splits[first] = best;
+    }
+}

@@ -1,0 +1,158 @@
+#include "program/padding.h"
+
+#include "base/checked.h"
+#include "base/tensor.h"
+#include "program/binding.h"
+
+/* Up to this size a copy costs less than the slow paths that stale numbers may take in libm. */
+#define SMALL_ROW_BYTES ((size_t)64 << 10)
+
+bool rota_needs_copied_rows(const rota_variant *variant, size_t row_size) {
+    return row_size <= SMALL_ROW_BYTES || variant->may_fail || variant->work_varies ||
+           variant->calls_outside;
+}
+
+/* A dense tensor, and the leading corner of a padded one. They are alike past the last `axis`. */
+typedef struct corner {
+    const int64_t *dims, *padded_dims;
+    uint32_t last_axis;
+    bool inwards;
+} corner;
+
+static void copy_corner(const corner *self, uint32_t axis, char *dense, size_t dense_size,
+                        char *padded, size_t padded_size) {
+    if (axis == self->last_axis) {
+        memcpy(self->inwards ? padded : dense, self->inwards ? dense : padded, dense_size);
+        return;
+    }
+    dense_size /= (size_t)self->dims[axis];
+    padded_size /= (size_t)self->padded_dims[axis];
+    for (size_t i = 0; i < (size_t)self->dims[axis]; i++)
+        copy_corner(self, axis + 1, dense + i * dense_size, dense_size, padded + i * padded_size,
+                    padded_size);
+}
+
+static size_t row_size_of(const rota_variant *variant, const rota_buffer *buffer) {
+    return buffer->size / rota_max(variant->rows, 1);
+}
+
+/* Copies between the request's tensor for `port`, and one row of the variant's buffer for it. */
+static rota_status copy_port(const rota_variant *variant, const rota_buffer *buffer,
+                             const rota_buffer *port, const rota_arguments *request, char *dense,
+                             char *row, rota_error *error) {
+    corner shapes = {.inwards = port->kind == ROTA_INPUT};
+    size_t size = port->size;
+    int64_t dims[ROTA_MAX_RANK];
+    if (port->axes) {
+        rota_type type = rota_true_type(request->entry, port, &request->sizes, dims);
+        size = rota_type_size(type);
+        shapes.dims = type.dims;
+        shapes.padded_dims = buffer->port.type.dims + (variant->rows > 0);
+        for (uint32_t axis = 0; axis < type.rank; axis++) {
+            if (type.dims[axis] > shapes.padded_dims[axis])
+                return rota_fail(error, ROTA_FAILED,
+                                 "\"%s\" is %s, and the program has room for %s", port->port.name,
+                                 rota_type_text(type).text, rota_type_text(buffer->port.type).text);
+            if (type.dims[axis] < shapes.padded_dims[axis])
+                shapes.last_axis = axis;
+        }
+    }
+    if (size > 0)
+        copy_corner(&shapes, 0, dense, size, row, port->axes ? row_size_of(variant, buffer) : size);
+    return ROTA_OK;
+}
+
+static void put_sizes(rota_instance *instance, const rota_variant *variant, size_t row,
+                      const rota_sizes *sizes) {
+    for (size_t i = 0; i < variant->size_count; i++)
+        instance->sizes[row * variant->size_count + i] = sizes->of[i];
+}
+
+rota_status rota_pad_inputs(rota_instance *instance, const rota_variant *variant, size_t row,
+                            const rota_arguments *request, rota_error *error) {
+    rota_variant_frame *frame = &instance->frames[variant->index];
+    for (size_t i = 0; i < variant->inputs.count; i++) {
+        const rota_buffer *buffer = &variant->inputs.items[i];
+        const rota_buffer *port = &request->entry->inputs.items[i];
+        char *spare = frame->bindings[i].spare;
+        rota_give(frame, i, spare);
+        if (buffer->first_use)
+            ROTA_TRY(copy_port(
+                variant, buffer, port, request, (char *)request->inputs[i],
+                spare + row * (port->axes ? row_size_of(variant, buffer) : port->size), error));
+    }
+    put_sizes(instance, variant, row, &request->sizes);
+    return ROTA_OK;
+}
+
+rota_status rota_unpad_output(const rota_variant *variant, size_t index, const char *row,
+                              const rota_arguments *request, rota_error *error) {
+    return copy_port(variant, &variant->outputs.items[index], &request->entry->outputs.items[index],
+                     request, request->outputs[index], (char *)row, error);
+}
+
+/* Only the pieces that the steps use are copied in, and those that they write copied out. */
+static void copy_state(const rota_instance *instance, const rota_variant *variant, size_t row,
+                       char *state, bool inwards) {
+    const rota_binding *carried =
+        instance->frames[variant->index].bindings + variant->inputs.count + variant->outputs.count;
+    for (size_t i = 0; i < variant->carried.count; i++) {
+        const rota_buffer *piece = &instance->program->state.items[i];
+        char *cell = carried[i].spare + row * piece->size;
+        if (inwards && carried[i].buffer->first_use)
+            memcpy(cell, state + piece->offset, piece->size);
+        else if (!inwards && carried[i].buffer->is_written)
+            memcpy(state + piece->offset, cell, piece->size);
+    }
+}
+
+static char *state_of(const rota_arguments *request, char *shared_state) {
+    return request->state ? request->state : shared_state;
+}
+
+static rota_status fill_rows(rota_instance *instance, const rota_variant *variant,
+                             const rota_arguments *const *requests, size_t count,
+                             char *shared_state, rota_error *error) {
+    size_t rows = rota_max(variant->rows, 1);
+    bool copies =
+        count < rows &&
+        rota_needs_copied_rows(variant, (variant->inputs.size + variant->carried.size) / rows);
+    for (size_t row = 0; row < rows; row++) {
+        const rota_arguments *request = requests[row < count ? row : 0];
+        if (row < count || copies) {
+            ROTA_TRY(rota_pad_inputs(instance, variant, row, request, error));
+            copy_state(instance, variant, row, state_of(request, shared_state), true);
+        } else {
+            put_sizes(instance, variant, row, &request->sizes);
+        }
+    }
+    rota_variant_frame *frame = &instance->frames[variant->index];
+    for (size_t i = 0; i < variant->outputs.count + variant->carried.count; i++)
+        rota_give(frame, variant->inputs.count + i,
+                  frame->bindings[variant->inputs.count + i].spare);
+    return ROTA_OK;
+}
+
+rota_status rota_call_padded(rota_instance *instance, const rota_variant *variant,
+                             const rota_arguments *const *requests, size_t count,
+                             char *shared_state, const rota_call_extras *extras,
+                             rota_error *error) {
+    ROTA_TRY(fill_rows(instance, variant, requests, count, shared_state, error));
+    bool undoes_shared = !instance->program->in_place && !extras->caller_undoes;
+    rota_state_use use = {state_of(requests[0], shared_state),
+                          variant->carried.count == 0 && (requests[0]->state || undoes_shared)};
+    rota_call_extras own = *extras;
+    own.outputs_are_fresh = true;
+    ROTA_TRY(rota_run_variant(instance, variant, use, count, &own, error));
+
+    const rota_binding *outputs = instance->frames[variant->index].bindings + variant->inputs.count;
+    for (size_t i = 0; i < variant->outputs.count; i++) {
+        size_t size = row_size_of(variant, outputs[i].buffer);
+        for (size_t row = 0; row < count; row++)
+            ROTA_TRY(
+                rota_unpad_output(variant, i, outputs[i].spare + row * size, requests[row], error));
+    }
+    for (size_t row = 0; variant->writes_state && row < count; row++)
+        copy_state(instance, variant, row, state_of(requests[row], shared_state), false);
+    return ROTA_OK;
+}

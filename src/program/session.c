@@ -1,0 +1,120 @@
+#include "program/session.h"
+
+#include "base/checked.h"
+#include "base/error.h"
+#include "base/tuning.h"
+#include "program/named.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* Larger state gets pages of its own, whose zeros cost nothing until they are written. */
+#define MOST_INLINE_BYTES ((size_t)128 << 10)
+
+static void write_values(const rota_program *program, char *state, bool is_zeroed) {
+    const rota_buffers *all = &program->state;
+    for (const rota_buffer *buffer = all->items; buffer < all->items + all->count; buffer++)
+        if (buffer->value)
+            memcpy(state + buffer->offset, buffer->value, buffer->size);
+        else if (!is_zeroed)
+            memset(state + buffer->offset, 0, buffer->size);
+}
+
+void rota_write_initial_state(const rota_program *program, char *state) {
+    write_values(program, state, false);
+}
+
+void rota_fill_fresh_state(const rota_program *program, char *state) {
+    write_values(program, state, true);
+}
+
+rota_status rota_session_create(const rota_program *program, rota_session **session,
+                                rota_error *error) {
+    *session = NULL;
+    if (!program || !rota_keeps_state(program))
+        return rota_fail(error, ROTA_INVALID, "the program %s",
+                         program ? "keeps no state for a session to hold" : "is null");
+    size_t size = program->state.size;
+    size_t head = rota_round_up(sizeof(rota_session), ROTA_LINE);
+    bool is_inline = size <= MOST_INLINE_BYTES;
+    rota_session *self =
+        rota_zeroed_lines(1, head + (is_inline ? rota_round_up(size, ROTA_LINE) : 0));
+    if (!self)
+        return rota_fail_memory(error);
+    rota_status status = is_inline ? ROTA_OK : rota_pages_map(size, &self->pages, error);
+    if (status != ROTA_OK) {
+        free(self);
+        return status;
+    }
+    self->state = is_inline ? (char *)self + head : self->pages.data;
+    self->size = size;
+    self->state_hash = program->state_hash;
+    rota_fill_fresh_state(program, self->state);
+    *session = self;
+    return ROTA_OK;
+}
+
+void rota_session_destroy(rota_session *session) {
+    if (session)
+        rota_pages_unmap(&session->pages);
+    free(session);
+}
+
+rota_status rota_session_check(const rota_session *session, const rota_program *program,
+                               rota_error *error) {
+    if (!session || !program)
+        return rota_fail(error, ROTA_INVALID, "the %s is null", session ? "program" : "session");
+    if (session->state_hash != program->state_hash || session->size != program->state.size)
+        return rota_fail(error, ROTA_INVALID,
+                         "the session's state has other names or types than the program's");
+    return ROTA_OK;
+}
+
+rota_status rota_session_enter(rota_session *session, const rota_program *program, bool writes,
+                               rota_error *error) {
+    ROTA_TRY(rota_session_check(session, program, error));
+    int32_t users = 0;
+    while (!atomic_compare_exchange_weak_explicit(&session->users, &users, writes ? -1 : users + 1,
+                                                  memory_order_acquire, memory_order_relaxed))
+        if (users < 0 || (writes && users > 0))
+            return rota_fail(error, ROTA_BUSY, "the session is in another call");
+    return ROTA_OK;
+}
+
+void rota_session_leave(rota_session *session, bool writes) {
+    if (writes)
+        atomic_store_explicit(&session->users, 0, memory_order_release);
+    else
+        atomic_fetch_sub_explicit(&session->users, 1, memory_order_release);
+}
+
+static rota_status copy_pieces(rota_session *session, const rota_program *program,
+                               const rota_named_tensor *pieces, size_t count, bool inwards,
+                               rota_error *error) {
+    ROTA_TRY(rota_session_check(session, program, error));
+    ROTA_TRY(rota_check_named(&program->state, "state", pieces, count, error));
+    ROTA_TRY(rota_session_enter(session, program, inwards, error));
+    rota_copy_named(&program->state, "state", pieces, count, session->state, inwards);
+    rota_session_leave(session, inwards);
+    return ROTA_OK;
+}
+
+rota_status rota_session_get_state(rota_session *session, const rota_program *program,
+                                   const rota_named_tensor *pieces, size_t count,
+                                   rota_error *error) {
+    return copy_pieces(session, program, pieces, count, false, error);
+}
+
+rota_status rota_session_set_state(rota_session *session, const rota_program *program,
+                                   const rota_named_tensor *pieces, size_t count,
+                                   rota_error *error) {
+    return copy_pieces(session, program, pieces, count, true, error);
+}
+
+rota_status rota_session_reset(rota_session *session, const rota_program *program,
+                               rota_error *error) {
+    ROTA_TRY(rota_session_enter(session, program, true, error));
+    rota_write_initial_state(program, session->state);
+    rota_session_leave(session, true);
+    return ROTA_OK;
+}
