@@ -48,7 +48,7 @@ static void answer(void *context, placed_call *call) {
     if (call->outcome.status == ROTA_OK)
         show(context, &call->reply);
     clear_frame(&call->reply);
-    replace_blob(&call->input, NULL);
+    replace_blob(&call->input.data, NULL);
 }
 
 static void give_state(void *context, blob *state) {
@@ -99,7 +99,7 @@ void open_host(host *self, machine number, unsigned parts) {
 
 void close_host(host *self) {
     close_replica(self->replica);
-    ensure(!self->call.input);
+    ensure(!self->call.input.data);
     if (self->job)
         finish_job(self);
     destroy_replica(self->replica);
@@ -112,10 +112,11 @@ void show_plan(host *self, const plan *shown) {
 }
 
 void make_call(host *self) {
-    if (self->call.input)
+    if (self->call.input.data)
         return;
-    self->call = (placed_call){
-        {{0, self->number + 1U}}, self->call.sequence + 1, .input = zeros(self->sizes.input)};
+    self->call = (placed_call){{{{0, self->number + 1U}},
+                                self->call.input.sequence + 1,
+                                .data = zeros(self->sizes.input)}};
     replica_call(self->replica, &self->call, self->now);
 }
 
