@@ -1,4 +1,4 @@
-/* Program.call: from Python objects to tensors, and the GIL and Ctrl-C around the call. */
+/* A call: from Python objects to tensors, and the turns, the GIL and Ctrl-C around it. */
 #include "native.h"
 
 #include "base/checked.h"
@@ -10,75 +10,169 @@ enum {
     PORTS_ON_STACK = 16,
 };
 
-typedef struct call {
-    program_object *owner;
-    const rota_entry *entry;
-    entry_glue *glue;
-    rota_deadline deadline;
-    Py_buffer *views; /* inputs, then outputs */
-    rota_tensor *tensors;
-    size_t view_count;
-} call;
+static bool is_within(const rota_entry *entry, const rota_sizes *some, const rota_sizes *others) {
+    for (size_t i = 0; i < entry->size_count; i++)
+        if (some->of[i] > others->of[i])
+            return false;
+    return true;
+}
 
-static rota_status run_once(const call *self, rota_instance *instance, rota_error *error) {
+uint64_t expected_time(const call *self) {
+    const entry_glue *glue = self->glue;
+    bool is_known = glue->last_time && is_within(self->entry, &self->sizes, &glue->timed_sizes);
+    return is_known ? glue->last_time : UINT64_MAX;
+}
+
+void note_time(const call *self, uint64_t elapsed) {
+    entry_glue *glue = self->glue;
+    if (expected_time(self) != UINT64_MAX &&
+        !is_within(self->entry, &glue->timed_sizes, &self->sizes))
+        return;
+    glue->last_time = rota_max(elapsed, 1);
+    glue->timed_sizes = self->sizes;
+}
+
+static rota_status call_by_instance(call *self) {
     const rota_entry *entry = self->entry;
-    uint64_t expected =
-        entry->work_varies || !self->glue->last_time ? UINT64_MAX : self->glue->last_time;
-    bool watches =
-        expected >= INTERRUPTIBLE_NS && !rota_must_finish(entry->program) && watch_interrupts();
-    rota_call_extras extras = {self->deadline, watches ? &interrupted : NULL,
-                               .outputs_are_fresh = true};
+    rota_instance *instance = take_instance(self->owner);
+    if (!instance)
+        return ROTA_NO_MEMORY;
+    uint64_t expected = entry->work_varies ? UINT64_MAX : expected_time(self);
+    bool watches = expected >= INTERRUPTIBLE_NS &&
+                   !(entry->writes_state && rota_must_finish(entry->program)) && watch_interrupts();
+    rota_call_extras extras = {.deadline = self->deadline,
+                               .cancel = watches ? &interrupted : NULL,
+                               .outputs_are_fresh = true,
+                               .session = state_of(self),
+                               .sizes = &self->sizes};
 
     PyThreadState *thread = expected >= RELEASE_GIL_NS ? PyEval_SaveThread() : NULL;
     uint64_t began = rota_rough_now();
-    rota_status status = rota_call_unchecked(instance, entry, self->tensors,
-                                             self->tensors + entry->inputs.count, &extras, error);
+    rota_status status = rota_call_unchecked(
+        instance, entry, self->tensors, self->tensors + entry->inputs.count, &extras, &self->error);
     uint64_t elapsed = rota_rough_now() - began;
     if (thread)
         PyEval_RestoreThread(thread);
     if (watches)
         unwatch_interrupts();
+    return_instance(self->owner, instance);
     if (status == ROTA_OK)
-        self->glue->last_time = rota_max(elapsed, 1);
+        note_time(self, elapsed);
     return status;
 }
 
-static bool run(const call *self) {
-    program_object *owner = self->owner;
-    if (owner->host)
-        return call_resident(owner->host, self->entry, self->glue, self->tensors, self->deadline);
-    rota_error error;
-    rota_status status;
-    do {
-        rota_instance *instance = take_instance(owner, self->deadline);
-        if (!instance)
-            return false;
-        status = run_once(self, instance, &error);
-        return_instance(owner, instance);
-        /* If the user's handler does not raise, the call starts again, unless it has left state
-         * half changed. */
-    } while (status == ROTA_CANCELLED && PyErr_CheckSignals() == 0 && !owner->program->in_place);
-    owner->calls++;
-    owner->failures += status != ROTA_OK;
-    if (status != ROTA_OK && !PyErr_Occurred())
-        raise_error(&error);
-    return status == ROTA_OK;
+/* A lone call is quickest as a task. Sessions' calls that overlap gain from sharing steps, unless
+ * they would have to wait for a map. */
+static bool wants_far_batcher(const call *self) {
+    const resident_object *host = self->owner->host;
+    return self->entry->kind == ROTA_KIND_ITERATIVE ||
+           (self->session && self->entry->most_rows > 1 && host->session_calls > 0 &&
+            !has_writer(&host->batching.turns));
 }
 
-/* Makes `array` the next tensor if it is dense and has the buffer's shape. */
+typedef rota_status way_to_call(call *self);
+
+static way_to_call *choose_way(const call *self) {
+    if (self->owner->host)
+        return wants_far_batcher(self) ? call_by_batcher : call_by_task;
+    return self->entry->kind == ROTA_KIND_ITERATIVE ? call_by_mapper : call_by_instance;
+}
+
+static rota_status run_in_turn(call *self, way_to_call *way) {
+    resident_object *host = self->owner->host;
+    claim claims[2];
+    size_t count = 0;
+    if (self->session)
+        claims[count++] = claim_on(self->session, self->entry->writes_state);
+    if (way == call_by_batcher)
+        claims[count++] = (claim){&host->batching.turns, !has_far_mapper(self->owner)};
+    if (count == 0)
+        return way(self);
+    if (!take_turns(claims, count, self->deadline))
+        return ROTA_BUSY;
+    if (host)
+        host->session_calls += self->session != NULL;
+    rota_status status = way(self);
+    if (host)
+        host->session_calls -= self->session != NULL;
+    end_turns(claims, count);
+    return status;
+}
+
+/* A mapper counts for itself. A call that never got its turn is none. */
+static void count_call(const call *self, way_to_call *way, rota_status status) {
+    if (way != call_by_instance && way != call_by_task)
+        return;
+    program_object *owner = self->owner;
+    call_totals *totals = owner->host ? &owner->host->totals : &owner->lineage->totals;
+    totals->calls += status != ROTA_BUSY || owner->host;
+    totals->failures += status != ROTA_OK && (status != ROTA_BUSY || owner->host);
+}
+
+/* After Ctrl-C, if the user's handler does not raise, the call starts again, unless it has left
+ * state half changed. */
+static bool starts_again(const call *self, rota_status status) {
+    return status == ROTA_CANCELLED && !self->owner->host && !PyErr_Occurred() &&
+           PyErr_CheckSignals() == 0 && !(self->session && self->session->is_closed) &&
+           !(self->entry->writes_state && self->entry->program->in_place);
+}
+
+static void raise_step_limit(const call *self, PyObject *outputs) {
+    PyObject *errors = PyImport_ImportModule("rota._errors");
+    PyObject *result =
+        errors ? PyObject_CallFunctionObjArgs(self->glue->build, outputs, NULL) : NULL;
+    PyObject *exception =
+        result ? PyObject_CallMethod(errors, "step_limit", "yO", self->error.message, result)
+               : NULL;
+    if (exception)
+        PyErr_SetObject((PyObject *)Py_TYPE(exception), exception);
+    Py_XDECREF(exception);
+    Py_XDECREF(result);
+    Py_XDECREF(errors);
+}
+
+static bool run(call *self, PyObject *outputs) {
+    /* Converting the arguments ran Python, in which another thread may have closed it. */
+    if (self->session && !to_session((PyObject *)self->session, (void *)&self->session))
+        return false;
+    way_to_call *way = choose_way(self);
+    rota_status status;
+    do
+        status = run_in_turn(self, way);
+    while (starts_again(self, status));
+    count_call(self, way, status);
+    if (self->session)
+        tidy_session(self->session);
+    if (status == ROTA_OK || PyErr_Occurred())
+        return !PyErr_Occurred();
+    if (status == ROTA_LIMIT && self->entry->kind == ROTA_KIND_ITERATIVE)
+        raise_step_limit(self, outputs);
+    else
+        raise_error(&self->error);
+    return false;
+}
+
+static bool fits(const Py_buffer *view, const rota_buffer *buffer) {
+    rota_type type = buffer->port.type;
+    if ((uint32_t)view->ndim != type.rank || (size_t)view->itemsize != rota_dtype_size(type.dtype))
+        return false;
+    for (uint32_t axis = 0; axis < type.rank; axis++)
+        if (view->shape[axis] != type.dims[axis] && !(buffer->axes && buffer->axes[axis]))
+            return false;
+    return true;
+}
+
+/* Makes `array` the next tensor if it is dense and has the buffer's fixed axes. */
 static bool add_view(call *self, PyObject *array, const rota_buffer *buffer, int flags) {
     Py_buffer *view = &self->views[self->view_count];
     if (PyObject_GetBuffer(array, view, PyBUF_C_CONTIGUOUS | flags) != 0)
         return false;
-    rota_type type = buffer->port.type;
-    bool fits = (uint32_t)view->ndim == type.rank && (size_t)view->len == buffer->size;
-    for (uint32_t axis = 0; fits && axis < type.rank; axis++)
-        fits = view->shape[axis] == type.dims[axis];
-    if (!fits) {
+    if (!fits(view, buffer)) {
         PyBuffer_Release(view);
         PyErr_SetString(PyExc_ValueError, "the array has the wrong shape");
         return false;
     }
+    rota_type type = {buffer->port.type.dtype, buffer->port.type.rank, view->shape};
     self->tensors[self->view_count++] = (rota_tensor){type, view->buf};
     return true;
 }
@@ -98,50 +192,78 @@ static bool add_input(call *self, Py_ssize_t index, PyObject *value) {
     return is_ready;
 }
 
-static PyObject *make_outputs_and_run(call *self, PyObject *leaves) {
+static bool add_inputs(call *self, PyObject *leaves) {
     const rota_entry *entry = self->entry;
-    for (size_t i = 0; i < entry->inputs.count; i++)
-        if (!add_input(self, (Py_ssize_t)i, PyTuple_GetItem(leaves, (Py_ssize_t)i)))
-            return NULL;
-    PyObject *outputs = PyTuple_New((Py_ssize_t)entry->outputs.count);
-    for (size_t i = 0; outputs && i < entry->outputs.count; i++) {
-        PyObject *array = PyObject_CallNoArgs(PyTuple_GetItem(self->glue->makers, (Py_ssize_t)i));
+    for (size_t i = 0; i < entry->inputs.count; i++) {
+        PyObject *value = PyTuple_GetItem(leaves, (Py_ssize_t)i);
+        if (!value || !add_input(self, (Py_ssize_t)i, value))
+            return false;
+    }
+    return entry->size_count == 0 ||
+           !rota_find_sizes(entry, self->tensors, entry->inputs.count, &self->sizes,
+                            &self->error) ||
+           raise_error(&self->error);
+}
+
+static PyObject *make_output(const call *self, size_t index) {
+    const rota_buffer *buffer = &self->entry->outputs.items[index];
+    PyObject *maker = PyTuple_GetItem(self->glue->makers, (Py_ssize_t)index);
+    if (!buffer->axes)
+        return PyObject_CallNoArgs(maker);
+    int64_t dims[ROTA_MAX_RANK];
+    return PyObject_CallFunction(
+        maker, "(N)", describe_shape(rota_true_type(self->entry, buffer, &self->sizes, dims)));
+}
+
+static PyObject *make_outputs_and_run(call *self) {
+    const rota_buffers *ports = &self->entry->outputs;
+    PyObject *outputs = PyTuple_New((Py_ssize_t)ports->count);
+    for (size_t i = 0; outputs && i < ports->count; i++) {
+        PyObject *array = make_output(self, i);
         if (!array || PyTuple_SetItem(outputs, (Py_ssize_t)i, array) != 0 ||
-            !add_view(self, array, &entry->outputs.items[i], PyBUF_WRITABLE))
+            !add_view(self, array, &ports->items[i], PyBUF_WRITABLE))
             Py_CLEAR(outputs);
     }
-    if (outputs && !run(self))
+    if (outputs && !run(self, outputs))
         Py_CLEAR(outputs);
     return outputs;
 }
 
-PyObject *program_call(PyObject *object, PyObject *const *args, Py_ssize_t count) {
-    program_object *owner = (program_object *)object;
-    size_t index = count == 3 ? PyLong_AsSize_t(args[0]) : SIZE_MAX;
-    const rota_entry *entry = rota_program_entry(owner->program, index);
-    if (!entry || !owner->glue[index].dtypes ||
-        (size_t)PyTuple_Size(args[1]) != entry->inputs.count)
-        return PyErr_Format(PyExc_ValueError,
-                            "expected an attached entry, its leaves and a timeout");
+PyObject *call_entry(program_object *owner, const rota_entry *entry, session_object *session,
+                     PyObject *leaves, rota_deadline deadline) {
     Py_buffer views[PORTS_ON_STACK];
     rota_tensor tensors[PORTS_ON_STACK];
-    call self = {owner, entry, &owner->glue[index], ROTA_NO_DEADLINE, views, tensors};
-    if (args[2] != Py_None) {
-        self.deadline = rota_after(PyLong_AsUnsignedLongLong(args[2]));
-        if (PyErr_Occurred())
-            return NULL;
-    }
+    call self; /* an initializer would also clear the error's long message */
+    self.owner = owner;
+    self.entry = entry;
+    self.glue = &owner->glue[entry->index];
+    self.session = entry->reads_state ? session : NULL;
+    self.deadline = deadline;
+    self.sizes = (rota_sizes){0};
+    self.view_count = 0;
     size_t ports = entry->inputs.count + entry->outputs.count;
-    if (ports > PORTS_ON_STACK) {
-        self.views = PyMem_Malloc(ports * (sizeof *views + sizeof *tensors));
-        if (!self.views)
-            return PyErr_NoMemory();
-        self.tensors = (rota_tensor *)(self.views + ports);
-    }
-    PyObject *outputs = make_outputs_and_run(&self, args[1]);
+    bool are_few = ports <= PORTS_ON_STACK;
+    self.views = are_few ? views : PyMem_Malloc(ports * (sizeof *views + sizeof *tensors));
+    if (!self.views)
+        return PyErr_NoMemory();
+    self.tensors = are_few ? tensors : (rota_tensor *)(self.views + ports);
+    PyObject *outputs = add_inputs(&self, leaves) ? make_outputs_and_run(&self) : NULL;
     for (size_t i = 0; i < self.view_count; i++)
         PyBuffer_Release(&self.views[i]);
-    if (self.views != views)
+    if (!are_few)
         PyMem_Free(self.views);
     return outputs;
+}
+
+PyObject *program_call(PyObject *object, PyObject *args) {
+    program_object *owner = (program_object *)object;
+    PyObject *index;
+    session_object *session;
+    PyObject *leaves;
+    unsigned long long deadline;
+    if (!PyArg_ParseTuple(args, "OO&O!K", &index, to_session, &session, &PyTuple_Type, &leaves,
+                          &deadline))
+        return NULL;
+    const rota_entry *entry = entry_at(owner, index);
+    return entry ? call_entry(owner, entry, session, leaves, deadline) : NULL;
 }

@@ -1,87 +1,18 @@
-/* Program.map: a stack of requests through a mapper, with the GIL taken back for callbacks. */
+/* Program.map: requests through a mapper, with the GIL taken back for callbacks. */
 #include "native.h"
 
 #include "base/clock.h"
-
-#include <math.h>
 
 enum {
     /* Taking the GIL can cost a switch interval of 5 ms, so this often costs at most 5%. */
     CHECK_IN_NS = 100 * 1000 * 1000
 };
 
-/* A program gets one for each concurrent map. */
-struct kept_mapper {
-    rota_mapper *mapper;
-    kept_mapper *next;
-    unsigned forks; /* a forked child cannot use its parent's */
-    bool is_busy;
-};
-
-static kept_mapper *take_mapper(program_object *owner) {
-    kept_mapper *kept = owner->mappers;
-    while (kept && (kept->is_busy || kept->forks != fork_count))
-        kept = kept->next;
-    if (!kept) {
-        rota_error error = {ROTA_NO_MEMORY, "out of memory"};
-        kept = PyMem_Malloc(sizeof *kept);
-        if (!kept || rota_mapper_create(owner->program, owner->pool, &kept->mapper, &error)) {
-            PyMem_Free(kept);
-            raise_error(&error);
-            return NULL;
-        }
-        kept->next = owner->mappers;
-        kept->forks = fork_count;
-        owner->mappers = kept;
-    }
-    kept->is_busy = true;
-    return kept;
-}
-
-void destroy_mappers(program_object *owner) {
-    for (kept_mapper *kept; (kept = owner->mappers);) {
-        owner->mappers = kept->next;
-        rota_mapper_destroy(kept->mapper);
-        PyMem_Free(kept);
-    }
-}
-
-void add_mapper(mapper_totals *totals, rota_mapper *mapper) {
-    rota_group_stats stats = {sizeof stats};
-    rota_group_get_stats(rota_mapper_group(mapper), &stats, NULL);
-    totals->mappers++;
-    totals->calls += stats.completed + stats.failed;
-    totals->failures += stats.failed;
-    totals->steps += stats.iterations;
-    totals->member_steps += round(stats.mean_vector * (double)stats.iterations);
-}
-
-mapper_totals add_up_mappers(const program_object *owner) {
-    mapper_totals totals = {0};
-    for (const kept_mapper *kept = owner->mappers; kept; kept = kept->next)
-        add_mapper(&totals, kept->mapper);
-    return totals;
-}
-
-static rota_status make_far_batcher(void *resident, const rota_batcher_options *options,
-                                    rota_batcher **batcher, rota_error *error) {
-    return rota_resident_create_batcher(resident, options, batcher, error);
-}
-
-static rota_status fit_far_mapper(resident_object *host, rota_program *program, rota_error *error) {
-    ROTA_TRY(rota_resident_check(host->resident, error));
-    if (host->mapper && host->mapped == program)
-        return ROTA_OK;
-    if (host->mapper)
-        add_mapper(&host->totals, host->mapper);
-    rota_mapper_destroy(host->mapper);
-    rota_program_release(host->mapped);
-    rota_program_retain(host->mapped = program);
-    return rota_mapper_create_with(program, make_far_batcher, host->resident, &host->mapper, error);
-}
-
 typedef struct mapping {
+    rota_map map;
     PyObject *on_failure, *on_step, *on_progress;
+    rota_error error;   /* of the run */
+    rota_error failure; /* of a request, if there is no `on_failure` */
     PyThreadState *thread;
     bool watches;
     rota_deadline next_check_in;
@@ -99,9 +30,9 @@ static void enter_python(mapping *self) {
     PyEval_RestoreThread(self->thread);
 }
 
-/* Takes over a callback's result. Returns whether nothing has raised. */
+/* Takes over a callback's result. Returns whether nothing has raised, and that is not False. */
 static bool go_on_after(mapping *self, PyObject *result) {
-    bool goes_on = result && PyErr_CheckSignals() == 0;
+    bool goes_on = result && result != Py_False && PyErr_CheckSignals() == 0;
     Py_XDECREF(result);
     leave_python(self);
     return goes_on;
@@ -115,6 +46,10 @@ static bool on_step(void *context, size_t index) {
 
 static bool on_failure(void *context, size_t index, rota_status status, const char *message) {
     mapping *self = context;
+    if (!self->on_failure) {
+        rota_error_set(&self->failure, status, "%s", message);
+        return true;
+    }
     enter_python(self);
     return go_on_after(self, PyObject_CallFunction(self->on_failure, "nsy", (Py_ssize_t)index,
                                                    rota_status_name(status), message));
@@ -133,87 +68,163 @@ static bool on_turn(void *context, size_t ended) {
     return go_on_after(self, result);
 }
 
-static PyObject *run_on(rota_mapper *mapper, mapping *self, rota_map map) {
-    map.context = self;
-    map.on_failure = on_failure;
-    map.on_step = self->on_step == Py_None ? NULL : on_step;
-    map.on_turn = self->on_progress != Py_None || is_main_thread() ? on_turn : NULL;
+static rota_status run_on(rota_mapper *mapper, mapping *self) {
+    rota_map *map = &self->map;
+    map->context = self;
+    map->on_failure = on_failure;
+    map->on_step = self->on_step == Py_None ? NULL : on_step;
+    map->on_turn = self->on_progress != Py_None || is_main_thread() ? on_turn : NULL;
     self->next_check_in = rota_after(CHECK_IN_NS);
+    outer_claims++;
     leave_python(self);
-    map.cancel = self->watches ? &interrupted : NULL;
-    rota_error error;
-    rota_status status = rota_mapper_run(mapper, &map, &error);
+    map->cancel = self->watches ? &interrupted : NULL;
+    rota_status status = rota_mapper_run(mapper, map, &self->error);
     enter_python(self);
+    outer_claims--;
+    return status;
+}
+
+/* It has its turns. */
+static rota_status run(program_object *owner, mapping *self) {
+    rota_mapper *mapper = owner->host ? fit_far_mapper(owner) : take_mapper(owner);
+    if (!mapper)
+        return ROTA_NO_MEMORY;
+    rota_status status = run_on(mapper, self);
+    if (!owner->host)
+        return_mapper(owner, mapper);
+    return status;
+}
+
+rota_status call_by_mapper(call *asked) {
+    size_t ports = asked->view_count;
+    void **places = (void **)PyMem_Calloc(ports + 1, sizeof *places);
+    if (!places)
+        return rota_fail_memory(&asked->error);
+    for (size_t i = 0; i < ports; i++)
+        places[i] = asked->tensors[i].data;
+    bool has_ended = false;
+    mapping self = {{.count = 1,
+                     .stacks = places,
+                     .has_ended = &has_ended,
+                     .deadline = asked->deadline,
+                     .entry = asked->entry,
+                     .sizes = asked->sizes,
+                     .session = state_of(asked)},
+                    .on_step = Py_None,
+                    .on_progress = Py_None};
+    rota_status status = run(asked->owner, &self);
+    PyMem_Free((void *)places);
+    asked->error = has_ended ? self.failure : self.error;
+    return has_ended ? self.failure.status : status;
+}
+
+/* The states that a map uses, and its turns at them and at a resident's batcher. */
+typedef struct holdings {
+    claim *claims;
+    session_object **sessions; /* each once, as in `claims` */
+    size_t session_count;
+    session_object **each; /* by request */
+    rota_session **states; /* likewise */
+} holdings;
+
+static bool gather(holdings *self, PyObject *list, size_t count, const rota_entry *entry) {
+    for (size_t i = 0; i < count; i++) {
+        PyObject *item = PyList_Check(list) ? PyList_GetItem(list, (Py_ssize_t)i) : list;
+        if (!item || !to_session(item, (void *)&self->each[i]))
+            return false;
+    }
+    for (size_t i = 0; i < count && entry->reads_state; i++) {
+        session_object *session = self->each[i];
+        if (!session || session->is_marked)
+            continue;
+        session->is_marked = true;
+        self->claims[self->session_count] = claim_on(session, entry->writes_state);
+        self->sessions[self->session_count++] = session;
+    }
+    for (size_t i = 0; i < self->session_count; i++)
+        self->sessions[i]->is_marked = false;
+    return true;
+}
+
+/* Only with the turns, since a reset may give a session other memory. */
+static void point_at_states(const holdings *self, bool is_list, rota_map *map) {
+    if (self->session_count == 0)
+        return;
+    for (size_t i = 0; is_list && i < map->count; i++)
+        self->states[i] = self->each[i] ? self->each[i]->session : NULL;
+    map->sessions = is_list ? self->states : NULL;
+    map->session = is_list ? NULL : self->sessions[0]->session;
+}
+
+static PyObject *run_in_turn(program_object *owner, mapping *self, const holdings *held,
+                             bool is_list) {
+    size_t count = held->session_count;
+    if (owner->host)
+        held->claims[count++] = (claim){&owner->host->batching.turns, true};
+    if (!take_turns(held->claims, count, self->map.deadline))
+        return NULL;
+    point_at_states(held, is_list, &self->map);
+    rota_status status = run(owner, self);
+    end_turns(held->claims, count);
     if (PyErr_Occurred() || PyErr_CheckSignals() != 0)
         return NULL;
     if (status != ROTA_OK && status != ROTA_CANCELLED && status != ROTA_EXPIRED)
-        return raise_error(&error);
+        return raise_error(&self->error);
     return PyBool_FromLong(status != ROTA_CANCELLED);
 }
 
-static PyObject *run(program_object *owner, mapping *self, rota_map map) {
-    resident_object *host = owner->host;
-    if (!host) {
-        kept_mapper *kept = take_mapper(owner);
-        if (!kept)
-            return NULL;
-        PyObject *result = run_on(kept->mapper, self, map);
-        kept->is_busy = false;
-        return result;
-    }
-    if (!take_turn(&host->turn, map.deadline))
-        return NULL;
-    rota_error error;
-    PyObject *result = fit_far_mapper(host, owner->program, &error) == ROTA_OK
-                           ? run_on(host->mapper, self, map)
-                           : raise_error(&error);
-    end_turn(&host->turn);
+/* `sessions` is None, one for all, or a list. */
+static PyObject *run_with_sessions(program_object *owner, mapping *self, PyObject *sessions) {
+    bool is_list = PyList_Check(sessions);
+    size_t count = is_list ? self->map.count : 1;
+    holdings held = {.claims = PyMem_Calloc(count + 1, sizeof(claim)),
+                     .sessions = (session_object **)PyMem_Calloc(count, sizeof(session_object *)),
+                     .each = (session_object **)PyMem_Calloc(count, sizeof(session_object *)),
+                     .states = (rota_session **)PyMem_Calloc(count, sizeof(rota_session *))};
+    PyObject *result = NULL;
+    if (!held.claims || !held.sessions || !held.each || !held.states)
+        PyErr_NoMemory();
+    else if (gather(&held, sessions, count, self->map.entry))
+        result = run_in_turn(owner, self, &held, is_list);
+    for (size_t i = 0; i < held.session_count; i++)
+        tidy_session(held.sessions[i]);
+    PyMem_Free(held.claims);
+    PyMem_Free((void *)held.sessions);
+    PyMem_Free((void *)held.each);
+    PyMem_Free((void *)held.states);
     return result;
 }
 
-/* `views` and `stacks` have room for every port. */
-static bool view_stacks(const rota_entry *batching, PyObject *arrays, size_t count,
-                        Py_buffer *views, void **stacks) {
-    size_t inputs = batching->inputs.count;
-    for (size_t i = 0; i < inputs + batching->outputs.count; i++) {
-        PyObject *array = PyList_GetItem(arrays, (Py_ssize_t)i);
-        if (!array ||
-            PyObject_GetBuffer(array, &views[i], i < inputs ? PyBUF_SIMPLE : PyBUF_WRITABLE) != 0)
-            return false;
-        const rota_buffer *port =
-            i < inputs ? &batching->inputs.items[i] : &batching->outputs.items[i - inputs];
-        size_t size;
-        if (__builtin_mul_overflow(count, port->size, &size) || size != (size_t)views[i].len)
-            return PyErr_Format(PyExc_ValueError, "stack %zu has the wrong size", i) != NULL;
-        stacks[i] = views[i].buf;
-    }
-    return true;
+static PyObject *run_with_stacks(program_object *owner, mapping *self, PyObject *sessions,
+                                 PyObject *list) {
+    if (self->map.count == 0)
+        Py_RETURN_TRUE;
+    stacks held;
+    PyObject *result =
+        hold_stacks(&held, list, &self->map) ? run_with_sessions(owner, self, sessions) : NULL;
+    release_stacks(&held);
+    return result;
 }
 
 PyObject *program_map(PyObject *object, PyObject *args) {
     program_object *owner = (program_object *)object;
-    PyObject *arrays;
+    PyObject *index;
+    PyObject *sessions;
+    PyObject *list;
     Py_buffer has_ended;
     unsigned long long max_steps;
     unsigned long long deadline;
     mapping self = {0};
-    if (!PyArg_ParseTuple(args, "O!w*KKOOO", &PyList_Type, &arrays, &has_ended, &max_steps,
-                          &deadline, &self.on_failure, &self.on_step, &self.on_progress))
+    if (!PyArg_ParseTuple(args, "OOO!w*KKOOO", &index, &sessions, &PyList_Type, &list, &has_ended,
+                          &max_steps, &deadline, &self.on_failure, &self.on_step,
+                          &self.on_progress))
         return NULL;
-    const rota_entry *batching = owner->program->main;
-    size_t count = (size_t)has_ended.len;
-    size_t ports = batching->inputs.count + batching->outputs.count;
-    Py_buffer *views = PyMem_Calloc(ports + 1, sizeof *views);
-    void **stacks = (void **)PyMem_Calloc(ports + 1, sizeof *stacks);
-    PyObject *result = NULL;
-    if (!views || !stacks)
-        PyErr_NoMemory();
-    else if (view_stacks(batching, arrays, count, views, stacks))
-        result = run(owner, &self, (rota_map){count, stacks, has_ended.buf, max_steps, deadline});
-    for (size_t i = 0; views && i < ports; i++)
-        PyBuffer_Release(&views[i]);
+    self.map = (rota_map){.count = (size_t)has_ended.len,
+                          .has_ended = has_ended.buf,
+                          .max_steps = max_steps,
+                          .deadline = deadline,
+                          .entry = entry_at(owner, index)};
+    PyObject *result = self.map.entry ? run_with_stacks(owner, &self, sessions, list) : NULL;
     PyBuffer_Release(&has_ended);
-    PyMem_Free(views);
-    PyMem_Free((void *)stacks);
     return result;
 }

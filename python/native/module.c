@@ -3,7 +3,8 @@
 
 #include "base/cpu.h"
 
-PyObject *dtype_name, *program_type;
+PyObject *dtype_name, *version_name, *native_name;
+PyTypeObject *program_type, *session_type;
 unsigned fork_count;
 unsigned long main_thread;
 
@@ -18,6 +19,22 @@ PyObject *raise_error(const rota_error *error) {
     Py_XDECREF(exception);
     Py_XDECREF(errors);
     return NULL;
+}
+
+bool refuse(rota_status status, const char *message) {
+    rota_error error;
+    rota_error_set(&error, status, "%s", message);
+    return raise_error(&error) != NULL;
+}
+
+PyObject *none_or_raise(rota_status status, const rota_error *error) {
+    return status == ROTA_OK ? Py_NewRef(Py_None) : raise_error(error);
+}
+
+void free_object(PyObject *object) {
+    PyTypeObject *type = Py_TYPE(object);
+    ((freefunc)PyType_GetSlot(type, Py_tp_free))(object);
+    Py_DECREF(type);
 }
 
 static void destroy_pool(PyObject *capsule) {
@@ -83,13 +100,19 @@ static PyObject *replace_file(PyObject *module, PyObject *args) {
     PyThreadState *thread = PyEval_SaveThread();
     rota_status status = rota_file_replace(path, (rota_bytes){data, (size_t)size}, &error);
     PyEval_RestoreThread(thread);
-    return status == ROTA_OK ? Py_NewRef(Py_None) : raise_error(&error);
+    return none_or_raise(status, &error);
 }
 
 static PyObject *cpu_has(PyObject *module, PyObject *name) {
     (void)module;
     const char *text = PyUnicode_AsUTF8AndSize(name, NULL);
     return text ? PyBool_FromLong(rota_cpu_has(text)) : NULL;
+}
+
+static PyObject *cpu_count(PyObject *module, PyObject *unused) {
+    (void)module;
+    (void)unused;
+    return PyLong_FromUnsignedLong(rota_cpu_count());
 }
 
 static void after_fork(void) {
@@ -109,30 +132,40 @@ static bool find_main_thread(void) {
     return !PyErr_Occurred();
 }
 
+/* Null means that an exception is set. The reference is kept for good. */
+static PyTypeObject *add_type(PyObject *module, PyType_Spec *spec, PyTypeObject *base) {
+    PyTypeObject *type = (PyTypeObject *)PyType_FromSpecWithBases(spec, (PyObject *)base);
+    return type && PyModule_AddType(module, type) == 0 ? type : NULL;
+}
+
+static bool add_types(PyObject *module) {
+    PyTypeObject *callee_type = add_type(module, &callee_spec, NULL);
+    program_type = callee_type ? add_type(module, &program_spec, NULL) : NULL;
+    session_type = program_type ? add_type(module, &session_spec, NULL) : NULL;
+    return session_type && add_type(module, &module_spec, callee_type) &&
+           add_type(module, &resident_spec, NULL) && add_type(module, &show_spec, NULL);
+}
+
 PyMODINIT_FUNC PyInit__native(void) {
     static PyMethodDef functions[] = {
         {"make_pool", make_pool, METH_VARARGS, NULL},
         {"assemble", assemble, METH_VARARGS, NULL},
         {"replace_file", replace_file, METH_VARARGS, NULL},
         {"cpu_has", cpu_has, METH_O, NULL},
+        {"cpu_count", cpu_count, METH_NOARGS, NULL},
         {0},
     };
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "rota._native", NULL, -1, functions};
     dtype_name = PyUnicode_InternFromString("dtype");
-    if (!dtype_name || !find_main_thread())
+    version_name = PyUnicode_InternFromString("version");
+    native_name = PyUnicode_InternFromString("native");
+    if (!dtype_name || !version_name || !native_name || !find_main_thread())
         return NULL;
     pthread_atfork(NULL, NULL, after_fork);
 
     PyObject *module = PyModule_Create(&definition);
-    program_type = module ? PyType_FromSpec(&program_spec) : NULL;
-    PyObject *type = program_type ? PyType_FromSpec(&resident_spec) : NULL;
-    PyObject *show_type = type ? PyType_FromSpec(&show_spec) : NULL;
-    if (!show_type || PyModule_AddObjectRef(module, "Program", program_type) != 0 ||
-        PyModule_AddObjectRef(module, "Resident", type) != 0 ||
-        PyModule_AddObjectRef(module, "Show", show_type) != 0 ||
-        PyModule_AddStringConstant(module, "version", ROTA_VERSION) != 0)
+    if (module &&
+        (!add_types(module) || PyModule_AddStringConstant(module, "version", ROTA_VERSION) != 0))
         Py_CLEAR(module);
-    Py_XDECREF(type);
-    Py_XDECREF(show_type);
     return module;
 }

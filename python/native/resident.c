@@ -10,10 +10,6 @@ static rota_resident *resident_of(PyObject *object) {
     return ((resident_object *)object)->resident;
 }
 
-static PyObject *none_or_raise(rota_status status, const rota_error *error) {
-    return status == ROTA_OK ? Py_NewRef(Py_None) : raise_error(error);
-}
-
 static void print_output(void *context, rota_news news, const char *text) {
     (void)context;
     if (news == ROTA_NEWS_OUTPUT)
@@ -23,13 +19,11 @@ static void print_output(void *context, rota_news news, const char *text) {
 static void resident_dealloc(PyObject *object) {
     resident_object *self = (resident_object *)object;
     PyThreadState *thread = PyEval_SaveThread();
-    rota_mapper_destroy(self->mapper);
+    rota_mapper_destroy(self->batching.mapper);
     rota_resident_destroy(self->resident);
     PyEval_RestoreThread(thread);
-    rota_program_release(self->mapped);
-    PyTypeObject *type = Py_TYPE(object);
-    PyObject_Free(object);
-    Py_DECREF(type);
+    rota_program_release(self->batching.program);
+    free_object(object);
 }
 
 static PyObject *resident_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
@@ -62,7 +56,7 @@ static PyObject *resident_new(PyTypeObject *type, PyObject *args, PyObject *keyw
     resident_object *self = (resident_object *)PyType_GenericAlloc(type, 0);
     if (!self)
         return NULL;
-    init_turn(&self->turn);
+    init_far_batcher(&self->batching);
     rota_error error;
     PyThreadState *thread = PyEval_SaveThread();
     rota_status status = is_path ? rota_resident_create(source, &options, &self->resident, &error)
@@ -80,6 +74,7 @@ static PyObject *resident_view(PyObject *object, PyObject *unused) {
     rota_error error;
     if (rota_resident_check(resident_of(object), &error) != ROTA_OK)
         return raise_error(&error);
+    drop_far_batcher((resident_object *)object);
     return make_view((resident_object *)object, rota_resident_program(resident_of(object)));
 }
 
@@ -189,12 +184,12 @@ static PyObject *resident_status(PyObject *object, PyObject *unused) {
     rota_error error;
     if (rota_resident_get_status(self->resident, &now, &error) != ROTA_OK)
         return raise_error(&error);
-    mapper_totals totals = self->totals;
-    if (self->mapper)
-        add_mapper(&totals, self->mapper);
+    call_totals totals = self->totals;
+    if (self->batching.mapper)
+        add_mapper(&totals, self->batching.mapper);
     return Py_BuildValue(
         "{sK sK sK sd ss ss sN sN sK sz sz sz si sI sK sK sK sd sK sN sI sK sK sK sd sd sd sN ss "
-        "sN sK}",
+        "sN sK sN}",
         "calls", totals.calls, "failures", totals.failures, "steps", totals.steps, "mean_batch",
         totals.steps ? totals.member_steps / (double)totals.steps : 0, "backend", now.backend,
         "state", rota_run_state_name(now.state), "serving", PyBool_FromLong(now.is_serving),
@@ -207,7 +202,8 @@ static PyObject *resident_status(PyObject *object, PyObject *unused) {
         "snapshot_age_seconds", (double)now.snapshot_age_ns / 1e9, "pause_seconds",
         (double)now.pause_ns / 1e9, "recovery_seconds", (double)now.recovery_ns / 1e9, "counters",
         describe_counters(self->resident, &now), "backend_reason", now.backend_reason, "persistent",
-        PyBool_FromLong(now.is_persistent), "device_launches", now.device_launches);
+        PyBool_FromLong(now.is_persistent), "device_launches", now.device_launches, "kept_state",
+        PyBool_FromLong(now.kept_state));
 }
 
 static PyObject *resident_trace(PyObject *object, PyObject *unused) {

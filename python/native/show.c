@@ -10,9 +10,7 @@ typedef struct show_object {
 
 static void show_dealloc(PyObject *object) {
     rota_show_close(((show_object *)object)->show);
-    PyTypeObject *type = Py_TYPE(object);
-    PyObject_Free(object);
-    Py_DECREF(type);
+    free_object(object);
 }
 
 static PyObject *show_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
@@ -38,22 +36,16 @@ static PyObject *show_describe(PyObject *object, PyObject *unused) {
     return describe_ports(&((show_object *)object)->show->outputs);
 }
 
-typedef struct reading {
-    rota_show *show;
-    unsigned long long after, until;
-} reading;
-
-static PyObject *read_frame(void *context, const rota_tensor *tensors, size_t count, bool inwards) {
-    (void)inwards;
-    const reading *asked = context;
+static PyObject *read_frame(rota_show *show, const arrays *outputs, uint64_t after,
+                            rota_deadline deadline) {
     rota_frame_info info = {sizeof info};
     rota_error error;
-    rota_deadline until = rota_earlier(asked->until, rota_after(SLICE_NS));
+    rota_deadline until = rota_earlier(deadline, rota_after(SLICE_NS));
     PyThreadState *thread = PyEval_SaveThread();
     rota_status status =
-        rota_show_read(asked->show, asked->after, until, tensors, count, &info, &error);
+        rota_show_read(show, after, until, outputs->tensors, outputs->count, &info, &error);
     PyEval_RestoreThread(thread);
-    if (status == ROTA_EXPIRED && !rota_has_passed(asked->until))
+    if (status == ROTA_EXPIRED && !rota_has_passed(deadline))
         return Py_NewRef(Py_None);
     if (status != ROTA_OK)
         return raise_error(&error);
@@ -63,11 +55,18 @@ static PyObject *read_frame(void *context, const rota_tensor *tensors, size_t co
 }
 
 static PyObject *show_read(PyObject *object, PyObject *args) {
-    reading asked = {((show_object *)object)->show};
-    PyObject *arrays;
-    if (!PyArg_ParseTuple(args, "O!KK", &PyList_Type, &arrays, &asked.after, &asked.until))
+    rota_show *show = ((show_object *)object)->show;
+    PyObject *list;
+    unsigned long long after;
+    unsigned long long deadline;
+    if (!PyArg_ParseTuple(args, "O!KK", &PyList_Type, &list, &after, &deadline))
         return NULL;
-    return copy_arrays(&asked, &asked.show->outputs, arrays, false, read_frame);
+    arrays outputs;
+    PyObject *result = hold_list(&outputs, &show->outputs, list, true)
+                           ? read_frame(show, &outputs, after, deadline)
+                           : NULL;
+    release_arrays(&outputs);
+    return result;
 }
 
 static PyMethodDef methods[] = {

@@ -3,6 +3,7 @@
 Loading and calling a program needs NumPy alone. JAX is imported when something is exported.
 """
 
+from rota._calls import BoundEntry
 from rota._errors import (
     CallError,
     CrashError,
@@ -16,6 +17,7 @@ from rota._errors import (
     OutOfMemoryError,
     StepLimitError,
     StoppedError,
+    UnknownNameError,
 )
 from rota._export import export, export_frames, export_iterative
 from rota._installed import get_include, get_library_dir
@@ -23,11 +25,12 @@ from rota._jit import jit
 from rota._load import load
 from rota._native import version as __version__
 from rota._ports import Port
-from rota._program import Program
+from rota._program import Program, Session
 from rota._resident import Resident
 from rota._show import Frame, Show
 
 __all__ = [
+    "BoundEntry",
     "CallError",
     "CrashError",
     "DeadlineError",
@@ -42,9 +45,11 @@ __all__ = [
     "Port",
     "Program",
     "Resident",
+    "Session",
     "Show",
     "StepLimitError",
     "StoppedError",
+    "UnknownNameError",
     "__version__",
     "export",
     "export_frames",

@@ -19,6 +19,12 @@ class InputError(Error, ValueError):
     """An argument has the wrong structure, shape, type or range."""
 
 
+class UnknownNameError(InputError, KeyError):
+    """No entry, parameter or piece of state has the name."""
+
+    __str__ = Exception.__str__  # KeyError's own would quote the message
+
+
 class CallError(Error):
     """A kernel or a step reported a failure."""
 
@@ -67,6 +73,7 @@ for _kind in (
     ExportError,
     LoadError,
     InputError,
+    UnknownNameError,
     CallError,
     DeadlineError,
     CrashError,
@@ -92,3 +99,9 @@ _BY_STATUS: dict[str, type[Error]] = {
 def from_native(status: str, message: bytes) -> Error:
     """The exception for a `rota_error`."""
     return _BY_STATUS.get(status, Error)(message.decode(errors="replace"))
+
+
+def step_limit(message: bytes, result: Any) -> StepLimitError:
+    error = StepLimitError(message.decode())
+    error.result = result
+    return error

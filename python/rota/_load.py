@@ -8,8 +8,9 @@ import os
 from typing import Any, overload
 
 from rota import _native
+from rota._checks import Source, read_source
 from rota._errors import Error, InputError, LoadError
-from rota._program import Program, Source, read_source
+from rota._program import Program
 from rota._resident import Resident, start_resident
 
 _pools: dict[int, object] = {}

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
+import numbers
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from rota import _native, _ports
+from rota import _native, _progress
 from rota._errors import (
     CallError,
     DeadlineError,
@@ -17,90 +19,108 @@ from rota._errors import (
     InputError,
     MapDeadlineError,
     MapError,
-    StepLimitError,
     from_native,
+    step_limit,
 )
-from rota._ports import Port
-from rota._trees import Tree
+from rota._loaded_entry import LoadedEntry
+from rota._stacks import Stack, make_outputs, row
+from rota._version import Version
 
 Progress = Callable[[int, int], object]
 OnStep = Callable[[int, Any], object]
+States = _native.Session | list[_native.Session] | None  # one for all requests, or one for each
 
 PROGRESS_NS = 100_000_000
 
 
-def dense_input(port: Port, value: Any) -> NDArray[Any]:
-    """`_ports.convert`, which takes microseconds even to find that nothing needs converting."""
-    if isinstance(value, np.ndarray | np.generic) and (value.dtype, value.shape) == port[1:3]:
-        return np.asarray(value, order="C")
-    return _ports.convert(port, value, "input")
+@dataclasses.dataclass
+class Options:
+    deadline: int
+    max_steps: int | None
+    on_step: OnStep | None
+    progress: bool | Progress | None
+
+    def __post_init__(self) -> None:
+        steps, progress = self.max_steps, self.progress
+        if steps is not None and not (isinstance(steps, numbers.Integral) and steps > 0):
+            raise InputError(f"max_steps must be a whole number above 0, not {steps!r}")
+        if not (self.on_step is None or callable(self.on_step)):
+            raise InputError(f"on_step must be a function, not {self.on_step!r}")
+        if not (progress is None or isinstance(progress, bool) or callable(progress)):
+            raise InputError(f"progress must be True, False or a function, not {progress!r}")
 
 
-def _stack(port: Port, value: Any) -> NDArray[Any]:
+def _count_requests(inputs: list[Stack], states: States) -> int:
+    if not isinstance(states, list):
+        if not inputs:
+            raise InputError("the entry has no inputs, so there is nothing to map over")
+        return len(inputs[0])
+    if inputs and len(inputs[0]) != len(states):
+        raise InputError(f"there are {len(inputs[0])} requests, but {len(states)} sessions")
+    return len(states)
+
+
+def run(
+    version: Version, entry: LoadedEntry, inputs: list[Stack], states: States, options: Options
+) -> Any:
+    """The stacked outputs, or a MapError that holds them."""
+    bar = _progress.Bar() if options.progress is True else None
+    progress = options.progress if callable(options.progress) else bar
+    job = _Job(version, entry, inputs, states, options, progress)
     try:
-        if port.dtype == np.uint32 and port.shape and isinstance(value, list | tuple):
-            value = list(map(_ports.as_array, value))  # NumPy cannot stack typed PRNG keys
-        array = _ports.as_array(value)
-    except (TypeError, ValueError, OverflowError) as error:
-        raise InputError(f'input "{port.name}": expected a stack of {port.type}: {error}') from None
-    if array.shape == (0,):  # an empty list has no way to show the other axes
-        return np.empty((0, *port.shape), port.dtype)
-    if array.ndim == 0 or array.shape[1:] != port.shape:
-        is_numeric = array.dtype.kind not in "OUSMm"
-        found = _ports.type_text(array.dtype, array.shape) if is_numeric else type(value).__name__
-        raise InputError(
-            f'input "{port.name}": expected a stack of {port.type}, with a leading axis for the '
-            f"requests, got {found}"
-        )
-    return dense_input(port._replace(shape=array.shape), value)
+        job.run()
+    finally:
+        if bar:
+            bar.close()
+    return job.results()
 
 
-def stack_inputs(ports: Sequence[Port], leaves: Sequence[Any]) -> list[NDArray[Any]]:
-    """Dense arrays of the ports' types, with one leading axis in common."""
-    if not ports:
-        raise InputError("the program has no inputs, so there is nothing to map over")
-    stacks = [_stack(port, leaf) for port, leaf in zip(ports, leaves, strict=True)]
-    for port, stack in zip(ports, stacks, strict=True):
-        if len(stack) != len(stacks[0]):
-            raise InputError(
-                f'input "{port.name}" is a stack of {len(stack)} requests, '
-                f'but "{ports[0].name}" is a stack of {len(stacks[0])}'
-            )
-    return stacks
-
-
-class Job:
-    """One map. `result` is the tree of a request's outputs."""
-
+class _Job:
     def __init__(
         self,
-        inputs: list[NDArray[Any]],
-        count: int,
-        outputs: Sequence[Port],
-        result: Tree,
-        timeout_ns: int | None,
-        on_step: OnStep | None = None,
-        progress: Progress | None = None,
+        version: Version,
+        entry: LoadedEntry,
+        inputs: list[Stack],
+        states: States,
+        options: Options,
+        progress: Progress | None,
     ) -> None:
-        self._inputs, self._count, self._result = inputs, count, result
-        self._on_step, self._progress = on_step, progress
-        self._deadline = 0 if timeout_ns is None else time.monotonic_ns() + timeout_ns
-        self._outputs = [np.zeros((count, *port.shape), port.dtype) for port in outputs]
-        self._has_ended = np.zeros(count, np.bool_)
+        self._version, self._entry, self._inputs, self._states = version, entry, inputs, states
+        self._options, self._progress = options, progress
+        self._count = _count_requests(inputs, states)
+        shapes = functools.partial(version.native.output_shapes, entry.index)
+        self._outputs = make_outputs(entry.outputs, inputs, self._count, shapes)
+        self._has_ended = np.zeros(self._count, np.bool_)
         self._failures: dict[int, Error] = {}
-        self._has_timed_out = False
+        self._broken_sessions: set[_native.Session] = set()  # their later requests do not run
+        self._has_timed_out = self._is_stopped = False
 
-    def run_batched(self, native: _native.Program, max_steps: int = 0) -> None:
-        streamed: list[int] = [0] * self._count if self._on_step else []
+    def run(self) -> None:
+        entry = self._entry
+        writes_one_state = entry.writes_state and not isinstance(self._states, list)
+        if entry.is_stage or (writes_one_state and entry.kind != "iterative"):
+            self._run_in_order()
+        else:
+            self._run_batched()
+        self._report(int(self._has_ended.sum()) if self._progress else 0)
+
+    def _run_batched(self) -> None:
+        streamed: list[int] = [0] * self._count if self._options.on_step else []
         self._report(0)
-        while not self._run_until_interrupted(native, max_steps, streamed):
-            pass
-        self._has_timed_out = not self._has_ended.all()
-        self._report_all()
+        while not (self._run_until_interrupted(streamed) or self._is_stopped):
+            self._has_ended[self._left_out()] = True
+        self._has_ended[self._left_out()] = True
+        self._has_timed_out = not (self._is_stopped or self._has_ended.all())
+        self._has_ended[self._left_out()] = False
 
-    def _run_until_interrupted(
-        self, native: _native.Program, max_steps: int, streamed: list[int]
-    ) -> bool:
+    def _left_out(self) -> list[int]:
+        """The requests that come after a failure of their session."""
+        if not (self._broken_sessions and isinstance(self._states, list)):
+            return []
+        first = {self._states[index]: index for index in sorted(self._failures, reverse=True)}
+        return [i for i, state in enumerate(self._states) if i > first.get(state, self._count)]
+
+    def _run_until_interrupted(self, streamed: list[int]) -> bool:
         """If a handler of Ctrl-C does not raise, the requests in flight have to begin again."""
         taken = [0] * len(streamed)
         ended_before = int(self._has_ended.sum()) if self._progress else 0
@@ -111,17 +131,19 @@ class Job:
                 streamed[index] += 1
                 self._stream(index)
 
-        return native.map(
+        return self._version.native.map(
+            self._entry.index,
+            self._states,
             self._inputs + self._outputs,
             self._has_ended,
-            max_steps,
-            self._deadline,
+            min(int(self._options.max_steps or 0), 2**63),
+            self._options.deadline,
             self._note_failure,
-            stream_new_step if self._on_step else None,
+            stream_new_step if self._options.on_step else None,
             (lambda ended: self._report(ended_before + ended)) if self._progress else None,
         )
 
-    def run_in_order(self, native: _native.Program, entry: int, must_finish: bool) -> None:
+    def _run_in_order(self) -> None:
         """Stops at a failure, since each later request was meant for the state after that one."""
         next_report = 0
         for index in range(self._count):
@@ -129,29 +151,31 @@ class Job:
             if now >= next_report:
                 self._report(index)
                 next_report = now + PROGRESS_NS
-            if 0 < self._deadline <= now:
-                self._has_timed_out = True
+            self._has_timed_out = 0 < self._options.deadline <= now
+            if self._has_timed_out or not self._call(index):
                 break
-            # A call that is stopped would leave state that is in place half changed.
-            timeout_ns = self._deadline - now if self._deadline and not must_finish else None
-            leaves = tuple(stack[index, ...] for stack in self._inputs)
-            try:
-                outputs = native.call(entry, leaves, timeout_ns)
-            except DeadlineError:
-                self._has_timed_out = True
-                break
-            except CallError as error:
-                self._failures[index], self._has_ended[index] = error, True
-                break
-            for stack, output in zip(self._outputs, outputs, strict=True):
-                stack[index] = output
-            self._has_ended[index] = True
             self._stream(index)
-        self._report_all()
+
+    def _call(self, index: int) -> bool:
+        state = self._states[index] if isinstance(self._states, list) else self._states
+        # A call that is stopped would leave state that is in place half changed.
+        deadline = 0 if self._version.must_finish else self._options.deadline
+        leaves = tuple(row(stack, index) for stack in self._inputs)
+        try:
+            outputs = self._version.native.call(self._entry.index, state, leaves, deadline)
+        except DeadlineError:
+            self._has_timed_out = True
+            return False
+        except CallError as error:
+            self._failures[index], self._has_ended[index] = error, True
+            return False
+        for stack, output in zip(self._outputs, outputs, strict=True):
+            row(stack, index)[...] = output
+        self._has_ended[index] = True
+        return True
 
     def results(self) -> Any:
-        """The stacked outputs, or a MapError that holds them."""
-        results = self._result.build(iter(self._outputs))
+        results = self._entry.build(self._outputs)
         if not self._failures and not self._has_timed_out:
             return results
         error = (MapDeadlineError if self._has_timed_out else MapError)(self._summary())
@@ -159,14 +183,6 @@ class Job:
         error.succeeded = self._has_ended
         error.succeeded[list(self._failures)] = False
         raise error
-
-    def only_outputs(self) -> tuple[NDArray[Any], ...]:
-        """The outputs of a job's one request, or its own error."""
-        if self._has_timed_out:
-            raise DeadlineError("the deadline passed")
-        if self._failures:
-            raise self._failures.pop(0)
-        return tuple(stack[0, ...] for stack in self._outputs)
 
     def _summary(self) -> str:
         unfinished = self._count - int(self._has_ended.sum())
@@ -181,27 +197,32 @@ class Job:
         if len(self._failures) > 1:
             parts.append(f"{len(self._failures) - 1} more failed")
         if unfinished and not self._has_timed_out:
-            parts.append(f"the {unfinished} after it did not run")
+            which = "after a failure of their session" if self._broken_sessions else "after it"
+            parts.append(f"the {unfinished} {which} did not run")
         return "; ".join(parts)
 
     def _output_of(self, index: int) -> Any:
-        return self._result.build(stack[index, ...].copy() for stack in self._outputs)
+        return self._entry.build([row(stack, index).copy() for stack in self._outputs])
 
-    def _note_failure(self, index: int, status: str, message: bytes) -> None:
-        if status == "limit":
-            error = self._failures[index] = StepLimitError(message.decode())
-            error.result = self._output_of(index)
-        else:
-            self._failures[index] = from_native(status, message)
+    def _note_failure(self, index: int, status: str, message: bytes) -> bool:
+        """Returns whether the map goes on."""
+        if not isinstance(self._states, list):
+            self._is_stopped = self._entry.writes_state
+        elif self._states[index] in self._broken_sessions:
+            return True
+        elif self._entry.uses_state:
+            self._broken_sessions.add(self._states[index])
+        self._failures[index] = (
+            step_limit(message, self._output_of(index))
+            if status == "limit"
+            else from_native(status, message)
+        )
+        return not self._is_stopped
 
     def _stream(self, index: int) -> None:
-        if self._on_step:
-            self._on_step(index, self._output_of(index))
+        if self._options.on_step:
+            self._options.on_step(index, self._output_of(index))
 
     def _report(self, ended: int) -> None:
         if self._progress:
             self._progress(ended, self._count)
-
-    def _report_all(self) -> None:
-        if self._progress:
-            self._report(int(self._has_ended.sum()))

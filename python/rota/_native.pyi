@@ -1,49 +1,93 @@
 from collections.abc import Callable
 from typing import Any, Literal
 
-_Ports = list[tuple[str, str, list[int]]]  # name, element type, shape
+from rota._calls import BoundEntry
+from rota._loaded_entry import LoadedEntry
+from rota._version import Loaded
+
+_Shape = tuple[int, ...]
+_Ports = list[tuple[str, str, _Shape, list[str | None]]]  # name, element type, shape, axes
+_Pieces = dict[int, Any]  # arrays, by their port's index
 
 version: str
 
 def make_pool(threads: int, /) -> object: ...
 def assemble(manifest: bytes, pieces: list[bytes], /) -> bytes: ...
 def replace_file(path: bytes, contents: bytes, /) -> None: ...
+def cpu_count() -> int: ...
 def cpu_has(feature: str, /) -> bool: ...
 
+class Session:
+    is_own: bool  # it is the program's own state
+    def close(self) -> None: ...
+
 class Program:
+    """One version. A session of None is a resident's own state. A deadline is as by
+    time.monotonic_ns, or 0 for none."""
+
     def __init__(self, source: bytes, is_path: bool, get_pool: Callable[[], object], /) -> None: ...
-    def describe(self) -> tuple[list[tuple[str, _Ports, _Ports]], _Ports, str | None]:
-        """The entries with their inputs and outputs, the state, and the manifest's "python"."""
-    def describe_request(self) -> tuple[str, _Ports, _Ports, list[int], bool]:
-        """The kind, a request's inputs and outputs, the batch sizes, and if state is in place."""
-    def attach(
-        self,
-        entry: int,
-        dtypes: tuple[Any, ...],
-        convert: Callable[[int, Any], Any],
-        makers: tuple[Callable[[], Any], ...],
-        /,
-    ) -> None: ...
+    def describe(self) -> dict[str, Any]: ...
+    def output_shapes(self, entry: int, inputs: tuple[_Shape, ...], /) -> list[_Shape]: ...
+    def attach(self, entries: tuple[LoadedEntry, ...], /) -> None: ...
     def call(
-        self, entry: int, leaves: tuple[Any, ...], timeout_ns: int | None, /
+        self, entry: int, session: Session | None, leaves: tuple[Any, ...], deadline: int, /
     ) -> tuple[Any, ...]: ...
     def map(
         self,
+        entry: int,
+        sessions: Session | list[Session] | None,
         stacks: list[Any],
         has_ended: Any,
         max_steps: int,
         deadline: int,
-        on_failure: Callable[[int, str, bytes], object],
-        on_step: Callable[[int], object] | None,
-        on_progress: Callable[[int], object] | None,
+        on_failure: Callable[[int, str, bytes], bool],
+        on_step: Callable[[int], None] | None,
+        on_progress: Callable[[int], None] | None,
         /,
     ) -> bool:
-        """As rota_mapper_run. Returns False after a Ctrl-C whose handler did not raise."""
-    def copy_state(self, arrays: list[Any], inwards: bool, /) -> None: ...
+        """As rota_mapper_run. Returns False if `on_failure` did, or after a Ctrl-C whose handler
+        did not raise."""
+    def own_session(self) -> Session | None:
+        """A new state for the program itself, unless it has none or is a resident's."""
+    def new_session(self) -> Session: ...
+    def copy_state(self, session: Session | None, pieces: _Pieces, inwards: bool, /) -> None: ...
+    def reset(self, session: Session | None, /) -> None: ...
+    def get_params(self, pieces: _Pieces, /) -> None: ...
+    def with_params(self, pieces: _Pieces, /) -> Program: ...
+    def upgrade_params(self, pieces: _Pieces, deadline: int, /) -> None: ...
+    def read_tensors(self, group: str, path: bytes, is_whole: bool, /) -> dict[str, bytes]:
+        """`group` is "params" or "state". The keys are its ports' names."""
+    def write_tensors(self, group: str, path: bytes, pieces: _Pieces, /) -> None: ...
+    def save(self, path: bytes, /) -> None: ...
     def copy_run(self, arrays: list[Any], inwards: bool, /) -> int:
         """Sets a policy's inputs, or gets its last outputs and returns their run."""
-    def reset(self) -> None: ...
     def stats(self) -> dict[str, Any]: ...
+    def variants(
+        self,
+    ) -> list[tuple[str, str, int, list[int], list[int], _Ports, _Ports, _Ports, _Ports]]:
+        """As rota._variants.Variant, less the index."""
+    def call_variant(
+        self,
+        index: int,
+        inputs: list[Any],
+        outputs: list[Any],
+        shared: list[Any],
+        stacked: list[Any],
+        sizes: bytes,
+        deadline: int,
+        /,
+    ) -> None: ...
+
+class Callee:
+    """Calls the entry of that name, or the main one, in `loaded.version.native`."""
+
+    def __init__(self, loaded: Loaded, name: str | None, session: Session | None, /) -> None: ...
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
+
+class Module(Callee):
+    def __getitem__(self, name: str, /) -> BoundEntry:
+        """What `self._bind(name)` gave, the first time since `_forget_entries`."""
+    def _forget_entries(self) -> None: ...
 
 class Resident:
     """A deadline is as by time.monotonic_ns, or 0 for none."""

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from rota._errors import Error, InputError
 
 ALIGNMENT = 64
+_ALIGNED_FROM = 32 * 1024  # bytes
 
 _NUMPY_NAMES = {
     "bool": "bool",
@@ -98,6 +99,13 @@ class Port(_PortFields):
         pairs = zip(self.axes, self.shape, strict=True)
         return type_text(self.dtype, [axis or length for axis, length in pairs])
 
+    def _fits(self, shape: tuple[int, ...]) -> bool:
+        """Whether the fixed axes are right. The runtime checks those that vary."""
+        if not self.varying or len(shape) != len(self.shape):
+            return shape == self.shape
+        axes = zip(self.varying, shape, self.shape, strict=True)
+        return all(varies or given == fixed for varies, given, fixed in axes)
+
     def __repr__(self) -> str:
         return f"<rota.Port {self.name}: {self.type}>"
 
@@ -110,17 +118,22 @@ def as_ports(described: Sequence[Sequence[Any]]) -> tuple[Port, ...]:
     )
 
 
-def maker(port: Port) -> Callable[[], NDArray[Any]]:
-    """Makes empty arrays for the port. Large ones are aligned, which saves a call its copy."""
-    size = math.prod(port.shape) * port.dtype.itemsize
-    if size < 32 * 1024:
+def _empty(dtype: np.dtype[Any], shape: Sequence[int]) -> NDArray[Any]:
+    size = math.prod(shape) * dtype.itemsize
+    if size < _ALIGNED_FROM:
+        return np.empty(shape, dtype)
+    raw = np.empty(size + ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % ALIGNMENT)
+
+
+def maker(port: Port) -> Callable[..., NDArray[Any]]:
+    """Makes empty arrays for the port, given the shape if that varies. Large ones are aligned,
+    which saves a call its copy."""
+    if port.varies:
+        return functools.partial(_empty, port.dtype)
+    if math.prod(port.shape) * port.dtype.itemsize < _ALIGNED_FROM:
         return functools.partial(np.empty, port.shape, port.dtype)
-
-    def make_aligned() -> NDArray[Any]:
-        raw = np.empty(size + ALIGNMENT, np.uint8)
-        return np.ndarray(port.shape, port.dtype, raw, -raw.ctypes.data % ALIGNMENT)
-
-    return make_aligned
+    return functools.partial(_empty, port.dtype, port.shape)
 
 
 def as_array(value: Any) -> NDArray[Any]:
@@ -176,7 +189,7 @@ def convert(port: Port, value: Any, role: str) -> NDArray[Any]:
     if array.dtype.kind in "OUSMm":
         raise InputError(f"{what}: expected {port.type}, got {type(value).__name__}")
     is_same = array.dtype.name == port.dtype.name
-    if array.shape != port.shape or not (is_same or _converts(array.dtype, port.dtype)):
+    if not port._fits(array.shape) or not (is_same or _converts(array.dtype, port.dtype)):
         raise InputError(f"{what}: expected {port.type}, got {type_text(array.dtype, array.shape)}")
     if is_same:
         return np.asarray(array, port.dtype, order="C")

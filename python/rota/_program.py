@@ -1,178 +1,93 @@
-"""Calling programs."""
+"""Loaded programs, and their sessions."""
 
 from __future__ import annotations
 
-import numbers
-import os
-from typing import Any
+from typing import Any, Self
 
-from rota import _map, _ports, _progress
-from rota._errors import InputError, LoadError
-from rota._native import Program as NativeProgram
-from rota._ports import Port
-from rota._trees import LEAF
-from rota._version import Version
-
-Source = str | os.PathLike[str] | bytes
+from rota import _native
+from rota._calls import Module, find_pieces
+from rota._checks import Path, to_path
+from rota._errors import InputError
+from rota._groups import Pieces
+from rota._version import Loaded, Version
 
 
-def read_source(path: Source) -> tuple[bytes, bool]:
-    """A path or a program's bytes, and whether it is a path."""
-    if isinstance(path, bytes | bytearray | memoryview):
-        return bytes(path), False
-    if not isinstance(path, str | os.PathLike):
-        raise InputError(f"expected a path or bytes, got {type(path).__name__}")
-    if b"\0" in os.fsencode(path):
-        raise LoadError(f"{path!r}: a path cannot hold a null character")
-    return os.fsencode(path), True
+class Session(Module):
+    """One client's own copy of the state, from `Program.session`. It is called as the program is,
+    and lasts through new parameters and upgrades."""
+
+    _state: _native.Session
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Frees the state, once the calls that have begun are over. Later ones are errors."""
+        self._state.close()
+
+    def __repr__(self) -> str:
+        return f"<rota.Session of {self._loaded.version.describe()}>"
 
 
-def to_nanoseconds(timeout: float | None) -> int | None:
-    if timeout is None:
-        return None
-    if not (isinstance(timeout, numbers.Real) and timeout >= 0):
-        raise InputError(f"the timeout must be 0 or more seconds, not {timeout!r}")
-    return int(min(timeout, 1e9) * 1e9)
+def _read_params(version: Version) -> Pieces:
+    pieces = version.params.empty()
+    version.native.get_params(pieces)
+    return pieces
 
 
-class Program:
-    """A loaded program. Call it as you would the function that was exported. An iterative one runs
-    until the request is done, and gives its last output.
+class Program(Module):
+    """A loaded program. Call it as you would the function that was exported, or take an entry, as
+    in `program["step"]`. An iterative one runs to its end, and gives its last output.
 
-    Any number of threads may call it at once. If it has state, their calls take turns.
+    Any number of threads may call it at once. Calls that write the state take turns with all
+    others that use it.
     """
 
-    def __init__(self, native: NativeProgram) -> None:
-        self._version = Version(native)
+    def __init__(self, native: _native.Program) -> None:
+        super().__init__(Loaded(native), native.own_session())
+
+    def session(self) -> Session:
+        """A new session, with the initial state. It ends with the object, or a `with` block."""
+        version = self._loaded.version
+        if not version.has_sessions:
+            raise InputError("the program has no sessions: export it with state= and sessions=True")
+        return Session(self._loaded, version.native.new_session())
 
     @property
-    def _native(self) -> NativeProgram:
-        return self._version.native
+    def params(self) -> Any:
+        """A copy of the parameters, or None if the program has none."""
+        version = self._loaded.version
+        return version.params.build(_read_params(version))
 
-    def _copy_state(self, native: NativeProgram, arrays: list[Any], inwards: bool) -> None:
-        native.copy_state(arrays, inwards)
+    def set_params(self, values: Any) -> None:
+        """Replaces any of the parameters. A call sees the old ones or the new ones, never a mix.
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        version = self._version
-        entry = version.main or version.entry(None)
-        if kwargs or len(args) != entry.leaf_arguments:
-            args = entry.leaves(args, kwargs)
-        outputs = version.call(entry.index, args, None)
-        result = entry.result
-        return outputs[0] if result.kind == LEAF else result.build(iter(outputs))
-
-    def call(
-        self, /, *args: Any, entry: str | None = None, timeout: float | None = None, **kwargs: Any
-    ) -> Any:
-        """Calls the named entry. After `timeout` seconds it stops between steps or in a loop, with
-        the state as it was, and raises DeadlineError."""
-        nanoseconds = to_nanoseconds(timeout)
-        version = self._version
-        chosen = version.entry(entry)
-        return chosen.result.build(
-            iter(version.call(chosen.index, chosen.leaves(args, kwargs), nanoseconds))
-        )
-
-    def map(
-        self,
-        /,
-        *args: Any,
-        progress: bool | _map.Progress | None = False,
-        timeout: float | None = None,
-        max_steps: int | None = None,
-        on_step: _map.OnStep | None = None,
-        **kwargs: Any,
-    ) -> Any:
-        """Runs many requests, batched. Every leaf of the arguments, and of the result, has a
-        leading axis for them. An iterative program gives each one's last output. With state, they
-        are calls in order, which stop at the first that fails.
-
-        `progress` is True for a bar on standard error, or is called with the number of requests
-        that have ended and the number in all. `on_step(index, output)` is called after each step
-        of each request. `max_steps` lowers the program's own limit.
-
-        If any request fails, or `timeout` seconds pass, a MapError carries what there is.
+        `values` is any part of their pytree, in which a key may be a dotted path; or the path of a
+        .safetensors or .npz file. After an error nothing has changed.
         """
-        nanoseconds = to_nanoseconds(timeout)
-        if max_steps is not None and not (
-            isinstance(max_steps, numbers.Integral) and max_steps > 0
-        ):
-            raise InputError(f"max_steps must be a whole number above 0, not {max_steps!r}")
-        if not (on_step is None or callable(on_step)):
-            raise InputError(f"on_step must be a function, not {on_step!r}")
-        if not (progress is None or isinstance(progress, bool) or callable(progress)):
-            raise InputError(f"progress must be True, False or a function, not {progress!r}")
-        version = self._version
-        request = version.entry(None)
-        stacks = _map.stack_inputs(request.inputs, request.leaves(args, kwargs))
-        bar = _progress.Bar() if progress is True else None
-        report = progress if callable(progress) else bar
-        job = _map.Job(
-            stacks, len(stacks[0]), request.outputs, request.result, nanoseconds, on_step, report
-        )
-        try:
-            if version.kind in ("stateful", "frames"):
-                job.run_in_order(version.native, request.index, version.must_finish)
-            else:
-                job.run_batched(version.native, min(int(max_steps or 0), 2**63))
-        finally:
-            if bar:
-                bar.close()
-        return job.results()
+        loaded = self._loaded
+        pieces = find_pieces(loaded.version, loaded.version.params, values)
+        if pieces:
+            with loaded.changing:
+                loaded.version = Version(loaded.version.native.with_params(pieces))
 
-    @property
-    def kind(self) -> str:
-        """One of "function", "stateful", "iterative" and "frames"."""
-        return self._version.kind
+    def save_params(self, path: Path) -> None:
+        """Writes the parameters to a .safetensors or .npz file."""
+        version = self._loaded.version
+        version.native.write_tensors("params", to_path(path), _read_params(version))
 
-    @property
-    def batch_sizes(self) -> tuple[int, ...]:
-        """The numbers of requests that a step can take."""
-        return self._version.batch_sizes
-
-    @property
-    def entries(self) -> tuple[str, ...]:
-        """The names of the entries. An exported function has one, "main"."""
-        return tuple(self._version.entries)
-
-    @property
-    def inputs(self) -> tuple[Port, ...]:
-        """A request's inputs, in the order that C passes them."""
-        return self._version.entry(None).inputs
-
-    @property
-    def outputs(self) -> tuple[Port, ...]:
-        """A request's outputs, in the order that C receives them."""
-        return self._version.entry(None).outputs
-
-    @property
-    def state(self) -> Any:
-        """A copy of the state, or None if the program has none. Assign to it to replace it."""
-        version = self._version
-        arrays = [_ports.maker(port)() for port in version.state_ports]
-        if arrays:
-            self._copy_state(version.native, arrays, False)
-        return version.state.build(iter(arrays))
-
-    @state.setter
-    def state(self, value: Any) -> None:
-        version = self._version
-        leaves: list[Any] = []
-        version.state.flatten(value, leaves, "state")
-        pairs = zip(version.state_ports, leaves, strict=True)
-        if arrays := [_ports.convert(port, leaf, "state") for port, leaf in pairs]:
-            self._copy_state(version.native, arrays, True)
-
-    def reset(self) -> None:
-        """Puts back the initial state."""
-        if self._version.state_ports:
-            self._native.reset()
+    def save(self, path: Path) -> None:
+        """Writes the program, with its present parameters and its initial state."""
+        self._loaded.version.native.save(to_path(path))
 
     def stats(self) -> dict[str, Any]:
         """The numbers of "calls", "failures", "instances" and "threads". Each request of a map is
         a call. A program with batch sizes also has the "steps" of its batches, and their
         "mean_batch"."""
-        return self._native.stats()
+        return self._loaded.version.native.stats()
 
     def __repr__(self) -> str:
-        return f"<rota.{type(self).__name__} {self._version.describe()}>"
+        return f"<rota.{type(self).__name__} {self._loaded.version.describe()}>"

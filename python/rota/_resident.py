@@ -9,29 +9,18 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Any, Self
 
-from rota import _native, _ports
+from rota import _native
+from rota._calls import find_pieces
+from rota._checks import Source, read_source, to_deadline, to_whole
 from rota._errors import DeadlineError, Error, InputError, LoadError, StoppedError
-from rota._native import Program as NativeProgram
-from rota._program import Program, Source, read_source, to_nanoseconds
+from rota._groups import Pieces
+from rota._program import Program
 from rota._version import Version
 
 _ON_DEMAND, _PERIODIC, _CONTINUOUS = range(3)
 _SANDBOXES = ("seccomp", "landlock", "wide")
 _MOST_CPUS = 4096
 _SLICE_NS = 50_000_000
-
-
-def to_deadline(timeout: float | None) -> int:
-    nanoseconds = to_nanoseconds(timeout)
-    return 0 if nanoseconds is None else time.monotonic_ns() + nanoseconds
-
-
-def to_whole(name: str, value: Any, least: int, most: int) -> int:
-    if value is None:
-        return 0
-    if not (isinstance(value, numbers.Integral) and least <= int(value) <= most):
-        raise InputError(f"{name} must be a whole number from {least} to {most}, not {value!r}")
-    return int(value)
 
 
 def _positive(name: str, value: Any) -> float:
@@ -126,7 +115,6 @@ class Resident(Program):
 
     def __init__(self, host: _native.Resident, has_runs: bool) -> None:
         self._host, self._has_runs = host, has_runs
-        self._upgrading = threading.Lock()
         self._stale_runs = 0  # up to this one, their outputs are of another shape
         super().__init__(host.view())
 
@@ -140,8 +128,10 @@ class Resident(Program):
         host, deadline = self._host, to_deadline(timeout)
         _interruptibly(lambda: host.control(action, deadline))
 
-    def _copy_state(self, native: NativeProgram, arrays: list[Any], inwards: bool) -> None:
-        _interruptibly(lambda: native.copy_state(arrays, inwards))
+    def _copy_state(self, version: Version, pieces: Pieces, inwards: bool) -> Pieces:
+        if version.state.ports:
+            _interruptibly(lambda: version.native.copy_state(None, pieces, inwards))
+        return pieces
 
     def start(self, timeout: float | None = None) -> None:
         """Starts a program that is stopped or has failed, with the state that it had."""
@@ -162,26 +152,38 @@ class Resident(Program):
         """Puts back the initial state, zeroes the counters, and starts a program that failed."""
         self._control("reset", timeout)
 
-    def upgrade(self, path: Source, *, reset: bool = False, timeout: float | None = None) -> None:
-        """Changes to another version, with no call lost. The state carries over, unless `reset`.
-        After an error the old version still serves."""
-        self._replace(*read_source(path), reset, timeout)
+    def upgrade(self, path: Source, *, reset: bool = False, timeout: float | None = None) -> bool:
+        """Changes to another version and its parameters, with no call lost. Returns whether there
+        was state and it carried over, as it does unless `reset`. After an error the old version
+        still serves."""
+        arguments = *read_source(path), reset, to_deadline(timeout)
+        return self._replace(lambda: self._host.upgrade(*arguments))
 
-    def rollback(self, *, reset: bool = False, timeout: float | None = None) -> None:
+    def rollback(self, *, reset: bool = False, timeout: float | None = None) -> bool:
         """Upgrades to the version before this one."""
-        self._replace(None, False, reset, timeout)
-
-    def _replace(
-        self, source: bytes | None, is_path: bool, reset: bool, timeout: float | None
-    ) -> None:
         deadline = to_deadline(timeout)
+        return self._replace(lambda: self._host.upgrade(None, False, reset, deadline))
+
+    def set_params(self, values: Any, timeout: float | None = None) -> None:
+        """As for any program. It is an upgrade, which `rollback` undoes."""
+        deadline, version = to_deadline(timeout), self._loaded.version
+        if pieces := find_pieces(version, version.params, values):
+            self._replace(lambda: version.native.upgrade_params(pieces, deadline))
+
+    def _replace(self, upgrade: Callable[[], None]) -> bool:
+        kept_state = False
 
         def replace() -> None:
-            with self._upgrading:
-                self._host.upgrade(source, is_path, reset, deadline)
-                old, self._version = self._version, Version(self._host.view())
+            nonlocal kept_state
+            loaded = self._loaded
+            with loaded.changing:
+                upgrade()
+                status = self._host.status()
+                old, loaded.version = loaded.version, Version(self._host.view())
                 if self._has_runs and old.entry(None).outputs != self.outputs:
-                    self._stale_runs = self._host.status()["runs"]
+                    self._stale_runs = status["runs"]
+                self._forget_entries()
+                kept_state = status["kept_state"]
 
         try:
             _interruptibly(replace)
@@ -189,6 +191,7 @@ class Resident(Program):
             raise
         except Error as error:
             raise LoadError(str(error)) from None
+        return kept_state
 
     def grant(self, target: int, other: Resident | None) -> None:
         """Lets this program's kernels start and stop `other`, as `target` from 1 to 15."""
@@ -203,10 +206,10 @@ class Resident(Program):
     def set_inputs(self, /, *args: Any, **kwargs: Any) -> None:
         """Sets the arguments of the runs that the program makes by itself. They begin as zeros."""
         self._check_has_runs()
-        version = self._version
+        version = self._loaded.version
         entry = version.entry(None)
-        pairs = zip(entry.inputs, entry.leaves(args, kwargs), strict=True)
-        version.native.copy_run([_ports.convert(port, leaf, "input") for port, leaf in pairs], True)
+        leaves = enumerate(entry.leaves(args, kwargs))
+        version.native.copy_run([entry.convert(index, leaf) for index, leaf in leaves], True)
 
     def latest(self, after: int = 0, timeout: float | None = None) -> tuple[int, Any]:
         """The number and the output of the last good run, once that number is above `after`."""
@@ -221,10 +224,10 @@ class Resident(Program):
                 raise StoppedError("the program is stopped")
             if time.monotonic_ns() >= deadline:
                 raise DeadlineError(f"the deadline passed before run {wanted}")
-        version = self._version
+        version = self._loaded.version
         entry = version.entry(None)
-        arrays = [_ports.maker(port)() for port in entry.outputs]
-        return version.native.copy_run(arrays, False), entry.result.build(iter(arrays))
+        arrays = [make() for make in entry.makers]
+        return version.native.copy_run(arrays, False), entry.build(arrays)
 
     def stats(self) -> dict[str, Any]:
         """The calls, the worker and its life so far. docs/residents.md lists the keys."""

@@ -11,9 +11,8 @@ from typing import Any, Literal, Self
 from numpy.typing import NDArray
 
 from rota import _native, _ports
+from rota._checks import to_deadline, to_path, to_whole
 from rota._errors import Error, InputError, LoadError, StoppedError
-from rota._program import read_source
-from rota._resident import to_deadline, to_whole
 
 _NO_MACHINE = 255
 
@@ -42,10 +41,9 @@ class Show:
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        if not isinstance(path, str | os.PathLike):
-            raise InputError(f"expected a path, got {type(path).__name__}")
+        encoded = to_path(path)
         try:
-            native = _native.Show(read_source(path)[0])
+            native = _native.Show(encoded)
             described = native.describe()
         except Error as error:
             raise LoadError(str(error)) from None

@@ -91,9 +91,9 @@ class Tree:
         if self.kind == LEAF:
             leaves.append(value)
         elif self.is_flat:
-            leaves.extend(self._parts(value, role))
+            leaves.extend(self.parts(value, role))
         else:
-            for child, part in zip(self.children, self._parts(value, role), strict=True):
+            for child, part in zip(self.children, self.parts(value, role), strict=True):
                 child.flatten(part, leaves, role)
 
     def build(self, leaves: Iterator[Any]) -> Any:
@@ -117,7 +117,8 @@ class Tree:
     def _refuse(self, role: str, problem: str) -> InputError:
         return InputError(f'{role} "{self.name}": {problem}')
 
-    def _parts(self, value: Any, role: str) -> Sequence[Any]:
+    def parts(self, value: Any, role: str) -> Sequence[Any]:
+        """The value's children, in the order of ours."""
         if self.kind == STATIC:
             if value is not LEFT_OUT and _spell(value) != self.facts["value"]:
                 exported = self.facts["value"]
@@ -127,7 +128,7 @@ class Tree:
             if value is not None:
                 raise self._refuse(role, f"expected None, got {type(value).__name__}")
             return ()
-        is_plain = type(value) in (dict, tuple, list) and not self._is_our_class(value)
+        is_plain = type(value) in (dict, tuple, list) and not self.is_our_class(value)
         if not is_plain and (parts := self._node_parts(value, role)) is not None:
             return parts
         if isinstance(value, dict | Mapping) and self.kind in ("dict", "node"):
@@ -138,11 +139,11 @@ class Tree:
             if len(value) != len(self.keys):
                 raise self._refuse(role, f"expected {len(self.keys)} items, got {len(value)}")
             return value
-        if self._is_our_class(value) and all(hasattr(value, str(key)) for key in self.keys):
+        if self.is_our_class(value) and all(hasattr(value, str(key)) for key in self.keys):
             return [getattr(value, key) for key in self.keys]
         raise self._wrong_class(value, role)
 
-    def _is_our_class(self, value: Any) -> bool:
+    def is_our_class(self, value: Any) -> bool:
         return type(value).__qualname__ == self.facts.get("class")
 
     def _wrong_class(self, value: Any, role: str) -> InputError:
@@ -168,7 +169,7 @@ class Tree:
         parts, treedef = jax.tree.flatten(value, is_leaf=lambda part: part is not value)
         if treedef.node_data() is None:
             return None
-        if not self._is_our_class(value):
+        if not self.is_our_class(value):
             if hasattr(value, "_asdict"):
                 return None
             raise self._wrong_class(value, role)

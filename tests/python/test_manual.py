@@ -197,6 +197,8 @@ def test_the_reference_has_every_python_name():
         for kind, base in [
             (rota.Port, type("Fields", (tuple,), {"varying": ()})),
             (rota.Program, object),
+            (rota.BoundEntry, object),
+            (rota.Session, rota.Program),
             (rota.Resident, rota.Program),
             (rota.Show, object),
         ]

@@ -13,6 +13,7 @@ import numpy as np
 from jax.extend import core
 from numpy.typing import NDArray
 
+from rota import _variants
 from rota._errors import Error, ExportError
 from rota._jax.tracing import Traced
 from rota._jax.verdict import Arrays, Reference
@@ -32,7 +33,7 @@ def _call(program: Program, entry: str, inputs: Arrays) -> tuple[Arrays, float]:
     """The outputs, and the seconds that they took."""
     began = time.monotonic()
     with _reporting_failures():
-        outputs = program._native.call(program.entries.index(entry), tuple(inputs), None)
+        outputs = _variants.call_leaves(program, entry, inputs)
     return outputs, time.monotonic() - began
 
 
@@ -57,8 +58,7 @@ def check(contents: bytes, traced: Traced, sizes: Sequence[int]) -> None:
         return
     program, examples = started
     outputs, seconds = _call(program, "main", examples[len(traced.state) :])
-    state = [np.empty(port.shape, port.dtype) for port in traced.state]
-    program._native.copy_state(state, False)
+    state = _variants.state_leaves(program)
     reference = Reference(traced.jaxpr, [*traced.state, *traced.outputs], examples, seconds)
     reference.compare([*state, *outputs])
     for size in sizes:
@@ -73,13 +73,13 @@ def check_iteration(contents: bytes, begin: Traced, step: Traced, sizes: Sequenc
     program, examples = started
     begun, seconds = _call(program, "begin", examples)
     Reference(begin.jaxpr, step.state, examples, seconds).compare(begun, " after begin")
-    members = _repeated(begun, sizes[-1])
-    stepped = list(map(np.empty_like, members))
+    steps = {variant.rows: variant for variant in _variants.variants(program)}
     second = None
     for size in sizes:
-        program._native.copy_state(members, True)
-        outputs, seconds = _call(program, f"step@{size}", ())
-        program._native.copy_state(stepped, False)
+        stepped, began = _repeated(begun, size), time.monotonic()
+        with _reporting_failures():
+            outputs = _variants.call_variant(program, steps[size], (), stepped)
+        seconds = time.monotonic() - began
         second = second or Reference(step.jaxpr, [*step.state, *step.outputs], begun, seconds)
         second.compare_rows([*stepped, *outputs], size)
 
@@ -101,8 +101,6 @@ def check_frames(contents: bytes, advance: Traced, part: Traced, parts: int) -> 
         return
     program, examples = started
     frame, seconds = _call(program, "main", examples[len(advance.state) :])
-    state = [np.empty(port.shape, port.dtype) for port in advance.state]
-    frame_number = np.empty((), np.uint64)
-    program._native.copy_state([*state, frame_number], False)
+    state = _variants.state_leaves(program)[:-1]
     Reference(advance.jaxpr, advance.state, examples, seconds).compare(state, " after advance")
     Reference(_whole_frame(part, parts), part.outputs, state, seconds).compare(frame)
