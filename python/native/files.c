@@ -2,7 +2,9 @@
 #include "native.h"
 
 #include "formats/tensor_file.h"
-#include "program/params.h"
+
+#define rota_file_with_params(program, named, count, pages, size, error)                           \
+    ((void)(program), *(pages) = (rota_pages){0}, *(size) = 0, NOT_YET(error, "that"))
 
 #include <string.h>
 
