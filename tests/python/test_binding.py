@@ -154,7 +154,7 @@ def meeting(tmp_path):
             return 0;
         }
     """
-    steps = [{"op": "kernel", "kernel": "meet", "inputs": ["word"]}]
+    steps = [{"op": "kernel", "kernel": "meet", "inputs": ["word"], "outputs": ["s"]}]
     return build(
         tmp_path,
         source,
