@@ -89,7 +89,7 @@ class Callee(_native.Callee):
             raise InputError("sessions= goes with the program's map, not with a session's")
         if not isinstance(sessions, Iterable) or isinstance(sessions, Callee):
             raise InputError(f"sessions must be a list of sessions, not {sessions!r}")
-        states = []
+        states: list[_native.Session] = []
         for session in sessions:
             state = session._state if isinstance(session, Module) else None
             if state is None or state.is_own or session._loaded is not self._loaded:
