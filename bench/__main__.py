@@ -15,6 +15,7 @@ SUITES = (
     "growth",
     "loops",
     "matmul",
+    "module",
     "ops",
     "pool",
     "resident",

@@ -163,7 +163,7 @@ def _minilm(name: str, scratch: Path) -> Iterator[Row]:
     def embed(ids: Any, mask: Any) -> Any:
         return model.embed(weights, ids[None], mask[None])[0]
 
-    (ids,), (mask,) = model.tokenize(rank.SAMPLE[:1], 16)
+    (ids,), (mask,) = model.tokenize_padded(rank.SAMPLE[:1], 16)
     rota.export(embed, ids, mask, batch=[1, 4, 16], path=program)
     body = {"ids": ids, "mask": mask}
     with _rota(program, body) as batched, _rota(program, body, "--batch=1") as unbatched:

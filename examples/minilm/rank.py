@@ -5,7 +5,6 @@ Usage: python -m examples.minilm.rank [QUERY SENTENCE...]
 The first run downloads the model (90 MB) and exports it to minilm.rota.
 """
 
-import functools
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,7 +14,6 @@ import numpy as np
 import rota
 from examples.minilm import model
 
-TOKENS = 64
 SAMPLE = (
     "How do I keep bread from going stale?",
     "The train to the coast leaves at seven.",
@@ -26,13 +24,10 @@ SAMPLE = (
 
 
 def rank(path: Path, query: str, sentences: Sequence[str]) -> list[tuple[float, str]]:
-    ids, mask = model.tokenize([query, *sentences], TOKENS)
     if not path.exists():
-        rota.export(
-            functools.partial(model.embed, model.load_weights()), ids[:1], mask[:1], path=path
-        )
+        model.export(model.load_weights(), path)
     program = rota.load(path)
-    vectors = np.concatenate([program(ids[i : i + 1], mask[i : i + 1]) for i in range(len(ids))])
+    vectors = np.stack([program(model.tokenize(text)) for text in (query, *sentences)])
     return sorted(zip((vectors[1:] @ vectors[0]).tolist(), sentences, strict=True), reverse=True)
 
 
