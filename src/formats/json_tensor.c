@@ -3,6 +3,7 @@
 
 #include "base/tensor.h"
 #include "formats/number_text.h"
+#include "formats/port_shapes.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -46,6 +47,25 @@ rota_type json_tensor_shape(const json_node *json, rota_type wanted, int64_t dim
     if (layout_of(found.dtype).is_complex && found.rank > wanted.rank && dims[found.rank - 1] == 2)
         found.rank--;
     return found;
+}
+
+static rota_status refuse_shape(const char *wanted, rota_type found, rota_error *error) {
+    return rota_fail(error, ROTA_INVALID, "expected %s, got shape %s", wanted,
+                     strchr(rota_type_text(found).text, '['));
+}
+
+rota_status json_port_type(const json_node *json, const rota_port *port,
+                           int64_t dims[JSON_MAX_RANK], rota_type *type, rota_error *error) {
+    *type = port->type;
+    if (!port_varies(port))
+        return ROTA_OK;
+    *type = json_tensor_shape(json, port->type, dims);
+    /* An empty list has no way to show the axes after it. */
+    if (type->rank > 0 && dims[type->rank - 1] == 0)
+        for (; type->rank < port->type.rank; type->rank++)
+            dims[type->rank] = port->type.dims[type->rank];
+    return port_admits(port, *type) ? ROTA_OK
+                                    : refuse_shape(port_bounds_text(port).text, *type, error);
 }
 
 typedef struct reader {
@@ -168,8 +188,7 @@ rota_status read_json_tensor(const json_node *json, rota_tensor tensor, rota_err
     int64_t dims[JSON_MAX_RANK] = {0};
     rota_type found = json_tensor_shape(json, tensor.type, dims);
     if (!rota_same_shape(found, tensor.type) && (rota_type_count(tensor.type) || !*self.path))
-        return rota_fail(error, ROTA_INVALID, "expected %s, got shape %s",
-                         rota_type_text(tensor.type).text, strchr(rota_type_text(found).text, '['));
+        return refuse_shape(rota_type_text(tensor.type).text, found, error);
     if (*self.path)
         rota_error_prefix(error, "at %s", self.path);
     return ROTA_INVALID;

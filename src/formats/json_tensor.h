@@ -6,13 +6,18 @@
 #include "formats/buffer.h"
 #include "formats/json_outline.h"
 
-#include <rota/tensor.h>
+#include <rota/program.h>
 
 #define JSON_MAX_RANK (ROTA_MAX_RANK + 2) /* with an axis of rows, and one of complex parts */
 
 /* The shape that its first elements give it, pointing at `dims`. A last axis of 2 beyond those of a
  * complex `wanted` is the parts of its numbers. */
 rota_type json_tensor_shape(const json_node *json, rota_type wanted, int64_t dims[JSON_MAX_RANK]);
+
+/* The true type of a tensor for that port, which is the port's own unless an axis varies. It may
+ * point at `dims`, and is within the port's bounds. Fails with ROTA_INVALID. */
+rota_status json_port_type(const json_node *json, const rota_port *port,
+                           int64_t dims[JSON_MAX_RANK], rota_type *type, rota_error *error);
 
 /* Converts the node's text straight into the tensor's memory. Fails with ROTA_INVALID. */
 rota_status read_json_tensor(const json_node *json, rota_tensor tensor, rota_error *error);

@@ -2,7 +2,7 @@
  * only files that it can name are its own. */
 #include "cli/command.h"
 #include "cli/compiler.h"
-#include "cli/npy.h"
+#include "formats/npy.h"
 #include "rig/programs.h"
 
 #include <limits.h>
@@ -64,4 +64,9 @@ void make_seeds(void) {
         "{'name':'t','type':'bool[]','value':true},{'name':'u','type':'u8[0,4]'}],'entries':["
         "{'name':'get','outputs':[{'name':'y','type':'c64[2]'}],'plans':{'p':[{'op':'copy',"
         "'from':'s','to':'y'}]},'steps':[{'op':'call','plan':'p'}]},{'name':'rest','steps':[]}]}");
+    add_quoted_seed(
+        "{'sessions':true,'state':[{'name':'s','type':'f32[]'}],'params':[{'name':'w','type':"
+        "'f32[2,3]','file':'w.npy'},{'name':'k','type':'i8[]'}],'batch':[1,2],'sizes':{'n':9},"
+        "'inputs':[{'name':'x','type':'f32[n,2]'}],'outputs':[{'name':'y','type':'i32[1]'}],"
+        "'steps':[{'op':'copy','from':'@sizes','to':'y'}]}");
 }
