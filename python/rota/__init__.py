@@ -4,6 +4,7 @@ Loading and calling a program needs NumPy alone. JAX is imported when something 
 """
 
 from rota._calls import BoundEntry
+from rota._entry import Entry
 from rota._errors import (
     CallError,
     CrashError,
@@ -19,7 +20,7 @@ from rota._errors import (
     StoppedError,
     UnknownNameError,
 )
-from rota._export import export, export_frames, export_iterative
+from rota._export import export, export_frames, export_iterative, export_module
 from rota._installed import get_include, get_library_dir
 from rota._jit import jit
 from rota._load import load
@@ -34,6 +35,7 @@ __all__ = [
     "CallError",
     "CrashError",
     "DeadlineError",
+    "Entry",
     "Error",
     "ExportError",
     "Frame",
@@ -54,6 +56,7 @@ __all__ = [
     "export",
     "export_frames",
     "export_iterative",
+    "export_module",
     "get_include",
     "get_library_dir",
     "jit",

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 from rota import _manifest
+from rota._entry import Entry
 from rota._errors import Error
 from rota._export import require_exporter, write_file
 from rota._xla import client, levels
@@ -18,10 +19,10 @@ BYTECODE_MAGIC = b"ML\xefR"
 def _compile(source: bytes, cpu: str | None, interruptible: bool) -> bytes:
     # A serialized Exported has no magic number of its own, but holds its module as bytecode.
     if source.find(BYTECODE_MAGIC) > 0:
-        from rota._jax import artifacts, exporter, lowering
+        from rota._jax import artifacts, exporter
 
-        options = lowering.Options(cpu=cpu, interruptible=interruptible, check=False)
-        return exporter.export_artifact_to_bytes(artifacts.deserialize(source), (), options)
+        options = exporter.Options(cpu=cpu, interruptible=interruptible, check=False)
+        return exporter.function(Entry(artifacts.deserialize(source)), options)
     try:
         module = source if source.startswith(BYTECODE_MAGIC) else source.decode("utf-8-sig")
     except UnicodeDecodeError:

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import importlib.util
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from rota import _native
+from rota._entry import DEFAULT_BATCH, DEFAULT_MAX_STEPS, Entry, Sizes, keyword_examples
 from rota._errors import Error, ExportError
 
 if TYPE_CHECKING:
     from jax.export import Exported
 
-DEFAULT_BATCH = (1, 2, 4, 8, 16, 32)
-DEFAULT_MAX_STEPS = 100_000
 DEFAULT_PARTS = 8
 
 
@@ -31,65 +30,107 @@ def write_file(path: str | os.PathLike[str], contents: bytes) -> None:
         raise ExportError(str(error)) from None
 
 
-def export(
-    fn: Callable[..., Any] | Exported,
-    *example_args: Any,
+def export_module(
+    entries: Mapping[str, Entry | Callable[..., Any]],
+    *,
     path: str | os.PathLike[str],
+    params: Any = None,
     state: Any = None,
+    sessions: bool = False,
     in_place: bool = False,
-    batch: Iterable[int] | None = None,
-    invariant: bool = False,
     cpu: str | None = None,
     interruptible: bool = False,
     check: bool = True,
     place: str | None = None,
 ) -> None:
-    """Compiles `fn` for the shapes and types of `example_args`, and writes the program to `path`.
+    """Compiles several functions over one copy of the weights and one state, and writes the
+    program to `path`. If anything fails, `path` is untouched.
 
-    Arrays that `fn` closes over are stored in the file. If anything fails, `path` is untouched.
-    `fn` may also be what `jax.export` made; if its shapes are fixed, the examples may be left out.
-
-    state: the initial pytree of a program that keeps state. `fn(state, *args)` then returns
-        `(state, out)`; the example arguments, and later calls, leave the state out.
+    entries: an `Entry` for each name. A function that takes no examples may stand for itself.
+    params: a pytree of arrays that can be replaced later, with no compiler.
+    state: the initial pytree of what calls change.
+    sessions: give each client a state of its own, and let calls of different sessions batch.
     in_place: keep no second copy of the state. A failed call may then leave it half changed.
-    batch: numbers of requests to compile for, such as (1, 4, 16). `fn` and the examples are still
-        those of one request.
-    invariant: with `batch`, give a request the same bits alone and in any company.
     cpu: the least that the file should run on: "x86-64-v2", "avx", "x86-64-v3", "x86-64-v4" or
         "native". The default is x86-64-v3, or what this machine has if that is less.
     interruptible: let a deadline also stop small loops of fixed length. Others always stop.
-    check: run the program on the example arguments, and compare the result with JAX's.
+    check: run the program on the examples, and compare the results with JAX's.
     place: "pin" lets a fleet run a program with state on one machine for all.
     """
     require_exporter()
-    from jax.export import Exported
+    from rota._jax import exporter
 
-    from rota._jax.exporter import export_artifact_to_bytes, export_to_bytes
-    from rota._jax.lowering import Options
+    options = exporter.Options(params, state, sessions, in_place, cpu, interruptible, check, place)
+    write_file(path, exporter.module(entries, options))
 
-    options = Options(state, in_place, cpu, interruptible, check, batch, invariant, place)
-    if isinstance(fn, Exported):
-        write_file(path, export_artifact_to_bytes(fn, example_args, options))
-    else:
-        write_file(path, export_to_bytes(fn, example_args, options))
+
+def export(
+    fn: Callable[..., Any] | Exported,
+    *example_args: Any,
+    path: str | os.PathLike[str],
+    kwargs: Mapping[str, Any] | None = None,
+    params: Any = None,
+    state: Any = None,
+    sessions: bool = False,
+    in_place: bool = False,
+    batch: Iterable[int] | None = None,
+    invariant: bool = False,
+    shapes: Any = None,
+    sizes: Sizes | None = None,
+    cpu: str | None = None,
+    interruptible: bool = False,
+    check: bool = True,
+    place: str | None = None,
+    **example_kwargs: Any,
+) -> None:
+    """Compiles `fn` for the shapes and types of the examples, and writes the program to `path`.
+
+    `fn(params, state, *args)` returns `(state, out)`, less whichever of the two is not given. The
+    examples, and later calls, leave both out. Any keyword that is not an option is an example too.
+    Arrays that `fn` closes over are stored in the file. `fn` may also be what `jax.export` made,
+    and the examples may then be left out.
+
+    The options are those of `Entry` and of `export_module`.
+    """
+    require_exporter()
+    from rota._jax import exporter
+
+    examples = keyword_examples(example_kwargs, kwargs)
+    entry = Entry(
+        fn,
+        *example_args,
+        kwargs=examples,
+        batch=batch,
+        invariant=invariant,
+        shapes=shapes,
+        sizes=sizes,
+    )
+    options = exporter.Options(params, state, sessions, in_place, cpu, interruptible, check, place)
+    write_file(path, exporter.function(entry, options))
 
 
 def export_iterative(
     begin: Callable[..., Any],
-    step: Callable[[Any], tuple[Any, Any, Any]],
+    step: Callable[..., tuple[Any, Any, Any]],
     *example_args: Any,
     path: str | os.PathLike[str],
+    kwargs: Mapping[str, Any] | None = None,
+    params: Any = None,
     batch: Iterable[int] = DEFAULT_BATCH,
     max_steps: int = DEFAULT_MAX_STEPS,
     invariant: bool = False,
+    shapes: Any = None,
+    sizes: Sizes | None = None,
     cpu: str | None = None,
     interruptible: bool = False,
     check: bool = True,
+    **example_kwargs: Any,
 ) -> None:
     """Compiles work that takes as many steps as each request needs, and writes it to `path`.
 
     `begin(*args)` returns one request's state. `step(state)` returns `(state, output, done)`, with
-    the state's shapes and types unchanged and `done` a scalar bool.
+    the state's shapes and types unchanged and `done` a scalar bool. With `params`, both take those
+    first.
 
     batch: the numbers of requests that can take a step together.
     max_steps: a request that is not done after this many steps is ended.
@@ -97,23 +138,26 @@ def export_iterative(
     The other options are those of `export`.
     """
     require_exporter()
-    from rota._jax.exporter import export_iterative_to_bytes
-    from rota._jax.lowering import Options
+    from rota._jax import exporter
 
-    options = Options(
-        cpu=cpu, interruptible=interruptible, check=check, batch=batch, invariant=invariant
+    examples = keyword_examples(example_kwargs, kwargs)
+    entry = Entry(
+        begin, *example_args, kwargs=examples, invariant=invariant, shapes=shapes, sizes=sizes
     )
-    write_file(path, export_iterative_to_bytes(begin, step, example_args, max_steps, options))
+    entry.step, entry.batch, entry.max_steps = step, batch, max_steps  # None is no default here
+    options = exporter.Options(params, cpu=cpu, interruptible=interruptible, check=check)
+    write_file(path, exporter.iterative(entry, options))
 
 
 def export_frames(
-    advance: Callable[[Any, Any], Any],
-    part: Callable[[Any, Any], Any],
+    advance: Callable[..., Any],
+    part: Callable[..., Any],
     state: Any,
     example_input: Any = None,
     parts: int = DEFAULT_PARTS,
     *,
     path: str | os.PathLike[str],
+    params: Any = None,
     in_place: bool = False,
     cpu: str | None = None,
     interruptible: bool = False,
@@ -123,8 +167,8 @@ def export_frames(
     """Compiles a state that is shown in frames of equal parts, and writes it to `path`.
 
     `advance(state, input)` returns the next state, with its shapes and types unchanged.
-    `part(state, index)` returns one part of the frame, for a traced int32 `index`. A call advances,
-    and returns the parts joined along their first axis.
+    `part(state, index)` returns one part of the frame, for a traced int32 `index`. With `params`,
+    both take those first. A call advances, and returns the parts joined along their first axis.
 
     state: the initial pytree.
     example_input: any pytree, or None.
@@ -134,8 +178,7 @@ def export_frames(
     The other options are those of `export`.
     """
     require_exporter()
-    from rota._jax.exporter import export_frames_to_bytes
-    from rota._jax.lowering import Options
+    from rota._jax import exporter
 
-    options = Options(state, in_place, cpu, interruptible, check, place=place)
-    write_file(path, export_frames_to_bytes(advance, part, example_input, parts, options))
+    options = exporter.Options(params, state, False, in_place, cpu, interruptible, check, place)
+    write_file(path, exporter.frames(advance, part, example_input, parts, options))

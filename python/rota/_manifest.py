@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import json
 import struct
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from rota import _native
 from rota._ports import ALIGNMENT, Port
 
 Json = dict[str, Any]
+Weight = NDArray[Any] | str  # a constant, or the id of a parameter or of an output of `prepare`
 
 # What a relocation's numbers stand for, and its record: section, target, offset and addend.
 TEXT, DATA, FIRST_IMPORT = range(3)
@@ -30,7 +31,10 @@ class Signature:
     inputs: Sequence[Port]
     weights: Sequence[Port]
     outputs: Sequence[Port]
-    is_batched: bool = False  # it is one of several sizes, which are to share packed weights
+    is_batched: bool = False  # it is one of several variants, which are to share packed weights
+    rows: int = 0  # the length of the leading axis that vmap gave it, if any
+    shared_inputs: int = 0  # how many of the last inputs lack that axis
+    sizes: tuple[str, ...] = ()  # if there are any, the first input holds their true values
 
     @property
     def parameter_ids(self) -> list[str]:
@@ -87,22 +91,31 @@ class Compiled:
 
 
 class _Data:
-    """The data section. Equal pieces are stored once."""
+    """The data section."""
 
     def __init__(self) -> None:
-        self.offsets: dict[bytes, int] = {}
+        self.pieces: list[bytes] = []
+        self._shared: dict[bytes, Json] = {}
         self._size = 0
 
+    def add_alone(self, piece: bytes) -> Json:
+        span = {"offset": self._size, "size": len(piece)}
+        self.pieces.append(piece)
+        self._size += len(piece) + -len(piece) % ALIGNMENT
+        return span
+
     def add(self, piece: bytes) -> Json:
-        if piece not in self.offsets:
-            self.offsets[piece] = self._size
-            self._size += len(piece) + -len(piece) % ALIGNMENT
-        return {"offset": self.offsets[piece], "size": len(piece)}
+        """Equal pieces are stored once."""
+        if piece not in self._shared:
+            self._shared[piece] = self.add_alone(piece)
+        return self._shared[piece]
 
 
-def declare(letter: str, ports: Sequence[Port]) -> list[Json]:
-    pairs = zip(_ids(letter, ports), ports, strict=True)
-    return [{"name": port.name, "id": id_, "type": port.type} for id_, port in pairs]
+def declare(letter: str, ports: Sequence[Port], first: int = 0) -> list[Json]:
+    return [
+        {"name": port.name, "id": f"{letter}{index}", "type": port.type}
+        for index, port in enumerate(ports, first)
+    ]
 
 
 def map_objects(value: Any, change: Callable[[Json], Json]) -> Any:
@@ -112,6 +125,15 @@ def map_objects(value: Any, change: Callable[[Json], Json]) -> Any:
     if isinstance(value, dict):
         return change({key: map_objects(item, change) for key, item in value.items()})
     return value
+
+
+def objects_in(value: Any) -> Iterator[Json]:
+    """Every object in some JSON."""
+    if isinstance(value, dict):
+        yield value
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from objects_in(item)
 
 
 class Assembler:
@@ -130,7 +152,9 @@ class Assembler:
         new = {"name": f"{word}.{len(self._constants)}", "type": type_, "value": span}
         return str(self._constants.setdefault((span["offset"], type_), new)["name"])
 
-    def _weight(self, port: Port, weight: NDArray[Any]) -> str:
+    def _weight(self, port: Port, weight: Weight) -> str:
+        if isinstance(weight, str):
+            return weight
         key = (weight.ctypes.data, weight.strides, port.type)
         if key not in self._weight_ids:
             self._weight_ids[key] = self._constant("weight", port.type, weight.tobytes()), weight
@@ -139,7 +163,7 @@ class Assembler:
     def add(
         self,
         compiled: Compiled,
-        weights: Sequence[NDArray[Any]],
+        weights: Sequence[Weight],
         prefix: str = "",
         renames: Mapping[str, str] | None = None,
     ) -> Json:
@@ -170,6 +194,13 @@ class Assembler:
                 piece["value"] = self._data.add(raw)
         return state
 
+    def params(self, ports: Sequence[Port], values: Sequence[NDArray[Any]]) -> list[Json]:
+        """Each has bytes of its own, so that it can be replaced."""
+        return [
+            {**param, "value": self._data.add_alone(value.tobytes())}
+            for param, value in zip(declare("p", ports), values, strict=True)
+        ]
+
     def finish(self, entries: list[Json], **extras: Any) -> bytes:
         """The bytes of a program file. `extras` are further keys of the manifest."""
         image, data = self._image, self._data
@@ -187,25 +218,16 @@ class Assembler:
             "entries": entries,
             **extras,
         }
-        return _native.assemble(
-            json.dumps(manifest, separators=(",", ":")).encode(), list(data.offsets)
-        )
+        return _native.assemble(json.dumps(manifest, separators=(",", ":")).encode(), data.pieces)
 
 
-def assemble(
-    compiled: Compiled,
-    weights: Sequence[NDArray[Any]] = (),
-    initial_state: Sequence[NDArray[Any]] = (),
-    **extras: Any,
-) -> bytes:
-    """A program file whose one entry is the module."""
+def assemble(compiled: Compiled) -> bytes:
+    """A program file whose one entry is the module, which has no weights and no state."""
     assembler, signature = Assembler(), compiled.signature
     entry = {
         "name": "main",
         "inputs": declare("i", signature.inputs),
         "outputs": declare("o", signature.outputs),
-        **assembler.add(compiled, weights),
+        **assembler.add(compiled, ()),
     }
-    return assembler.finish(
-        [entry], state=assembler.state(signature.state, initial_state), **extras
-    )
+    return assembler.finish([entry], state=[])

@@ -8,12 +8,11 @@ all rows at once: their bits do not depend on how the work is cut, and they are 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
 
 from rota import _ports
-from rota._manifest import Json, map_objects
-from rota._ports import ALIGNMENT
+from rota._manifest import Json, map_objects, objects_in
+from rota._ports import ALIGNMENT, Port
 from rota._xla.views import View
 
 
@@ -28,7 +27,7 @@ def _bytes(type_: str) -> int:
 
 
 class _Spreader:
-    def __init__(self, entry: Json, ports: Sequence[Json], rows: int) -> None:
+    def __init__(self, entry: Json, ports: Mapping[str, Port], rows: int) -> None:
         self._plans, self._rows = entry["plans"], rows
         self._homes: dict[
             str, tuple[str, int]
@@ -38,8 +37,8 @@ class _Spreader:
             self._add_scratch(buffer["name"], buffer["name"], _bytes(buffer["type"]))
         # Kernels need every row aligned. Ports whose rows are not go through scratch memory.
         self._staged: dict[str, int] = {}
-        for port in ports:
-            id_, size = port["id"], _bytes(port["type"])
+        for id_, port in ports.items():
+            size = _bytes(port.type)
             self._homes[id_] = id_, size
             if size % ALIGNMENT:
                 self._staged[id_] = size
@@ -97,10 +96,10 @@ class _Spreader:
                 spread += [self._in_row(step, row) for row in range(self._rows)]
         return spread
 
-    def copies(self, letters: str, used: set[str], inwards: bool) -> list[Json]:
+    def copies(self, ids: Collection[str], inwards: bool) -> list[Json]:
         copies = []
         for id_, size in self._staged.items():
-            if id_[0] in letters and id_ in used:
+            if id_ in ids:
                 name, pitch = self._homes[id_]
                 dense = {"buffer": id_, "type": f"u8[{self._rows},{size}]"}
                 aligned = {**dense, "buffer": name, "strides": [pitch, 1]}
@@ -109,21 +108,16 @@ class _Spreader:
         return copies
 
 
-def row_by_row(entry: Json, ports: Sequence[Json], rows: int) -> Json:
-    """`entry` is for one request, whose state, inputs and outputs `ports` declares."""
+def row_by_row(entry: Json, given: Mapping[str, Port], made: Mapping[str, Port], rows: int) -> Json:
+    """`entry` is for one request. By their ids, `given` are the buffers that each request has
+    before the steps, and `made` those that the steps write for it."""
     if rows == 1:
         return entry
-    used: set[Any] = set()
-
-    def note(item: Json) -> Json:
-        used.add(item.get("buffer"))
-        return item
-
-    map_objects(entry, note)
-    spreader = _Spreader(entry, ports, rows)
+    used = {item.get("buffer") for item in objects_in(entry)}
+    spreader = _Spreader(entry, {**given, **made}, rows)
     steps = [
-        *spreader.copies("si", used, inwards=True),
+        *spreader.copies(given.keys() & used, inwards=True),
         *spreader.steps(entry["steps"]),
-        *spreader.copies("so", used, inwards=False),
+        *spreader.copies(made.keys() & used, inwards=False),
     ]
     return {**entry, "scratch": spreader.scratch, "steps": steps, "plans": {}}

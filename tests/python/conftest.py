@@ -69,6 +69,19 @@ def export(tmp_path):
 
 
 @pytest.fixture
+def export_module(tmp_path):
+    """The same for a module, which is checked."""
+    numbers = itertools.count()
+
+    def run(entries, **options):
+        path = tmp_path / f"module{next(numbers)}.rota"
+        rota.export_module(entries, path=path, **options)
+        return path
+
+    return run
+
+
+@pytest.fixture
 def load(export):
     return lambda fn, *args, **options: rota.load(export(fn, *args, **options))
 

@@ -289,7 +289,6 @@ def test_the_self_check_covers_each_size(export, iterative):
     [
         *(({"batch": bad}, "tuple of sizes") for bad in (4, (), (0,), (2.0,), (True,), (65537,))),
         ({"batch": range(1, 66)}, "limit of 64"),
-        ({"batch": (2,), "state": 0.0}, "cannot go with state="),
         ({"invariant": True}, "goes with batch="),
         ({"batch": (1025,), "invariant": True}, "limit of 1024"),
     ],
@@ -297,6 +296,11 @@ def test_the_self_check_covers_each_size(export, iterative):
 def test_bad_batch_options_are_refused(export, options, message):
     with pytest.raises(rota.ExportError, match=message):
         export(lambda x: x, 1.0, **options)
+
+
+def test_a_function_that_changes_its_state_cannot_be_batched(export):
+    with pytest.raises(rota.ExportError, match=r"cannot go with state=.*sessions=True"):
+        export(lambda total, x: (total + x, x), 1.0, state=0.0, batch=(2,))
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import pytest
 
 import rota
 from helpers import ROOT, assert_same, build, command, normal, split_file
-from rota._jax import frames
+from rota._jax.lowering import Function
 
 PARTS = 4
 WEIGHT = normal(64, 128) / 8
@@ -112,10 +112,11 @@ def test_the_self_check_sees_a_wrong_part(tmp_path, monkeypatch):
     def keep(n, _):
         return n
 
-    assemble = frames.assemble
-    _, wrong = frames.trace_frames(keep, lambda n, index: n + index % 7, 0, None)
+    lower = Function._lower
     monkeypatch.setattr(
-        frames, "assemble", lambda first, _, *rest: assemble(first, frames.Function(wrong), *rest)
+        Function,
+        "_lower",
+        lambda *args: lower(*args).replace("stablehlo.add", "stablehlo.subtract"),
     )
     with pytest.raises(rota.ExportError, match='"out" differs from JAX'):
         rota.export_frames(keep, lambda n, index: n + index, 0, None, path=tmp_path / "f.rota")

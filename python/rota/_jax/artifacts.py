@@ -1,15 +1,19 @@
-"""What `jax.export` makes, as a function to export."""
+"""What `jax.export` makes, as an entry to export."""
 
 from __future__ import annotations
 
+import copy
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 
+from rota._entry import Entry
 from rota._errors import ExportError
+from rota._jax.padding import names_in, substitute
+from rota._jax.sizes import read_sizes
 
 
 def deserialize(contents: bytes) -> jax.export.Exported:
@@ -21,12 +25,14 @@ def deserialize(contents: bytes) -> jax.export.Exported:
         ) from None
 
 
-def needs_x64(exported: jax.export.Exported) -> bool:
-    dtypes = [aval.dtype for aval in (*exported.in_avals, *exported.out_avals)]
+def needs_x64(fn: Any) -> bool:
+    if not isinstance(fn, jax.export.Exported):
+        return False
+    dtypes = [aval.dtype for aval in (*fn.in_avals, *fn.out_avals)]
     return any(dtype in (np.float64, np.int64, np.uint64, np.complex128) for dtype in dtypes)
 
 
-def as_function(exported: jax.export.Exported, count: int) -> Callable[..., Any]:
+def _as_function(exported: jax.export.Exported, count: int) -> Callable[..., Any]:
     """An artifact keeps no names, so its `count` arguments are arg0, arg1 and so on."""
     if "cpu" not in exported.platforms:
         raise ExportError(
@@ -39,18 +45,42 @@ def as_function(exported: jax.export.Exported, count: int) -> Callable[..., Any]
 
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
     parameters = [inspect.Parameter(f"arg{index}", kind) for index in range(count)]
+    parameters.append(inspect.Parameter("kwargs", inspect.Parameter.VAR_KEYWORD))
     call.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     return call
 
 
-def own_arguments(exported: jax.export.Exported) -> tuple[Sequence[Any], dict[str, Any]]:
-    """The shapes and types that it was exported for."""
-    for aval in exported.in_avals:
-        if any(map(jax.export.is_symbolic_dim, aval.shape)):
-            raise ExportError(
-                f"it takes {aval.str_short()}, and shapes must be fixed. "
-                "rota.export(exported, *examples) takes those of the examples"
-            )
-    specs = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in exported.in_avals]
-    args, kwargs = jax.tree.unflatten(exported.in_tree, specs)
-    return args, kwargs
+def _own_arguments(
+    exported: jax.export.Exported, leading: int, change: Callable[[Any], Any]
+) -> tuple[Any, dict[str, Any]]:
+    """Its arguments past the leading ones, and its keywords, with each aval changed."""
+    args, kwargs = jax.tree.unflatten(exported.in_tree, exported.in_avals)
+    return jax.tree.map(change, (args[leading:], kwargs))  # type: ignore[no-any-return]
+
+
+def _at_bounds(aval: Any, bounds: dict[str, int]) -> jax.ShapeDtypeStruct:
+    if not bounds.keys() >= {*names_in(aval.shape)}:
+        raise ExportError(
+            f"it takes {aval.str_short()}, and shapes must be fixed. rota.export(exported, "
+            "*examples) takes those of the examples, and sizes= lists the sizes to compile for"
+        )
+    return jax.ShapeDtypeStruct(substitute(aval.shape, bounds), aval.dtype)
+
+
+def as_entry(entry: Entry, leading: int) -> Entry:
+    """Examples and `shapes` that are left out are the artifact's own. Its `leading` arguments are
+    the parameters and the state."""
+    exported = entry.fn
+    if not isinstance(exported, jax.export.Exported):
+        return entry
+    entry = copy.copy(entry)
+    if not (entry.args or entry.kwargs):
+        bounds, _ = read_sizes({} if entry.sizes is None else entry.sizes)
+        entry.args, entry.kwargs = _own_arguments(
+            exported, leading, lambda a: _at_bounds(a, bounds)
+        )
+    if entry.sizes is not None and entry.shapes is None:
+        args, kwargs = _own_arguments(exported, leading, lambda a: ", ".join(map(str, a.shape)))
+        entry.shapes = [*args, *(kwargs.get(name) for name in entry.kwargs)]
+    entry.fn = _as_function(exported, leading + len(entry.args))
+    return entry

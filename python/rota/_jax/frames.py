@@ -1,8 +1,7 @@
-"""Traces `advance` and `part`, and puts a frames program together from them."""
+"""What is special to a frames program: how `advance` and `part` are called and declared."""
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,83 +9,66 @@ import jax
 import numpy as np
 
 from rota._errors import ExportError
-from rota._jax.lowering import Function, Options, reporting_trace_errors
-from rota._jax.tracing import Traced
-from rota._manifest import Assembler, Json, declare, map_objects
+from rota._jax import sizes
+from rota._jax.arguments import Arguments
+from rota._jax.planning import Plan, Source
+from rota._jax.tracing import Body, Shared, trace
+from rota._manifest import Json, objects_in
+from rota._report import reporting_trace_errors
 from rota._trees import LEAF
 
-MOST_PARTS = 32  # the loader's limit
+
+def _source(name: str, body: Body, arguments: Arguments, shared: Shared) -> Source:
+    fixed = sizes.read(None, None, arguments)
+    return Source(
+        name, "", lambda inputs: (trace(body, shared, inputs, name=name),), arguments.inputs, fixed
+    )
 
 
-def trace_frames(
-    advance: Callable[..., Any], part: Callable[..., Any], state: Any, example_input: Any
-) -> tuple[Traced, Traced]:
-    """The first has no outputs. The second has no state: its inputs are that, then the index."""
-    if not jax.tree.leaves(state):
+def sources(
+    advance: Callable[..., Any], part: Callable[..., Any], example_input: Any, shared: Shared
+) -> list[Source]:
+    if not shared.state.ports:
         raise ExportError("the state must hold at least one array, since parts are drawn from it")
+    given = Arguments(advance, [example_input], {}, len(shared.leading))
+    index = Arguments(lambda index: None, [np.int32(0)], {}, 0)
 
-    @functools.wraps(advance)  # for the name of its input
-    def without_output(state: Any, given: Any) -> tuple[Any, None]:
-        with reporting_trace_errors("trace advance(state, input)"):
-            return advance(state, given), None
+    def advancing(params: Any, state: Any, _: None, values: Any) -> tuple[Any, None, None]:
+        with reporting_trace_errors(f"trace {shared.describe_call('advance', 'input')}"):
+            return advance(*shared.select(params, state), *given.spread(values)[0]), None, None
 
-    def draw(state: Any, index: Any) -> Any:
-        with reporting_trace_errors("trace part(state, index)"):
-            return part(state, index)
+    def drawing(params: Any, state: Any, _: None, values: Any) -> tuple[Any, None, Any]:
+        with reporting_trace_errors(f"trace {shared.describe_call('part', 'index')}"):
+            drawn = part(*shared.select(params, state), *values)
+        if not jax.tree.leaves(drawn):
+            raise ExportError("part must return its part of the frame, and it returns no arrays")
+        return state, None, drawn
 
-    advancing = Traced(without_output, (example_input,), {}, state)
-    drawing = Traced(draw, (state, np.int32(0)), {}, None)
-    if not drawing.outputs:
-        raise ExportError("part must return its part of the frame, and it returns no arrays")
-    return advancing, drawing
+    return [_source("advance", advancing, given, shared), _source("part", drawing, index, shared)]
 
 
-def _refuse_counter(step: Json) -> Json:
-    if step.get("op") == "counter":
+def entries(advancing: Json, drawing: Json) -> list[Json]:
+    if any(step.get("op") == "counter" for step in objects_in(drawing)):
         raise ExportError(
             "part must depend only on the state and its index, and lax.rng_uniform differs from "
             "call to call. Keep a key in the state"
         )
-    return step
+    # The loader knows that `advance` has no outputs, and that `part` only reads.
+    return [
+        {**{key: advancing[key] for key in advancing if key != "outputs"}, "name": "advance"},
+        {**{key: drawing[key] for key in drawing if key != "read_only"}, "name": "part"},
+    ]
 
 
-def _trees(advance: Traced, part: Traced) -> Json:
-    arguments, result = advance.trees["arguments"], part.trees["result"]
+def trees(advance: Plan, part: Plan, shared: Shared) -> Json:
+    arguments, result = advance.source.examples.structure, part.traces[0].result
     return {
         "arguments": arguments,
         "result": result,
         "state": {
             "kind": "dict",
             "keys": ["state", "frame_number"],
-            "children": [advance.trees["state"], LEAF],
+            "children": [shared.state.structure, LEAF],
         },
         "entries": {"advance": {"arguments": arguments}, "part": {"result": result}},
     }
-
-
-def assemble(advance: Function, part: Function, parts: int, options: Options) -> bytes:
-    state = advance.traced.state
-    assembler = Assembler()
-    declared_state = assembler.state(state, advance.traced.initial_state())
-    # As inputs the state is not donated, so XLA only reads it.
-    from_state = {f"i{n}": f"s{n}" for n in range(len(state))} | {f"i{len(state)}": "i0"}
-    # As for batch sizes, giving the rows makes both pack a weight in the same way.
-    advancing = {
-        "name": "advance",
-        "inputs": declare("i", advance.traced.inputs),
-        **assembler.add(advance.compile(options, rows=1), advance.weights, "advance/"),
-    }
-    drawing = {
-        "name": "part",
-        "inputs": declare("i", part.traced.inputs[-1:]),
-        "outputs": declare("o", part.traced.outputs),
-        **assembler.add(part.compile(options, rows=1), part.weights, "part/", from_state),
-    }
-    map_objects(drawing, _refuse_counter)
-    return assembler.finish(
-        [advancing, drawing],
-        state=declared_state,
-        parts=parts,
-        python=_trees(advance.traced, part.traced),
-        **options.state_keys(),
-    )

@@ -1,24 +1,32 @@
-"""Compares a new program with JAX on the example arguments."""
+"""Compares every variant of a new program with JAX, on the examples."""
 
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import time
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
-from jax.extend import core
-from numpy.typing import NDArray
 
-from rota import _variants
+from rota import _ports, _progress, _variants
 from rota._errors import Error, ExportError
-from rota._jax.tracing import Traced
+from rota._jax import jaxprs, padding, samples, verdict
+from rota._jax.flat import spec_of
+from rota._jax.planning import Plan, describe
+from rota._jax.tracing import Shared, Traced
 from rota._jax.verdict import Arrays, Reference
 from rota._load import load
+from rota._ports import Port
 from rota._program import Program
+from rota._report import labelled, warn
+from rota._variants import Variant
+
+
+class _CallFailedError(ExportError):
+    pass
 
 
 @contextlib.contextmanager
@@ -26,81 +34,160 @@ def _reporting_failures() -> Iterator[None]:
     try:
         yield
     except Error as error:
-        raise ExportError(f"the program fails on the example arguments: {error}") from None
+        raise _CallFailedError(f"the program fails on the example arguments: {error}") from None
 
 
-def _call(program: Program, entry: str, inputs: Arrays) -> tuple[Arrays, float]:
-    """The outputs, and the seconds that they took."""
-    began = time.monotonic()
-    with _reporting_failures():
-        outputs = _variants.call_leaves(program, entry, inputs)
-    return outputs, time.monotonic() - began
-
-
-def _repeated(arrays: Arrays, size: int) -> list[NDArray[Any]]:
-    return [np.repeat(array[None], size, axis=0) for array in arrays]
-
-
-def _start(contents: bytes, traced: Traced) -> tuple[Program, Arrays] | None:
-    examples = traced.examples()
+def _examples(plan: Plan) -> Arrays | None:
+    examples = plan.source.examples.values()
     if examples is None:
-        warnings.warn(
-            "the program was not checked against JAX: an example has only a shape", stacklevel=5
-        )
-        return None
-    with _reporting_failures():
-        return load(contents), examples
+        label = plan.source.label
+        warn(f"{label}the program was not checked against JAX: an example has only a shape")
+    return examples
 
 
-def check(contents: bytes, traced: Traced, sizes: Sequence[int]) -> None:
-    """Raises ExportError unless the program agrees with JAX, alone and in each row of each size."""
-    if not (started := _start(contents, traced)):
-        return
-    program, examples = started
-    outputs, seconds = _call(program, "main", examples[len(traced.state) :])
-    state = _variants.state_leaves(program)
-    reference = Reference(traced.jaxpr, [*traced.state, *traced.outputs], examples, seconds)
-    reference.compare([*state, *outputs])
-    for size in sizes:
-        rows, _ = _call(program, f"main@{size}", _repeated(examples, size))
-        reference.compare_rows(rows, size)
+def _check_shapes(variant: Variant, ports: Sequence[Port], sizes: Mapping[str, int]) -> None:
+    """The shapes that the program will give its callers, against JAX's."""
+    for ours, theirs in zip(variant.outputs, ports, strict=True):
+        axes = [axis or length for axis, length in zip(ours.axes, ours.shape, strict=True)]
+        shape = padding.substitute(axes[bool(variant.rows) :], sizes)
+        if shape != theirs.shape:
+            raise ExportError(
+                f'"{ours.name}" would be {_ports.type_text(ours.dtype, shape)} with '
+                f"{_describe(sizes)}, and in JAX is {theirs.type}. List the exact sizes in sizes="
+            )
 
 
-def check_iteration(contents: bytes, begin: Traced, step: Traced, sizes: Sequence[int]) -> None:
-    """The same for `begin`, and for the first step. JAX takes it from our state."""
-    if not (started := _start(contents, begin)):
-        return
-    program, examples = started
-    begun, seconds = _call(program, "begin", examples)
-    Reference(begin.jaxpr, step.state, examples, seconds).compare(begun, " after begin")
-    steps = {variant.rows: variant for variant in _variants.variants(program)}
-    second = None
-    for size in sizes:
-        stepped, began = _repeated(begun, size), time.monotonic()
+def _describe(sizes: Mapping[str, int]) -> str:
+    return describe({name: (size, size) for name, size in sizes.items()})
+
+
+@dataclasses.dataclass
+class _Checker:
+    """Of one entry."""
+
+    program: Program
+    shared: Shared
+    plan: Plan
+    on_done: Callable[[], None]
+    seconds: float = 0.0  # that the slowest call has taken
+
+    def _call(
+        self, variant: Variant, carried: Arrays, inputs: Arrays, sizes: Mapping[str, int]
+    ) -> Arrays:
+        """The new state and member, and the outputs, all padded and with the variant's rows."""
+        # The user chose the examples so that the function ends, but not what is made from them.
+        is_own = sizes == self.plan.source.sizes.example
+        timeout = None if is_own else verdict.patience(self.seconds)
+        kept = list(map(samples.padded, carried, variant.carried))
+        given = list(map(samples.padded, inputs, variant.inputs))
+        table = np.tile([*sizes.values()][: len(variant.most)], (variant.rows or 1, 1))
+        began = time.monotonic()
         with _reporting_failures():
-            outputs = _variants.call_variant(program, steps[size], (), stepped)
-        seconds = time.monotonic() - began
-        second = second or Reference(step.jaxpr, [*step.state, *step.outputs], begun, seconds)
-        second.compare_rows([*stepped, *outputs], size)
+            outputs = _variants.call_variant(self.program, variant, given, kept, table, timeout)
+        self.seconds = max(self.seconds, time.monotonic() - began)
+        if variant.rows:
+            count = len(variant.shared)
+            kept[:count] = (np.broadcast_to(a, (variant.rows, *a.shape)) for a in kept[:count])
+        return [*kept, *outputs]
+
+    def _compare(
+        self,
+        variants: Sequence[Variant],
+        traced: Traced,
+        carried: Arrays,
+        inputs: Arrays,
+        sizes: Mapping[str, int],
+    ) -> Arrays:
+        """Returns the last variant's results, at their true shapes."""
+        ports, reference = [*traced.state, *traced.member, *traced.outputs], None
+        for variant in variants:
+            if variant.stage != "begin":
+                _check_shapes(variant, traced.outputs, sizes)
+            pairs = zip(self._call(variant, carried, inputs, sizes), ports, strict=True)
+            results = [array[samples.corner(port.shape)] for array, port in pairs]
+            arguments = [*self.shared.param_values, *carried, *inputs]
+            reference = reference or Reference(traced.jaxpr, ports, arguments, self.seconds)
+            where = " after begin" if variant.stage == "begin" else ""
+            if variant.most:
+                where += f" with {_describe(sizes)} (of {', '.join(map(str, variant.most))})"
+            if variant.rows:
+                reference.compare_rows(results, variant.rows, where)
+            else:
+                reference.compare(results, where)
+            self.on_done()
+        return results
+
+    def _check_at(
+        self,
+        sizes: Mapping[str, int],
+        examples: Arrays,
+        firsts: list[Variant],
+        steps: list[Variant],
+    ) -> None:
+        """JAX takes the first step from our member, so differences do not add up."""
+        first, *rest = self.plan.source.trace_at(sizes) if sizes else self.plan.traces
+        inputs = list(map(samples.resized, examples, (port.shape for port in first.inputs)))
+        begun = self._compare(firsts, first, self.shared.initial_state, inputs, sizes)
+        if steps:
+            self._compare(steps, rest[0], begun, [], sizes)
+
+    def check(self, variants: Sequence[Variant], examples: Arrays) -> None:
+        own = self.plan.source.sizes.example
+        steps = [variant for variant in variants if variant.stage == "step"]
+        for sizes, firsts in samples.cover([v for v in variants if v.stage != "step"], own):
+            following = [variant for variant in steps if samples.serves(variant, sizes)]
+            steps = [variant for variant in steps if variant not in following]
+            try:
+                self._check_at(sizes, examples, firsts, following)
+            except _CallFailedError as error:
+                if sizes == own:
+                    raise
+                warn(
+                    f"{self.plan.source.label}the program was not checked with {_describe(sizes)}: "
+                    f"cut or repeated to that size, {error}"
+                )
+
+
+def check(contents: bytes, plans: Sequence[Plan], shared: Shared) -> None:
+    """Raises ExportError unless the program agrees with JAX, in each row of each variant."""
+    checkable = [(plan, examples) for plan in plans if (examples := _examples(plan)) is not None]
+    if not checkable:
+        return
+    with _reporting_failures():
+        program = load(contents)
+    variants = _variants.variants(program)
+    by_plan = [[v for v in variants if v.entry == plan.source.name] for plan, _ in checkable]
+    with _progress.counting("checking", sum(map(len, by_plan))) as on_done:
+        for (plan, examples), own in zip(checkable, by_plan, strict=True):
+            with labelled(plan.source.label):
+                _Checker(program, shared, plan, on_done).check(own, examples)
 
 
 def _whole_frame(part: Traced, parts: int) -> Any:
-    """The jaxpr from the state to every part, joined."""
-    one = core.jaxpr_as_fun(part.jaxpr)
+    """The jaxpr from the parameters and the state to every part, joined."""
 
-    def whole(*state: Any) -> list[Any]:
-        stacks = jax.lax.map(lambda index: one(*state, index), np.arange(parts, dtype=np.int32))
+    def whole(*arrays: Any) -> list[Any]:
+        def one(index: Any) -> list[Any]:
+            return jaxprs.run(part.jaxpr, [*arrays, index])[len(part.state) :]
+
+        stacks = jax.lax.map(one, np.arange(parts, dtype=np.int32))
         return [jax.lax.collapse(stack, 0, min(stack.ndim, 2)) for stack in stacks]
 
-    return jax.make_jaxpr(whole)(*part.arguments[:-1])
+    return jax.make_jaxpr(whole)(*map(spec_of, part.jaxpr.in_avals[:-1]))
 
 
-def check_frames(contents: bytes, advance: Traced, part: Traced, parts: int) -> None:
+def check_frames(contents: bytes, advance: Plan, part: Plan, parts: int, shared: Shared) -> None:
     """The same for the first frame. JAX draws it from our state, so differences do not add up."""
-    if not (started := _start(contents, advance)):
+    if (examples := _examples(advance)) is None:
         return
-    program, examples = started
-    frame, seconds = _call(program, "main", examples[len(advance.state) :])
-    state = _variants.state_leaves(program)[:-1]
-    Reference(advance.jaxpr, advance.state, examples, seconds).compare(state, " after advance")
-    Reference(_whole_frame(part, parts), part.outputs, state, seconds).compare(frame)
+    (advancing,), (drawing,), params = advance.traces, part.traces, shared.param_values
+    with _reporting_failures():
+        program = load(contents)
+        began = time.monotonic()
+        frame = _variants.call_leaves(program, "main", examples)
+    seconds = time.monotonic() - began
+    *state, _ = _variants.state_leaves(program)  # the last is the frame's number
+    before = [*params, *shared.initial_state, *examples]
+    Reference(advancing.jaxpr, advancing.state, before, seconds).compare(state, " after advance")
+    whole = _whole_frame(drawing, parts)
+    Reference(whole, drawing.outputs, [*params, *state], seconds).compare(frame)

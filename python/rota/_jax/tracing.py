@@ -2,151 +2,116 @@
 
 from __future__ import annotations
 
-import inspect
+import dataclasses
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-import numpy as np
 from numpy.typing import NDArray
 
-from rota import _ports
-from rota._errors import ExportError, InputError
+from rota._errors import ExportError
 from rota._jax import structure
+from rota._jax.arguments import Arguments
+from rota._jax.flat import NOTHING, Flat, port_of, to_words
 from rota._ports import Port
+from rota._report import reporting_trace_errors
+from rota._trees import Structure
+
+# Takes the parameters, the state, the member and the inputs. Returns the new state and member, and
+# the result.
+Body = Callable[[Any, Any, Any, Any], tuple[Any, Any, Any]]
 
 
-def _is_key(aval: Any) -> bool:
-    return bool(jax.dtypes.issubdtype(aval.dtype, jax.dtypes.prng_key))
+def _values(flat: Flat) -> list[NDArray[Any]]:
+    values = flat.values()
+    if values is None:
+        raise ExportError(f"{flat.word}= needs values, not only shapes")
+    return values
 
 
-def _words(value: Any) -> Any:
-    """Keys cross the boundary as their uint32 words."""
-    return jax.random.key_data(value) if _is_key(jax.typeof(value)) else value
+class Shared:
+    """What all of a program's functions take first: its parameters and its state."""
+
+    def __init__(self, params: Any, state: Any) -> None:
+        mend = "Give only the arrays, as from equinox.partition, and close over the rest"
+        self.params, self.state = Flat.of(params, "params", mend), Flat.of(state, "state")
+        self.param_values, self.initial_state = _values(self.params), _values(self.state)
+        self._has_params, self.has_state = params is not None, state is not None
+        self.leading = self.select("params", "state")
+
+    def select(self, params: Any, state: Any) -> list[Any]:
+        """Those of the two that the program has."""
+        return [params] * self._has_params + [state] * self.has_state
+
+    def describe_call(self, name: str, *rest: str) -> str:
+        return f"{name}({', '.join([*self.leading, *rest])})"
+
+    def split(self, result: Any, name: str, second: str) -> tuple[Any, Any]:
+        """The new state, and the rest of what a function returned."""
+        if not self.has_state:
+            return None, result
+        if not isinstance(result, tuple | list) or len(result) != 2:
+            raise ExportError(f"with state=, {name} must return a pair: (state, {second})")
+        return result[0], result[1]
 
 
-def from_words(array: Any, aval: Any) -> Any:
-    return jax.random.wrap_key_data(array, impl=aval.dtype._impl) if _is_key(aval) else array
-
-
-def _port(name: str, aval: Any) -> Port:
-    if _is_key(aval):
-        aval = jax.eval_shape(jax.random.key_data, aval)
-    if not _ports.is_supported(np.dtype(aval.dtype)):
-        raise ExportError(
-            f'"{name}" has the type {aval.dtype}, which a program cannot take or give'
-        )
-    return Port(name, np.dtype(aval.dtype), tuple(aval.shape))
-
-
-def _abstract(name: str, leaf: Any) -> jax.ShapeDtypeStruct:
-    try:
-        return jax.eval_shape(lambda value: value, leaf)  # type: ignore[no-any-return]
-    except (TypeError, OverflowError):
-        raise ExportError(
-            f'"{name}" is {leaf!r:.60}, which JAX cannot take as an array. '
-            "Close over static values, or bind them with functools.partial"
-        ) from None
-
-
-def _parameter_names(fn: Callable[..., Any], count: int) -> list[str]:
-    try:
-        parameters = list(inspect.signature(fn).parameters.values())
-    except (TypeError, ValueError):
-        parameters = []
-    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    rest = next((p.name for p in parameters if p.kind == p.VAR_POSITIONAL), "args")
-    return (names + [f"{rest}.{index}" for index in range(count)])[:count]
-
-
+@dataclasses.dataclass(frozen=True)
 class Traced:
-    """`flat` maps the arrays of `state` and `inputs` to those of the new state and `outputs`."""
+    """The jaxpr maps the arrays of the parameters, the state, the member and the inputs to those
+    of the new state, the new member and the outputs."""
 
-    def __init__(
-        self, fn: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], state: Any
-    ) -> None:
-        self._fn = fn
-        self._has_state = state is not None
-        self._keywords = list(kwargs)
-        values = [*args, *kwargs.values()]
-        names = (
-            _parameter_names(fn, len(args) + self._has_state)[self._has_state :] + self._keywords
-        )
+    jaxpr: Any
+    params: list[Port]
+    state: list[Port]
+    member: list[Port]
+    inputs: list[Port]
+    outputs: list[Port]
+    result: Structure
 
-        state_names: list[str] = []
-        input_names: list[str] = []
-        children = [
-            structure.describe(v, name, input_names) for name, v in zip(names, values, strict=True)
-        ]
-        self.trees = {
-            "arguments": {"kind": "tuple", "keys": names, "children": children},
-            "state": structure.describe(state, "state", state_names),
-        }
-        self._leaves, self._treedef = jax.tree.flatten((state, values))
-        leaf_names = structure.distinct(state_names) + structure.distinct(input_names)
-        self._avals = [_abstract(*pair) for pair in zip(leaf_names, self._leaves, strict=True)]
-        ports = [_port(*pair) for pair in zip(leaf_names, self._avals, strict=True)]
-        self.state, self.inputs = ports[: len(state_names)], ports[len(state_names) :]
-        self.arguments = [
-            jax.ShapeDtypeStruct(port.shape, port.dtype, weak_type=aval.weak_type)
-            for port, aval in zip(ports, self._avals, strict=True)
-        ]
 
-        self._output_names: list[str] = []
-        self.jaxpr = jax.make_jaxpr(self.flat)(*self.arguments)
-        if any(isinstance(var.aval, jax.ref.AbstractRef) for var in self.jaxpr.jaxpr.constvars):
-            raise ExportError("the function closes over a jax.Ref: pass what changes as state=")
-        results = self.jaxpr.out_avals[len(self.state) :]
-        self.outputs = [
-            _port(*pair)
-            for pair in zip(structure.distinct(self._output_names), results, strict=True)
+def _cut(arrays: Sequence[Any], flats: Sequence[Flat]) -> list[Any]:
+    rest = iter(arrays)
+    return [flat.build(list(itertools.islice(rest, len(flat.ports)))) for flat in flats]
+
+
+def trace(
+    body: Body, shared: Shared, inputs: Flat, member: Flat = NOTHING, name: str = "the function"
+) -> Traced:
+    flats = (shared.params, shared.state, member, inputs)
+    names: list[str] = []
+    described: list[Structure] = []
+
+    def flat(*arrays: Any) -> list[Any]:
+        new_state, new_member, result = body(*_cut(arrays, flats))
+        described.append(structure.describe(result, "out", names))
+        return [
+            *shared.state.next_arrays(new_state, f"the state that {name} returns"),
+            *member.next_arrays(new_member, f"the {member.word} that {name} returns"),
+            *map(to_words, jax.tree.leaves(result)),
         ]
 
-    def flat(self, *arrays: Any) -> list[Any]:
-        leaves = [from_words(*pair) for pair in zip(arrays, self._avals, strict=True)]
-        state, values = self._treedef.unflatten(leaves)
-        split = len(values) - len(self._keywords)
-        args, kwargs = values[:split], dict(zip(self._keywords, values[split:], strict=True))
-        if not self._has_state:
-            new_state, result = None, self._fn(*args, **kwargs)
-        else:
-            pair = self._fn(state, *args, **kwargs)
-            if not isinstance(pair, tuple | list) or len(pair) != 2:
-                raise ExportError("with state=, the function must return a pair: (state, out)")
-            new_state, result = pair
-            self._check_state(state, new_state)
-        self._output_names = []
-        self.trees["result"] = structure.describe(result, "out", self._output_names)
-        return [_words(leaf) for leaf in jax.tree.leaves((new_state, result))]
+    with reporting_trace_errors():
+        jaxpr = jax.make_jaxpr(flat)(*(spec for each in flats for spec in each.specs))
+    if any(isinstance(var.aval, jax.ref.AbstractRef) for var in jaxpr.jaxpr.constvars):
+        raise ExportError("the function closes over a jax.Ref: pass what changes as state=")
+    results = jaxpr.out_avals[len(shared.state.ports) + len(member.ports) :]
+    outputs = list(map(port_of, structure.distinct(names), results))
+    params, state = shared.params.ports, shared.state.ports
+    return Traced(jaxpr, params, state, member.ports, inputs.ports, outputs, described[0])
 
-    def _check_state(self, before: Any, after: Any) -> None:
-        leaves, treedef = jax.tree.flatten(after)
-        if treedef != jax.tree.structure(before):
-            raise ExportError(
-                f"the state goes in as {jax.tree.structure(before)}, and comes back as {treedef}"
-            )
-        for port, leaf in zip(self.state, leaves, strict=True):
-            returned = _port(port.name, jax.typeof(_words(leaf)))
-            if returned != port:
-                raise ExportError(
-                    f'"{port.name}" goes in as {port.type}, and comes back as {returned.type}'
-                )
 
-    def initial_state(self) -> list[NDArray[Any]]:
-        state = self.examples(len(self.state))
-        if state is None:
-            raise ExportError("state= needs values, not only shapes")
-        return state
+def trace_call(
+    fn: Callable[..., Any], shared: Shared, arguments: Arguments, inputs: Flat
+) -> Traced:
+    """`inputs` are those of `arguments`, perhaps with other shapes."""
+    what = shared.describe_call("fn", *arguments.names) if shared.leading else "the function"
 
-    def examples(self, count: int | None = None) -> list[NDArray[Any]] | None:
-        """The first `count` arrays for `flat`, or None if any was given only as a shape."""
-        leaves = self._leaves[:count]
-        if any(isinstance(leaf, jax.ShapeDtypeStruct) for leaf in leaves):
-            return None
-        try:
-            return [
-                _ports.convert(port, leaf, "example")
-                for port, leaf in zip([*self.state, *self.inputs], leaves, strict=False)
-            ]
-        except InputError as error:
-            raise ExportError(str(error)) from None
+    def body(params: Any, state: Any, _: None, values: Any) -> tuple[Any, None, Any]:
+        args, kwargs = arguments.spread(values)
+        with reporting_trace_errors(f"trace {what}"):
+            result = fn(*shared.select(params, state), *args, **kwargs)
+        new_state, out = shared.split(result, "the function", "out")
+        return new_state, None, out
+
+    return trace(body, shared, inputs)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import math
 import re
-import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -16,6 +15,7 @@ from numpy.typing import NDArray
 from rota._errors import ExportError
 from rota._jax.stablehlo import lower_closed
 from rota._ports import Port
+from rota._report import warn
 from rota._xla import client
 from rota._xla.client import Trial
 
@@ -63,6 +63,11 @@ def _tolerance(array: NDArray[Any]) -> float:
     return math.sqrt(float(jnp.finfo(array.dtype).eps)) if _is_inexact(array) else 0.0
 
 
+def patience(seconds: float) -> int:
+    """How long to wait for a run, when one like it took Rota that long."""
+    return PATIENCE_SECONDS + math.ceil(PATIENCE_FACTOR * seconds)
+
+
 def _first_line(error: ExportError) -> str:
     return str(error).partition("\n")[0].removesuffix(":")
 
@@ -76,7 +81,7 @@ class Reference:
         self._ports = ports
         self._module, consts = lower_closed(closed)
         self._arrays = [*examples, *consts]
-        self._seconds = PATIENCE_SECONDS + math.ceil(PATIENCE_FACTOR * seconds)
+        self._seconds = patience(seconds)
         self._moves = [0.0] * len(ports)
         self._trials = self._nudged_results()
         self._warned: set[int] = set()
@@ -85,10 +90,7 @@ class Reference:
             self._jit = self._run(Trial())
         except ExportError as error:
             instead = f"checked against {PRECISE}" if self._precise is not None else "not checked"
-            warnings.warn(
-                f"on the example arguments, {_first_line(error)}. So the program was {instead}",
-                stacklevel=5,
-            )
+            warn(f"on the example arguments, {_first_line(error)}. So the program was {instead}")
 
     def _run(self, trial: Trial) -> Arrays:
         return client.run_in_jax(self._module, self._arrays, trial._replace(seconds=self._seconds))
@@ -165,7 +167,7 @@ class Reference:
             verdict = f"The program is right, and jit may be too: JAX leaves {self._left_open} open"
         else:
             verdict = "jax.jit is off, and the program is right"
-        warnings.warn(f"{self._describe(index, ours, expected, where)}. {verdict}", stacklevel=6)
+        warn(f"{self._describe(index, ours, expected, where)}. {verdict}")
 
     def compare(self, actual: Arrays, where: str = "") -> None:
         """Raises ExportError if Rota is off, and warns of any other difference."""
@@ -173,10 +175,10 @@ class Reference:
             for index, (ours, _) in enumerate(zip(actual, expected, strict=True)):
                 self._judge(index, ours, expected, where)
 
-    def compare_rows(self, actual: Arrays, size: int) -> None:
+    def compare_rows(self, actual: Arrays, size: int, where: str = "") -> None:
         """The same for each row of a batch."""
         if expected := self.expected:
             for index, (rows, _) in enumerate(zip(actual, expected, strict=True)):
                 others = np.flatnonzero((rows[:size] != rows[0]).reshape(size, -1).any(axis=1))
                 for row in (0, *others):
-                    self._judge(index, rows[row, ...], expected, f" in a batch of {size}")
+                    self._judge(index, rows[row, ...], expected, f"{where} in a batch of {size}")

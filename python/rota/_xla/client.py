@@ -1,12 +1,12 @@
-"""Asks the two children: one compiles a module, and the other runs one as jax.jit would."""
+"""Asks the two kinds of children: compilers, and one that runs a module as jax.jit would."""
 
 from __future__ import annotations
 
+import functools
 import importlib.metadata
 import platform
 import re
-import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,8 +15,9 @@ from numpy.typing import NDArray
 from rota import _native
 from rota._errors import ExportError
 from rota._manifest import Compiled, Signature
-from rota._xla import levels
-from rota._xla.child import Child, XlaError
+from rota._report import labelled, warn
+from rota._xla import capacity, levels
+from rota._xla.child import Children, Request, XlaError
 
 # Workgroup counts are fixed at compile time, so they are chosen for a larger machine than this.
 PLANNED_THREADS = 32
@@ -28,10 +29,10 @@ PRELOAD = Path(_native.__file__).with_name("libmany_cpus.so")
 OLDEST_TESTED, NEWEST_TESTED = (0, 9), (0, 12)
 
 
-_compiler = Child(
+_compiler = Children(
     "the compiler", "rota._xla.compiler", {"PJRT_NPROC": str(PLANNED_THREADS)}, PRELOAD
 )
-_jit = Child("jax.jit", "rota._xla.reference", {})
+_jit = Children("jax.jit", "rota._xla.reference", {})
 
 
 # LAPACK's routines whose vectors are right with either sign.
@@ -48,9 +49,17 @@ class Trial(NamedTuple):
     seconds: int = 0  # after which it is given up; 0 for never
 
 
-def start_jax() -> None:
-    """Lets the child for `run_in_jax` get ready meanwhile."""
-    _jit.start()
+def start(cpu: str | None, runs_jax: bool) -> None:
+    """Lets a compiler get ready meanwhile, and the child for `run_in_jax` if that is wanted."""
+    _compiler.start(_level(cpu).name)
+    if runs_jax:
+        _jit.start()
+
+
+def stop() -> None:
+    """Ends the children that are kept, unless another thread is using them."""
+    _compiler.close_unless_in_use()
+    _jit.close_unless_in_use()
 
 
 def run_in_jax(module: str, arrays: Sequence[NDArray[Any]], trial: Trial) -> list[NDArray[Any]]:
@@ -60,30 +69,63 @@ def run_in_jax(module: str, arrays: Sequence[NDArray[Any]], trial: Trial) -> lis
 
 def _warn_if_untested(version: str) -> None:
     if not OLDEST_TESTED <= tuple(map(int, re.findall(r"\d+", version)[:2])) <= NEWEST_TESTED:
-        warnings.warn(
-            f"Rota has not been tested with jaxlib {version}; the self-check still applies",
-            stacklevel=5,
-        )
+        warn(f"Rota has not been tested with jaxlib {version}; the self-check still applies")
 
 
-def compile_module(
-    module: str | bytes, signature: Signature | None, cpu: str | None, interruptible: bool
-) -> Compiled:
-    """Compiles StableHLO for the level that `cpu` names. With no signature it has its own."""
+def _level(cpu: str | None) -> levels.Level:
     if platform.machine() != "x86_64":
         raise ExportError(f"export works on x86-64 only, and this machine is {platform.machine()}")
-    _warn_if_untested(importlib.metadata.version("jaxlib"))
-    level = levels.choose(cpu)
-    request = (module, signature, bool(interruptible))
-    try:
-        answer: Compiled = _compiler.ask(request, level.name)
-    except XlaError:
+    return levels.choose(cpu)
+
+
+def _accepted(request: Request, answer: Any, level: levels.Level) -> Compiled:
+    if isinstance(answer, XlaError):
         # A loop that `polling` outlines may keep what XLA would have dropped, and no kernel can do.
         answer = _compiler.ask((*request, False), level.name)
-    for warning in answer.warnings:
-        warnings.warn(warning, stacklevel=4)
+    if not isinstance(answer, Compiled):
+        raise answer
     if beyond := level.beyond(answer.image.features):
         raise ExportError(
             f"XLA cannot be kept to {level.name}: it uses {', '.join(beyond)}. Try cpu='native'"
         )
     return answer
+
+
+class Job(NamedTuple):
+    """A module to compile. Its errors begin with the `label`."""
+
+    lower: Callable[[], tuple[str | bytes, Signature | None]]
+    label: str = ""
+
+
+def compile_modules(
+    jobs: Sequence[Job], cpu: str | None, interruptible: bool, on_done: Callable[[], None]
+) -> list[Compiled]:
+    """Compiles them in parallel, for the level that `cpu` names. Each is lowered when a compiler
+    is nearly free for it. The first error stops them all."""
+    level = _level(cpu)
+    _warn_if_untested(importlib.metadata.version("jaxlib"))
+    results: dict[int, Compiled] = {}
+
+    def make(job: Job) -> Request:
+        with labelled(job.label):
+            return *job.lower(), bool(interruptible)
+
+    def take(index: int, request: Request, answer: object) -> None:
+        with labelled(jobs[index].label):
+            results[index] = _accepted(request, answer, level)
+        on_done()
+
+    makers = [functools.partial(make, job) for job in jobs]
+    _compiler.ask_all(makers, take, capacity.compilers(), level.name)
+    compiled = [results[index] for index in range(len(jobs))]
+    for warning in dict.fromkeys(warning for each in compiled for warning in each.warnings):
+        warn(warning)
+    return compiled
+
+
+def compile_module(
+    module: str | bytes, signature: Signature | None, cpu: str | None, interruptible: bool
+) -> Compiled:
+    """Compiles one module of StableHLO. With no signature it has its own."""
+    return compile_modules([Job(lambda: (module, signature))], cpu, interruptible, lambda: None)[0]

@@ -1,0 +1,133 @@
+"""What every exporter does: plan the entries, compile them, and put the file together."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+
+from rota._entry import Entry
+from rota._errors import ExportError
+from rota._jax import artifacts, definitions, lowering, planning, sizes, tracing
+from rota._jax.arguments import Arguments
+from rota._jax.flat import Flat
+from rota._jax.iteration import trace_iteration
+from rota._jax.options import Options, check_functions, read_batch
+from rota._jax.planning import Plan, Source, Traces
+from rota._jax.preparation import Preparation
+from rota._jax.structure import distinct
+from rota._manifest import Assembler, Json
+from rota._report import labelled
+from rota._xla import client
+
+
+@contextlib.contextmanager
+def exporting(options: Options, functions: Sequence[Any] = ()) -> Iterator[Exporter]:
+    x64 = jax.enable_x64.value or any(map(artifacts.needs_x64, functions))
+    try:
+        client.start(options.cpu, runs_jax=options.check)
+        with jax.default_device(jax.devices("cpu")[0]), jax.enable_x64(x64):
+            yield Exporter(options)
+    except KeyboardInterrupt:
+        client.stop()
+        raise
+
+
+def _refuse_batched_writer(plan: Plan) -> None:
+    if not any(planning.writes_state(plan, variant) for variant in plan.variants):
+        return
+    if plan.member:
+        raise ExportError(
+            "an iterative entry cannot change state=, which all its requests share. Keep what "
+            "changes in the member, or pass sessions=True to give each client its own state"
+        )
+    if plan.source.batch:
+        raise ExportError(
+            "batch= cannot go with state= that the function changes, since calls take turns on "
+            "it. Pass sessions=True to give each client its own state, or leave batch= out. "
+            "For state that each request has to itself, make it iterative"
+        )
+
+
+class Exporter:
+    """Makes one program: `plans`, then `define`, then `finish`."""
+
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.shared = tracing.Shared(options.params, options.state)
+        self._preparation = Preparation()
+        self._assembler = Assembler()
+        # These keys come first, so that the state and the parameters do in the data too.
+        self._keys: Json = self._state_keys() | self._params_keys()
+
+    def _state_keys(self) -> Json:
+        options, shared = self.options, self.shared
+        keys = {
+            "state": self._assembler.state(shared.state.ports, shared.initial_state),
+            "in_place": bool(options.in_place),
+        }
+        others = {"sessions": bool(options.sessions), "place": options.place}
+        return keys | {key: value for key, value in others.items() if value}
+
+    def _params_keys(self) -> Json:
+        ports = self.shared.params.ports
+        names = distinct([port.name.removeprefix("params.") or port.name for port in ports])
+        named = [port._replace(name=name) for port, name in zip(ports, names, strict=True)]
+        return {"params": self._assembler.params(named, self.shared.param_values)} if ports else {}
+
+    def read(self, name: str, entry: Entry, label: str = "", word: str = "member") -> Source:
+        """An iterative entry's errors and ports call its member `word`."""
+        shared = self.shared
+        with labelled(label):
+            entry = artifacts.as_entry(entry, len(shared.leading))
+            check_functions(entry)
+            batch = read_batch(entry)
+            arguments = Arguments(entry.fn, entry.args, entry.kwargs, len(shared.leading))
+            varying = sizes.read(entry.shapes, entry.sizes, arguments)
+
+        def trace(inputs: Flat) -> Traces:
+            if entry.step is None:
+                return (tracing.trace_call(entry.fn, shared, arguments, inputs),)
+            return trace_iteration(entry.fn, entry.step, shared, arguments, word, inputs)
+
+        return Source(name, label, trace, arguments.inputs, varying, batch, bool(entry.invariant))
+
+    def plans(self, sources: Sequence[Source], keeps_views: bool) -> list[Plan]:
+        """With `keeps_views`, a weight is stored only as it was given, so that entries and sizes
+        that see it in different ways still share one copy."""
+        separate = functools.partial(
+            lowering.separate,
+            preparation=self._preparation,
+            has_sessions=bool(self.options.sessions),
+            keeps_views=keeps_views or any(source.sizes.bounds for source in sources),
+        )
+        plans = []
+        for source in sources:
+            with labelled(source.label):
+                plans.append(planning.plan(source, separate))
+                if not self.options.sessions:
+                    _refuse_batched_writer(plans[-1])
+        return plans
+
+    def define(self, plans: Sequence[Plan]) -> list[list[Json]]:
+        """Compiles them. Each one's definitions are named only for their stage."""
+        wanted = {
+            w for p in plans for v in p.variants for w in v.function.weights if isinstance(w, str)
+        }
+        preparing = lowering.preparing(self._preparation, wanted)
+        found, prepare = definitions.define(plans, preparing, self.options, self._assembler)
+        if prepare:
+            self._keys["prepare"] = prepare
+        return found
+
+    def finish(self, entries: list[Json], trees: Json, **keys: Any) -> bytes:
+        """`trees` are for the manifest's `python`, and `keys` are its own."""
+        shared, own = self.shared, self._keys
+        if "params" in own:
+            trees = {**trees, "params": shared.params.structure}
+        if "batch" in keys and not shared.state.ports:
+            own = {key: value for key, value in own.items() if key not in ("state", "in_place")}
+        return self._assembler.finish(entries, **own, **keys, python=trees)
