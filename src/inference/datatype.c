@@ -24,6 +24,14 @@ wire_type to_wire(rota_type type, int64_t rows) {
     return wire;
 }
 
+wire_type declared_wire(const rota_port *port, int64_t rows) {
+    wire_type wire = to_wire(port->type, rows);
+    for (uint32_t axis = 0; axis < port->type.rank; axis++)
+        if (rota_port_axis(port, axis))
+            wire.dims[axis + (rows != NO_ROWS)] = -1;
+    return wire;
+}
+
 json_t *wire_shape(const wire_type *type) {
     json_t *shape = json_array();
     for (uint32_t axis = 0; axis < type->rank; axis++)

@@ -18,6 +18,10 @@ typedef struct wire_type {
 } wire_type;
 
 wire_type to_wire(rota_type type, int64_t rows);
+
+/* As metadata shows a port: an axis that varies is -1. */
+wire_type declared_wire(const rota_port *port, int64_t rows);
+
 json_t *wire_shape(const wire_type *type); /* the caller owns it */
 
 /* It points into `type`. */

@@ -1,10 +1,11 @@
 /* The JSON bodies of the Open Inference Protocol, and of Triton's "generate": a request read
- * against a program's ports, and the response to it. It knows no socket. */
+ * against an entry's ports, and the response to it. It knows no socket. */
 #ifndef ROTA_INFERENCE_INFERENCE_H
 #define ROTA_INFERENCE_INFERENCE_H
 
 #include "formats/buffer.h"
 #include "inference/datatype.h"
+#include "program/sizes.h"
 
 #include <rota/show.h>
 
@@ -17,25 +18,44 @@ typedef struct requested_output {
     bool is_binary;
 } requested_output;
 
+/* Triton's, as they came. The id is the text if that is not empty, and otherwise the number. */
+typedef struct sequence_parameters {
+    rota_bytes text;
+    uint64_t number;
+    bool starts, ends;
+} sequence_parameters;
+
 typedef struct inference {
     /* Set these, and zero the rest. */
-    const rota_program *program;
+    const rota_entry *entry;
     size_t most_rows, most_bytes;
 
     int64_t axis; /* the leading one's length, or NO_ROWS */
     size_t rows;
+    rota_sizes sizes;
     bool is_plain;  /* it came as "generate" has it: an object of nested lists by name */
     const char *id; /* or null */
     int32_t priority;
     uint64_t timeout_ns;
     const char *client; /* or null */
     uint64_t sequence;
+    sequence_parameters session;
     char **inputs, **outputs; /* by port, the rows of each. Binary inputs stay in the body. */
     requested_output *requested;
     size_t requested_count;
-    size_t bytes; /* of all inputs and outputs */
+    size_t bytes; /* of all inputs and outputs, at their true sizes */
     rota_arena arena;
 } inference;
+
+/* Of one row of a port. The type may point at `dims`. */
+static inline rota_type true_type_in(const inference *self, const rota_buffer *port,
+                                     int64_t dims[ROTA_MAX_RANK]) {
+    return port->axes ? rota_true_type(self->entry, port, &self->sizes, dims) : port->port.type;
+}
+
+static inline size_t true_size_in(const inference *self, const rota_buffer *port) {
+    return port->axes ? rota_true_size(self->entry, port, &self->sizes) : port->size;
+}
 
 /* A 0 follows `body`, which may be written to. `header_length` is the text of
  * Inference-Header-Content-Length, or null. Fails with ROTA_INVALID, ROTA_LIMIT or ROTA_NO_MEMORY;
@@ -43,7 +63,7 @@ typedef struct inference {
 rota_status inference_read(inference *self, rota_bytes body, const char *header_length,
                            bool may_be_plain, rota_error *error);
 
-/* Instead of reading: makes room for one row of every output. */
+/* Instead of reading: makes room for one row of every output, of an entry with no sizes. */
 rota_status inference_request_all(inference *self, bool is_binary, rota_error *error);
 
 void inference_free(inference *self);

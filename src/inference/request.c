@@ -1,116 +1,14 @@
 #include "base/checked.h"
 #include "base/tensor.h"
-#include "formats/json_tensor.h"
-#include "formats/port_names.h"
-#include "inference/inference.h"
-
-#include <rota/batch.h>
+#include "inference/parsing.h"
 
 #include <ctype.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-enum {
-    USUAL_PRIORITY = 10
-};
-
-typedef struct parsing {
-    inference *request;
-    const rota_entry *ports;
-    port_names input_names;
-    rota_bytes binary; /* what no input has taken yet */
-    size_t data_bytes; /* of the lists that were read as tensors */
-    rota_error *error;
-} parsing;
-
-#define refuse(self, ...) rota_fail((self)->error, ROTA_INVALID, __VA_ARGS__)
-#define KEEP(self, pointer, count)                                                                 \
-    do {                                                                                           \
-        if (!((pointer) = rota_arena_alloc(&(self)->request->arena, count, sizeof *(pointer))))    \
-            return rota_fail_memory((self)->error);                                                \
-    } while (0)
-
 /* The arguments of a "%.*s" for text from the client. */
 #define SHOWN(bytes) (int)rota_min((bytes).size, 100), (bytes).data
-
-static bool is_true(const json_node *object, const char *key) {
-    return node_is(node_get(object, key), 't');
-}
-
-static bool read_scalar(const json_node *value, rota_dtype dtype, void *to) {
-    return read_json_tensor(value, (rota_tensor){{dtype}, to}, NULL) == ROTA_OK;
-}
-
-static rota_status read_count(parsing *self, const json_node *object, const char *key,
-                              uint64_t *count) {
-    const json_node *value = node_get(object, key);
-    *count = 0;
-    if (value && (!read_scalar(value, ROTA_U64, count) || *count > INT64_MAX))
-        return refuse(self, "\"%s\" must be a whole number, 0 or more", key);
-    return ROTA_OK;
-}
-
-static rota_status keep_string(parsing *self, rota_bytes string, const char **kept) {
-    char *copy;
-    KEEP(self, copy, string.size + 1);
-    *kept = memcpy(copy, string.data, string.size);
-    return ROTA_OK;
-}
-
-/* In a plain request, an input of that name comes first. */
-static const json_node *own_field(const parsing *self, const json_node *body, const char *key) {
-    const json_node *field = node_get(body, key);
-    bool is_input = field && self->request->is_plain &&
-                    find_port_name(self->input_names, key, strlen(key)) != NO_PORT;
-    return is_input ? NULL : field;
-}
-
-static rota_status read_client(parsing *self, const json_node *parameters) {
-    inference *request = self->request;
-    const json_node *client = node_get(parameters, "client_id");
-    ROTA_TRY(read_count(self, parameters, "sequence_number", &request->sequence));
-    if (!client && !node_get(parameters, "sequence_number"))
-        return ROTA_OK;
-    if (node_string(client).size == 0 || request->sequence == 0)
-        return refuse(
-            self,
-            "\"client_id\", a string that is not empty, goes with \"sequence_number\", 1 or more");
-    return keep_string(self, client->string, &request->client);
-}
-
-static bool is_in_sequence(const json_node *parameters) {
-    const json_node *id = node_get(parameters, "sequence_id");
-    double number = 0;
-    return node_string(id).size > 0 || (id && read_scalar(id, ROTA_F64, &number) && number != 0) ||
-           is_true(parameters, "sequence_start") || is_true(parameters, "sequence_end");
-}
-
-static rota_status read_parameters(parsing *self, const json_node *body) {
-    inference *request = self->request;
-    const json_node *id = own_field(self, body, "id");
-    const json_node *parameters = own_field(self, body, "parameters");
-    if (id && !id->string.data)
-        return refuse(self, "\"id\" must be a string");
-    if (id)
-        ROTA_TRY(keep_string(self, id->string, &request->id));
-    if (!parameters)
-        return ROTA_OK;
-    if (!node_is(parameters, '{'))
-        return refuse(self, "\"parameters\" must be an object");
-    if (is_in_sequence(parameters))
-        return refuse(self, "sequences are not supported: state belongs to the program, and all "
-                            "its callers share it");
-    ROTA_TRY(read_client(self, parameters));
-    uint64_t priority;
-    uint64_t microseconds;
-    ROTA_TRY(read_count(self, parameters, "priority", &priority));
-    ROTA_TRY(read_count(self, parameters, "timeout", &microseconds));
-    request->priority =
-        priority ? USUAL_PRIORITY - (int32_t)rota_min(priority, ROTA_MAX_PRIORITY) : 0;
-    request->timeout_ns = rota_mul_capped(microseconds, 1000);
-    return ROTA_OK;
-}
 
 static rota_status sort_names(parsing *self, const rota_buffers *ports, port_names *sorted) {
     port_name *room;
@@ -132,7 +30,7 @@ static rota_status find_port(parsing *self, const rota_buffers *ports, port_name
     return refuse(self, "no %s is named \"%.*s\" (%ss: %s)", what, SHOWN(name), what, names);
 }
 
-/* Once the number of rows is known, and before any memory is taken for them. */
+/* Once the number of rows and the sizes are known, and before any memory is taken for them. */
 static rota_status set_rows(parsing *self, int64_t axis) {
     inference *request = self->request;
     request->axis = axis;
@@ -141,10 +39,10 @@ static rota_status set_rows(parsing *self, int64_t axis) {
         return rota_fail(self->error, ROTA_LIMIT, "%zu rows is past the program's queue of %zu",
                          request->rows, request->most_rows);
     size_t row = 0;
-    for (size_t i = 0; i < self->ports->inputs.count; i++)
-        row += self->ports->inputs.items[i].size;
-    for (size_t i = 0; i < self->ports->outputs.count; i++)
-        row += self->ports->outputs.items[i].size;
+    for (size_t i = 0; i < self->entry->inputs.count; i++)
+        row += true_size_in(self->request, &self->entry->inputs.items[i]);
+    for (size_t i = 0; i < self->entry->outputs.count; i++)
+        row += true_size_in(self->request, &self->entry->outputs.items[i]);
     request->bytes = rota_mul_capped(row, request->rows);
     if (request->bytes > MAX_BYTES_IN_FLIGHT)
         return rota_fail(self->error, ROTA_LIMIT,
@@ -154,8 +52,8 @@ static rota_status set_rows(parsing *self, int64_t axis) {
     return ROTA_OK;
 }
 
-static rota_status refuse_shape(parsing *self, rota_type type, const json_node *shape) {
-    wire_type declared = to_wire(type, self->ports->is_batched ? ANY_ROWS : NO_ROWS);
+static rota_status refuse_shape(parsing *self, const rota_buffer *port, const json_node *shape) {
+    wire_type declared = declared_wire(&port->port, self->entry->is_batched ? ANY_ROWS : NO_ROWS);
     char given[128] = "null";
     size_t used = 0;
     for (size_t i = 0; shape && i < shape->text.size && used < sizeof given - 1; i++)
@@ -168,22 +66,27 @@ static rota_status refuse_shape(parsing *self, rota_type type, const json_node *
                   used < sizeof given - 1 ? given : "a long one");
 }
 
-/* A batched program takes a request without the leading axis too, and a scalar may come as [1]. */
-static rota_status check_shape(parsing *self, const json_node *shape, rota_type type, bool is_first,
-                               wire_type *wire) {
-    int64_t dims[JSON_MAX_RANK] = {0};
-    int64_t rank = node_is(shape, '[') ? (int64_t)shape->count : INT64_MAX;
+static bool read_shape(const json_node *shape, int64_t dims[JSON_MAX_RANK], int64_t *rank) {
+    *rank = node_is(shape, '[') ? (int64_t)shape->count : INT64_MAX;
+    return *rank <= JSON_MAX_RANK &&
+           read_json_tensor(shape, (rota_tensor){{ROTA_I64, 1, rank}, dims}, NULL) == ROTA_OK;
+}
+
+/* A batched entry takes a request without the leading axis too, and a scalar may come as [1]. */
+static rota_status check_shape(parsing *self, const json_node *shape, const rota_buffer *port,
+                               bool is_first, wire_type *wire) {
+    int64_t dims[JSON_MAX_RANK] = {0}, true_dims[ROTA_MAX_RANK], rank;
+    rota_type type = true_type_in(self->request, port, true_dims);
     *wire = to_wire(type, NO_ROWS);
-    if (rank > JSON_MAX_RANK ||
-        read_json_tensor(shape, (rota_tensor){{ROTA_I64, 1, &rank}, dims}, NULL) != ROTA_OK)
-        return refuse_shape(self, type, shape);
-    bool has_axis = self->ports->is_batched && rank > wire->rank && dims[0] >= 0;
+    if (!read_shape(shape, dims, &rank))
+        return refuse_shape(self, port, shape);
+    bool has_axis = self->entry->is_batched && rank > wire->rank && dims[0] >= 0;
     int64_t axis = has_axis ? dims[0] : NO_ROWS;
     *wire = to_wire(type, axis);
     if (type.rank == 0 && rank == wire->rank + 1)
         wire->dims[wire->rank++] = 1;
     if (!rota_same_shape((rota_type){ROTA_I64, (uint32_t)rank, dims}, wire_tensor_type(wire)))
-        return refuse_shape(self, type, shape);
+        return refuse_shape(self, port, shape);
     if (is_first)
         return set_rows(self, axis);
     if (axis != self->request->axis)
@@ -225,12 +128,12 @@ static rota_status read_data(parsing *self, const json_node *list, rota_type typ
 }
 
 static rota_status read_input(parsing *self, const json_node *input, bool is_first, size_t index) {
-    const rota_buffer *port = &self->ports->inputs.items[index];
+    const rota_buffer *port = &self->entry->inputs.items[index];
     char **data = &self->request->inputs[index];
     wire_type wire;
     if (*data)
         return refuse(self, "it is given twice");
-    ROTA_TRY(check_shape(self, node_get(input, "shape"), port->port.type, is_first, &wire));
+    ROTA_TRY(check_shape(self, node_get(input, "shape"), port, is_first, &wire));
     rota_bytes datatype = node_string(node_get(input, "datatype"));
     if (!datatype.data)
         datatype = (rota_bytes){"none", 4};
@@ -242,12 +145,14 @@ static rota_status read_input(parsing *self, const json_node *input, bool is_fir
     if (is_binary ? list != NULL : !node_is(list, '['))
         return refuse(self, "it needs either a list of \"data\", or a binary_data_size");
     if (is_binary)
-        return take_binary(self, parameters, port->size * self->request->rows, wire.dtype, data);
+        return take_binary(self, parameters,
+                           true_size_in(self->request, port) * self->request->rows, wire.dtype,
+                           data);
     return read_data(self, list, wire_tensor_type(&wire), data);
 }
 
 static rota_status read_inputs(parsing *self, const json_node *list) {
-    const rota_buffers *ports = &self->ports->inputs;
+    const rota_buffers *ports = &self->entry->inputs;
     if (!node_is(list, '[') && (list || ports->count > 0))
         return refuse(self, "the body needs a list of \"inputs\"");
     const json_node *input = list ? list->first : NULL;
@@ -261,25 +166,71 @@ static rota_status read_inputs(parsing *self, const json_node *list) {
     return ports->count == 0 ? set_rows(self, NO_ROWS) : ROTA_OK;
 }
 
+static bool is_own_field(const parsing *self, const json_node *member) {
+    return (is_text(member->key, "id") || is_text(member->key, "parameters")) &&
+           find_port_name(self->input_names, member->key.data, member->key.size) == NO_PORT;
+}
+
 static rota_status read_plain_inputs(parsing *self, const json_node *body) {
-    const rota_buffers *ports = &self->ports->inputs;
+    const rota_buffers *ports = &self->entry->inputs;
     ROTA_TRY(set_rows(self, NO_ROWS));
     for (const json_node *each = body->first; each; each = each->next) {
-        bool is_field = is_text(each->key, "id") || is_text(each->key, "parameters");
-        if (is_field &&
-            find_port_name(self->input_names, each->key.data, each->key.size) == NO_PORT)
+        if (is_own_field(self, each))
             continue;
         size_t index;
         ROTA_TRY(find_port(self, ports, self->input_names, "input", each->key, &index));
-        const rota_port *port = &ports->items[index].port;
-        ROTA_TRY_IN(read_tensor(self, each, port->type, &self->request->inputs[index]), self->error,
-                    "input \"%s\"", port->name);
+        int64_t dims[ROTA_MAX_RANK];
+        rota_type type = true_type_in(self->request, &ports->items[index], dims);
+        ROTA_TRY_IN(read_tensor(self, each, type, &self->request->inputs[index]), self->error,
+                    "input \"%s\"", ports->items[index].port.name);
     }
     return ROTA_OK;
 }
 
+/* The type that one row of a varying input claims to have. */
+static rota_status find_claimed_type(parsing *self, const json_node *input, const rota_buffer *port,
+                                     rota_type *type) {
+    int64_t *dims, rank;
+    KEEP(self, dims, JSON_MAX_RANK);
+    if (self->request->is_plain)
+        return json_port_type(input, &port->port, dims, type, self->error);
+    const json_node *shape = node_get(input, "shape");
+    int64_t extra = read_shape(shape, dims, &rank) ? rank - to_wire(*type, NO_ROWS).rank : -1;
+    if (extra < 0 || extra > self->entry->is_batched)
+        return refuse_shape(self, port, shape);
+    type->dims = dims + extra;
+    return ROTA_OK;
+}
+
+/* A first pass over the inputs, since the sizes decide how much memory each may take. */
+static rota_status find_sizes(parsing *self, const json_node *first) {
+    inference *request = self->request;
+    const rota_buffers *ports = &self->entry->inputs;
+    rota_tensor *claimed;
+    bool *is_given;
+    KEEP(self, claimed, ports->count);
+    KEEP(self, is_given, ports->count);
+    for (const json_node *each = first; each; each = each->next) {
+        if (request->is_plain && is_own_field(self, each))
+            continue;
+        size_t index;
+        rota_bytes name = request->is_plain ? each->key : node_string(node_get(each, "name"));
+        ROTA_TRY(find_port(self, ports, self->input_names, "input", name, &index));
+        const rota_buffer *port = &ports->items[index];
+        is_given[index] = true;
+        claimed[index].type = port->port.type;
+        if (port->axes)
+            ROTA_TRY_IN(find_claimed_type(self, each, port, &claimed[index].type), self->error,
+                        "input \"%s\"", port->port.name);
+    }
+    for (size_t i = 0; i < ports->count; i++)
+        if (!is_given[i])
+            return refuse(self, "input \"%s\" is missing", ports->items[i].port.name);
+    return rota_find_sizes(self->entry, claimed, ports->count, &request->sizes, self->error);
+}
+
 static rota_status read_outputs(parsing *self, const json_node *list) {
-    const rota_buffers *ports = &self->ports->outputs;
+    const rota_buffers *ports = &self->entry->outputs;
     port_names names;
     ROTA_TRY(sort_names(self, ports, &names));
     const json_node *output = list->first;
@@ -298,7 +249,7 @@ static rota_status read_outputs(parsing *self, const json_node *list) {
 
 static rota_status choose_outputs(parsing *self, const json_node *list, bool is_binary) {
     inference *request = self->request;
-    const rota_buffers *ports = &self->ports->outputs;
+    const rota_buffers *ports = &self->entry->outputs;
     if (list && (!node_is(list, '[') || list->count > ports->count))
         return refuse(self, "\"outputs\" must be a list of at most the program's %zu",
                       ports->count);
@@ -310,13 +261,14 @@ static rota_status choose_outputs(parsing *self, const json_node *list, bool is_
     if (list)
         ROTA_TRY(read_outputs(self, list));
     for (size_t i = 0; i < ports->count; i++)
-        KEEP(self, request->outputs[i], ports->items[i].size * request->rows);
+        KEEP(self, request->outputs[i],
+             true_size_in(self->request, &ports->items[i]) * request->rows);
     return ROTA_OK;
 }
 
 static rota_status read_json(parsing *self, const json_outline *outline, bool may_be_plain) {
     inference *request = self->request;
-    const rota_buffers *ports = &self->ports->inputs;
+    const rota_buffers *ports = &self->entry->inputs;
     const json_node *body = outline->root;
     if (!node_is(body, '{'))
         return refuse(self, "the body must be a JSON object");
@@ -325,7 +277,11 @@ static rota_status read_json(parsing *self, const json_outline *outline, bool ma
     request->is_plain = may_be_plain && !lists_objects && (ports->count > 0 || !inputs);
     KEEP(self, request->inputs, ports->count);
     ROTA_TRY(sort_names(self, ports, &self->input_names));
-    ROTA_TRY(read_parameters(self, body));
+    ROTA_TRY(read_request_parameters(self, body));
+    if (self->entry->size_count > 0)
+        ROTA_TRY(find_sizes(self, request->is_plain ? body->first
+                                  : lists_objects   ? inputs->first
+                                                    : NULL));
     ROTA_TRY(request->is_plain ? read_plain_inputs(self, body) : read_inputs(self, inputs));
     ROTA_TRY(outline_check_size(outline, self->data_bytes));
     for (size_t i = 0; i < ports->count; i++)
@@ -365,7 +321,7 @@ static rota_status outline_body(const parsing *self, rota_bytes body, json_outli
 
 rota_status inference_read(inference *self, rota_bytes body, const char *header_length,
                            bool may_be_plain, rota_error *error) {
-    parsing reader = {self, self->program->main, .error = error};
+    parsing reader = {self, self->entry, .error = error};
     body.data = body.size ? body.data : "";
     ROTA_TRY(split_body(&reader, body, header_length));
     json_outline outline = {MAX_JSON_DEPTH, MAX_JSON_BYTES};
@@ -377,7 +333,7 @@ rota_status inference_read(inference *self, rota_bytes body, const char *header_
 }
 
 rota_status inference_request_all(inference *self, bool is_binary, rota_error *error) {
-    parsing reader = {self, self->program->main, .error = error};
+    parsing reader = {self, self->entry, .error = error};
     ROTA_TRY(set_rows(&reader, NO_ROWS));
     return choose_outputs(&reader, NULL, is_binary);
 }

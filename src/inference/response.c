@@ -12,7 +12,7 @@ static void add_count(buffer *to, const char *before, uint64_t count) {
 }
 
 static rota_bytes bytes_of(const inference *self, const response_labels *labels, size_t index) {
-    size_t size = self->program->main->outputs.items[index].size;
+    size_t size = true_size_in(self, &self->entry->outputs.items[index]);
     if (labels->is_one_row)
         return (rota_bytes){self->outputs[index] + labels->row * size, size};
     return (rota_bytes){self->outputs[index], size * self->rows};
@@ -42,20 +42,22 @@ static void add_parameters(const response_labels *labels, buffer *to) {
 static void add_plain_outputs(const inference *self, const response_labels *labels, buffer *to) {
     for (size_t i = 0; i < self->requested_count; i++) {
         size_t index = self->requested[i].port;
-        const rota_port *port = &self->program->main->outputs.items[index].port;
+        const rota_buffer *port = &self->entry->outputs.items[index];
+        int64_t dims[ROTA_MAX_RANK];
         void *data = (void *)bytes_of(self, labels, index).data;
-        add_string(to, ",", port->name);
+        add_string(to, ",", port->port.name);
         buffer_add_text(to, ":");
-        write_json_tensor(to, (rota_tensor){port->type, data}, true);
+        write_json_tensor(to, (rota_tensor){true_type_in(self, port, dims), data}, true);
     }
 }
 
-static void add_output(const rota_port *port, int64_t axis, rota_bytes bytes, bool is_binary,
-                       buffer *to) {
-    wire_type wire = to_wire(port->type, axis);
+static void add_output(const inference *self, const rota_buffer *port, int64_t axis,
+                       rota_bytes bytes, bool is_binary, buffer *to) {
+    int64_t dims[ROTA_MAX_RANK];
+    wire_type wire = to_wire(true_type_in(self, port, dims), axis);
     int64_t rank = wire.rank;
     int64_t count = (int64_t)rota_type_count(wire_tensor_type(&wire));
-    add_string(to, "{\"name\":", port->name);
+    add_string(to, "{\"name\":", port->port.name);
     add_string(to, ",\"datatype\":", wire.name);
     buffer_add_text(to, ",\"shape\":");
     write_json_tensor(to, (rota_tensor){{ROTA_I64, 1, &rank}, wire.dims}, false);
@@ -79,8 +81,8 @@ static bool add_outputs(const inference *self, const response_labels *labels, bu
         bool is_binary = self->requested[i].is_binary && !labels->is_one_row;
         has_binary |= is_binary;
         buffer_add(to, ",", i > 0);
-        add_output(&self->program->main->outputs.items[index].port, axis,
-                   bytes_of(self, labels, index), is_binary, to);
+        add_output(self, &self->entry->outputs.items[index], axis, bytes_of(self, labels, index),
+                   is_binary, to);
     }
     buffer_add_text(to, "]");
     return has_binary;

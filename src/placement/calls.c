@@ -110,7 +110,7 @@ void resend_calls(replica *self) {
 /* Returns whether the call has its answer. */
 static bool read_reply(replica *self, placed_call *call, const receipt *found) {
     call->is_provisional = self->role.kind == RUNS_ALONE;
-    if (check_repeat(found, call->input.sequence, call->input.sets_run_input, &call->outcome) !=
+    if (check_repeat(found, call->input.sequence, 0, call->input.sets_run_input, &call->outcome) !=
             ROTA_OK ||
         call->input.sets_run_input)
         return true;

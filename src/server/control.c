@@ -1,32 +1,79 @@
 /* The routes that change something: each becomes a job, and is answered when that is done. */
+#include "base/checked.h"
 #include "base/json.h"
 #include "formats/reserve.h"
 #include "server/routes.h"
 #include "service/actions.h"
+#include "service/named_tensors.h"
+#include "store/models.h"
 
 #include <openssl/evp.h>
 #include <stdlib.h>
 #include <string.h>
+
+static bool changes_version(const job *self) {
+    return self->action == load_program || self->action == roll_back || self->action == set_params;
+}
 
 static void answer(job *done) {
     http_request *asked = done->context;
     model *of = done->model;
     if (done->outcome.status != ROTA_OK) {
         reply_with_failure(asked, &done->outcome);
-    } else if (done->snapshot.data) {
-        buffer_add(http_output(asked), done->snapshot.data, done->snapshot_size);
-        http_reply(asked, 200, "application/octet-stream");
+    } else if (done->reply_type) {
+        buffer_add(http_output(asked), done->reply.data, done->reply.size);
+        buffer_add(http_output(asked), done->made.data, done->made_size);
+        http_add_header(asked, "Cache-Control", "no-store");
+        http_reply(asked, 200, done->reply_type);
     } else {
-        http_reply_json(asked, 200, of->record ? describe_program(of) : json_object());
+        json_t *json = of->record ? describe_program(of) : json_object();
+        if (changes_version(done))
+            json_object_set_new(json, "kept_state", json_boolean(done->kept_state));
+        http_reply_json(asked, 200, json);
     }
 }
 
+static rota_status read_form(const char *text, reply_form *form, rota_error *error) {
+    static const char *const names[] = {[AS_SAFETENSORS] = "safetensors",
+                                        [AS_NPZ] = "npz",
+                                        [AS_JSON] = "json",
+                                        [AS_TYPES] = "types"};
+    for (*form = AS_SAFETENSORS; *form < ROTA_COUNT(names); ++*form)
+        if (strcmp(text, names[*form]) == 0)
+            return ROTA_OK;
+    return rota_fail(error, ROTA_INVALID,
+                     "format must be safetensors, npz, json or types, not \"%s\"", text);
+}
+
+static rota_status take_piece(job *wanted, const char *name, rota_error *error) {
+    free(wanted->piece);
+    return (wanted->piece = strdup(name)) ? ROTA_OK : rota_fail_memory(error);
+}
+
+static rota_status take_tensor_key(job *wanted, const char *key, const char *value,
+                                   rota_error *error) {
+    action *work = wanted->action;
+    bool gets = work == save_state || work == get_params;
+    bool sets = work == restore_state || work == set_params;
+    if (gets && strcmp(key, "format") == 0)
+        return read_form(value, &wanted->form, error);
+    if ((gets || sets) && strcmp(key, "name") == 0)
+        return take_piece(wanted, value, error);
+    if (sets && strcmp(key, "whole") == 0)
+        return read_truth(key, value, &wanted->is_whole, error);
+    if (work == restore_state && strcmp(key, "start") == 0)
+        return read_truth(key, value, &wanted->session.starts, error);
+    if ((work == save_state || work == restore_state || work == end_one_session) &&
+        strcmp(key, "session") == 0)
+        return parse_session_id(value, &wanted->session.id, error);
+    return rota_fail(error, ROTA_INVALID, "no setting is named \"%s\"", key);
+}
+
 static rota_status take_key(job *wanted, const char *key, const char *value, rota_error *error) {
-    bool changes_version = wanted->action == load_program || wanted->action == roll_back;
-    if (changes_version && strcmp(key, "reset") == 0)
+    if (changes_version(wanted) && strcmp(key, "reset") == 0)
         return read_truth(key, value, &wanted->resets, error);
     if (wanted->action != load_program || !is_setting(key))
-        return rota_fail(error, ROTA_INVALID, "no setting is named \"%s\"", key);
+        return take_tensor_key(wanted, key, value, error);
     if (json_object_set_new(wanted->settings, key, json_string(value)) != 0)
         return rota_fail(error, ROTA_INVALID, "setting \"%s\" is not UTF-8", key);
     return ROTA_OK;
@@ -98,11 +145,36 @@ typedef enum body_kind {
     A_LOAD_REQUEST
 } body_kind;
 
-static rota_status fill_job(const routed *asked, body_kind body, job *wanted, rota_error *error) {
+static rota_status check_names_program(const routed *asked, rota_error *error) {
     ROTA_TRY(check_program_name(asked->name, error));
+    const model *found = find_server_of(asked->router->service, asked->name);
+    if (found && strcmp(found->name, asked->name) != 0 &&
+        has_model(found->record, found->name, asked->name))
+        return rota_fail(error, ROTA_INVALID,
+                         "the name \"%s\" is taken by an entry of the program \"%s\": control that "
+                         "program, or give a new one another name",
+                         asked->name, found->name);
+    return ROTA_OK;
+}
+
+/* Only all of the state is restored. A part of it, or one session, is set between two calls. */
+static rota_status choose_edit(job *wanted, rota_error *error) {
+    if (wanted->session.starts && wanted->session.id.size == 0)
+        return rota_fail(error, ROTA_INVALID, "start needs a session");
+    if (wanted->session.id.size > 0 || (has_given_tensors(wanted) && !wanted->is_whole)) {
+        wanted->action = edit_state;
+        wanted->event = "set-state";
+    }
+    return ROTA_OK;
+}
+
+static rota_status fill_job(const routed *asked, body_kind body, job *wanted, rota_error *error) {
+    ROTA_TRY(check_names_program(asked, error));
     ROTA_TRY(read_query(wanted, http_query(asked->http), error));
     if (body != IGNORED)
         wanted->bytes = http_body(asked->http);
+    if (wanted->action == restore_state)
+        return choose_edit(wanted, error);
     return body == A_LOAD_REQUEST ? read_load_request(wanted, error) : ROTA_OK;
 }
 
@@ -132,3 +204,7 @@ HANDLE_BY(handle_reset, reset_state, "reset", IGNORED)
 HANDLE_BY(handle_rollback, roll_back, "rollback", IGNORED)
 HANDLE_BY(handle_get_state, save_state, "save", IGNORED)
 HANDLE_BY(handle_set_state, restore_state, "restore", A_FILE)
+HANDLE_BY(handle_get_params, get_params, NULL, IGNORED)
+HANDLE_BY(handle_set_params, set_params, "params", A_FILE)
+HANDLE_BY(handle_get_sessions, list_sessions, NULL, IGNORED)
+HANDLE_BY(handle_end_session, end_one_session, "end-session", IGNORED)

@@ -21,10 +21,21 @@ static http_inference *inference_of(request *base) {
     return ROTA_CONTAINER(base, http_inference, request);
 }
 
+static rota_status read_session(const sequence_parameters *given, session_call *call,
+                                rota_error *error) {
+    call->starts = given->starts;
+    call->ends = given->ends;
+    if (given->number)
+        call->id = session_id_of_number(given->number);
+    if (given->text.size > 0)
+        return session_id_of_text(given->text.data, given->text.size, &call->id, error);
+    return ROTA_OK;
+}
+
 static rota_status decode(request *base, request_room room, rota_error *error) {
     http_inference *self = inference_of(base);
     inference *body = &self->body;
-    *body = (inference){room.program, room.rows, MAX_BYTES_IN_FLIGHT - room.bytes_in_flight};
+    *body = (inference){room.entry, room.rows, MAX_BYTES_IN_FLIGHT - room.bytes_in_flight};
     ROTA_TRY(
         base->kind == GET_LATEST_RUN
             ? inference_request_all(body, strcmp(http_query(self->http), "binary=true") == 0, error)
@@ -32,6 +43,7 @@ static rota_status decode(request *base, request_room room, rota_error *error) {
                              http_header(self->http, "Inference-Header-Content-Length"),
                              self->may_be_plain, error));
     executor_call *call = &base->call;
+    call->sizes = body->sizes;
     call->rows = body->rows;
     call->inputs = body->inputs;
     call->outputs = body->outputs;
@@ -40,11 +52,11 @@ static rota_status decode(request *base, request_room room, rota_error *error) {
     call->sequence = body->sequence;
     base->timeout_ns = body->timeout_ns;
     base->bytes = body->bytes;
-    return ROTA_OK;
+    return read_session(&body->session, &call->session, error);
 }
 
 static response_labels labels_for(const request *base) {
-    return (response_labels){base->model->name, base->deployment->version,
+    return (response_labels){base->counts->name, base->deployment->version,
                              .is_provisional = base->call.is_provisional};
 }
 
@@ -152,7 +164,7 @@ static void submit(const routed *asked, request_kind kind, bool may_be_plain) {
     *self = (http_inference){{&handlers, kind}, asked->http, .may_be_plain = may_be_plain};
     http_retain(self->http); /* binary inputs stay in its body */
     http_watch_hangup(self->http, hear_hangup, &self->request);
-    submit_request(asked->model, &self->request);
+    submit_request(asked->model, asked->name, &self->request);
 }
 
 void handle_infer(const routed *asked) {

@@ -1,6 +1,7 @@
 /* /metrics, in Prometheus's text format. */
 #include "base/checked.h"
 #include "server/routes.h"
+#include "store/models.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -15,6 +16,7 @@ typedef struct page {
     const subject *subjects;
     size_t count;
     const char *family;
+    const char *served_as; /* the model that the samples are of, or null */
 } page;
 
 static void begin_family(page *self, const char *name, const char *type, const char *help) {
@@ -34,6 +36,8 @@ static void add_named_sample(const page *self, const char *program, const char *
                              const char *key, const char *label, double value) {
     buffer_printf(self->text, "rota_%s%s", self->family, suffix);
     add_label(self, "{", "program", program);
+    if (self->served_as && strcmp(self->served_as, program) != 0)
+        add_label(self, ",", "model", self->served_as);
     if (key)
         add_label(self, ",", key, label);
     buffer_printf(self->text, "} %.15g\n", value);
@@ -58,29 +62,42 @@ static void add_single(page *self, const char *name, const char *type, const cha
     EACH(of)                                                                                       \
     add_sample(self, of, "", NULL, NULL, (double)(value))
 
+static void add_outcomes(const page *self, const subject *of, const counters *counted) {
+    add_sample(self, of, "", "outcome", "succeeded", (double)counted->succeeded);
+    add_sample(self, of, "", "outcome", "failed", (double)counted->failed);
+    add_sample(self, of, "", "outcome", "rejected", (double)counted->rejected);
+    add_sample(self, of, "", "outcome", "cancelled", (double)counted->cancelled);
+}
+
+static void add_durations(const page *self, const subject *of, const counters *counted) {
+    uint64_t total = 0;
+    for (size_t i = 0; i <= LATENCY_BUCKETS; i++) {
+        char bound[16] = "+Inf";
+        if (i < LATENCY_BUCKETS)
+            snprintf(bound, sizeof bound, "%g", latency_bounds[i]);
+        add_sample(self, of, "_bucket", "le", bound, (double)(total += counted->latencies[i]));
+    }
+    add_sample(self, of, "_sum", NULL, NULL, (double)counted->success_ns / 1e9);
+    add_sample(self, of, "_count", NULL, NULL, (double)total);
+}
+
+static void add_by_model(page *self, void (*add)(const page *, const subject *, const counters *)) {
+    EACH(of) {
+        for (size_t i = 0; i < count_models(of->model->record); i++) {
+            self->served_as = model_at(of->model->record, of->model->name, i);
+            counters counted = get_counters(of->model, self->served_as);
+            add(self, of, &counted);
+        }
+    }
+    self->served_as = NULL;
+}
+
 static void add_requests(page *self) {
     begin_family(self, "requests_total", "counter", "Requests for inference, by how they ended.");
-    EACH(of) {
-        const counters *counted = &of->model->counters;
-        add_sample(self, of, "", "outcome", "succeeded", (double)counted->succeeded);
-        add_sample(self, of, "", "outcome", "failed", (double)counted->failed);
-        add_sample(self, of, "", "outcome", "rejected", (double)counted->rejected);
-        add_sample(self, of, "", "outcome", "cancelled", (double)counted->cancelled);
-    }
+    add_by_model(self, add_outcomes);
     begin_family(self, "request_duration_seconds", "histogram",
                  "From a whole request to its reply, for those that succeeded.");
-    EACH(of) {
-        const counters *counted = &of->model->counters;
-        uint64_t total = 0;
-        for (size_t i = 0; i <= LATENCY_BUCKETS; i++) {
-            char bound[16] = "+Inf";
-            if (i < LATENCY_BUCKETS)
-                snprintf(bound, sizeof bound, "%g", latency_bounds[i]);
-            add_sample(self, of, "_bucket", "le", bound, (double)(total += counted->latencies[i]));
-        }
-        add_sample(self, of, "_sum", NULL, NULL, (double)counted->success_ns / 1e9);
-        add_sample(self, of, "_count", NULL, NULL, (double)total);
-    }
+    add_by_model(self, add_durations);
 }
 
 static void add_programs(page *self) {
@@ -112,6 +129,26 @@ static void add_programs(page *self) {
             add_sample(self, of, "", "name", program->counter_names[i],
                        (double)of->now.worker.counters[i]);
     }
+}
+
+static bool has_sessions(const subject *of) {
+    return of->model->deployment && of->model->deployment->program->has_sessions;
+}
+
+#define SESSION_FAMILY(name, type, help, value)                                                    \
+    begin_family(self, name, type, help);                                                          \
+    EACH(of) {                                                                                     \
+        if (has_sessions(of))                                                                      \
+            add_sample(self, of, "", NULL, NULL, (double)(value));                                 \
+    }
+
+static void add_sessions(page *self) {
+    SESSION_FAMILY("sessions", "gauge", "Sessions that are live.", of->now.executor.sessions)
+    SESSION_FAMILY("session_limit", "gauge", "The most sessions that it may have.",
+                   most_sessions(&of->model->deployment->session_limits,
+                                 of->model->deployment->program->state.size))
+    SESSION_FAMILY("expired_sessions_total", "counter", "Sessions that were idle for too long.",
+                   of->now.executor.expired_sessions)
 }
 
 /* A truth counts as 1 or 0. */
@@ -197,6 +234,7 @@ void handle_metrics(const routed *asked) {
     }
     add_requests(&self);
     add_programs(&self);
+    add_sessions(&self);
     free(subjects);
     http_stats http = http_get_stats(asked->router->http);
     add_single(&self, "connections", "gauge", "Open connections.", (double)http.connections);

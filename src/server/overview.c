@@ -2,6 +2,7 @@
 #include "base/checked.h"
 #include "formats/contents.h"
 #include "server/routes.h"
+#include "store/models.h"
 
 #include <sched.h>
 #include <stdlib.h>
@@ -41,26 +42,88 @@ static json_t *describe_worker(const rota_resident_status *status) {
                      CPU_COUNT_S(sizeof held->cpus, (const cpu_set_t *)&held->cpus));
 }
 
+static json_t *describe_batch_sizes(const rota_entry *entry) {
+    json_t *sizes = json_array();
+    for (size_t i = 0; entry && entry->is_batched && i < entry->batch_count; i++)
+        json_array_append_new(sizes, json_integer((json_int_t)entry->batch[i]));
+    return sizes;
+}
+
+/* One row, with the text of each axis that varies in place of a length. */
+static json_t *describe_axes(const rota_entry *entry, const rota_buffers *ports) {
+    json_t *list = describe_ports(entry, ports);
+    for (size_t i = 0; i < ports->count; i++) {
+        const rota_port *port = &ports->items[i].port;
+        json_t *shape = json_object_get(json_array_get(list, i), "shape");
+        if (entry->is_batched)
+            json_array_remove(shape, 0);
+        for (size_t axis = 0; axis < port->type.rank; axis++)
+            if (rota_port_axis(port, axis))
+                json_array_set_new(shape, axis, json_string(rota_port_axis(port, axis)));
+    }
+    return list;
+}
+
+static json_t *describe_entry(const char *name, const rota_entry *entry) {
+    json_t *bounds = json_object();
+    for (size_t i = 0; i < entry->size_count; i++)
+        json_object_set_new(bounds, entry->size_names[i], json_integer(entry->bounds.of[i]));
+    return json_pack(
+        "{ss so ss sb sb so so so so}", "name", entry->name, "model", model_of_entry(name, entry),
+        "kind", rota_kind_name(entry->kind), "reads_state", entry->reads_state, "writes_state",
+        entry->writes_state, "batch_sizes", describe_batch_sizes(entry), "sizes", bounds, "inputs",
+        describe_axes(entry, &entry->inputs), "outputs", describe_axes(entry, &entry->outputs));
+}
+
+static void add_entries(json_t *json, const char *name, const rota_program *program) {
+    const rota_entry *main_entry = program->main;
+    json_t *entries = json_array();
+    for (size_t i = 0; i < program->entry_count; i++)
+        if (!program->entries[i].is_stage)
+            json_array_append_new(entries, describe_entry(name, &program->entries[i]));
+    json_object_update_new(
+        json,
+        json_pack("{so so so so}", "inputs",
+                  main_entry ? describe_ports(main_entry, &main_entry->inputs) : json_array(),
+                  "outputs",
+                  main_entry ? describe_ports(main_entry, &main_entry->outputs) : json_array(),
+                  "batch_sizes", describe_batch_sizes(main_entry), "entries", entries));
+}
+
+static json_t *describe_sessions(const deployment *serving, const executor_status *now) {
+    size_t size = serving->program->state.size;
+    json_t *json = json_object();
+    set_count(json, "count", now->sessions);
+    set_count(json, "bytes", now->sessions * size);
+    set_count(json, "limit", most_sessions(&serving->session_limits, size));
+    set_count(json, "expired", now->expired_sessions);
+    set_seconds(json, "idle_seconds", serving->session_limits.idle_ns);
+    return json;
+}
+
 static void add_deployment(json_t *json, const deployment *serving, const model_status *now) {
     const rota_resident_status *status = &now->worker;
     const rota_program *program = serving->program;
-    const rota_entry *batching = program->main;
-    json_t *sizes = json_array();
     json_t *counts = json_object();
-    for (size_t i = 0; batching->is_batched && i < batching->batch_count; i++)
-        json_array_append_new(sizes, json_integer((json_int_t)batching->batch[i]));
     for (size_t i = 0; i < program->counter_count; i++)
         set_count(counts, program->counter_names[i], status->counters[i]);
     json_object_update_new(
-        json,
-        json_pack("{ss ss so so so so so sb ss ss?}", "kind", rota_kind_name(program->kind),
-                  "backend", status->backend, "backend_reason", json_text(status->backend_reason),
-                  "inputs", describe_ports(batching, &batching->inputs), "outputs",
-                  describe_ports(batching, &batching->outputs), "batch_sizes", sizes, "counters",
-                  counts, "runs_by_itself", now->executor.has_runs, "place",
-                  rota_place_name(program->place), "role", now->executor.role));
-    json_object_set_new(json, "durable", json_boolean(serving->is_durable));
+        json, json_pack("{ss ss so so sb ss ss? sb so*}", "kind", rota_kind_name(program->kind),
+                        "backend", status->backend, "backend_reason",
+                        json_text(status->backend_reason), "counters", counts, "runs_by_itself",
+                        now->executor.has_runs, "place", rota_place_name(program->place), "role",
+                        now->executor.role, "durable", serving->is_durable, "sessions",
+                        program->has_sessions ? describe_sessions(serving, &now->executor) : NULL));
+    set_count(json, "params", program->params.count);
+    add_entries(json, serving->model->name, program);
     json_object_update_new(json, describe_worker(status));
+}
+
+static json_t *describe_models(const model *of) {
+    json_t *list = json_array();
+    for (size_t i = 0; i < count_models(of->record); i++)
+        json_array_append_new(list, json_string(model_at(of->record, of->name, i)));
+    return list;
 }
 
 static json_t *describe_requests(const counters *counted) {
@@ -81,6 +144,7 @@ json_t *describe_program(model *of) {
     model_status now;
     get_model_status(of, &now);
     const rota_resident_status *status = &now.worker;
+    counters counted = get_counters(of, NULL);
     json_t *json =
         json_pack("{ss ss so sb sI ss sb so? so so so}", "name", of->name, "state", now.state,
                   "reason", json_text(now.reason.message), "ready", now.is_ready, "version",
@@ -88,7 +152,8 @@ json_t *describe_program(model *of) {
                   "can_roll_back", json_object_get(of->record, "previous") != NULL, "settings",
                   of->record ? json_incref(json_object_get(of->record, "settings")) : json_object(),
                   "pid", status->pid ? json_integer(status->pid) : json_null(), "requests",
-                  describe_requests(&of->counters), "recent_crashes", recent_crashes(of));
+                  describe_requests(&counted), "recent_crashes", recent_crashes(of));
+    json_object_set_new(json, "models", describe_models(of));
     json_object_set_new(json, "storage_ok", json_boolean(now.is_storage_ok));
     set_seconds(json, "cpu_seconds", status->cpu_ns);
     set_count(json, "memory_bytes", status->resident_bytes);
@@ -137,7 +202,9 @@ void handle_trace(const routed *asked) {
     json_t *events = json_pack("[{ss ss si s{ss}}]", "ph", "M", "name", "process_name", "pid", 1,
                                "args", "name", asked->name);
     for (const rota_trace_record *each = records; each < records + count; each++) {
-        const rota_entry *entry = rota_program_entry(serving->program, each->entry);
+        const rota_entry *entry = each->entry < serving->program->entry_count
+                                      ? &serving->program->entries[each->entry]
+                                      : NULL;
         json_array_append_new(
             events, json_pack("{ss ss si si sf sf s{sI ss}}", "ph", "X", "name",
                               entry ? entry->name : "batch", "pid", 1, "tid", (int)each->node + 1,

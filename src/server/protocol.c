@@ -4,6 +4,7 @@
 #include "formats/reserve.h"
 #include "inference/inference.h"
 #include "server/routes.h"
+#include "store/models.h"
 
 #include <string.h>
 
@@ -55,49 +56,51 @@ void handle_model_ready(const routed *asked) {
 
 void handle_server_metadata(const routed *asked) {
     http_reply_json(asked->http, 200,
-                    json_pack("{ss ss s[ssssss]}", "name", "rota", "version", ROTA_VERSION,
+                    json_pack("{ss ss s[sssssss]}", "name", "rota", "version", ROTA_VERSION,
                               "extensions", "binary_tensor_data", "generate", "model_configuration",
-                              "model_repository", "schedule_policy", "statistics"));
+                              "model_repository", "schedule_policy", "sequence", "statistics"));
 }
 
 static json_t *version_of(const model *of) {
     return json_sprintf("%lld", (json_int_t)version_in(of->record));
 }
 
-json_t *describe_ports(const rota_entry *batching, const rota_buffers *ports) {
+json_t *describe_ports(const rota_entry *entry, const rota_buffers *ports) {
     json_t *list = json_array();
     for (size_t i = 0; i < ports->count; i++) {
         wire_type wire =
-            to_wire(ports->items[i].port.type, batching->is_batched ? ANY_ROWS : NO_ROWS);
+            declared_wire(&ports->items[i].port, entry->is_batched ? ANY_ROWS : NO_ROWS);
         json_array_append_new(list, json_pack("{ss ss so}", "name", ports->items[i].port.name,
                                               "datatype", wire.name, "shape", wire_shape(&wire)));
     }
     return list;
 }
 
-static const rota_entry *ports_of(const routed *asked) {
-    if (asked->model->deployment)
-        return asked->model->deployment->program->main;
-    http_reply_error(asked->http, 503, "the program %s%s",
-                     asked->model->fault.status ? "has failed: " : "is starting",
-                     asked->model->fault.message);
-    return NULL;
+/* Returns null once it has refused the request. */
+static const rota_entry *entry_of(const routed *asked) {
+    const model *of = asked->model;
+    const rota_entry *entry =
+        of->deployment ? entry_of_model(of->deployment->program, of->name, asked->name) : NULL;
+    if (!entry)
+        http_reply_error(asked->http, 503, "the program %s%s",
+                         of->fault.status ? "has failed: " : "is starting", of->fault.message);
+    return entry;
 }
 
 void handle_model_metadata(const routed *asked) {
-    const rota_entry *ports = ports_of(asked);
-    if (ports)
+    const rota_entry *entry = entry_of(asked);
+    if (entry)
         http_reply_json(asked->http, 200,
                         json_pack("{ss s[o] ss so so}", "name", asked->name, "versions",
                                   version_of(asked->model), "platform", "rota", "inputs",
-                                  describe_ports(ports, &ports->inputs), "outputs",
-                                  describe_ports(ports, &ports->outputs)));
+                                  describe_ports(entry, &entry->inputs), "outputs",
+                                  describe_ports(entry, &entry->outputs)));
 }
 
 static json_t *configure_ports(const rota_buffers *ports) {
     json_t *list = json_array();
     for (size_t i = 0; i < ports->count; i++) {
-        wire_type wire = to_wire(ports->items[i].port.type, NO_ROWS);
+        wire_type wire = declared_wire(&ports->items[i].port, NO_ROWS);
         json_array_append_new(list, json_pack("{ss so so}", "name", ports->items[i].port.name,
                                               "data_type", json_sprintf("TYPE_%s", wire.name),
                                               "dims", wire_shape(&wire)));
@@ -105,46 +108,62 @@ static json_t *configure_ports(const rota_buffers *ports) {
     return list;
 }
 
+/* Triton's "oldest" strategy is the one that batches the calls of different sequences. */
+static json_t *configure_sequences(const deployment *serving) {
+    size_t most = most_sessions(&serving->session_limits, serving->program->state.size);
+    return json_pack("{sI s{sI}}", "max_sequence_idle_microseconds",
+                     (json_int_t)(serving->session_limits.idle_ns / 1000), "oldest",
+                     "max_candidate_sequences", (json_int_t)most);
+}
+
 void handle_model_config(const routed *asked) {
-    const rota_entry *ports = ports_of(asked);
-    if (ports)
-        http_reply_json(
-            asked->http, 200,
-            json_pack("{ss ss ss sI so so so*}", "name", asked->name, "platform", "rota", "backend",
-                      "rota", "max_batch_size",
-                      (json_int_t)(ports->is_batched ? asked->model->deployment->capacity : 0),
-                      "input", configure_ports(&ports->inputs), "output",
-                      configure_ports(&ports->outputs), "dynamic_batching",
-                      ports->is_batched ? json_object() : NULL));
+    const rota_entry *entry = entry_of(asked);
+    if (!entry)
+        return;
+    const deployment *serving = asked->model->deployment;
+    bool needs_session = serving->program->has_sessions && entry->reads_state;
+    http_reply_json(
+        asked->http, 200,
+        json_pack("{ss ss ss sI so so so* so*}", "name", asked->name, "platform", "rota", "backend",
+                  "rota", "max_batch_size", (json_int_t)(entry->is_batched ? serving->capacity : 0),
+                  "input", configure_ports(&entry->inputs), "output",
+                  configure_ports(&entry->outputs), "dynamic_batching",
+                  entry->is_batched && !needs_session ? json_object() : NULL, "sequence_batching",
+                  needs_session ? configure_sequences(serving) : NULL));
 }
 
 static json_t *duration(uint64_t count, uint64_t nanoseconds) {
     return json_pack("{sI sI}", "count", (json_int_t)count, "ns", (json_int_t)nanoseconds);
 }
 
-static json_t *statistics_of(model *of) {
-    const counters *counted = &of->counters;
-    model_status now;
-    get_model_status(of, &now);
+/* Its steps are those of the whole program. */
+static json_t *statistics_of(const model *of, const model_status *now, const char *name) {
+    counters counted = get_counters(of, name);
     return json_pack(
-        "{ss so sI sI sI s{so so}}", "name", of->name, "version", version_of(of), "last_inference",
-        (json_int_t)counted->last_ms, "inference_count", (json_int_t)counted->rows,
-        "execution_count", (json_int_t)now.executor.steps, "inference_stats", "success",
-        duration(counted->succeeded, counted->success_ns), "fail",
-        duration(counted->failed + counted->rejected + counted->cancelled, counted->failure_ns));
+        "{ss so sI sI sI s{so so}}", "name", name, "version", version_of(of), "last_inference",
+        (json_int_t)counted.last_ms, "inference_count", (json_int_t)counted.rows, "execution_count",
+        (json_int_t)now->executor.steps, "inference_stats", "success",
+        duration(counted.succeeded, counted.success_ns), "fail",
+        duration(counted.failed + counted.rejected + counted.cancelled, counted.failure_ns));
 }
 
 void handle_model_stats(const routed *asked) {
-    http_reply_json(asked->http, 200,
-                    json_pack("{s[o]}", "model_stats", statistics_of(asked->model)));
+    model_status now;
+    get_model_status(asked->model, &now);
+    http_reply_json(
+        asked->http, 200,
+        json_pack("{s[o]}", "model_stats", statistics_of(asked->model, &now, asked->name)));
 }
 
 void handle_all_stats(const routed *asked) {
     json_t *list = json_array();
     model *each;
     TAILQ_FOREACH(each, &asked->router->service->models, link) {
-        if (each->deployment)
-            json_array_append_new(list, statistics_of(each));
+        model_status now;
+        get_model_status(each, &now);
+        for (size_t i = 0; each->deployment && i < count_models(each->record); i++)
+            json_array_append_new(list,
+                                  statistics_of(each, &now, model_at(each->record, each->name, i)));
     }
     http_reply_json(asked->http, 200, json_pack("{so}", "model_stats", list));
 }
@@ -175,11 +194,13 @@ void handle_index(const routed *asked) {
     TAILQ_FOREACH(each, &asked->router->service->models, link) {
         model_status now;
         get_model_status(each, &now);
-        if ((each->record || is_loaded(each)) && (now.is_ready || !wants_ready))
+        bool is_listed = (each->record || is_loaded(each)) && (now.is_ready || !wants_ready);
+        for (size_t i = 0; is_listed && i < count_models(each->record); i++)
             json_array_append_new(
-                list, json_pack("{ss so ss so}", "name", each->name, "version", version_of(each),
-                                "state", now.is_ready ? "READY" : "UNAVAILABLE", "reason",
-                                json_text(now.is_ready ? "" : why_not_ready(&now))));
+                list,
+                json_pack("{ss so ss so}", "name", model_at(each->record, each->name, i), "version",
+                          version_of(each), "state", now.is_ready ? "READY" : "UNAVAILABLE",
+                          "reason", json_text(now.is_ready ? "" : why_not_ready(&now))));
     }
     http_reply_json(asked->http, 200, list);
 }

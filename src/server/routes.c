@@ -1,6 +1,7 @@
 #include "server/routes.h"
 
 #include "base/checked.h"
+#include "store/models.h"
 
 #include <inttypes.h>
 
@@ -8,8 +9,8 @@ enum {
     MOST_SEGMENTS = 7
 };
 
-/* In a pattern, * is any name, and @ the name of a loaded program. Under /v2/models, that may be
- * followed by /versions/N. */
+/* In a pattern, * is any name, and @ the name of a loaded program. Under /v2/models, it is one
+ * of a program's models, and may be followed by /versions/N. */
 typedef struct route {
     const char *method;
     const char *pattern;
@@ -42,6 +43,10 @@ static const route routes[] = {
     {"POST", "rota/programs/*/rollback", FOR_THE_OWNER, handle_rollback},
     {"GET", "rota/programs/*/state", FOR_THE_OWNER, handle_get_state},
     {"PUT", "rota/programs/*/state", FOR_THE_OWNER, handle_set_state},
+    {"GET", "rota/programs/*/params", FOR_THE_OWNER, handle_get_params},
+    {"PUT", "rota/programs/*/params", FOR_THE_OWNER, handle_set_params},
+    {"GET", "rota/programs/*/sessions", FOR_THE_OWNER, handle_get_sessions},
+    {"DELETE", "rota/programs/*/sessions", FOR_THE_OWNER, handle_end_session},
     {"GET", "rota/programs/@/trace", FOR_USERS, handle_trace},
     {"PUT", "rota/programs/@/inputs", FOR_USERS, handle_set_inputs},
     {"GET", "rota/programs/@/latest", FOR_USERS, handle_latest},
@@ -95,12 +100,28 @@ static bool matches(const char *pattern, const path *given, const char **name) {
     return !*pattern;
 }
 
-static bool find_loaded(routed *asked, const char *version) {
-    model *found = asked->model = find_model(asked->router->service, asked->name);
+/* A program with no main entry can still be asked whether it is ready. */
+static bool check_is_served(const routed *asked, const route *by) {
+    const model *found = asked->model;
+    if (!found->record || has_model(found->record, found->name, asked->name) ||
+        (by->handle == handle_model_ready && strcmp(found->name, asked->name) == 0))
+        return true;
+    rota_error error;
+    fail_no_model(found, asked->name, &error);
+    reply_with_failure(asked->http, &error);
+    return false;
+}
+
+static bool find_loaded(routed *asked, const route *by, const char *version) {
+    const service *in = asked->router->service;
+    bool names_model = *by->pattern == 'v';
+    model *found = asked->model = (names_model ? find_server_of : find_model)(in, asked->name);
     if (!found || !(is_loaded(found) || (found->is_starting && !found->record))) {
         http_reply_error(asked->http, 404, "no program named \"%.200s\" is loaded", asked->name);
         return false;
     }
+    if (names_model && !check_is_served(asked, by))
+        return false;
     if (!version)
         return true;
     char serving[24];
@@ -145,7 +166,7 @@ static const route *find_route(routed *asked, path *given, bool is_admitted) {
         http_reply_error(asked->http, 503, "the server is shutting down");
         return NULL;
     }
-    return !strchr(found->pattern, '@') || find_loaded(asked, given->version) ? found : NULL;
+    return !strchr(found->pattern, '@') || find_loaded(asked, found, given->version) ? found : NULL;
 }
 
 /* The route is found again, since its program may have gone while the body came. */

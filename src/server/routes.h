@@ -18,7 +18,7 @@ typedef struct router {
 void route_request(http_request *asked, void *self);
 
 /* A request whose body has come, and what its path names. `model` is null unless the route needs
- * one that is loaded. */
+ * one that is loaded. Under /v2/models, `name` may be that of any of its entries. */
 typedef struct routed {
     const router *router;
     http_request *http;
@@ -41,7 +41,7 @@ handler handle_fleet, handle_get_placement, handle_place, handle_forget_machine;
 handler handle_live, handle_ready, handle_server_metadata, handle_model_ready,
     handle_model_metadata, handle_model_config, handle_model_stats, handle_all_stats, handle_index;
 
-json_t *describe_ports(const rota_entry *batching, const rota_buffers *ports);
+json_t *describe_ports(const rota_entry *entry, const rota_buffers *ports);
 
 /* overview.c */
 handler handle_programs, handle_program, handle_trace;
@@ -53,7 +53,8 @@ handler handle_metrics;
 
 /* control.c */
 handler handle_upload, handle_repository_load, handle_unload, handle_forget, handle_start,
-    handle_stop, handle_reset, handle_rollback, handle_get_state, handle_set_state;
+    handle_stop, handle_reset, handle_rollback, handle_get_state, handle_set_state,
+    handle_get_params, handle_set_params, handle_get_sessions, handle_end_session;
 
 /* assets.c */
 handler handle_asset;

@@ -1,10 +1,9 @@
-/* Starting, stopping and removing a program, and reading its state. */
+/* Starting, stopping and removing a program. */
 #include "service/actions.h"
 
 #include "service/deployment.h"
 #include "service/log.h"
 #include "service/service.h"
-#include "store/snapshot.h"
 
 static rota_status fail_unknown(const model *of, rota_error *error) {
     return rota_fail(error, ROTA_NOT_FOUND, "no program named \"%s\" is loaded", of->name);
@@ -113,19 +112,5 @@ rota_status start_program(job *self, rota_error *error) {
     json_t *record = with_status(self->model->record, "running");
     rota_status status = start(self->model, record, error);
     json_decref(record);
-    return status;
-}
-
-rota_status save_state(job *self, rota_error *error) {
-    const model *of = self->model;
-    ROTA_TRY(check_keeps_state(of, error));
-    executor *running = of->deployment->executor;
-    if (!running)
-        return rota_fail(error, ROTA_INVALID, "%s", of->fault.message);
-    blob *state;
-    ROTA_TRY(running->methods->get_state(running, after_drain(of->service), &state, NULL, error));
-    rota_status status = pack_snapshot(of->deployment->program, state->data, &self->snapshot,
-                                       &self->snapshot_size, error);
-    release_blob(state);
     return status;
 }

@@ -7,10 +7,29 @@
 
 /* versions.c. With no bytes, `load_program` reads its source again, or else takes the stored copy.
  */
-action load_program, roll_back, reset_state, restore_state;
+action load_program, roll_back, reset_state;
+
+/* The part of a load that follows once it has the file. */
+rota_status load_file(job *self, rota_bytes contents, rota_error *error);
+
+/* Begins again from the snapshot, or with a null one from the initial state. */
+rota_status replace_state(model *of, rota_bytes snapshot, rota_error *error);
+
+/* params.c */
+action get_params, set_params;
+
+/* state_actions.c. A restore replaces the journal, and so ends clients' numbers. An edit does not.
+ */
+action save_state, restore_state, edit_state, list_sessions, end_one_session;
+
+/* Whether it leaves the program's version, worker and executor as they are. */
+static inline bool keeps_deployment(action *work) {
+    return work == get_params || work == save_state || work == edit_state ||
+           work == list_sessions || work == end_one_session;
+}
 
 /* actions.c */
-action unload_program, forget_program, start_program, stop_program, save_state;
+action unload_program, forget_program, start_program, stop_program;
 
 /* upkeep.c: those that the service gives itself. */
 action start_up, do_upkeep, shut_down;

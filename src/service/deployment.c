@@ -8,6 +8,7 @@
 #include "service/log.h"
 #include "service/request.h"
 #include "service/service.h"
+#include "store/models.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -43,11 +44,31 @@ rota_status open_program_file(const model *of, json_t *record, rota_file *file, 
     return ROTA_OK;
 }
 
-rota_status check_can_serve(const rota_program *program, rota_error *error) {
-    if (!program->main)
+static rota_status check_sessions(const rota_program *program, const settings *chosen,
+                                  rota_error *error) {
+    size_t size = program->state.size;
+    if (size > MAX_SESSION_BYTES)
+        return rota_fail(error, ROTA_LIMIT,
+                         "a session's state of %zu bytes is past the limit of 512 MiB", size);
+    if (size > chosen->sessions.bytes)
+        return rota_fail(error, ROTA_LIMIT,
+                         "one session needs %zu bytes, so raise the setting \"session-memory\"",
+                         size);
+    if (chosen->resident.policy != ROTA_ON_DEMAND && program->main && program->main->reads_state)
         return rota_fail(error, ROTA_INVALID,
-                         "the program has several entries, and none is named \"main\"");
+                         "runs belong to no session, and its main entry needs one: leave out "
+                         "\"rate\"");
     return ROTA_OK;
+}
+
+rota_status accept_program(const model *of, const rota_program *program, const settings *chosen,
+                           json_t *record, rota_error *error) {
+    if (program->has_sessions)
+        ROTA_TRY(check_sessions(program, chosen, error));
+    record_models(record, of->name, program);
+    if (count_models(record) == 0)
+        return rota_fail(error, ROTA_INVALID, "the program has no entry that serves requests");
+    return store_check_names(of->service->store, of->name, record, error);
 }
 
 static rota_status create_resident(deployment *self, json_t *record, rota_error *error) {
@@ -55,6 +76,7 @@ static rota_status create_resident(deployment *self, json_t *record, rota_error 
     ROTA_TRY(settings_for(self->model, record, &chosen, error));
     self->capacity = chosen.batcher.capacity;
     self->is_durable = chosen.is_durable;
+    self->session_limits = chosen.sessions;
     /* From memory, so that messages do not name the stored copy. */
     rota_file file;
     ROTA_TRY(open_program_file(self->model, record, &file, error));
@@ -67,7 +89,7 @@ static rota_status create_resident(deployment *self, json_t *record, rota_error 
     self->program = rota_resident_program(self->resident);
     rota_resident_share(self->resident);
     ROTA_TRY(rota_resident_suspend_runs(self->resident, true, error));
-    return check_can_serve(self->program, error);
+    return accept_program(self->model, self->program, &chosen, record, error);
 }
 
 rota_status deployment_open(model *of, json_t *record, deployment **opened, rota_error *error) {
@@ -77,6 +99,7 @@ rota_status deployment_open(model *of, json_t *record, deployment **opened, rota
         return rota_fail_memory(error);
     self->model = of;
     TAILQ_INIT(&self->requests);
+    open_sessions(&self->sessions);
     rota_status status = create_resident(self, record, error);
     if (status == ROTA_OK)
         *opened = self;
@@ -120,7 +143,7 @@ rota_status deployment_recover(deployment *self, json_t *record, const rota_erro
     rota_status status = journal_open(&options, &self->journal, error);
     if (status == ROTA_OK) {
         json_object_set_new(record, "journal", json_true());
-        status = journal_recover(self->journal, self->resident, error);
+        status = journal_recover(self->journal, self->resident, &self->sessions, error);
     }
     if (!(self->has_state = status == ROTA_OK))
         rota_error_set(error, status, "its stored state: %s%s", error->message, mend_for(status));
@@ -155,17 +178,18 @@ static void give_executor(void *argument) {
     self->version = given->version;
     self->capacity = given->settings->batcher.capacity;
     self->is_durable = given->settings->is_durable;
+    self->session_limits = given->settings->sessions;
 }
 
-static rota_status open_executor(const deployment *self, json_t *record, handover *made,
+static rota_status open_executor(deployment *self, json_t *record, handover *made,
                                  rota_error *error) {
     model *of = self->model;
     service *in = of->service;
     state_extras extras = {0};
     executor_options options = {
-        &in->loop, in->driver,     in->store,      of->name,      record_text(record, "file"),
-        record,    made->settings, self->resident, made->program, self->journal,
-        &extras};
+        &in->loop, in->driver,      in->store,      of->name,      record_text(record, "file"),
+        record,    made->settings,  self->resident, made->program, self->journal,
+        &extras,   &self->sessions, in->base};
     rota_status status =
         self->journal ? journal_read_extras(self->journal, &extras, error) : ROTA_OK;
     if (status == ROTA_OK)
@@ -221,8 +245,9 @@ static void take_executor(void *argument) {
     deployment *self = taken->deployment;
     executor_status last =
         self->executor->methods->get_status(self->executor, &(rota_resident_status){0});
-    self->model->counters.steps += last.steps;
-    self->model->counters.stepped_rows += last.stepped_rows;
+    self->model->steps += last.steps;
+    self->model->stepped_rows += last.stepped_rows;
+    self->model->expired_sessions += last.expired_sessions;
     taken->executor = self->executor;
     self->executor = NULL;
 }
@@ -236,11 +261,25 @@ void deployment_close_executor(deployment *self, rota_deadline until) {
     taken.executor->methods->close(taken.executor, until);
 }
 
+rota_status deployment_get_state(const deployment *self, rota_deadline until, blob **state,
+                                 rota_error *error) {
+    executor *running = self->executor;
+    if (!self->program->has_sessions)
+        return running->methods->get_state(running, until, state, NULL, error);
+    session_table all;
+    open_sessions(&all);
+    rota_status status = running->methods->get_sessions(running, until, &all, error);
+    if (status == ROTA_OK && !(*state = encode_sessions(&all, self->program->state.size)))
+        status = rota_fail_memory(error);
+    clear_sessions(&all);
+    return status;
+}
+
 rota_status deployment_checkpoint(deployment *self, rota_deadline until, rota_error *error) {
     executor *running = self->executor;
     if (!journal_get_status(self->journal).is_dirty)
         return ROTA_OK;
-    if (!rota_keeps_state(self->program))
+    if (!has_shared_state(self->program))
         return journal_flush(self->journal, error);
     blob *state;
     uint64_t mark;
@@ -260,6 +299,7 @@ void deployment_close(deployment *self, rota_deadline until) {
     deployment_close_executor(self, until);
     rota_resident_destroy(self->resident);
     journal_close(self->journal);
+    clear_sessions(&self->sessions);
     rota_program_release(self->program);
     free(self);
 }

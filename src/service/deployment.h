@@ -11,9 +11,12 @@ rota_status settings_for(model *of, json_t *record, settings *chosen, rota_error
 /* The record's stored file. The caller closes it. */
 rota_status open_program_file(const model *of, json_t *record, rota_file *file, rota_error *error);
 
-rota_status check_can_serve(const rota_program *program, rota_error *error);
+/* Whether the program can be served with these settings, and under names that are free. The record,
+ * which must be the caller's own, then lists those. */
+rota_status accept_program(const model *of, const rota_program *program, const settings *chosen,
+                           json_t *record, rota_error *error);
 
-/* The record's program, stopped, with its initial state and no executor. */
+/* The record's program, stopped, with its initial state and no executor. It is accepted first. */
 rota_status deployment_open(model *of, json_t *record, deployment **opened, rota_error *error);
 
 /* Opens its journal, and gives it the state that is there. `fault` is the last journal's, or null.
@@ -38,6 +41,10 @@ void deployment_freeze_run_input(deployment *self);
 
 /* Closes its executor, if it has one. It must have no requests. */
 void deployment_close_executor(deployment *self, rota_deadline until);
+
+/* The shared state, or the encoded sessions. It must have an executor. The caller releases it. */
+rota_status deployment_get_state(const deployment *self, rota_deadline until, blob **state,
+                                 rota_error *error);
 
 /* Stores its state as it is now, unless the journal has nothing else. */
 rota_status deployment_checkpoint(deployment *self, rota_deadline until, rota_error *error);

@@ -1,5 +1,5 @@
 /* What runs one version's calls: on this machine, or wherever its fleet has placed it. Either way a
- * call that changes the state succeeds only once its journal says that a reply is safe.
+ * reply is given only once its journal has all that the call wrote or shows.
  *
  * tests/python/test_executors.py holds both to the same behaviour. */
 #ifndef ROTA_SERVICE_EXECUTOR_H
@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "fleet/fleet.h"
+#include "program/sizes.h"
 #include "service/settings.h"
 #include "store/journal.h"
 
@@ -14,8 +15,11 @@ typedef struct executor executor;
 
 /* It and all that it points to are the executor's, from its submission until `on_end`. */
 typedef struct executor_call {
-    size_t rows;
-    char *const *inputs, *const *outputs; /* by port, the rows of each */
+    const rota_entry *entry;
+    rota_sizes sizes;     /* of every row */
+    session_call session; /* it has an id if the entry uses a session's state, and may otherwise */
+    size_t rows;          /* 1 if it has an id, or writes the state */
+    char *const *inputs, *const *outputs; /* by port, the rows of each at their true size */
     int32_t priority;
     rota_deadline deadline;
     const char *client; /* or null */
@@ -33,6 +37,12 @@ typedef struct executor_call {
     void *own; /* the executor's */
 } executor_call;
 
+/* One row as a request's bytes, with what is unused zeroed. The caller owns the blob, which is null
+ * if memory has run out. Any thread. */
+blob *pack_inputs(const executor_call *call, size_t row);
+blob *pack_outputs(const executor_call *call, size_t row);
+void unpack_outputs(const executor_call *call, size_t row, const char *bytes);
+
 typedef struct executor_status {
     const char *role;    /* in the fleet, or null; static */
     const char *refusal; /* why it takes no calls although its worker would, or null; static */
@@ -41,6 +51,8 @@ typedef struct executor_status {
     uint64_t queued, active;      /* rows */
     uint64_t steps, stepped_rows; /* since it was opened */
     rota_error failure;           /* why it has given up its runs, unless its resident tells that */
+    uint64_t sessions;
+    uint64_t expired_sessions; /* since it was opened */
 } executor_status;
 
 typedef struct latest_run {
@@ -66,7 +78,8 @@ typedef struct executor_methods {
 
     /* On the thread of the program's job. */
 
-    /* The caller releases `*state`. Unless `mark` is null, it gets `journal_mark` of that state. */
+    /* The shared state, which the caller releases. Unless `mark` is null, it gets `journal_mark` of
+     * that state. */
     rota_status (*get_state)(executor *self, rota_deadline until, blob **state, uint64_t *mark,
                              rota_error *error);
 
@@ -74,8 +87,17 @@ typedef struct executor_methods {
     void (*refresh)(executor *self);
 
     /* Ends its runs and frees it, once it has no calls. The resident keeps the state, and the
-     * journal has been given every change. */
+     * table the sessions, and the journal has been given every change. */
     void (*close)(executor *self, rota_deadline until);
+
+    /* Puts the live sessions into an empty table, which the caller clears even after a failure. */
+    rota_status (*get_sessions)(executor *self, rota_deadline until, session_table *into,
+                                rota_error *error);
+
+    /* Between two calls, and with clients' receipts kept. It returns once a reply would be safe.
+     * A session is refused as a call on it would be. */
+    rota_status (*edit_state)(executor *self, const state_edit *edit, rota_deadline until,
+                              rota_error *error);
 } executor_methods;
 
 struct executor {
@@ -93,8 +115,10 @@ typedef struct executor_options {
     const settings *settings;
     rota_resident *resident; /* with the state, and its runs suspended */
     rota_program *program;
-    journal *journal;     /* null if the program has neither state nor runs */
-    state_extras *extras; /* lent */
+    journal *journal;        /* null if the program has neither state nor runs */
+    state_extras *extras;    /* lent */
+    session_table *sessions; /* those that are live; the executor's alone while it is open */
+    struct event_base *base; /* the loop's */
 } executor_options;
 
 /* From a job. */

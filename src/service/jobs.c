@@ -12,7 +12,9 @@
 void clear_job(job *self) {
     json_decref(self->settings);
     free(self->owned);
-    rota_pages_unmap(&self->snapshot);
+    free(self->piece);
+    rota_pages_unmap(&self->made);
+    buffer_free(&self->reply);
 }
 
 static void begin(job *self);
@@ -21,7 +23,10 @@ static void log_outcome(const job *self) {
     bool has_failed = self->outcome.status != ROTA_OK;
     char event[32];
     snprintf(event, sizeof event, "%s%s", self->event, has_failed ? "-failed" : "");
-    log_event(event, self->model->name, has_failed ? self->outcome.message : NULL);
+    log_event(event, self->model->name,
+              has_failed         ? self->outcome.message
+              : self->kept_state ? "the state was carried over"
+                                 : NULL);
 }
 
 static void finish(inbox_item *done) {

@@ -3,9 +3,19 @@
 #ifndef ROTA_SERVICE_JOBS_H
 #define ROTA_SERVICE_JOBS_H
 
+#include "formats/buffer.h"
 #include "service/model.h"
 
 #define MAX_JOBS 64 /* of clients, under way or waiting */
+
+/* How a job gives tensors. */
+typedef enum reply_form {
+    AS_USUAL, /* a snapshot for all of the state, and otherwise .safetensors */
+    AS_SAFETENSORS,
+    AS_NPZ,
+    AS_JSON,
+    AS_TYPES,
+} reply_form;
 
 typedef struct job job;
 typedef rota_status action(job *self, rota_error *error);
@@ -26,14 +36,21 @@ struct job {
     json_t *settings;
     bool resets;
     bool is_named; /* on the command line */
+    session_call session;
+    char *piece; /* owned: the name of some parameters or pieces of state, or null for all */
+    reply_form form;
+    bool is_whole; /* each of them must be given */
     fetched_program *fetched;
     bool upgrades_fleet; /* its change of version is one of a placed program */
     fleet_upgrade *upgrade;
 
     model *model;
     rota_error outcome;
-    rota_pages snapshot;
-    size_t snapshot_size;
+    bool kept_state; /* a change of version carried it over */
+    rota_pages made; /* a file that it has put together */
+    size_t made_size;
+    const char *reply_type; /* static; if it is set, the reply is this buffer or else that file */
+    buffer reply;
 
     STAILQ_ENTRY(job) link;
     inbox_item done;

@@ -38,7 +38,8 @@ static bool changes_one_copy(const job *self) {
 rota_status act_beside_fleet(job *self, rota_error *error) {
     const model *of = self->model;
     fleet *in = of->service->fleet;
-    if (!in || self->action == save_state || self->action == do_upkeep || self->action == shut_down)
+    if (!in || keeps_deployment(self->action) || self->action == do_upkeep ||
+        self->action == shut_down)
         return self->action(self, error);
     if (changes_one_copy(self) && has_replica(of) && fleet_is_placed(in, of->name, NULL))
         return rota_fail(error, ROTA_INVALID,
@@ -120,8 +121,9 @@ static rota_status keep_replaced(void *context, const char *name, const rota_pro
     clock_gettime(CLOCK_REALTIME, &now);
     strftime(moment, sizeof moment, "%Y%m%dT%H%M%S", gmtime_r(&now.tv_sec, &fields));
     snprintf(file, sizeof file, "%s-%s.%06ldZ", name, moment, now.tv_nsec / 1000);
-    ROTA_TRY_IN(write_snapshot(disk, "replaced", file, program, state, error), error,
-                "its own copy cannot be kept");
+    ROTA_TRY_IN(write_snapshot(disk, "replaced", file, program,
+                               (rota_bytes){state, program->state.size}, error),
+                error, "its own copy cannot be kept");
     log_event("replaced", name, path_in_store(disk, "replaced", file).text);
     return ROTA_OK;
 }

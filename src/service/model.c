@@ -2,6 +2,7 @@
 
 #include "service/request.h"
 #include "service/service.h"
+#include "store/models.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -41,12 +42,82 @@ model *make_model(service *in, const char *name) {
     return self;
 }
 
+static bool is_under(const char *name, const model *of) {
+    size_t length = strlen(of->name);
+    return strncmp(name, of->name, length) == 0 && (!name[length] || name[length] == '.');
+}
+
+model *find_server_of(const service *in, const char *name) {
+    model *nearest = find_model(in, name), *each;
+    if (nearest && nearest->record)
+        return nearest;
+    TAILQ_FOREACH(each, &in->models, link) {
+        if (!is_under(name, each))
+            continue;
+        if (each->record && has_model(each->record, each->name, name))
+            return each;
+        if (!nearest || strlen(each->name) > strlen(nearest->name))
+            nearest = each;
+    }
+    return nearest;
+}
+
+rota_status fail_no_model(const model *self, const char *name, rota_error *error) {
+    char names[sizeof error->message] = "";
+    for (size_t i = 0, used = 0; i < count_models(self->record) && used < sizeof names; i++)
+        used += (size_t)snprintf(names + used, sizeof names - used, "%s%s", i ? ", " : "",
+                                 model_at(self->record, self->name, i));
+    return rota_fail(
+        error, ROTA_NOT_FOUND, "no model is named \"%.150s\"%s: the program's models are %s", name,
+        strcmp(name, self->name) == 0 ? ", since it has no entry \"main\"" : "", names);
+}
+
+model_counts *make_counts(model *self, const char *name) {
+    model_counts *each = self->counts;
+    while (each && strcmp(each->name, name) != 0)
+        each = each->next;
+    size_t size = strlen(name) + 1;
+    if (each || !(each = calloc(1, sizeof *each + size)))
+        return each;
+    memcpy(each->name, name, size);
+    each->next = self->counts;
+    return self->counts = each;
+}
+
+static void add_counters(counters *sum, const counters *more) {
+    sum->succeeded += more->succeeded;
+    sum->failed += more->failed;
+    sum->rejected += more->rejected;
+    sum->cancelled += more->cancelled;
+    sum->rows += more->rows;
+    sum->success_ns += more->success_ns;
+    sum->failure_ns += more->failure_ns;
+    sum->last_ms = sum->last_ms > more->last_ms ? sum->last_ms : more->last_ms;
+    for (size_t i = 0; i <= LATENCY_BUCKETS; i++)
+        sum->latencies[i] += more->latencies[i];
+}
+
+counters get_counters(const model *self, const char *name) {
+    counters sum = {0};
+    for (const model_counts *each = self->counts; each; each = each->next)
+        if (!name || strcmp(each->name, name) == 0)
+            add_counters(&sum, &each->counters);
+    return sum;
+}
+
+void free_model(model *self) {
+    for (model_counts *each; (each = self->counts); free(each))
+        self->counts = each->next;
+    json_decref(self->record);
+    free(self);
+}
+
 void free_model_if_unused(model *self) {
     if (self->record || self->fault.status != ROTA_OK || !STAILQ_EMPTY(&self->jobs))
         return;
     TAILQ_REMOVE(&self->service->models, self, link);
     self->service->model_count--;
-    free(self);
+    free_model(self);
 }
 
 static void add_deployment_status(const deployment *serving, model_status *status) {
@@ -84,8 +155,9 @@ void get_model_status(const model *self, model_status *status) {
         status->is_ready = false;
         status->is_storage_ok &= !has_storage_fault(self);
     }
-    status->executor.steps += self->counters.steps;
-    status->executor.stepped_rows += self->counters.stepped_rows;
+    status->executor.steps += self->steps;
+    status->executor.stepped_rows += self->stepped_rows;
+    status->executor.expired_sessions += self->expired_sessions;
 }
 
 static void grant_targets(const model *of) {

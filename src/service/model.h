@@ -25,7 +25,9 @@ typedef struct deployment {
     uint64_t version;
     uint32_t capacity;
     bool is_durable;
-    bool has_state; /* its resident has what the journal holds */
+    session_limits session_limits;
+    session_table sessions; /* its executor's, while it has one */
+    bool has_state;         /* its resident has what the journal holds */
 
     struct request_list requests; /* that its executor has */
     size_t rows;
@@ -37,8 +39,14 @@ typedef struct counters {
     uint64_t succeeded, failed, rejected, cancelled, rows;
     uint64_t success_ns, failure_ns, last_ms;
     uint64_t latencies[LATENCY_BUCKETS + 1];
-    uint64_t steps, stepped_rows; /* of earlier executors */
 } counters;
+
+/* The requests that came under one of the names that a program is served as. */
+typedef struct model_counts {
+    struct model_counts *next;
+    counters counters;
+    char name[];
+} model_counts;
 
 extern const double latency_bounds[LATENCY_BUCKETS]; /* in seconds */
 
@@ -66,7 +74,8 @@ struct model {
     rota_error refusal; /* with REFUSES */
     struct request_list held;
     size_t held_count;
-    counters counters;
+    model_counts *counts;
+    uint64_t steps, stepped_rows, expired_sessions; /* of earlier executors */
 
     STAILQ_HEAD(, job) jobs;       /* the first is running */
     bool has_upkeep;               /* among those */
@@ -83,7 +92,7 @@ typedef struct model_status {
     rota_error reason; /* why it has failed, or refuses requests */
     bool is_ready, is_storage_ok;
     rota_resident_status worker;
-    executor_status executor; /* its steps are those of all versions */
+    executor_status executor; /* its steps and expiries are those of all versions */
 } model_status;
 
 void get_model_status(const model *self, model_status *status);
@@ -109,6 +118,21 @@ bool has_status(json_t *record, const char *status);
 /* Null if there is none. */
 model *find_model(const service *in, const char *name);
 model *make_model(service *in, const char *name);
+
+/* The one that serves an entry as `name`, or as far as is known may come to. Otherwise the one
+ * whose own name `name` is or begins with, or null. */
+model *find_server_of(const service *in, const char *name);
+
+/* Fails with ROTA_NOT_FOUND, and lists the models that it has. */
+rota_status fail_no_model(const model *self, const char *name, rota_error *error);
+
+/* They last as long as the model. Null if memory has run out. */
+model_counts *make_counts(model *self, const char *name);
+
+/* Of that name, or with null of them all. */
+counters get_counters(const model *self, const char *name);
+
+void free_model(model *self);
 
 /* Frees it if it has no record, fault or job. */
 void free_model_if_unused(model *self);

@@ -7,12 +7,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-rota_status recorder_open(recorder *self, journal *to, rota_resident *resident,
-                          const rota_program *program, const ledger *receipts, rota_error *error) {
+rota_status recorder_open(recorder *self, const executor_options *options, rota_error *error) {
+    const ledger *receipts = &options->extras->receipts;
     rota_resident_status status = {sizeof status};
-    rota_resident_get_status(resident, &status, NULL);
+    rota_resident_get_status(options->resident, &status, NULL);
     bool is_on_cpu = strcmp(status.backend, "process") == 0;
-    *self = (recorder){to, program, is_on_cpu && program->state.size <= ROTA_SMALL_STATE_BYTES,
+    *self = (recorder){options->journal, options->settings->is_durable,
+                       is_on_cpu && options->program->state.size <= ROTA_SMALL_STATE_BYTES,
                        ROTA_BRIEF_LOCK, .is_first = true};
     open_ledger(&self->receipts, KEPT_REPLY_BYTES);
     spare_lines spares;
@@ -42,38 +43,48 @@ static blob *copy_small(rota_bytes state) {
     return copy;
 }
 
-static bool add_receipt(recorder *self, receipt made, rota_bytes reply, state_change *change) {
+static receipt receipt_for(call_number number, reply_kind kind, blob *reply) {
+    return (receipt){number.client,  number.sequence,       .kind = kind,
+                     .reply = reply, .entry = number.entry, .fingerprint = number.fingerprint};
+}
+
+static bool add_receipt(recorder *self, receipt made, state_change *change) {
     spare_lines spare;
+    if ((made.kind != NO_REPLY && !made.reply) || !reserve_lines(&spare, 1))
+        return false;
     made.step = self->step + 1;
-    bool has_room =
-        (made.kind == NO_REPLY || (made.reply = copy_to_blob(reply.data, reply.size))) &&
-        reserve_lines(&spare, 1);
-    if (has_room) {
-        write_receipt(&self->receipts, &spare, &made);
-        change->receipts = &self->receipts;
-        change->receipts_after = self->step++;
-    }
-    release_blob(made.reply);
-    return has_room;
+    write_receipt(&self->receipts, &spare, &made);
+    change->receipts = &self->receipts;
+    change->receipts_after = self->step++;
+    return true;
 }
 
 /* Once the state has changed here, what a fleet knew of it no longer holds. */
-static uint64_t append(recorder *self, state_change change, receipt made, rota_bytes reply) {
-    pthread_mutex_lock(&self->lock);
-    if ((made.sequence && !add_receipt(self, made, reply, &change)) ||
+static uint64_t append_locked(recorder *self, state_change change, receipt made) {
+    if ((made.sequence && !add_receipt(self, made, &change)) ||
         (self->is_first && !(change.placement = copy_small((rota_bytes){"", 0}))))
         journal_break(self->journal, &(rota_error){ROTA_NO_MEMORY, "out of memory"});
     self->is_first = false;
     uint64_t serial = journal_append(self->journal, &change);
-    if (change.is_awaited)
+    if (change.is_awaited) {
         self->awaited_serial = serial;
-    pthread_mutex_unlock(&self->lock);
+        self->has_later_runs = false;
+    } else if (change.state || change.calls) {
+        self->has_later_runs = true;
+    }
     release_blob(change.placement);
     return serial;
 }
 
+static uint64_t append(recorder *self, state_change change, receipt made) {
+    pthread_mutex_lock(&self->lock);
+    uint64_t serial = append_locked(self, change, made);
+    pthread_mutex_unlock(&self->lock);
+    return serial;
+}
+
 uint64_t record_task(recorder *self, const rota_applied_task *task, call_number number) {
-    applied_call call = {task->inputs, task->outputs};
+    applied_call call = {task->inputs, task->outputs, task->entry->index};
     state_change change = {.is_awaited = !task->is_run};
     if (task->state.data)
         change.state = copy_small(task->state);
@@ -83,43 +94,74 @@ uint64_t record_task(recorder *self, const rota_applied_task *task, call_number 
     } else if (!task->is_run && !change.state) {
         journal_break(self->journal, &(rota_error){ROTA_NO_MEMORY, "it could not be copied"});
     }
-    uint64_t serial =
-        append(self, change, (receipt){number.client, number.sequence, .kind = REPLY_OUTPUTS},
-               task->outputs);
+    blob *reply = number.sequence ? copy_to_blob(task->outputs.data, task->outputs.size) : NULL;
+    uint64_t serial = append(self, change, receipt_for(number, REPLY_OUTPUTS, reply));
+    release_blob(reply);
     release_blob(change.state);
     return serial;
 }
 
 uint64_t record_run_input(recorder *self, blob *input, call_number number) {
     return append(self, (state_change){.run_input = input, .is_awaited = true},
-                  (receipt){number.client, number.sequence}, (rota_bytes){0});
+                  receipt_for(number, NO_REPLY, NULL));
+}
+
+uint64_t record_session(recorder *self, const session_id *id, blob *state, call_number number,
+                        blob *reply) {
+    /* A journal only walks the table, so this one needs no buckets. */
+    session changed = {.id = *id, .state = state};
+    session_table one;
+    open_sessions(&one);
+    TAILQ_INSERT_TAIL(&one.all, &changed, link);
+    return append(self, (state_change){.sessions = &one, .is_awaited = true},
+                  receipt_for(number, REPLY_OUTPUTS, reply));
+}
+
+rota_status record_reading(recorder *self, uint64_t *serial, rota_error *error) {
+    if (!self->is_durable)
+        return ROTA_OK;
+    rota_error fault = {0};
+    pthread_mutex_lock(&self->lock);
+    if (self->has_later_runs && journal_has_fault(self->journal))
+        fault = journal_get_status(self->journal).fault;
+    if (self->has_later_runs && fault.status == ROTA_OK)
+        append_locked(self, (state_change){.is_awaited = true}, (receipt){0});
+    *serial = self->awaited_serial;
+    pthread_mutex_unlock(&self->lock);
+    return fault.status ? rota_fail(error, fault.status, "%s", fault.message) : ROTA_OK;
+}
+
+void record_edit(recorder *self) {
+    append(self, (state_change){0}, (receipt){0});
 }
 
 void record_failure(recorder *self, call_number number, const rota_error *failure) {
-    append(self, (state_change){0},
-           (receipt){number.client, number.sequence, .kind = REPLY_FAILURE, failure->status},
-           (rota_bytes){failure->message, strlen(failure->message)});
+    receipt made = receipt_for(number, REPLY_FAILURE,
+                               copy_to_blob(failure->message, strlen(failure->message)));
+    made.status = failure->status;
+    append(self, (state_change){0}, made);
+    release_blob(made.reply);
 }
 
-static rota_status read_reply(const recorder *self, const receipt *found, uint64_t sequence,
-                              char *const *outputs, rota_error *error) {
-    const rota_buffers *ports = &self->program->main->outputs;
+static rota_status read_reply(const receipt *found, call_number number, executor_call *call) {
     receipt usable = *found;
-    if (usable.kind == REPLY_STATE) /* only a fleet renders a frame again */
-        usable.kind = NO_REPLY;
-    ROTA_TRY(check_repeat(&usable, sequence, !outputs, error));
-    for (size_t i = 0; outputs && i < ports->count; i++)
-        memcpy(outputs[i], found->reply->data + ports->items[i].offset, ports->items[i].size);
+    /* Only a fleet renders a frame again. */
+    if (usable.kind == REPLY_STATE ||
+        (usable.kind == REPLY_OUTPUTS && usable.entry != number.entry))
+        usable.kind = call->sets_run_input ? REPLY_OUTPUTS : NO_REPLY;
+    ROTA_TRY(check_repeat(&usable, number.sequence, number.fingerprint, call->sets_run_input,
+                          &call->outcome));
+    if (!call->sets_run_input)
+        unpack_outputs(call, 0, found->reply->data);
     return ROTA_OK;
 }
 
-bool recall_reply(recorder *self, call_number number, char *const *outputs, rota_error *outcome,
-                  uint64_t *serial) {
+bool recall_reply(recorder *self, call_number number, executor_call *call, uint64_t *serial) {
     pthread_mutex_lock(&self->lock);
     const receipt *found = find_receipt(&self->receipts, number.client);
     bool is_known = found && found->sequence >= number.sequence;
     if (is_known)
-        read_reply(self, found, number.sequence, outputs, outcome);
+        read_reply(found, number, call);
     *serial = is_known ? self->awaited_serial : 0;
     pthread_mutex_unlock(&self->lock);
     return is_known;

@@ -4,6 +4,7 @@
 #include "base/invariant.h"
 #include "base/wait.h"
 #include "service/service.h"
+#include "store/models.h"
 
 #include <time.h>
 
@@ -12,7 +13,7 @@ const double latency_bounds[LATENCY_BUCKETS] = {0.000025, 0.00005, 0.0001, 0.000
                                                 0.25,     0.5,     1,      2.5,     10,     60};
 
 static void count(const request *self, rota_status status, bool has_gone) {
-    counters *into = &self->model->counters;
+    counters *into = &self->counts->counters;
     uint64_t elapsed = self->began ? rota_now() - self->began : 0;
     struct timespec now;
     clock_gettime(CLOCK_REALTIME_COARSE, &now);
@@ -39,7 +40,7 @@ static void answer(request *self, const rota_error *outcome, bool has_gone) {
     self->is_answered = true;
     if (self->timer)
         event_free(self->timer);
-    if (self->kind == INFER || self->kind == STREAM)
+    if (self->counts && (self->kind == INFER || self->kind == STREAM))
         count(self, outcome->status, has_gone);
     self->handlers->on_reply(self, outcome);
 }
@@ -149,12 +150,36 @@ static rota_status fail_full(const deployment *serving, rota_error *error) {
     return rota_fail(error, ROTA_FULL, "the program's queue of %u is full", serving->capacity);
 }
 
-static rota_status check_can_store(const request *self, const deployment *serving,
+static rota_status check_session(const executor_call *call, const rota_program *program,
+                                 rota_error *error) {
+    const session_call *asked = &call->session;
+    bool has_id = asked->id.size > 0, is_in_one = has_id || asked->starts || asked->ends;
+    if (is_in_one && (!program->has_sessions || call->sets_run_input))
+        return rota_fail(error, ROTA_INVALID, "%s",
+                         program->has_sessions
+                             ? "runs belong to no session, so their inputs take no sequence"
+                             : "sequences are not supported by this program, whose callers share "
+                               "any state: export it with sessions=True");
+    if (!has_id && (is_in_one || (program->has_sessions && call->entry->reads_state)))
+        return rota_fail(error, ROTA_INVALID,
+                         "the call needs a session: give \"sequence_id\", a number other than 0 or "
+                         "a string that is not empty, and in the first call \"sequence_start\"");
+    if (has_id && call->rows != 1)
+        return rota_fail(error, ROTA_INVALID, "a call on a session takes one row, not %zu",
+                         call->rows);
+    return ROTA_OK;
+}
+
+/* With durable=false only starts are refused, once the journal holds too many ends. */
+static rota_status check_can_store(const executor_call *call, const deployment *serving,
                                    rota_error *error) {
-    bool changes = self->call.sets_run_input || rota_keeps_state(serving->program);
-    if (!changes || !serving->is_durable || !journal_has_fault(serving->journal))
+    bool changes = call->sets_run_input || changes_state(call->entry, &call->session);
+    if (!changes || !journal_has_fault(serving->journal))
         return ROTA_OK;
-    *error = journal_get_status(serving->journal).fault;
+    journal_status disk = journal_get_status(serving->journal);
+    if (!serving->is_durable && !(call->session.starts && disk.is_long))
+        return ROTA_OK;
+    *error = disk.fault;
     return error->status;
 }
 
@@ -168,7 +193,7 @@ static rota_status start_timer(request *self, rota_error *error) {
 }
 
 static rota_status decode(request *self, const deployment *serving, rota_error *error) {
-    request_room room = {serving->program, serving->capacity,
+    request_room room = {self->call.entry, serving->capacity,
                          self->model->service->bytes_in_flight};
     return self->handlers->decode(self, room, error);
 }
@@ -190,10 +215,11 @@ static rota_status prepare(request *self, const deployment *serving, rota_error 
     bool needs_room = !call->sets_run_input;
     if (call->sets_run_input)
         ROTA_TRY(check_has_runs(serving, error));
-    ROTA_TRY(check_can_store(self, serving, error));
     if (needs_room && serving->rows >= serving->capacity)
         return fail_full(serving, error);
     ROTA_TRY(decode(self, serving, error));
+    ROTA_TRY(check_session(call, serving->program, error));
+    ROTA_TRY(check_can_store(call, serving, error));
     if (needs_room && serving->rows + call->rows > serving->capacity)
         return fail_full(serving, error);
     if (call->sets_run_input && call->rows != 1)
@@ -213,6 +239,8 @@ static rota_status admit(request *self, rota_error *error) {
         to->held_count++;
         return ROTA_OK;
     }
+    if (!(self->call.entry = entry_of_model(serving->program, to->name, self->counts->name)))
+        return fail_no_model(to, self->counts->name, error);
     if (self->kind == GET_LATEST_RUN)
         return answer_with_latest(self, serving, error);
     self->began = rota_now();
@@ -234,9 +262,13 @@ static void admit_or_refuse(request *self) {
         answer_and_release(self, &error, false);
 }
 
-void submit_request(model *to, request *self) {
+void submit_request(model *to, const char *name, request *self) {
     self->model = to;
     self->call.sets_run_input = self->kind == SET_RUN_INPUT;
+    if (!(self->counts = make_counts(to, name))) {
+        answer_and_release(self, &(rota_error){ROTA_NO_MEMORY, "out of memory"}, false);
+        return;
+    }
     if (to->admission == ADMITS && STAILQ_EMPTY(&to->jobs) && lacks_only_executor(to)) {
         to->admission = HOLDS;
         request_upkeep(to->service);

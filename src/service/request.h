@@ -18,13 +18,13 @@ typedef enum request_kind {
 
 /* What a request may be at most. */
 typedef struct request_room {
-    const rota_program *program;
+    const rota_entry *entry;
     size_t rows, bytes_in_flight; /* of the second, those that other requests hold */
 } request_room;
 
 typedef struct request_handlers {
-    /* Fills in the call's tensors and parameters, `timeout_ns` and `bytes`. This is put off while
-     * the program changes, since its ports may. */
+    /* Fills in the call's tensors, sizes and parameters, `timeout_ns` and `bytes`. This is put off
+     * while the program changes, since its ports may. */
     rota_status (*decode)(request *self, request_room room, rota_error *error);
 
     /* For a stream. A failure cancels the request. */
@@ -50,14 +50,15 @@ struct request {
 
     TAILQ_ENTRY(request) link;
     model *model;
+    model_counts *counts;   /* with the name that it asked for */
     deployment *deployment; /* null while it is held */
     struct event *timer;
     uint64_t began;
     bool is_answered, is_evicted;
 };
 
-/* The handlers may run before this returns. */
-void submit_request(model *to, request *self);
+/* `name` is the model's own, or NAME.ENTRY. The handlers may run before this returns. */
+void submit_request(model *to, const char *name, request *self);
 
 /* Its client has gone. Not after its reply. */
 void cancel_request(request *self);

@@ -218,8 +218,7 @@ void service_close(service *self) {
             event_free(events[i]);
     for (model *each = TAILQ_FIRST(&self->models), *next; each; each = next) {
         next = TAILQ_NEXT(each, link);
-        json_decref(each->record);
-        free(each);
+        free_model(each);
     }
     rota_driver_destroy(self->driver);
     inbox_close(&self->loop);

@@ -12,6 +12,9 @@
 
 #define USUAL_QUEUE 1024
 #define USUAL_TIMEOUT_NS 60000000000
+#define USUAL_SESSIONS 4096
+#define USUAL_SESSION_BYTES ((size_t)1 << 30)
+#define USUAL_SESSION_IDLE_NS 600000000000
 
 static const struct { const char *name, *value, *help; } known[] = {SETTING_OPTIONS};
 
@@ -134,6 +137,10 @@ static rota_status read_setting(const char *key, const char *text, settings *res
     IF_NUMBER("queue", 1, ROTA_MAX_CAPACITY, true, result->batcher.capacity = (uint32_t)number)
     IF_NUMBER("batch", 1, ROTA_MAX_BATCH, true, result->batcher.most_active = (uint32_t)number)
     IF_NUMBER("linger", 0, 60, false, result->batcher.linger_ns = (uint64_t)(number * 1e9))
+    IF_NUMBER("sessions", 1, MAX_SESSIONS, true, result->sessions.count = (size_t)number)
+    IF_NUMBER("session-memory", 1, 0x1p50, true, result->sessions.bytes = (size_t)number)
+    IF_NUMBER("session-idle", 0.001, 1e9, false,
+              result->sessions.idle_ns = (uint64_t)(number * 1e9))
     IF_NUMBER("threads", 1, ROTA_MAX_THREADS, true, resident->threads = (uint32_t)number)
     IF_NUMBER("memory", 1 << 20, 0x1p50, true, resident->limits.memory_bytes = (uint64_t)number)
     IF_NUMBER("cpu-share", 0.01, ROTA_MAX_CPUS, false, resident->limits.cpu_share = number)
@@ -147,7 +154,8 @@ rota_status read_settings(json_t *json, settings *result, rota_error *error) {
         {sizeof result->resident, .tasks = 1, .nodes = 1, .timeout_ns = USUAL_TIMEOUT_NS},
         {sizeof result->batcher, .capacity = USUAL_QUEUE},
         "show",
-        true};
+        true,
+        {USUAL_SESSIONS, USUAL_SESSION_BYTES, USUAL_SESSION_IDLE_NS}};
     const char *key;
     json_t *value;
     json_object_foreach(json, key, value) {

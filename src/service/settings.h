@@ -2,6 +2,8 @@
 #ifndef ROTA_SERVICE_SETTINGS_H
 #define ROTA_SERVICE_SETTINGS_H
 
+#include "state/sessions.h"
+
 #include <rota/resident.h>
 
 #include <jansson.h>
@@ -16,6 +18,9 @@
         {"queue", "N", "rows that may be waiting or running (default: 1024)"},                     \
         {"batch", "N", "the most rows in a step; 1 turns batching off"},                           \
         {"linger", "SECONDS", "how long a lone request waits for company (default: 0)"},           \
+        {"sessions", "N", "the most sessions at once (default: 4096)"},                            \
+        {"session-memory", "BYTES", "the most state of all sessions (default: 1G)"},               \
+        {"session-idle", "SECONDS", "a session ends after so long unused (default: 600)"},         \
         {"threads", "N", "threads that share a step (default: the CPUs)"},                         \
         {"memory", "BYTES", "the worker's limit, such as 512M"},                                   \
         {"cpu-share", "CPUS", "the worker's limit, such as 0.5; it needs a cgroup"},               \
@@ -29,6 +34,7 @@ typedef struct settings {
     rota_batcher_options batcher;
     const char *alone; /* "show", "run" or "stop" */
     bool is_durable;
+    session_limits sessions;
 } settings;
 
 bool is_setting(const char *key);

@@ -2,6 +2,7 @@
  *
  * State that carries over stays in its resident, which does the upgrade. With nothing to carry, a
  * new deployment takes over at once, and the old one finishes its requests beside it. */
+#include "base/clock.h"
 #include "formats/reserve.h"
 #include "program/compare.h"
 #include "resident/hosting.h"
@@ -44,7 +45,12 @@ static rota_status stage(model *of, json_t *record, const settings *chosen, rota
                                  error);
     rota_file_close(&file);
     ROTA_TRY(status);
-    return check_can_serve(*staged, error);
+    if ((*staged)->has_sessions != serving->program->has_sessions)
+        return rota_fail(error, ROTA_INVALID,
+                         "the %s version has sessions, and the other has not, so the state cannot "
+                         "carry over: ask for a reset",
+                         serving->program->has_sessions ? "old" : "new");
+    return accept_program(of, *staged, chosen, record, error);
 }
 
 /* After the checkpoint the journal has no call to replay, so it suits either version. */
@@ -106,7 +112,7 @@ static rota_status carry_run_input(const model *of, json_t *record, const deploy
     if (!new->journal || strcmp(old_id, record_text(record, "state")) == 0)
         return ROTA_OK;
     if (old && old->journal)
-        return rota_same_ports(&old->program->main->inputs, &new->program->main->inputs, NULL)
+        return rota_same_ports(run_inputs_of(old->program), run_inputs_of(new->program), NULL)
                    ? carry_extras(old->journal, !rota_keeps_state(old->program), new->journal,
                                   error)
                    : ROTA_OK;
@@ -124,18 +130,42 @@ static rota_status carry_run_input(const model *of, json_t *record, const deploy
     return status;
 }
 
+static rota_status restore_sessions(deployment *into, json_t *record, rota_bytes encoded,
+                                    rota_error *error) {
+    size_t size = into->program->state.size;
+    size_t most = most_sessions(&into->session_limits, size);
+    ROTA_TRY(decode_sessions(&into->sessions, encoded, size, false, rota_now(), error));
+    if (into->sessions.count > most)
+        return rota_fail(error, ROTA_LIMIT,
+                         "the snapshot's %zu sessions are past the limit of %zu: raise the "
+                         "settings \"sessions\" and \"session-memory\"",
+                         into->sessions.count, most);
+    ROTA_TRY(deployment_recover(into, record, NULL, error));
+    journal_append(into->journal, &(state_change){.sessions = &into->sessions});
+    return journal_flush(into->journal, error);
+}
+
+/* A journal of shared state begins from the snapshot's file. Sessions become its rows. */
+static rota_status restore(deployment *into, json_t *record, rota_bytes snapshot,
+                           rota_error *error) {
+    rota_file file;
+    ROTA_TRY(open_snapshot(into->program, snapshot, &file, error));
+    bool has_sessions = into->program->has_sessions;
+    rota_status status = has_sessions ? restore_sessions(into, record, file.data, error) : ROTA_OK;
+    rota_file_close(&file);
+    if (has_sessions)
+        return status;
+    ROTA_TRY(store_write(into->model->service->store, "state", record_text(record, "state"),
+                         snapshot, error));
+    return deployment_recover(into, record, NULL, error);
+}
+
 /* Even a program that stays stopped is started once, to learn whether it loads. */
 static rota_status make_ready(model *of, json_t *record, rota_bytes snapshot, deployment **made,
                               rota_error *error) {
     ROTA_TRY(deployment_open(of, record, made, error));
-    if (snapshot.data) {
-        rota_file file;
-        ROTA_TRY(open_snapshot((*made)->program, snapshot, &file, error));
-        rota_file_close(&file);
-        ROTA_TRY(store_write(of->service->store, "state", record_text(record, "state"), snapshot,
-                             error));
-    }
-    ROTA_TRY(deployment_recover(*made, record, NULL, error));
+    ROTA_TRY(snapshot.data ? restore(*made, record, snapshot, error)
+                           : deployment_recover(*made, record, NULL, error));
     ROTA_TRY(rota_resident_start((*made)->resident, ROTA_NO_DEADLINE, error));
     return deployment_set_running(*made, record, error);
 }
@@ -192,7 +222,7 @@ static rota_status go_on_from_disk(model *of, json_t *record, rota_error *error)
 }
 
 /* Takes over `record`. */
-static rota_status change_version(const job *self, json_t *record, rota_error *error) {
+static rota_status change_version(job *self, json_t *record, rota_error *error) {
     model *of = self->model;
     const deployment *old = of->deployment;
     if (check_change_with_fleet(of, record, error) != ROTA_OK) {
@@ -204,12 +234,14 @@ static rota_status change_version(const job *self, json_t *record, rota_error *e
     store_pin(of->service->store, record_text(former, "file"));
     store_pin(of->service->store, record_text(former, "previous"));
     rota_status status;
-    if (!of->record || self->resets || (old && !rota_keeps_state(old->program)))
+    bool is_fresh = !of->record || self->resets || (old && !rota_keeps_state(old->program));
+    if (is_fresh)
         status = start_afresh(of, record, (rota_bytes){0}, error);
     else if (old && old->executor)
         status = upgrade(of, record, error);
     else
         status = go_on_from_disk(of, record, error);
+    self->kept_state = status == ROTA_OK && !is_fresh && rota_keeps_state(of->deployment->program);
     store_unpin(of->service->store, record_text(former, "file"));
     store_unpin(of->service->store, record_text(former, "previous"));
     json_decref(former);
@@ -252,7 +284,7 @@ static bool is_as_recorded(const model *of, json_t *record) {
 }
 
 /* Takes over `record`. */
-static rota_status load_record(const job *self, json_t *record, rota_error *error) {
+static rota_status load_record(job *self, json_t *record, rota_error *error) {
     model *of = self->model;
     if (self->resets || (!has_status(record, "unloaded") && !is_as_recorded(of, record)))
         return change_version(self, record, error);
@@ -302,7 +334,8 @@ static json_t *record_for_named(job *self, const char *file) {
 
 static json_t *record_for_load(const job *self, const char *file) {
     json_t *old = self->model->record;
-    bool stays_stopped = self->fetched && has_status(old, "stopped");
+    bool stays_stopped =
+        (self->fetched || self->action == set_params) && has_status(old, "stopped");
     json_t *record = with_status(old, stays_stopped ? "stopped" : "running");
     if (strcmp(record_text(old, "file"), file) != 0)
         change_file(record, old, file);
@@ -312,7 +345,7 @@ static json_t *record_for_load(const job *self, const char *file) {
     return record;
 }
 
-static rota_status load_file(job *self, rota_bytes contents, rota_error *error) {
+rota_status load_file(job *self, rota_bytes contents, rota_error *error) {
     store *disk = self->model->service->store;
     digest file = digest_of(contents);
     json_t *record =
@@ -360,7 +393,7 @@ rota_status roll_back(job *self, rota_error *error) {
     return change_version(self, record, error);
 }
 
-static rota_status replace_state(model *of, rota_bytes snapshot, rota_error *error) {
+rota_status replace_state(model *of, rota_bytes snapshot, rota_error *error) {
     json_t *record = json_deep_copy(of->record);
     rota_status status = start_afresh(of, record, snapshot, error);
     json_decref(record);
@@ -370,9 +403,4 @@ static rota_status replace_state(model *of, rota_bytes snapshot, rota_error *err
 rota_status reset_state(job *self, rota_error *error) {
     ROTA_TRY(check_is_loaded(self->model, error));
     return replace_state(self->model, (rota_bytes){0}, error);
-}
-
-rota_status restore_state(job *self, rota_error *error) {
-    ROTA_TRY(check_keeps_state(self->model, error));
-    return replace_state(self->model, self->bytes, error);
 }

@@ -52,12 +52,26 @@ const receipt *find_receipt(const ledger *self, client_id client) {
     return line ? &line->receipt : NULL;
 }
 
-rota_status check_repeat(const receipt *found, uint64_t sequence, bool sets_run_input,
-                         rota_error *error) {
+uint64_t fingerprint_of(const rota_entry *entry, const rota_sizes *sizes, const session_id *id) {
+    uint64_t hash = 0;
+    for (const char *letter = entry->name; *letter; letter++)
+        hash = rota_mix(hash + (unsigned char)*letter);
+    for (size_t i = 0; i < entry->size_count; i++)
+        hash = rota_mix(hash + (uint64_t)sizes->of[i]);
+    return hash_session_id(id, hash) | 1;
+}
+
+rota_status check_repeat(const receipt *found, uint64_t sequence, uint64_t fingerprint,
+                         bool sets_run_input, rota_error *error) {
     if (found->sequence > sequence)
         return rota_fail(error, ROTA_INVALID,
                          "sequence %" PRIu64 " comes too late: its client has got to %" PRIu64,
                          sequence, found->sequence);
+    if (!sets_run_input && found->fingerprint && found->fingerprint != fingerprint)
+        return rota_fail(error, ROTA_INVALID,
+                         "sequence %" PRIu64 " was a call of another entry, session or size: each "
+                         "call needs a number of its own",
+                         sequence);
     if (found->kind == REPLY_FAILURE)
         return rota_fail(error, found->status, "%.*s", (int)found->reply->size, found->reply->data);
     if (found->status != ROTA_OK)

@@ -3,7 +3,8 @@
 #ifndef ROTA_STATE_LEDGER_H
 #define ROTA_STATE_LEDGER_H
 
-#include "state/blob.h"
+#include "program/sizes.h"
+#include "state/sessions.h"
 
 #include <rota/base.h>
 
@@ -34,7 +35,13 @@ typedef struct receipt {
     reply_kind kind;
     rota_status status;
     blob *reply;
+    uint32_t entry;       /* whose outputs the reply is, as an index in the program's */
+    uint64_t fingerprint; /* of the call, or 0 for the inputs of runs */
 } receipt;
+
+/* Tells a repeat from another call under the same number, which must not get its reply. It stays
+ * the same through upgrades, and is never 0. */
+uint64_t fingerprint_of(const rota_entry *entry, const rota_sizes *sizes, const session_id *id);
 
 typedef struct ledger_line {
     TAILQ_ENTRY(ledger_line) link; /* in the order of their steps */
@@ -56,8 +63,8 @@ const receipt *find_receipt(const ledger *self, client_id client);
 
 /* What a request that is no later than this receipt is told. After ROTA_OK, unless it sets the
  * runs' input, the receipt has its reply. */
-rota_status check_repeat(const receipt *found, uint64_t sequence, bool sets_run_input,
-                         rota_error *error);
+rota_status check_repeat(const receipt *found, uint64_t sequence, uint64_t fingerprint,
+                         bool sets_run_input, rota_error *error);
 
 /* Lines are taken ahead, so that a step can be written whole or not at all. */
 typedef struct spare_lines {

@@ -38,6 +38,17 @@ bool is_valid_session_id(const session_id *id) {
     return id->is_text || compare_session_ids(id, &number) == 0;
 }
 
+rota_status parse_session_id(const char *text, session_id *id, rota_error *error) {
+    size_t size = strlen(text);
+    bool is_quoted = size >= 2 && text[0] == '"' && text[size - 1] == '"';
+    ROTA_TRY(session_id_of_text(text + is_quoted, is_quoted ? size - 2 : size, id, error));
+    if (id->size == 0 || strcmp(text, "0") == 0)
+        return rota_fail(error, ROTA_INVALID, "a session's id is neither 0 nor empty");
+    id->is_text = false;
+    id->is_text = is_quoted || !is_valid_session_id(id);
+    return ROTA_OK;
+}
+
 int compare_session_ids(const session_id *a, const session_id *b) {
     if (a->is_text != b->is_text)
         return a->is_text - b->is_text;

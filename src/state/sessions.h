@@ -25,6 +25,10 @@ typedef struct session_id {
 session_id session_id_of_number(uint64_t number);
 rota_status session_id_of_text(const char *text, size_t size, session_id *id, rota_error *error);
 
+/* As a command line or a query has it: a number's digits, or else text. Double quotes around it
+ * make any text. Fails with ROTA_INVALID for no id, and with ROTA_LIMIT. */
+rota_status parse_session_id(const char *text, session_id *id, rota_error *error);
+
 /* For one that is not trusted. No id is not valid. */
 bool is_valid_session_id(const session_id *id);
 

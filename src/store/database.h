@@ -3,26 +3,8 @@
 #ifndef ROTA_STORE_DATABASE_H
 #define ROTA_STORE_DATABASE_H
 
-#include "formats/buffer.h"
+#include "store/batch.h"
 #include "store/journal.h"
-
-/* Calls with one input, in a row. The input follows it in a batch. */
-typedef struct call_record {
-    uint64_t serial, repeats;
-    uint64_t output_hash; /* of the last */
-} call_record;
-
-/* The changes of one transaction. It holds references. */
-typedef struct batch {
-    uint64_t serial;       /* of the last, or 0 if it is empty */
-    uint64_t state_serial; /* of a new checkpoint, or 0 */
-    blob *state;           /* null if `database_write_snapshot` has written it */
-    buffer calls;
-    blob *run_input, *placement;
-    ledger receipts;
-    bool replaces_receipts;
-    bool is_awaited;
-} batch;
 
 typedef struct database database;
 
@@ -51,6 +33,8 @@ void database_remove_snapshot(const database *self, uint64_t serial);
 typedef struct replayer {
     void *context;
     rota_status (*set_state)(void *context, rota_bytes state, rota_error *error);
+    rota_status (*set_session)(void *context, const session_id *id, rota_bytes state,
+                               rota_error *error);
     rota_status (*call)(void *context, call_record call, rota_bytes input, rota_error *error);
 } replayer;
 

@@ -13,10 +13,6 @@
 
 #define RETRY_NS 250000000
 
-/* Calls that no reply waits for are written once they take this much. While the disk fails, those
- * past LONG_JOURNAL_BYTES are dropped. */
-#define EAGER_BYTES (1 << 20)
-
 struct journal {
     void (*on_status_change)(void *context), (*on_news)(void *context);
     void *context, *news_context;
@@ -50,17 +46,6 @@ struct journal {
 
 static const rota_error no_memory = {ROTA_NO_MEMORY, "out of memory"};
 
-static void clear_batch(batch *self) {
-    self->serial = self->state_serial = self->calls.size = 0;
-    self->replaces_receipts = self->is_awaited = false;
-    if (self->calls.room > EAGER_BYTES)
-        buffer_free(&self->calls);
-    replace_blob(&self->state, NULL);
-    replace_blob(&self->run_input, NULL);
-    replace_blob(&self->placement, NULL);
-    clear_ledger(&self->receipts);
-}
-
 static void tell_news(const journal *self) {
     if (self->on_news)
         self->on_news(self->news_context);
@@ -85,35 +70,18 @@ void journal_break(journal *self, const rota_error *cause) {
     pthread_mutex_unlock(&self->lock);
 }
 
+/* Sessions that have ended stay in a batch until it is written. */
 static bool is_long(const journal *self) {
-    return self->call_bytes > rota_max(LONG_JOURNAL_BYTES, self->program->state.size);
-}
-
-static bool add_extras(batch *into, const state_change *change) {
-    if (change->run_input)
-        replace_blob(&into->run_input, change->run_input);
-    if (change->placement)
-        replace_blob(&into->placement, change->placement);
-    if (change->replaces_receipts)
-        clear_ledger(&into->receipts);
-    into->replaces_receipts |= change->replaces_receipts;
-    size_t count = 0;
-    const ledger_line *line =
-        change->receipts ? lines_after(change->receipts, change->receipts_after, &count) : NULL;
-    spare_lines spares;
-    if (!reserve_lines(&spares, count))
-        return false;
-    for (; line; line = TAILQ_NEXT(line, link))
-        write_receipt(&into->receipts, &spares, &line->receipt);
-    return true;
+    return self->call_bytes > rota_max(LONG_JOURNAL_BYTES, self->program->state.size) ||
+           self->pending->sessions.count * sizeof(session) > LONG_JOURNAL_BYTES;
 }
 
 static void close_gap(journal *self) {
     batch *late = self->deferred;
-    if (!add_extras(self->pending, &(state_change){.run_input = late->run_input,
-                                                   .receipts = &late->receipts,
-                                                   .replaces_receipts = late->replaces_receipts,
-                                                   .placement = late->placement}))
+    if (!add_to_batch(self->pending, &(state_change){.run_input = late->run_input,
+                                                     .receipts = &late->receipts,
+                                                     .replaces_receipts = late->replaces_receipts,
+                                                     .placement = late->placement}))
         set_fault(self, &no_memory, true);
     clear_batch(late);
     self->has_gap = false;
@@ -133,27 +101,15 @@ static void add_state(journal *self, blob *state, uint64_t serial) {
         close_gap(self);
 }
 
-/* Runs mostly repeat their input, and then take one record. */
+/* While the disk fails, calls past LONG_JOURNAL_BYTES are dropped. */
 static void add_call(journal *self, const applied_call *call) {
-    buffer *calls = &self->pending->calls;
-    call_record record = {0};
-    size_t size = sizeof record + call->input.size;
-    self->has_gap |= !self->is_durable || (self->has_fault && calls->size > LONG_JOURNAL_BYTES);
+    self->has_gap |=
+        !self->is_durable || (self->has_fault && self->pending->calls.size > LONG_JOURNAL_BYTES);
     if (self->has_gap)
         return;
-    if (calls->size > 0)
-        memcpy(&record, calls->data + calls->size - size, sizeof record);
-    if (record.serial <= self->marked_serial || memcmp(calls->data + calls->size - call->input.size,
-                                                       call->input.data, call->input.size) != 0) {
-        record.repeats = 0;
-        buffer_add(calls, &record, sizeof record);
-        buffer_add(calls, call->input.data, call->input.size);
-        self->call_bytes += size;
-    }
-    record = (call_record){self->serial, record.repeats + 1,
-                           hash_tensors(&self->program->main->outputs, call->output.data)};
-    if (!calls->has_failed)
-        memcpy(calls->data + calls->size - size, &record, sizeof record);
+    uint64_t hash = hash_tensors(&self->program->entries[call->entry].outputs, call->output.data);
+    self->call_bytes +=
+        add_call_to_batch(self->pending, call, self->serial, hash, self->marked_serial);
 }
 
 static bool is_urgent(const journal *self) {
@@ -172,7 +128,7 @@ static void add_change(journal *self, const state_change *change) {
     batch *into = self->has_gap ? self->deferred : self->pending;
     into->serial = self->serial;
     into->is_awaited |= change->is_awaited && self->is_durable;
-    if (!add_extras(into, change) || self->pending->calls.has_failed) {
+    if (!add_to_batch(into, change) || self->pending->calls.has_failed) {
         set_fault(self, &no_memory, true);
     } else if (into->is_awaited && self->has_fault) {
         self->is_broken = true;
@@ -339,8 +295,9 @@ journal_status journal_get_status(journal *self) {
     if (!self)
         return (journal_status){0};
     pthread_mutex_lock(&self->lock);
-    bool is_dirty = rota_keeps_state(self->program) ? self->serial > self->stored_state_serial
-                                                    : self->pending->serial > 0;
+    bool is_dirty = has_shared_state(self->program)
+                        ? self->serial > self->stored_state_serial
+                        : self->pending->serial || self->writing->serial;
     /* The calls of a write that is under way may yet be stored, and must not be refused. */
     journal_status status = {self->fault, self->snapshot_fault,
                              self->is_broken && !self->is_writing, is_dirty, is_long(self)};
@@ -359,7 +316,7 @@ void journal_set_program(journal *self, journal_program version) {
     pthread_mutex_lock(&self->database_lock);
     pthread_mutex_lock(&self->lock);
     ROTA_ASSERT(!self->pending->serial);
-    if (!rota_same_ports(&self->program->main->inputs, &version.program->main->inputs, NULL))
+    if (!rota_same_ports(run_inputs_of(self->program), run_inputs_of(version.program), NULL))
         replace_blob(&self->run_input, NULL);
     self->program = version.program;
     self->is_durable = version.is_durable;
@@ -369,9 +326,10 @@ void journal_set_program(journal *self, journal_program version) {
     pthread_mutex_unlock(&self->database_lock);
 }
 
-rota_status journal_recover(journal *self, rota_resident *resident, rota_error *error) {
+rota_status journal_recover(journal *self, rota_resident *resident, session_table *sessions,
+                            rota_error *error) {
     pthread_mutex_lock(&self->database_lock);
-    rota_status status = replay_into(resident, self->database, error);
+    rota_status status = replay_into(resident, sessions, self->database, error);
     pthread_mutex_unlock(&self->database_lock);
     return status;
 }
@@ -422,7 +380,7 @@ rota_status journal_open(const journal_options *options, journal **opened, rota_
                       .fault = options->fault,
                       .has_fault = options->fault.status != ROTA_OK};
     for (size_t i = 0; i < ROTA_COUNT(self->batches); i++)
-        open_ledger(&self->batches[i].receipts, KEPT_REPLY_BYTES);
+        open_batch(&self->batches[i]);
     rota_status status = start(self, options, error);
     if (status != ROTA_OK) {
         journal_close(self);
@@ -442,10 +400,8 @@ void journal_close(journal *self) {
         pthread_join(self->thread, NULL);
     }
     database_close(self->database);
-    for (size_t i = 0; i < ROTA_COUNT(self->batches); i++) {
-        clear_batch(&self->batches[i]);
-        buffer_free(&self->batches[i].calls);
-    }
+    for (size_t i = 0; i < ROTA_COUNT(self->batches); i++)
+        close_batch(&self->batches[i]);
     release_blob(self->run_input);
     free(self);
 }

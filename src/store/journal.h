@@ -1,5 +1,5 @@
-/* One program's state on disk: a checkpoint, the calls since, its runs' inputs and its clients'
- * receipts. A thread of its own writes changes in order, many to one sync.
+/* One program's state on disk: a checkpoint and the calls since, or its sessions; its runs' inputs;
+ * and its clients' receipts. A thread of its own writes changes in order, many to one sync.
  *
  * A write that fails is tried again, and meanwhile the journal has a fault. If a reply waited for
  * it, the journal is broken instead: it writes no more, so that the refused call leaves no trace
@@ -16,7 +16,15 @@
 /* Of calls since the checkpoint, or the state's size if that is more. Then the next is due. */
 #define LONG_JOURNAL_BYTES ((size_t)64 << 20)
 
+/* A session's state is one value of SQLite's. */
+#define MAX_SESSION_BYTES ((size_t)512 << 20)
+
 typedef struct journal journal;
+
+/* Only such a program has checkpoints. A flush stores all that any other has. */
+static inline bool has_shared_state(const rota_program *program) {
+    return rota_keeps_state(program) && !program->has_sessions;
+}
 
 /* The version whose changes it takes. */
 typedef struct journal_program {
@@ -85,8 +93,10 @@ rota_status journal_checkpoint(journal *self, blob *state, uint64_t mark, rota_e
 /* For an upgrade, after a checkpoint and with no change since. */
 void journal_set_program(journal *self, journal_program version);
 
-/* Gives the resident the stored state. It is started if there are calls to replay. */
-rota_status journal_recover(journal *self, rota_resident *resident, rota_error *error);
+/* Gives the resident the stored state, and the table the stored sessions. The resident is started
+ * if there are calls to replay. */
+rota_status journal_recover(journal *self, rota_resident *resident, session_table *sessions,
+                            rota_error *error);
 
 /* What has been flushed. Inputs and replies of another version's types are left out. The caller
  * clears `*extras`, even after a failure. */

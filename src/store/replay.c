@@ -1,5 +1,8 @@
 #include "store/replay.h"
 
+#include "base/clock.h"
+#include "resident/hosting.h"
+
 #include <stdlib.h>
 
 enum {
@@ -9,28 +12,47 @@ enum {
 typedef struct replay {
     rota_resident *resident;
     rota_program *program;
+    session_table *sessions;
     rota_task *task;
+    const rota_entry *entry; /* the task's */
 } replay;
 
-static rota_status set_state(void *context, rota_bytes state, rota_error *error) {
-    const replay *self = context;
-    const rota_buffers *ports = &self->program->state;
+rota_status give_state_to_resident(rota_resident *resident, const rota_program *program,
+                                   const char *state, rota_deadline until, rota_error *error) {
+    const rota_buffers *ports = &program->state;
     rota_tensor *tensors = calloc(ports->count + 1, sizeof *tensors);
     if (!tensors)
         return rota_fail_memory(error);
-    rota_describe_buffers(ports, state.data, tensors);
-    rota_status status =
-        rota_resident_set_state(self->resident, tensors, ports->count, ROTA_NO_DEADLINE, error);
+    rota_describe_buffers(ports, state, tensors);
+    rota_status status = rota_resident_set_state(resident, tensors, ports->count, until, error);
     free(tensors);
     return status;
 }
 
+static rota_status set_state(void *context, rota_bytes state, rota_error *error) {
+    const replay *self = context;
+    return give_state_to_resident(self->resident, self->program, state.data, ROTA_NO_DEADLINE,
+                                  error);
+}
+
+static rota_status set_session(void *context, const session_id *id, rota_bytes state,
+                               rota_error *error) {
+    const replay *self = context;
+    blob *copy = copy_to_blob(state.data, state.size);
+    bool is_kept = copy && put_session(self->sessions, id, copy, rota_now());
+    release_blob(copy);
+    return is_kept ? ROTA_OK : rota_fail_memory(error);
+}
+
+static char *outputs_of(const replay *self) {
+    return self->entry->outputs.count ? rota_task_outputs(self->task)->data : NULL;
+}
+
 /* The resident begins stopped, and a call may ask it to stop again. */
 static rota_status call_once(const replay *self, rota_bytes input, rota_error *error) {
-    const rota_buffers *ports = &self->program->main->inputs;
-    const rota_tensor *window = rota_task_inputs(self->task);
-    for (size_t i = 0; i < ports->count; i++)
-        memcpy(window[i].data, input.data + ports->items[i].offset, ports->items[i].size);
+    ROTA_TRY(rota_task_set_inputs(self->task, input, error));
+    if (outputs_of(self)) /* what their true shapes leave unused is hashed too */
+        memset(outputs_of(self), 0, self->entry->outputs.size);
     rota_status status;
     while ((status = rota_task_publish(self->task, ROTA_NO_DEADLINE, error)) == ROTA_CLOSED)
         ROTA_TRY(rota_resident_start(self->resident, ROTA_NO_DEADLINE, error));
@@ -47,24 +69,32 @@ static rota_status call_again(const replay *self, rota_bytes input, rota_error *
     return ROTA_OK;
 }
 
+static rota_status choose_entry(replay *self, const rota_entry *entry, rota_error *error) {
+    if (entry == self->entry)
+        return ROTA_OK;
+    rota_task_close(self->task);
+    self->task = NULL;
+    self->entry = entry;
+    return rota_task_open(self->resident, entry->name, ROTA_NO_WAIT, &self->task, error);
+}
+
 static rota_status call(void *context, call_record record, rota_bytes input, rota_error *error) {
     replay *self = context;
-    const rota_buffers *outputs = &self->program->main->outputs;
-    if (!self->task)
-        ROTA_TRY(rota_task_open(self->resident, NULL, ROTA_NO_WAIT, &self->task, error));
+    ROTA_TRY(choose_entry(self, &self->program->entries[record.entry], error));
     for (uint64_t i = 0; i < record.repeats; i++)
         ROTA_TRY(call_again(self, input, error));
-    const char *given = outputs->count ? rota_task_outputs(self->task)->data : NULL;
-    if (hash_tensors(outputs, given) != record.output_hash)
+    if (hash_tensors(&self->entry->outputs, outputs_of(self)) != record.output_hash)
         return rota_fail(error, ROTA_INVALID,
                          "a call gave another answer when it was replayed, so the program is not "
                          "deterministic");
     return ROTA_OK;
 }
 
-rota_status replay_into(rota_resident *resident, database *from, rota_error *error) {
-    replay self = {resident, rota_resident_program(resident)};
-    rota_status status = database_replay(from, (replayer){&self, set_state, call}, error);
+rota_status replay_into(rota_resident *resident, session_table *sessions, database *from,
+                        rota_error *error) {
+    replay self = {resident, rota_resident_program(resident), sessions};
+    rota_status status =
+        database_replay(from, (replayer){&self, set_state, set_session, call}, error);
     rota_task_close(self.task);
     rota_program_release(self.program);
     return status;

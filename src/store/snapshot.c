@@ -14,27 +14,46 @@ static json_t *describe_port(const rota_port *port) {
                      "shape", shape);
 }
 
-rota_status pack_snapshot(const rota_program *program, const char *data, rota_pages *pages,
+/* With a key of their own, 0.1.0 cannot take sessions for a shared state. */
+static const char *ports_key(const rota_program *program) {
+    return program->has_sessions ? "session_state" : "state";
+}
+
+rota_status pack_snapshot(const rota_program *program, rota_bytes data, rota_pages *pages,
                           size_t *size, rota_error *error) {
     const rota_buffers *state = &program->state;
     json_t *ports = json_array();
     for (size_t i = 0; i < state->count; i++)
         json_array_append_new(ports, describe_port(&state->items[i].port));
-    json_t *manifest = json_pack("{si so}", "snapshot", SNAPSHOT_VERSION, "state", ports);
+    json_t *manifest =
+        json_pack("{si so}", "snapshot", SNAPSHOT_VERSION, ports_key(program), ports);
+    if (program->has_sessions)
+        json_object_set_new(manifest, "session_bytes", json_integer((json_int_t)data.size));
     char *text = json_dumps(manifest, JSON_COMPACT);
     rota_status status =
-        text ? rota_file_assemble((rota_bytes){text, strlen(text)},
-                                  &(rota_bytes){data, state->size}, 1, pages, size, error)
+        text ? rota_file_assemble((rota_bytes){text, strlen(text)}, &data, 1, pages, size, error)
              : rota_fail_memory(error);
     free(text);
     json_decref(manifest);
     return status;
 }
 
-static rota_status check_fit(json_t *manifest, const rota_file *file, const rota_buffers *state,
-                             rota_error *error) {
+/* The container pads its data, so the manifest has the size of the sessions. */
+static rota_status fit_data(json_t *manifest, const rota_program *program, rota_bytes *data,
+                            rota_error *error) {
+    size_t size = program->has_sessions
+                      ? (size_t)json_integer_value(json_object_get(manifest, "session_bytes"))
+                      : program->state.size;
+    if (program->has_sessions ? size > data->size : size != data->size)
+        return rota_fail(error, ROTA_INVALID, "the snapshot is of other state: its size differs");
+    data->size = size;
+    return ROTA_OK;
+}
+
+static rota_status check_fit(json_t *manifest, const rota_program *program, rota_error *error) {
+    const rota_buffers *state = &program->state;
     json_int_t version = json_integer_value(json_object_get(manifest, "snapshot"));
-    json_t *ports = json_object_get(manifest, "state");
+    json_t *ports = json_object_get(manifest, ports_key(program));
     if (version < 1)
         return rota_fail(error, ROTA_INVALID, "it is a program, and not a snapshot of state");
     if (version > SNAPSHOT_VERSION)
@@ -42,6 +61,9 @@ static rota_status check_fit(json_t *manifest, const rota_file *file, const rota
             error, ROTA_INVALID,
             "the snapshot's version %lld is newer than this Rota reads (%d): upgrade Rota", version,
             SNAPSHOT_VERSION);
+    if (!ports)
+        return rota_fail(error, ROTA_INVALID, "the snapshot is of other state: the program has %s",
+                         program->has_sessions ? "sessions, and it has none" : "no sessions");
     for (size_t i = 0; i < state->count; i++) {
         const rota_port *port = &state->items[i].port;
         json_t *wanted = describe_port(port);
@@ -52,7 +74,7 @@ static rota_status check_fit(json_t *manifest, const rota_file *file, const rota
                              "the snapshot is of other state: it has no \"%s\": %s", port->name,
                              rota_type_text(port->type).text);
     }
-    if (json_array_size(ports) != state->count || file->data.size != state->size)
+    if (json_array_size(ports) != state->count)
         return rota_fail(error, ROTA_INVALID,
                          "the snapshot is of other state: it has more than the program's");
     return ROTA_OK;
@@ -67,7 +89,9 @@ rota_status open_snapshot(const rota_program *program, rota_bytes bytes, rota_fi
     json_t *manifest;
     status = rota_json_parse(file->manifest.data, file->manifest.size, 0, &manifest, error);
     if (status != ROTA_NO_MEMORY)
-        status = check_fit(manifest, file, &program->state, error);
+        status = check_fit(manifest, program, error);
+    if (status == ROTA_OK)
+        status = fit_data(manifest, program, &file->data, error);
     json_decref(manifest);
     if (status != ROTA_OK)
         rota_file_close(file);
@@ -75,7 +99,7 @@ rota_status open_snapshot(const rota_program *program, rota_bytes bytes, rota_fi
 }
 
 rota_status write_snapshot(const store *disk, const char *folder, const char *name,
-                           const rota_program *program, const char *state, rota_error *error) {
+                           const rota_program *program, rota_bytes state, rota_error *error) {
     rota_pages pages;
     size_t size;
     ROTA_TRY(pack_snapshot(program, state, &pages, &size, error));

@@ -3,6 +3,7 @@
 #include "base/directory.h"
 #include "base/error.h"
 #include "formats/contents.h"
+#include "store/models.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -155,14 +156,29 @@ static rota_status write_index(store *self, json_t *programs, rota_error *error)
     return status == ROTA_OK ? ROTA_OK : (error->status = ROTA_SYSTEM);
 }
 
-rota_status store_put_record(store *self, const char *name, json_t *record, rota_error *error) {
+rota_status store_check_names(store *self, const char *name, json_t *record, rota_error *error) {
     pthread_mutex_lock(&self->lock);
+    rota_status status = check_names_are_free(self->programs, name, record, error);
+    pthread_mutex_unlock(&self->lock);
+    return status;
+}
+
+static rota_status replace_record(store *self, const char *name, json_t *record,
+                                  rota_error *error) {
     json_t *programs = json_copy(self->programs);
     if (record)
         json_object_set(programs, name, record);
     else
         json_object_del(programs, name);
-    rota_status status = write_index(self, programs, error);
+    return write_index(self, programs, error);
+}
+
+rota_status store_put_record(store *self, const char *name, json_t *record, rota_error *error) {
+    pthread_mutex_lock(&self->lock);
+    rota_status status =
+        record ? check_names_are_free(self->programs, name, record, error) : ROTA_OK;
+    if (status == ROTA_OK)
+        status = replace_record(self, name, record, error);
     pthread_mutex_unlock(&self->lock);
     if (status != ROTA_OK)
         store_settle(self, &(rota_error){0});

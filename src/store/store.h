@@ -51,8 +51,12 @@ rota_status store_sync(const store *self, const char *folder, const char *name, 
 rota_status store_write(const store *self, const char *folder, const char *name,
                         rota_bytes contents, rota_error *error);
 
-/* Does the same for one record of the index; null removes it. It works on a full disk. Files that
- * are then neither named nor pinned are removed. */
+/* Fails with ROTA_INVALID if another program, or one of its models, has the name of this one or of
+ * one of its record's models. */
+rota_status store_check_names(store *self, const char *name, json_t *record, rota_error *error);
+
+/* Replaces one record of the index in one step, after that check; null removes it. It works on a
+ * full disk. Files that are then neither named nor pinned are removed. */
 rota_status store_put_record(store *self, const char *name, json_t *record, rota_error *error);
 
 /* A record that failed may be on the disk all the same. This puts back the index that holds, and is

@@ -20,7 +20,7 @@ static const struct {
 #define PORTS(id)                                                                                  \
     "[{'name':'x','id':'x" id "','type':'%s'},{'name':'data','id':'data" id "','type':'%s'}]"
 
-static const rota_program *program_for(size_t index) {
+static const rota_entry *entry_for(size_t index) {
     static rota_program *programs[ROTA_COUNT(shapes)];
     if (!programs[index]) {
         const char *const *types = shapes[index].types;
@@ -33,7 +33,7 @@ static const rota_program *program_for(size_t index) {
                  shapes[index].batch, types[0], types[1], types[0], types[1]);
         programs[index] = program_with(keys);
     }
-    return programs[index];
+    return programs[index]->main;
 }
 
 /* `json_size` is 0 if it is all JSON. As in the server, a 0 follows the body. */
@@ -63,7 +63,7 @@ static void rename_outputs(rota_bytes answer) {
 }
 
 static rota_tensor all_rows(const inference *asked, size_t port, int64_t *count) {
-    rota_type type = asked->program->main->inputs.items[port].port.type;
+    rota_type type = asked->entry->inputs.items[port].port.type;
     *count = (int64_t)(rota_type_count(type) * asked->rows);
     return (rota_tensor){{type.dtype, 1, count}, asked->inputs[port]};
 }
@@ -82,7 +82,7 @@ static void check_echo(inference *asked) {
     if (!asked->is_plain && asked->requested_count == 2 &&
         asked->requested[0].port != asked->requested[1].port) {
         rename_outputs(answer);
-        inference again = {asked->program};
+        inference again = {asked->entry};
         ensure(read_body_into(&again, answer, json_size) && again.rows == asked->rows);
         for (size_t port = 0; port < 2; port++)
             ensure(have_same_values(all_rows(asked, port, &count), again.inputs[port]));
@@ -107,7 +107,7 @@ static void compare_floats(json_t *list, const float **next) {
 }
 
 static void compare_with_jansson(const inference *asked, rota_bytes text) {
-    if (asked->is_plain || asked->program->main->inputs.items->port.type.dtype != ROTA_F32)
+    if (asked->is_plain || asked->entry->inputs.items->port.type.dtype != ROTA_F32)
         return;
     json_t *body = json_loadb(text.data, text.size, JSON_DECODE_INT_AS_REAL, NULL);
     json_t *inputs = json_object_get(body, "inputs");
@@ -134,7 +134,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     bool has_binary = json_size < size;
     if (has_binary)
         body[json_size++] = ' ';
-    inference asked = {program_for((uint8_t)(*data - '0') % ROTA_COUNT(shapes))};
+    inference asked = {entry_for((uint8_t)(*data - '0') % ROTA_COUNT(shapes))};
     if (read_body_into(&asked, (rota_bytes){body, size}, has_binary ? json_size : 0)) {
         ensure(asked.rows <= MOST_ROWS);
         compare_with_jansson(&asked, (rota_bytes){body, json_size});
@@ -147,10 +147,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
 }
 
 static void add_answer(size_t index, bool is_binary) {
-    inference asked = {program_for(index), MOST_ROWS, MAX_BYTES_IN_FLIGHT};
+    inference asked = {entry_for(index), MOST_ROWS, MAX_BYTES_IN_FLIGHT};
     ensure(succeeds(inference_request_all(&asked, is_binary, &error)));
     for (size_t port = 0; port < 2; port++)
-        memset(asked.outputs[port], 0x41, asked.program->main->outputs.items[port].size);
+        memset(asked.outputs[port], 0x41, asked.entry->outputs.items[port].size);
     size_t json_size;
     rota_bytes answer = answer_to(&asked, &json_size);
     rename_outputs(answer);

@@ -48,7 +48,9 @@ void make_seeds(void) {
     rota_pages pages;
     size_t size;
     rota_file file;
-    ensure(succeeds(pack_snapshot(program, (char[2 * ROTA_ALIGNMENT]){0}, &pages, &size, &error)));
+    ensure(succeeds(pack_snapshot(program,
+                                  (rota_bytes){(char[2 * ROTA_ALIGNMENT]){0}, program->state.size},
+                                  &pages, &size, &error)));
     ensure(succeeds(rota_file_copy((rota_bytes){pages.data, size}, &file, &error)));
     rota_pages_unmap(&pages);
     add_quoted_seed("%.*s\n%0*d", (int)file.manifest.size, file.manifest.data, (int)file.data.size,
