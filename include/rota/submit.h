@@ -44,6 +44,8 @@ typedef struct rota_submit_options {
     /* Called exactly once, after the signals. */
     rota_finished *finished;
     void *context;
+
+    rota_session *session; /* for a call: the state to work on, in place of the instance's own */
 } rota_submit_options;
 
 /* For C callers: ROTA_SUBMIT_OPTIONS(.signal = &(rota_point){done, 1}, .signal_count = 1) */
@@ -53,12 +55,12 @@ typedef struct rota_submit_options {
 /* `rota_call`, later, on the instance's pool. The tensors are checked now, and their list is
  * copied.
  *
- * The pool, the tensors' data and the cancel must stay valid until the work has ended. They are
- * not touched once it begins to signal or fail its points, or calls `finished`. A failure that came
- * from elsewhere does not show that the work has ended.
+ * The pool, the tensors' data, the session and the cancel must stay valid until the work has ended.
+ * They are not touched once it begins to signal or fail its points, or calls `finished`. A failure
+ * that came from elsewhere does not show that the work has ended.
  *
  * Calls on one instance run one at a time, in the order in which they become ready. One that meets
- * a direct call waits for it.
+ * a direct call, on the instance or on its session, waits for it.
  *
  * Any thread, and from a callback. Allocates once. Fails with ROTA_INVALID, ROTA_LIMIT,
  * ROTA_NO_MEMORY or ROTA_SYSTEM, and then runs, signals and calls nothing. */

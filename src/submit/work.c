@@ -22,10 +22,14 @@ static rota_status check_rises(rota_point signal, size_t index, const rota_point
     return ROTA_OK;
 }
 
-static rota_status check_options(const rota_submit_options *options, rota_error *error) {
-    if (!options)
+rota_status rota_read_submit_options(const rota_submit_options *given, rota_submit_options *copy,
+                                     rota_error *error) {
+    if (!given)
         return rota_fail(error, ROTA_INVALID, "the options are null");
-    ROTA_TRY(rota_check_options(rota_submit_options, options, error));
+    return rota_read_options(rota_submit_options, session, given, copy, error);
+}
+
+static rota_status check_options(const rota_submit_options *options, rota_error *error) {
     ROTA_TRY(rota_check_points(options->wait, options->wait_count, "to wait for", error));
     ROTA_TRY(rota_check_points(options->signal, options->signal_count, "to signal", error));
     if (options->signal_count == 0 && !options->finished)

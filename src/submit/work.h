@@ -38,7 +38,11 @@ struct rota_work {
     rota_timeline *culprit;
 };
 
-/* Checks the options, and allocates the work with `extra` bytes straight after the kind's struct.
+/* Copies a caller's options, which may be another release's. */
+rota_status rota_read_submit_options(const rota_submit_options *given, rota_submit_options *copy,
+                                     rota_error *error);
+
+/* Checks that copy, and allocates the work with `extra` bytes straight after the kind's struct.
  */
 rota_status rota_work_create(const rota_work_kind *kind, size_t extra, rota_pool *pool,
                              const rota_submit_options *options, rota_work **work,

@@ -146,6 +146,35 @@ TEST(readers_share_a_session_and_a_writer_does_not) {
     stop();
 }
 
+static void note_end(void *context, rota_status status, const char *message) {
+    (void)message;
+    *(rota_status *)context = status;
+}
+
+TEST(a_submitted_call_keeps_its_sizes_and_its_session) {
+    start_sized();
+    rota_session *session = new_session();
+    rota_timeline *ready;
+    assert_ok(rota_timeline_create(0, NULL, &ready, &error));
+    int32_t x[] = {1, 2, 3, 4};
+    int32_t report[3];
+    int64_t length = 3;
+    rota_status outcome = ROTA_BUSY;
+    assert_ok(rota_submit_call(instance, entry("add"), &(rota_tensor){{ROTA_I32, 1, &length}, x}, 1,
+                               &ROTA_TENSOR(ROTA_I32, report, 3), 1,
+                               ROTA_SUBMIT_OPTIONS(.wait = &(rota_point){ready, 1}, .wait_count = 1,
+                                                   .finished = note_end, .context = &outcome,
+                                                   .session = session),
+                               &error));
+    length = 4;
+    assert_ok(rota_timeline_signal(ready, 1, &error));
+    assert_int_equal(outcome, ROTA_OK);
+    assert_int_equal(total_of(session), 106);
+    rota_timeline_release(ready);
+    rota_session_destroy(session);
+    stop();
+}
+
 TEST(options_of_the_first_release_are_taken) {
     start_sized();
     rota_call_options options = {offsetof(rota_call_options, session), .session = (void *)1};
@@ -334,6 +363,7 @@ int main(void) {
         cmocka_unit_test(an_iterative_request_changes_its_session_only_when_it_is_done),
         cmocka_unit_test(a_wrong_name_type_or_program_changes_no_session),
         cmocka_unit_test(readers_share_a_session_and_a_writer_does_not),
+        cmocka_unit_test(a_submitted_call_keeps_its_sizes_and_its_session),
         cmocka_unit_test(options_of_the_first_release_are_taken),
         cmocka_unit_test(five_rows_run_as_four_and_one),
         cmocka_unit_test(a_long_request_does_not_pad_its_short_neighbours),
