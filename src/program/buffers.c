@@ -49,8 +49,8 @@ static rota_status load_type(rota_loader *loader, const char *text, bool is_one_
                              rota_type *type, const rota_expression *const **varying) {
     const char *word = strstr(text, "[rows");
     char spelled[1024];
-    if (word) {
-        if (is_one_row || !loader->rows || (word[5] != ',' && word[5] != ']'))
+    if (word && (word[5] == ',' || word[5] == ']')) {
+        if (is_one_row || !loader->rows)
             return rota_refuse(loader,
                                "%s: \"rows\" may start only the type of a batched entry's scratch "
                                "or operand. Ports and members have one request's type",

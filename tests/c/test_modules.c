@@ -271,7 +271,8 @@ static rota_status copy(rota_tensor input, void *output) {
 }
 
 TEST(every_corner_of_a_padded_tensor_comes_back_dense) {
-    start(load_keys("'entries': [" COPY("'a': 3, 'b': 5", "u8[a,2,b,2]", "u8[a,2,b,2]") "]"));
+    start(load_keys(
+        "'entries': [" COPY("'rows_in': 3, 'b': 5", "u8[rows_in,2,b,2]", "u8[rows_in,2,b,2]") "]"));
     uint8_t x[60];
     for (size_t i = 0; i < sizeof x; i++)
         x[i] = (uint8_t)(i + 1);

@@ -39,6 +39,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     rota_program_release(program);
     if (may_run && (program = load(manifest, ROTA_TO_RUN))) {
         run_entries(program);
+        call_entries(program);
         rota_program_release(program);
     }
     return 0;
@@ -128,6 +129,16 @@ static const char *const kinds[] = {
     "{'name':'part','inputs':[{'name':'i','type':'i32[]'}],"
     "'outputs':[{'name':'y','type':'i32[3,5]'},{'name':'n','type':'u64[]'}],"
     "'steps':[{'op':'copy','from':'s','to':'y'},{'op':'copy','from':'frame_number','to':'n'}]}]",
+
+    "'sessions':true,'state':[{'name':'s','type':'u8[3]'}],'entries':["
+    "{'name':'a','batch':[1,3],'sizes':{'n':[2,5],'m':3},'inputs':[{'name':'x','type':'u8[n,2*m + 1]'}],"
+    "'outputs':[{'name':'y','type':'u8[floordiv(n + 1, 2),max(m - 1, 0)]'}],"
+    "'steps':[{'op':'copy','from':" VIEW("x", "u8[rows,floordiv(n + 1, 2),2]") ",'to':'y'},"
+    "{'op':'copy','from':" VIEW("@sizes", "u8[rows,3]") ",'to':'s'}]},"
+    "{'name':'b','batch':[2,4],'max_steps':3,'member':[{'name':'k','type':'u8[3]'}]},"
+    "{'name':'b.begin','sizes':{'n':4},'inputs':[{'name':'x','type':'u8[n]'}],'steps':[{'op':'copy','from':'s','to':'k'}]},"
+    "{'name':'b.step','sizes':{'n':4},'outputs':[{'name':'y','type':'u8[n - 1]'},{'name':'done','type':'bool[]'}],"
+    "'steps':[{'op':'copy','from':'k','to':'y'},{'op':'copy','from':" VIEW("s", "bool[rows]") ",'to':'done'}]}]",
 
     "'code':{'text':{'offset':0,'size':64},'data':{'offset':64,'size':64},'imports':['sinf'],"
     "'relocations':{'offset':128,'size':48},'kernels':{'less':{'offset':0,'size':9,'calls':'malloc'}}},"

@@ -1,7 +1,6 @@
 #include "programs.h"
 
 #include "cli/walk.h"
-#include "program/step.h"
 
 enum {
     MOST_ELEMENTS = 1 << 14,
@@ -130,4 +129,38 @@ void run_entries(const rota_program *program) {
     for (size_t i = 0; i < program->variants.count; i++)
         if (is_small(program->variants.items[i]))
             run_variant(program->variants.items[i]);
+}
+
+static void call_at(rota_instance *instance, const rota_entry *entry, const rota_sizes *sizes) {
+    rota_tensor tensors[MOST_OPERANDS];
+    size_t inputs = entry->inputs.count;
+    size_t count = inputs + entry->outputs.count;
+    if (count > MOST_OPERANDS || !succeeds(rota_check_sizes(entry, sizes, &error)))
+        return;
+    for (size_t i = 0; i < count; i++) {
+        const rota_buffer *port =
+            i < inputs ? &entry->inputs.items[i] : &entry->outputs.items[i - inputs];
+        tensors[i].data = filled_memory(rota_true_size(entry, port, sizes));
+    }
+    rota_call_extras extras = {rota_after(LOOP_NS), .sizes = sizes};
+    succeeds(rota_call_unchecked(instance, entry, tensors, tensors + inputs, &extras, &error));
+    for (size_t i = 0; i < count; i++)
+        free(tensors[i].data);
+}
+
+void call_entries(rota_program *program) {
+    bool is_all_small = program->state.size <= MOST_BYTES;
+    for (size_t i = 0; i < program->variants.count; i++) {
+        const rota_variant *variant = program->variants.items[i];
+        const rota_entry *entry = variant->entry;
+        is_all_small &=
+            is_small(variant) && entry->most_rows <= MOST_OPERANDS &&
+            entry->inputs.size + entry->outputs.size + entry->carried.size <= MOST_BYTES;
+    }
+    rota_instance *instance;
+    if (!is_all_small || !succeeds(rota_instance_create(program, NULL, &instance, &error)))
+        return;
+    for (size_t i = 0; i < program->variants.count; i++)
+        call_at(instance, program->variants.items[i]->entry, &program->variants.items[i]->least);
+    rota_instance_destroy(instance);
 }
