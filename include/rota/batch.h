@@ -177,7 +177,8 @@ ROTA_API rota_status rota_group_submit(rota_group *group, const rota_request *re
                                        rota_deadline until, rota_handle *handle, rota_error *error);
 
 /* Returns true if the request is live. It then completes with ROTA_CANCELLED, even if the step that
- * it is in turns out to be its last. Any other handle is harmless. */
+ * it is in turns out to be its last, unless that was a batcher's and has changed state. Any other
+ * handle is harmless. */
 ROTA_API bool rota_group_cancel(rota_group *group, rota_handle handle);
 
 /* Returns true if the request is live. If it is blocked, it becomes ready. If not, its next block

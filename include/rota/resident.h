@@ -7,6 +7,10 @@
  * or gives other outputs, the state is lost: calls, a start, an upgrade and reading the state then
  * fail with ROTA_CLOSED, until the state is set or reset.
  *
+ * Tasks that write the resident's state run one at a time, in the order of their publication, and
+ * those that only read it run at once between them. A session's state stays in this process: it
+ * travels with each call, and changes only when that has succeeded.
+ *
  * Any thread may call any function here, until `rota_resident_destroy` begins. Each resident has a
  * thread that supervises it. A forked child's copy refuses everything with ROTA_CLOSED. */
 #ifndef ROTA_RESIDENT_H
@@ -18,6 +22,7 @@
 #include "instance.h"
 #include "kernel.h"
 #include "program.h"
+#include "session.h"
 #include "tensor.h"
 #include "timeline.h"
 
@@ -46,10 +51,10 @@ typedef enum rota_run_state {
 typedef enum rota_news {
     ROTA_NEWS_SERVING = 1, /* a new worker has begun to take tasks */
     ROTA_NEWS_STOPPED = 2,
-    ROTA_NEWS_CRASHED = 3, /* the text is the cause */
-    ROTA_NEWS_FAILED = 4,  /* the text is the reason */
-    ROTA_NEWS_UPGRADED = 5,
-    ROTA_NEWS_OUTPUT = 6, /* the text is a line that the worker printed */
+    ROTA_NEWS_CRASHED = 3,  /* the text is the cause */
+    ROTA_NEWS_FAILED = 4,   /* the text is the reason */
+    ROTA_NEWS_UPGRADED = 5, /* the text says what became of the state, if it has any */
+    ROTA_NEWS_OUTPUT = 6,   /* the text is a line that the worker printed */
 } rota_news;
 
 /* Zero means no limit. */
@@ -75,8 +80,8 @@ typedef struct rota_resident_options {
     rota_policy policy;
     uint64_t period_ns;
 
-    uint32_t tasks;   /* that can be open at once: 64 */
-    uint32_t nodes;   /* that run tasks at once: the CPUs, from 2 to 8. With state there is one. */
+    uint32_t tasks; /* that can be open at once: 64 */
+    uint32_t nodes; /* that run tasks at once: the CPUs, from 2 to 8; one if state has no readers */
     uint32_t threads; /* that share the workgroups of a task: the CPUs */
 
     uint64_t timeout_ns;      /* the longest that a task may run: no limit */
@@ -118,7 +123,7 @@ ROTA_API void rota_resident_destroy(rota_resident *resident);
  * instance. The caller owns one reference. Null in a forked child. */
 ROTA_API rota_program *rota_resident_program(rota_resident *resident);
 
-/* Tasks. They serve every kind of program but the iterative, which needs a batcher. */
+/* Tasks. One of an iterative entry runs it to its end; only a batcher streams or batches those. */
 
 /* `rota_call`, through a task. `entry` is a name, or null for the main one. If every task is open,
  * it waits for one. The outputs are written only on success. Fails as the functions below do. */
@@ -135,8 +140,19 @@ typedef struct rota_task rota_task;
 ROTA_API rota_status rota_task_open(rota_resident *resident, const char *entry, rota_deadline until,
                                     rota_task **task, rota_error *error);
 
-/* The window's tensors, in the entry's order. They are aligned, and stay where they are until the
- * task is closed. Touch them only while it is not out. */
+/* Sets the entry's sizes, in the order of `rota_entry_size_name`, for later publications. A task
+ * opens with their bounds. Fails with ROTA_INVALID, or with ROTA_BUSY if the task is out. */
+ROTA_API rota_status rota_task_set_sizes(rota_task *task, const int64_t *sizes, size_t count,
+                                         rota_error *error);
+
+/* Later publications work on this session, or on the resident's state if it is null. The session is
+ * in use from each until `rota_task_wait` gives its answer, and must outlive that. Fails with
+ * ROTA_INVALID, ROTA_LIMIT, or ROTA_BUSY if the task is out. */
+ROTA_API rota_status rota_task_set_session(rota_task *task, rota_session *session,
+                                           rota_error *error);
+
+/* The window's tensors, in the entry's order, and dense at the task's sizes. They are aligned, and
+ * stay where they are until the task is closed. Touch them only while it is not out. */
 ROTA_API const rota_tensor *rota_task_inputs(const rota_task *task);
 ROTA_API const rota_tensor *rota_task_outputs(const rota_task *task);
 
@@ -144,8 +160,8 @@ ROTA_API const rota_tensor *rota_task_outputs(const rota_task *task);
  *
  * At `deadline` a queued task ends without running. A running one stops before its next step, or
  * else its worker is killed when the grace is over. Never waits, and does not allocate. Fails with
- * ROTA_BUSY if the task is out, ROTA_EXPIRED, or ROTA_CLOSED if the resident is not running, or
- * has been upgraded to a version that does not fit the window. */
+ * ROTA_BUSY if the task is out or its session is in use, ROTA_EXPIRED, or ROTA_CLOSED if the
+ * resident is not running, or has been upgraded to a version that does not fit the window. */
 ROTA_API rota_status rota_task_publish(rota_task *task, rota_deadline deadline, rota_error *error);
 
 /* Reached when the last publication has its answer, be that good or bad. The timeline fails when
@@ -168,8 +184,12 @@ ROTA_API void rota_task_cancel(rota_task *task);
 /* Gives the task back. If it is out, it still runs. Null is ignored. */
 ROTA_API void rota_task_close(rota_task *task);
 
-/* A batcher whose steps run in the resident's worker. `pool` in the options is not used. It lasts
- * through upgrades that keep a request's ports. A resident has at most one.
+/* A batcher whose steps run in the resident's worker. `pool` in the options is not used. After an
+ * upgrade it serves the entries whose ports are unchanged. A resident has at most one.
+ *
+ * A request of an iterative entry runs as one task, with no `on_step` or `max_steps`, if it writes
+ * the resident's own state, or has a session in a program that was not made with sessions.
+ *
  * Fails as `rota_batcher_create` does, and with ROTA_BUSY or ROTA_CLOSED. */
 ROTA_API rota_status rota_resident_create_batcher(rota_resident *resident,
                                                   const rota_batcher_options *options,
@@ -194,14 +214,22 @@ ROTA_API rota_status rota_resident_halt(rota_resident *resident, rota_deadline u
 ROTA_API rota_status rota_resident_resume(rota_resident *resident, rota_error *error);
 
 /* As for an instance, between two tasks. They also work while it is stopped. A reset zeroes the
- * program's counters too, and starts a resident that was given up. Setting state that was lost
- * starts it too. */
+ * program's counters too, keeps the parameters, and starts a resident that was given up. Setting
+ * state that was lost starts it too. */
 ROTA_API rota_status rota_resident_get_state(rota_resident *resident, const rota_tensor *state,
                                              size_t count, rota_deadline until, rota_error *error);
 ROTA_API rota_status rota_resident_set_state(rota_resident *resident, const rota_tensor *state,
                                              size_t count, rota_deadline until, rota_error *error);
 ROTA_API rota_status rota_resident_reset(rota_resident *resident, rota_deadline until,
                                          rota_error *error);
+
+/* The same for any pieces of the state, which are named as for a session. */
+ROTA_API rota_status rota_resident_get_named_state(rota_resident *resident,
+                                                   const rota_named_tensor *pieces, size_t count,
+                                                   rota_deadline until, rota_error *error);
+ROTA_API rota_status rota_resident_set_named_state(rota_resident *resident,
+                                                   const rota_named_tensor *pieces, size_t count,
+                                                   rota_deadline until, rota_error *error);
 
 /* Zero means the default for every field but `size`. */
 typedef struct rota_upgrade_options {
@@ -214,7 +242,8 @@ typedef struct rota_upgrade_options {
     (&(rota_upgrade_options){.size = sizeof(rota_upgrade_options), __VA_ARGS__})
 
 /* Loads a new version beside the old, lets the old finish what it has, and hands over the state.
- * Tasks that come meanwhile wait for the new one. A resident that was given up runs again.
+ * The parameters are the new file's. Tasks that come meanwhile wait for the new version. A resident
+ * that was given up runs again.
  *
  * After a failure nothing has changed. `options` may be null. Fails as `rota_resident_create` does,
  * and with ROTA_INVALID if the state's names or types differ and no reset was asked for. */
@@ -234,7 +263,8 @@ ROTA_API rota_status rota_resident_rollback(rota_resident *resident,
 ROTA_API rota_status rota_resident_grant(rota_resident *resident, unsigned target,
                                          rota_resident *other, rota_error *error);
 
-/* The runs of a periodic or continuous resident, which are calls of its main entry. */
+/* The runs of a periodic or continuous resident, which are calls of its main entry. That cannot be
+ * iterative or have sizes. */
 
 /* Copies in the inputs of every later run. They begin as zeros. Fails with ROTA_INVALID. */
 ROTA_API rota_status rota_resident_set_inputs(rota_resident *resident, const rota_tensor *inputs,
@@ -303,6 +333,7 @@ typedef struct rota_resident_status {
     uint64_t pause_ns;        /* of the last upgrade, from one version's end to the next's start */
     uint64_t recovery_ns;     /* from the last crash to serving */
     uint64_t counters[ROTA_MAX_COUNTERS];
+    bool kept_state; /* the last upgrade or rollback carried state over */
 } rota_resident_status;
 
 /* Fills as much of `status` as its size says. Fails with ROTA_INVALID or ROTA_CLOSED. */

@@ -66,7 +66,7 @@ static rota_status call_by_instance(call *self) {
 static bool wants_far_batcher(const call *self) {
     const resident_object *host = self->owner->host;
     return self->entry->kind == ROTA_KIND_ITERATIVE ||
-           (self->session && self->entry->most_rows > 1 && host->session_calls == SIZE_MAX &&
+           (self->session && self->entry->most_rows > 1 && host->session_calls > 0 &&
             !has_writer(&host->batching.turns));
 }
 
@@ -75,10 +75,7 @@ typedef rota_status way_to_call(call *self);
 static way_to_call *choose_way(const call *self) {
     if (self->owner->host)
         return wants_far_batcher(self) ? call_by_batcher : call_by_task;
-    return self->entry->program->kind == ROTA_KIND_ITERATIVE && !self->entry->is_stage &&
-                   !self->entry->size_count
-               ? call_by_mapper
-               : call_by_instance;
+    return self->entry->kind == ROTA_KIND_ITERATIVE ? call_by_mapper : call_by_instance;
 }
 
 static rota_status run_in_turn(call *self, way_to_call *way) {

@@ -93,11 +93,12 @@ static bool await_end(request *self, rota_deadline until) {
 static rota_status submit(request *self, rota_deadline until) {
     call *asked = self->call;
     const rota_entry *entry = asked->entry;
-    return rota_batcher_submit(
-        self->shared->batcher, asked->tensors, entry->inputs.count,
-        asked->tensors + entry->inputs.count, entry->outputs.count,
-        ROTA_BATCHER_REQUEST(.data = self, .deadline = asked->deadline, .complete = complete),
-        rota_earlier(until, asked->deadline), &self->handle, &asked->error);
+    return rota_batcher_submit(self->shared->batcher, asked->tensors, entry->inputs.count,
+                               asked->tensors + entry->inputs.count, entry->outputs.count,
+                               ROTA_BATCHER_REQUEST(.data = self, .deadline = asked->deadline,
+                                                    .complete = complete, .entry = entry->name,
+                                                    .session = state_of(asked)),
+                               rota_earlier(until, asked->deadline), &self->handle, &asked->error);
 }
 
 /* One slice of the wait for a seat, and then for the end. Returns whether the call is over. */

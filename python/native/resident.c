@@ -203,7 +203,7 @@ static PyObject *resident_status(PyObject *object, PyObject *unused) {
         (double)now.pause_ns / 1e9, "recovery_seconds", (double)now.recovery_ns / 1e9, "counters",
         describe_counters(self->resident, &now), "backend_reason", now.backend_reason, "persistent",
         PyBool_FromLong(now.is_persistent), "device_launches", now.device_launches, "kept_state",
-        PyBool_FromLong(false));
+        PyBool_FromLong(now.kept_state));
 }
 
 static PyObject *resident_trace(PyObject *object, PyObject *unused) {

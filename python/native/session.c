@@ -59,8 +59,8 @@ PyObject *program_new_session(PyObject *object, PyObject *unused) {
 static PyObject *copy_far_state(const program_object *view, const arrays *pieces, bool inwards) {
     rota_error error;
     PyThreadState *thread = PyEval_SaveThread();
-    rota_status status = (inwards ? rota_resident_set_state : rota_resident_get_state)(
-        view->host ? view->host->resident : NULL, pieces->tensors, pieces->count, ROTA_NO_DEADLINE,
+    rota_status status = (inwards ? rota_resident_set_named_state : rota_resident_get_named_state)(
+        view->host ? view->host->resident : NULL, pieces->named, pieces->count, ROTA_NO_DEADLINE,
         &error);
     PyEval_RestoreThread(thread);
     return none_or_raise(status, &error);

@@ -98,8 +98,7 @@ class _Job:
     def run(self) -> None:
         entry = self._entry
         writes_one_state = entry.writes_state and not isinstance(self._states, list)
-        is_plain = entry is self._version.main and not entry.sizes and not entry.uses_state
-        if not is_plain or entry.is_stage or (writes_one_state and entry.kind != "iterative"):
+        if entry.is_stage or (writes_one_state and entry.kind != "iterative"):
             self._run_in_order()
         else:
             self._run_batched()

@@ -2,17 +2,12 @@
 #include "base/checked.h"
 #include "batch/group.h"
 
-static bool is_in_operation(const rota_group *group, const rota_seat *seat) {
-    return group->offload.state == ROTA_OFFLOAD_OUT && seat->phase == ROTA_SEAT_READY &&
-           seat->place < group->offload.count;
-}
-
 /* Completes the seat for a cancel or a deadline, now or as soon as its operation has ended. */
 static void doom(rota_group *group, rota_seat *seat, rota_status status) {
     if (seat->doom)
         return;
     seat->doom = status;
-    if (!is_in_operation(group, seat)) {
+    if (group->offload.state != ROTA_OFFLOAD_OUT || !rota_is_offloaded(group, seat)) {
         /* A cancel brings its own words. */
         rota_schedule_complete(group, seat, status, "the request's deadline passed");
         return;
@@ -20,7 +15,8 @@ static void doom(rota_group *group, rota_seat *seat, rota_status status) {
     group->offload.has_doomed = true;
     group->options.driver->events++;
     if (group->options.hint_cancel)
-        group->options.hint_cancel(group->options.context, &group->vector.members[seat->place]);
+        group->options.hint_cancel(group->options.context,
+                                   &group->lane->vector.members[seat->place]);
 }
 
 /* A seat that is still on its way in keeps its flags, and is looked at when it arrives. */
@@ -74,9 +70,9 @@ static void heed_wishes(rota_group *group) {
 static void turn_away(rota_group *group) {
     static const char why[] = "an earlier operation timed out, and has still not ended";
     for (uint32_t place = 0; rota_tally_get(&group->tallies.ready) > 0; place++)
-        if (group->vector.seats[place])
-            rota_schedule_complete(group, group->vector.seats[place], ROTA_BUSY, why);
-    for (rota_tree_node *first; (first = rota_queue_first(&group->queue));)
+        if (group->lane->vector.seats[place])
+            rota_schedule_complete(group, group->lane->vector.seats[place], ROTA_BUSY, why);
+    for (rota_tree_node *first; (first = rota_queue_first(&group->lane->queue));)
         rota_schedule_complete(group, ROTA_CONTAINER(first, rota_seat, by_rank), ROTA_BUSY, why);
 }
 
@@ -104,7 +100,7 @@ bool rota_group_attend(rota_group *group, rota_moment *now) {
     rota_hand_in_announce_room(&group->hand_in);
     if (group->wishes && !group->is_finished)
         finish_if_empty(group);
-    return group->offload.state == ROTA_OFFLOAD_NONE && rota_schedule_has_step(group, now);
+    return group->offload.state == ROTA_OFFLOAD_NONE && rota_schedule_choose(group, now);
 }
 
 bool rota_group_has_news(rota_group *group) {

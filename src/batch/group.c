@@ -40,14 +40,30 @@ static rota_group_options with_defaults(rota_group_options options) {
     return options;
 }
 
+static bool make_lanes(rota_group *group) {
+    const rota_group_layer *layer = &group->layer;
+    TAILQ_INIT(&group->turns);
+    if (!(group->lane = group->lanes = rota_zeroed_lines(layer->lane_count, sizeof(rota_lane))))
+        return false;
+    for (size_t i = 0; i < layer->lane_count; i++) {
+        rota_lane *lane = &group->lanes[i];
+        size_t most = group->options.most_active;
+        if (layer->most_active)
+            most = rota_min(most, layer->most_active(group->options.context, i));
+        lane->most_active = (uint32_t)most;
+        lane->vector.first_hole = UINT32_MAX;
+        /* Between steps, each member may leave a hole and be resumed at the end. A null follows. */
+        lane->vector.seats = calloc(2 * most + 1, sizeof(rota_seat *));
+        lane->vector.members = rota_zeroed_lines(most, sizeof(rota_member));
+        if (!lane->vector.seats || !lane->vector.members)
+            return false;
+    }
+    return true;
+}
+
 static rota_status prepare(rota_group *group, rota_error *error) {
     rota_group_options *options = &group->options;
-    group->vector.first_hole = UINT32_MAX;
-    /* Between two steps, each member may leave a hole and be resumed at the end. A null follows. */
-    group->vector.seats = calloc(2 * options->most_active + 1, sizeof(rota_seat *));
-    group->vector.members = rota_zeroed_lines(options->most_active, sizeof(rota_member));
-    if (!rota_hand_in_init(&group->hand_in, options->capacity) || !group->vector.seats ||
-        !group->vector.members)
+    if (!rota_hand_in_init(&group->hand_in, options->capacity) || !make_lanes(group))
         return rota_fail_memory(error);
     ROTA_TRY(rota_timeline_create(0, NULL, &group->life, error));
     ROTA_TRY(rota_offload_init(group, error));
@@ -65,19 +81,23 @@ static void free_group(rota_group *group) {
         rota_offload_free(group);
     rota_timeline_release(group->life);
     rota_hand_in_free(&group->hand_in);
-    free(group->vector.members);
-    free(group->vector.seats);
+    for (size_t i = 0; group->lanes && i < group->layer.lane_count; i++) {
+        free(group->lanes[i].vector.members);
+        free(group->lanes[i].vector.seats);
+    }
+    free(group->lanes);
     free(group);
 }
 
-rota_status rota_group_create(const rota_group_options *options, rota_group **created,
-                              rota_error *error) {
+rota_status rota_group_create_with(const rota_group_options *options, const rota_group_layer *layer,
+                                   rota_group **created, rota_error *error) {
     *created = NULL;
     ROTA_TRY(check_options(options, error));
     rota_group *group = rota_zeroed_lines(1, sizeof *group);
     if (!group)
         return rota_fail_memory(error);
     group->options = with_defaults(*options);
+    group->layer = *layer;
     group->fork_depth = rota_fork_depth();
     rota_status status = prepare(group, error);
     if (status == ROTA_OK)
@@ -85,6 +105,11 @@ rota_status rota_group_create(const rota_group_options *options, rota_group **cr
     else
         free_group(group);
     return status;
+}
+
+rota_status rota_group_create(const rota_group_options *options, rota_group **created,
+                              rota_error *error) {
+    return rota_group_create_with(options, &(rota_group_layer){.lane_count = 1}, created, error);
 }
 
 static bool is_inherited(const rota_group *group) {

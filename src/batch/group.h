@@ -6,6 +6,8 @@
 #include "batch/hand_in.h"
 #include "batch/queue.h"
 
+#include <sys/queue.h>
+
 /* Written by the driver, and read by anybody. */
 typedef _Atomic uint64_t rota_tally;
 
@@ -34,6 +36,34 @@ typedef struct rota_vector {
     uint32_t filled; /* places that have their `members`, which are not written between steps */
     uint32_t first_hole;
 } rota_vector;
+
+/* Requests that can share a step. A step has the members of one lane, and the lanes that have work
+ * take steps in turn. A group has one lane unless its layer asks for more. */
+typedef struct rota_lane {
+    rota_queue queue; /* by rank: the lower, the sooner */
+    rota_vector vector;
+    uint32_t queued, active, most_active;
+    bool is_listed;
+    rota_deadline linger_until;
+    TAILQ_ENTRY(rota_lane) link;
+} rota_lane;
+
+/* What a layer that is built on a group may add to its options. The callbacks get the options'
+ * context, and each may be null. A group with several lanes has no budget and no timeout. */
+typedef struct rota_group_layer {
+    size_t lane_count;
+    uint32_t (*most_active)(void *context, size_t lane);
+
+    /* Whether a seat that has arrived stays out of its queue until `rota_schedule_release`. */
+    bool (*holds)(void *context, rota_seat *seat);
+
+    /* Before each step is chosen. */
+    void (*release_due)(void *context);
+
+    /* The last moment at which the seat is this request's. Returns whether `status` stands even if
+     * the request has been cancelled. */
+    bool (*note_leaver)(void *context, rota_seat *seat, rota_status status);
+} rota_group_layer;
 
 typedef enum rota_offload_state {
     ROTA_OFFLOAD_NONE,
@@ -70,19 +100,18 @@ struct rota_group {
     bool owns_driver;
     unsigned fork_depth;
     rota_timeline *life;
-    /* For a layer that keeps data by seat: the last moment at which a request's is its own. */
-    void (*note_leaver)(void *context, const void *data);
+    rota_group_layer layer;
+    rota_lane *lanes;
     rota_hand_in hand_in;
 
     alignas(ROTA_LINE) rota_tallies tallies;
-    rota_queue queue; /* by rank: the lower, the sooner */
-    rota_tree ranked; /* the active members, if there is a budget */
+    rota_lane *lane;               /* of the step that is running, or of the last */
+    TAILQ_HEAD(, rota_lane) turns; /* the lanes that may have work, the next first */
+    bool has_stepped;              /* `lane` has had its turn */
+    rota_tree ranked;              /* the active members, if there is a budget */
     rota_tree deadlines;
-    uint32_t queued, active;
     unsigned __int128 queued_charge;
     uint64_t last_arrival;
-    rota_deadline linger_until;
-    rota_vector vector;
     rota_offload offload;
     unsigned wishes; /* those that have been acted on */
     bool is_finished;
@@ -92,8 +121,22 @@ struct rota_group {
     uint64_t time_left_over; /* from that division */
 };
 
-/* group.c. A submit in two halves, for a caller that keeps something of its own for each seat. */
+static inline rota_lane *rota_lane_of(const rota_group *group, const rota_seat *seat) {
+    return &group->lanes[seat->lane];
+}
 
+/* Whether the seat was a member of the group's last operation. */
+static inline bool rota_is_offloaded(const rota_group *group, const rota_seat *seat) {
+    return seat->phase == ROTA_SEAT_READY && rota_lane_of(group, seat) == group->lane &&
+           seat->place < group->offload.count;
+}
+
+/* group.c */
+
+rota_status rota_group_create_with(const rota_group_options *options, const rota_group_layer *layer,
+                                   rota_group **group, rota_error *error);
+
+/* A submit in two halves, for a caller that keeps something of its own for each seat. */
 rota_status rota_group_reserve(rota_group *group, const rota_request *request, rota_deadline until,
                                rota_seat **seat, rota_error *error);
 void rota_group_post(rota_group *group, rota_seat *seat, rota_handle *handle);
@@ -102,13 +145,17 @@ void rota_group_post(rota_group *group, rota_seat *seat, rota_handle *handle);
 
 void rota_schedule_arrive(rota_group *group, rota_seat *seat, uint64_t now);
 
-/* Whether there is a step to run, apart from what an operation may hold up. */
-bool rota_schedule_has_step(rota_group *group, rota_moment *now);
+/* Queues a seat that was held. */
+void rota_schedule_release(rota_group *group, rota_seat *seat);
 
-/* When `rota_schedule_has_step` will change of itself, or none. */
+/* Sets the group's `lane` for the next step, and returns whether there is one. No operation may be
+ * out. */
+bool rota_schedule_choose(rota_group *group, rota_moment *now);
+
+/* When the answer of `rota_schedule_choose` will change of itself, or none. */
 rota_deadline rota_schedule_linger(const rota_group *group);
 
-/* Admits who fits, and makes the vector whole. Returns its length. */
+/* Admits who fits to the chosen lane, and makes its vector whole. Returns its length. */
 uint32_t rota_schedule_gather(rota_group *group);
 
 void rota_schedule_block(rota_group *group, rota_seat *seat);

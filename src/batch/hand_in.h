@@ -26,6 +26,7 @@ enum {
 
 typedef enum rota_seat_phase {
     ROTA_SEAT_ABSENT, /* free, or on its way in */
+    ROTA_SEAT_HELD,   /* out of its queue, until the group's layer releases it */
     ROTA_SEAT_QUEUED,
     ROTA_SEAT_READY,
     ROTA_SEAT_BLOCKED,
@@ -41,11 +42,12 @@ typedef struct rota_seat {
     rota_deadline deadline; /* none, once it has passed */
     rota_point signal;
     int32_t priority;
+    uint32_t lane;
 
     /* The driver's own. */
     alignas(64) rota_seat_phase phase;
     rota_status doom; /* why it ends when its operation does, if it must */
-    uint32_t place;   /* in the vector, while it is ready */
+    uint32_t place;   /* in its lane's vector, while it is ready */
     uint64_t steps;   /* while it is not in the vector */
     uint64_t wanted;  /* a greater charge that it has asked for */
     rota_tree_node by_rank;

@@ -127,23 +127,14 @@ static void sift(rota_iteration *self, rota_member *const *suspects, size_t coun
         sift(self, suspects + half, count - half, &again);
 }
 
-/* Shared state that a request read in its earlier steps may have changed since. */
-static bool can_replay(const rota_iteration *self, const rota_member *member) {
-    return !self->entry->reads_state || self->entry->writes_state || steps_of(member) == 0 ||
-           rota_order_of(member)->arguments.state;
-}
-
 /* A failed step leaves every member half stepped. But their inputs are still there. */
 static void rebuild_the_innocent(rota_iteration *self, rota_error *error) {
-    size_t count = 0;
-    for (size_t row = 0; row < self->length; row++)
-        if (can_replay(self, self->by_row[row]))
-            self->suspects[count++] = self->by_row[row];
-        else
-            rota_fail_member(self->turn, self->by_row[row], error);
-    if (count == self->length || error->status != ROTA_FAILED ||
-        replay(self, self->suspects, count, error) != ROTA_OK)
-        sift(self, self->suspects, count, error);
+    size_t count = self->length;
+    for (size_t row = 0; row < count; row++) {
+        self->suspects[row] = self->by_row[row];
+        rota_order_of(self->by_row[row])->was_replayed = true;
+    }
+    sift(self, self->suspects, count, error);
     size_t innocent = 0;
     for (size_t i = 0; i < count; i++)
         if (self->suspects[i]->verdict != ROTA_ERROR)
@@ -158,8 +149,10 @@ static void judge(rota_iteration *self, rota_member *member, size_t row) {
     bool is_done = rota_rows_is_done(self->rows, row);
     member->verdict = is_done ? ROTA_DONE : ROTA_CONTINUE;
     rota_error error;
-    if ((is_done || order->wants_outputs) &&
-        rota_rows_copy_outputs(self->rows, row, &order->arguments, &error) != ROTA_OK)
+    if (is_done && order->is_catching_up)
+        rota_fail_member(self->turn, member, &(rota_error){ROTA_FAILED, ROTA_WENT_ANOTHER_WAY});
+    else if ((is_done || order->wants_outputs) &&
+             rota_rows_copy_outputs(self->rows, row, &order->arguments, &error) != ROTA_OK)
         rota_fail_member(self->turn, member, &error);
     else if (is_done)
         rota_rows_copy_state(self->rows, row, &order->arguments, self->turn->shared_state);
@@ -185,10 +178,13 @@ void rota_iteration_step(rota_iteration *self, const rota_turn *turn, rota_membe
                 (kept_row){members[i]->handle, turn->rows[members[i] - turn->members]};
 }
 
-void rota_iteration_finish(const rota_iteration *self, const rota_member *member,
+bool rota_iteration_finish(const rota_iteration *self, const rota_member *member,
                            char *shared_state) {
-    for (size_t i = 0; i < self->kept_count; i++)
-        if (self->kept[i].handle == member->handle)
-            rota_rows_copy_state(self->rows, self->kept[i].row, &rota_order_of(member)->arguments,
-                                 shared_state);
+    const kept_row *kept = self->kept;
+    while (kept < self->kept + self->kept_count && kept->handle != member->handle)
+        kept++;
+    if (kept == self->kept + self->kept_count)
+        return false;
+    rota_rows_copy_state(self->rows, kept->row, &rota_order_of(member)->arguments, shared_state);
+    return true;
 }

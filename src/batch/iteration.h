@@ -37,7 +37,7 @@ void rota_iteration_step(rota_iteration *iteration, const rota_turn *turn,
                          rota_member *const *members, size_t count);
 
 /* See rota_roster_finish. */
-void rota_iteration_finish(const rota_iteration *iteration, const rota_member *member,
+bool rota_iteration_finish(const rota_iteration *iteration, const rota_member *member,
                            char *shared_state);
 
 #endif

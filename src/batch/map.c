@@ -4,7 +4,6 @@
 #include "base/error.h"
 #include "base/tuning.h"
 #include "batch/batcher.h"
-#include "program/program.h"
 
 #include <stdlib.h>
 
@@ -14,37 +13,39 @@ typedef struct flight {
     struct flight *next_free;
     rota_handle handle;
     size_t index;
+    bool is_dropped; /* an earlier request of its session failed */
 } flight;
 
 struct rota_mapper {
     rota_driver *driver;
     rota_batcher *batcher;
     rota_program *program; /* by which the stacks are laid out */
-    rota_tensor *tensors;
+    void **addresses;      /* of one request's ports */
+    size_t *strides;       /* of their stacks */
     flight *flights, *free;
     size_t capacity;
 
     const rota_map *map;
-    size_t in_flight, ended;
+    rota_arguments request;
+    size_t in_flight, most_in_flight, ended;
     bool is_stopped;
 };
 
 static rota_status prepare(rota_mapper *self, rota_program *program, rota_batcher_maker *make,
                            void *source, rota_error *error) {
     /* The batch is topped up between every two steps, so nothing needs to queue. */
-    const rota_entry *batching = program->main;
-    self->capacity = batching ? batching->most_rows : 1;
+    self->capacity = rota_most_members(program);
     ROTA_TRY(
         rota_driver_create(ROTA_DRIVER_OPTIONS(.drive = ROTA_YOUR_LOOP), &self->driver, error));
     ROTA_TRY(make(
         source, ROTA_BATCHER_OPTIONS(.driver = self->driver, .capacity = (uint32_t)self->capacity),
         &self->batcher, error));
-    self->batcher->ends_at_a_stop = true;
-    self->tensors =
-        calloc(rota_program_input_count(program) + rota_program_output_count(program) + 1,
-               sizeof *self->tensors);
+    self->batcher->local.ends_at_a_stop = true;
+    size_t ports = rota_most_ports(program) + 1;
+    self->addresses = (void **)calloc(ports, sizeof *self->addresses);
+    self->strides = calloc(ports, sizeof *self->strides);
     self->flights = calloc(self->capacity, sizeof *self->flights);
-    if (!self->tensors || !self->flights)
+    if (!self->addresses || !self->strides || !self->flights)
         return rota_fail_memory(error);
     for (flight *each = self->flights; each < self->flights + self->capacity; each++) {
         *each = (flight){self, self->free};
@@ -94,7 +95,8 @@ void rota_mapper_destroy(rota_mapper *self) {
     rota_driver_destroy(self->driver);
     rota_program_release(self->program);
     free(self->flights);
-    free(self->tensors);
+    free(self->strides);
+    free((void *)self->addresses);
     free(self);
 }
 
@@ -111,43 +113,86 @@ static bool on_step(void *data, uint64_t step) {
     return true;
 }
 
+static void end_request(rota_mapper *self, size_t index, rota_status status, const char *message) {
+    const rota_map *map = self->map;
+    map->has_ended[index] = true;
+    self->ended++;
+    if (status != ROTA_OK && map->on_failure && !self->is_stopped)
+        self->is_stopped = !map->on_failure(map->context, index, status, message);
+}
+
+/* A loop of calls would not go on after a failure, on the state that lacks that call. */
+static void drop_later_requests(rota_mapper *self, size_t failed) {
+    const rota_map *map = self->map;
+    const rota_session *session = map->sessions[failed];
+    for (flight *each = self->flights; each < self->flights + self->capacity; each++)
+        if (each->handle && each->index > failed && map->sessions[each->index] == session)
+            each->is_dropped = rota_group_cancel(rota_mapper_group(self), each->handle);
+    for (size_t i = failed + 1; i < map->count && !self->is_stopped; i++)
+        if (map->sessions[i] == session && !map->has_ended[i])
+            end_request(self, i, ROTA_CANCELLED, "an earlier request of its session failed");
+}
+
 static void on_complete(const rota_result *result) {
     flight *request = result->data;
     rota_mapper *self = request->mapper;
     const rota_map *map = self->map;
+    request->handle = 0;
     request->next_free = self->free;
     self->free = request;
     self->in_flight--;
+    if (request->is_dropped)
+        return;
     bool was_cut_short = result->status == ROTA_CANCELLED ||
                          (result->status == ROTA_EXPIRED && rota_has_passed(map->deadline));
     if (was_cut_short || (result->status != ROTA_OK && self->is_stopped)) {
         self->is_stopped = true;
         return;
     }
-    map->has_ended[request->index] = true;
-    self->ended++;
-    if (result->status != ROTA_OK && map->on_failure)
-        self->is_stopped =
-            !map->on_failure(map->context, request->index, result->status, result->message);
+    end_request(self, request->index, result->status, result->message);
+    if (result->status != ROTA_OK && map->sessions && map->sessions[request->index])
+        drop_later_requests(self, request->index);
+}
+
+static size_t port_count(const rota_entry *entry) {
+    return entry->inputs.count + entry->outputs.count;
+}
+
+static rota_status place_request(rota_mapper *self, size_t index, rota_error *error) {
+    const rota_map *map = self->map;
+    size_t ports = port_count(self->request.entry);
+    for (size_t i = 0; i < ports; i++)
+        if (map->places)
+            self->addresses[i] = map->places[index * ports + i];
+        else if (self->strides[i] > 0)
+            self->addresses[i] = (char *)map->stacks[i] + index * self->strides[i];
+        else
+            self->addresses[i] = NULL;
+    if (!map->each_sizes)
+        return ROTA_OK;
+    self->request.sizes = map->each_sizes[index];
+    return rota_check_sizes(self->request.entry, &self->request.sizes, error);
+}
+
+static rota_session *session_of(const rota_mapper *self, size_t index) {
+    const rota_map *map = self->map;
+    rota_session *own = map->sessions ? map->sessions[index] : NULL;
+    if (self->batcher->remote)
+        return own ? own : map->session;
+    return own == map->session ? NULL : own;
 }
 
 static rota_status submit(rota_mapper *self, size_t index, rota_error *error) {
     const rota_map *map = self->map;
-    const rota_entry *batching = self->program->main;
-    size_t inputs = batching->inputs.count;
-    for (size_t i = 0; i < inputs + batching->outputs.count; i++) {
-        const rota_buffer *port =
-            i < inputs ? &batching->inputs.items[i] : &batching->outputs.items[i - inputs];
-        char *data = port->size ? (char *)map->stacks[i] + index * port->size : NULL;
-        self->tensors[i] = (rota_tensor){port->port.type, data};
-    }
+    ROTA_TRY(place_request(self, index, error));
     flight *request = self->free;
     request->index = index;
-    ROTA_TRY(rota_batcher_submit(
-        self->batcher, self->tensors, inputs, self->tensors + inputs, batching->outputs.count,
+    request->is_dropped = false;
+    ROTA_TRY(rota_batcher_book(
+        self->batcher, &self->request,
         ROTA_BATCHER_REQUEST(.data = request, .deadline = map->deadline,
                              .max_steps = map->max_steps, .on_step = map->on_step ? on_step : NULL,
-                             .complete = on_complete),
+                             .complete = on_complete, .session = session_of(self, index)),
         ROTA_NO_WAIT, &request->handle, error));
     self->free = request->next_free;
     self->in_flight++;
@@ -157,7 +202,7 @@ static rota_status submit(rota_mapper *self, size_t index, rota_error *error) {
 static rota_status run_until_stopped(rota_mapper *self, rota_error *error) {
     const rota_map *map = self->map;
     for (size_t next = 0;;) {
-        for (; next < map->count && self->free; next++)
+        for (; next < map->count && self->in_flight < self->most_in_flight; next++)
             if (!map->has_ended[next])
                 ROTA_TRY(submit(self, next, error));
         if (self->in_flight == 0)
@@ -172,17 +217,46 @@ static rota_status run_until_stopped(rota_mapper *self, rota_error *error) {
     }
 }
 
-rota_status rota_mapper_run(rota_mapper *self, const rota_map *map, rota_error *error) {
+static rota_status begin_run(rota_mapper *self, const rota_map *map, rota_error *error) {
+    const rota_entry *entry;
+    ROTA_TRY(rota_find_request_entry(self->program, map->entry ? map->entry->name : NULL, &entry,
+                                     error));
+    if (!map->each_sizes)
+        ROTA_TRY(rota_check_sizes(entry, &map->sizes, error));
+    for (size_t i = 0, inputs = entry->inputs.count; !map->places && i < port_count(entry); i++)
+        self->strides[i] = rota_true_size(
+            entry, i < inputs ? &entry->inputs.items[i] : &entry->outputs.items[i - inputs],
+            &map->sizes);
+    self->request = (rota_arguments){entry, (const void **)self->addresses,
+                                     self->addresses + entry->inputs.count, map->sizes};
+    self->most_in_flight = entry->writes_state && !map->sessions ? 1 : entry->most_rows;
     self->map = map;
     self->ended = 0;
     self->is_stopped = false;
-    self->batcher->cancel = map->cancel;
-    rota_status status = run_until_stopped(self, error);
+    return ROTA_OK;
+}
+
+static void end_run(rota_mapper *self) {
     self->is_stopped = true;
     for (size_t i = 0; self->in_flight > 0 && i < self->capacity; i++)
         rota_group_cancel(rota_mapper_group(self), self->flights[i].handle);
     while (self->in_flight > 0)
         rota_driver_run(self->driver, ROTA_NO_DEADLINE);
-    self->batcher->cancel = NULL;
+}
+
+rota_status rota_mapper_run(rota_mapper *self, const rota_map *map, rota_error *error) {
+    ROTA_TRY(begin_run(self, map, error));
+    const rota_entry *entry = self->request.entry;
+    rota_local_step *local = &self->batcher->local;
+    rota_session *shared = entry->reads_state && !self->batcher->remote ? map->session : NULL;
+    if (shared)
+        ROTA_TRY(rota_session_enter(shared, self->program, entry->writes_state, error));
+    rota_local_step_share(local, shared);
+    local->cancel = map->cancel;
+    rota_status status = run_until_stopped(self, error);
+    end_run(self);
+    local->cancel = NULL;
+    if (shared)
+        rota_session_leave(shared, entry->writes_state);
     return status;
 }

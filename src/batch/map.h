@@ -3,9 +3,11 @@
 #ifndef ROTA_BATCH_MAP_H
 #define ROTA_BATCH_MAP_H
 
-#include <rota/batcher.h>
-#include <rota/instance.h>
+#include "program/program.h"
 
+#include <rota/batcher.h>
+
+/* It serves all of its program's entries. */
 typedef struct rota_mapper rota_mapper;
 
 rota_status rota_mapper_create(rota_program *program, rota_pool *pool, rota_mapper **mapper,
@@ -19,6 +21,7 @@ rota_status rota_mapper_create_with(rota_program *program, rota_batcher_maker *m
 
 void rota_mapper_destroy(rota_mapper *mapper);
 
+/* Tensors are dense at their true shapes. */
 typedef struct rota_map {
     size_t count;
     void *const *stacks; /* for each input and then each output, `count` of them in a row */
@@ -32,10 +35,26 @@ typedef struct rota_map {
     bool (*on_step)(void *context, size_t index);
     bool (*on_failure)(void *context, size_t index, rota_status status, const char *message);
     bool (*on_turn)(void *context, size_t ended); /* between steps; `ended` counts this run's */
+
+    const rota_entry *entry; /* of the mapper's program; null for the main one */
+    rota_sizes sizes;        /* of every request */
+
+    /* For requests of different sizes, these take the place of `stacks` and `sizes`. */
+    void *const *places; /* for each request, its inputs and then its outputs */
+    const rota_sizes *each_sizes;
+
+    /* The state that the requests share, which is in use for the whole run. By default it is the
+     * batcher's own, or the resident's. Requests that write it go one at a time. */
+    rota_session *session;
+
+    /* Null, or each request's own session or null. After a request has failed, the later ones of
+     * its session fail with ROTA_CANCELLED, and do not run. */
+    rota_session *const *sessions;
 } rota_map;
 
 /* Succeeds when every request has ended, well or not. Otherwise fails with ROTA_EXPIRED or
- * ROTA_CANCELLED, and a later run can go on with those that have not. */
+ * ROTA_CANCELLED, and a later run can go on with those that have not. Also fails as
+ * `rota_batcher_submit` does. */
 rota_status rota_mapper_run(rota_mapper *mapper, const rota_map *map, rota_error *error);
 
 rota_group *rota_mapper_group(rota_mapper *mapper);

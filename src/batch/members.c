@@ -5,11 +5,6 @@
 #include "batch/batcher.h"
 #include "program/rows.h"
 
-bool rota_stops_for_any(const rota_program *program) {
-    return program->main->is_batched && program->kind == ROTA_KIND_FUNCTION &&
-           rota_program_may_not_end(program);
-}
-
 /* The youngest suspect goes first: it is the quickest to try, and the likeliest to be at fault. */
 rota_member_range rota_choose_members(const rota_member *members, size_t count) {
     const rota_member *suspect = NULL;
@@ -29,12 +24,16 @@ rota_member_range rota_choose_members(const rota_member *members, size_t count) 
     return (rota_member_range){0, has_recovering ? past_begun : count};
 }
 
+void rota_skip_step(rota_member *member) {
+    rota_booking_of(member)->sat_out++;
+    member->verdict = ROTA_CONTINUE;
+}
+
 void rota_sit_out(rota_member *member) {
     rota_booking *booking = member->data;
-    booking->sat_out++;
     booking->is_recovering |= booking->order.steps > 0;
     booking->order.steps = 0;
-    member->verdict = ROTA_CONTINUE;
+    rota_skip_step(member);
 }
 
 void rota_run_again(rota_member *member) {
@@ -44,15 +43,13 @@ void rota_run_again(rota_member *member) {
     rota_sit_out(member);
 }
 
-static bool is_catching_up(const rota_member *member) {
-    return ((const rota_booking *)member->data)->order.steps < rota_steps_taken(member);
-}
-
 rota_deadline rota_before_step(const rota_member *member, rota_deadline so_far) {
     rota_booking *booking = member->data;
-    booking->order.wants_outputs =
-        !is_catching_up(member) &&
-        (booking->on_step || rota_steps_taken(member) + 1 == booking->max_steps);
+    rota_member_order *order = &booking->order;
+    order->is_catching_up = order->steps < rota_steps_taken(member);
+    order->wants_outputs = !order->is_catching_up &&
+                           (booking->on_step || rota_steps_taken(member) + 1 == booking->max_steps);
+    order->was_replayed = false;
     return so_far && booking->deadline ? rota_max(so_far, booking->deadline) : ROTA_NO_DEADLINE;
 }
 
@@ -62,33 +59,59 @@ static void fail(rota_member *member, rota_status status, const char *message) {
     member->message = message;
 }
 
-void rota_after_step(rota_member *member) {
+/* Steps that are run again on other state would not lead to the stream that the caller has had. */
+static bool is_stale(const rota_member *member, uint64_t state_changes) {
     rota_booking *booking = member->data;
+    if (rota_steps_taken(member) == 0)
+        booking->state_changes = state_changes;
+    return booking->state_changes != state_changes && !booking->session &&
+           (booking->order.is_catching_up || booking->order.was_replayed);
+}
+
+static void catch_up(rota_member *member) {
+    rota_booking *booking = member->data;
+    booking->order.steps++;
+    booking->sat_out++;
+    if (member->verdict == ROTA_DONE)
+        fail(member, ROTA_FAILED, ROTA_WENT_ANOTHER_WAY);
+}
+
+static bool count_step(rota_member *member) {
+    rota_booking *booking = member->data;
+    booking->is_recovering = booking->is_suspect = false;
+    uint64_t steps = ++booking->order.steps;
+    bool is_ended = booking->on_step && !booking->on_step(booking->data, steps);
+    if (member->verdict != ROTA_CONTINUE)
+        return false;
+    if (is_ended)
+        member->verdict = ROTA_DONE;
+    else if (steps == booking->max_steps)
+        fail(member, ROTA_LIMIT, ROTA_OUT_OF_STEPS);
+    return is_ended;
+}
+
+bool rota_after_step(rota_member *member, uint64_t state_changes) {
+    const rota_booking *booking = member->data;
     if (member->verdict == ROTA_ERROR) {
         /* The group expires it before another step, and so counts it with the others. */
         if (rota_was_stopped(member) && rota_has_passed(booking->deadline))
             member->verdict = ROTA_CONTINUE;
-        return;
+    } else if (is_stale(member, state_changes)) {
+        fail(member, ROTA_FAILED,
+             "a step failed, and the request cannot be run again, since the state that it read has "
+             "changed");
+    } else if (booking->order.is_catching_up) {
+        catch_up(member);
+    } else {
+        return count_step(member);
     }
-    if (is_catching_up(member)) {
-        booking->order.steps++;
-        booking->sat_out++;
-        if (member->verdict == ROTA_DONE)
-            fail(member, ROTA_FAILED, ROTA_WENT_ANOTHER_WAY);
-        return;
-    }
-    booking->is_recovering = booking->is_suspect = false;
-    uint64_t steps = ++booking->order.steps;
-    if (booking->on_step && !booking->on_step(booking->data, steps))
-        member->verdict = ROTA_DONE;
-    if (member->verdict == ROTA_CONTINUE && steps == booking->max_steps)
-        fail(member, ROTA_LIMIT, ROTA_OUT_OF_STEPS);
+    return false;
 }
 
-uint64_t rota_leaver_grace(const rota_batcher *self) {
-    return ROTA_LEAVER_GRACE_NS + ROTA_LEAVER_GRACE_STEPS * self->slow_step_ns;
+uint64_t rota_leaver_grace(const rota_entry_lane *lane) {
+    return ROTA_LEAVER_GRACE_NS + ROTA_LEAVER_GRACE_STEPS * lane->slow_step_ns;
 }
 
-void rota_time_step(rota_batcher *self, uint64_t began) {
-    self->slow_step_ns = rota_max(rota_now() - began, self->slow_step_ns - self->slow_step_ns / 16);
+void rota_time_step(rota_entry_lane *lane, uint64_t began) {
+    lane->slow_step_ns = rota_max(rota_now() - began, lane->slow_step_ns - lane->slow_step_ns / 16);
 }

@@ -14,7 +14,7 @@ static void *help(void *argument) {
     for (uint64_t turn = 1;; turn++) {
         if (rota_timeline_wait(offload->asked, turn, ROTA_NO_DEADLINE, NULL) != ROTA_OK)
             return NULL;
-        group->options.perform(group->options.context, group->vector.members, offload->count);
+        group->options.perform(group->options.context, group->lane->vector.members, offload->count);
         rota_timeline_signal(offload->performed, turn, NULL);
     }
 }
@@ -88,14 +88,14 @@ static void reclaim(rota_group *group, bool is_safe) {
 
 static void collect_finished(rota_group *group) {
     rota_offload *offload = &group->offload;
-    rota_member *members = group->vector.members;
+    rota_member *members = group->lane->vector.members;
     offload->state = ROTA_OFFLOAD_NONE;
     rota_error error;
     rota_step_clear(&error);
     rota_status status = group->options.collect(group->options.context, members, offload->count,
                                                 ROTA_OPERATION_FINISHED, &error);
     for (uint32_t place = 0; offload->has_doomed && place < offload->count; place++) {
-        rota_status doom = group->vector.seats[place]->doom;
+        rota_status doom = group->lane->vector.seats[place]->doom;
         rota_member *member = &members[place];
         if (doom && (member->verdict == ROTA_CONTINUE || member->verdict == ROTA_BLOCKED)) {
             member->verdict = ROTA_ERROR;
@@ -113,8 +113,8 @@ static void give_up(rota_group *group, rota_ending ending, rota_error *cause) {
         rota_tally_add(ending == ROTA_OPERATION_LOST ? &group->tallies.offload_errors
                                                      : &group->tallies.offload_timeouts,
                        1);
-    group->options.collect(group->options.context, group->vector.members, group->offload.count,
-                           ending, cause);
+    group->options.collect(group->options.context, group->lane->vector.members,
+                           group->offload.count, ending, cause);
     rota_step_judge(group, group->offload.count, cause->status ? cause->status : status,
                     cause->message);
 }
@@ -131,8 +131,8 @@ void rota_offload_start(rota_group *group, uint32_t count) {
     offload->has_doomed = false;
     rota_error error;
     rota_step_clear(&error);
-    rota_status status = group->options.start(group->options.context, group->vector.members, count,
-                                              &offload->operation, &error);
+    rota_status status = group->options.start(group->options.context, group->lane->vector.members,
+                                              count, &offload->operation, &error);
     if (status != ROTA_OK) {
         rota_step_judge(group, count, status, error.message);
         return;

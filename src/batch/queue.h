@@ -37,4 +37,9 @@ static inline rota_tree_node *rota_queue_first(const rota_queue *queue) {
     return other && (!queue->first || other->key < queue->first->key) ? other : queue->first;
 }
 
+static inline rota_tree_node *rota_queue_last(const rota_queue *queue) {
+    rota_tree_node *other = queue->others.last;
+    return other && (!queue->last || other->key >= queue->last->key) ? other : queue->last;
+}
+
 #endif

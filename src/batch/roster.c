@@ -46,15 +46,23 @@ static bool make_room(rota_roster *self, size_t most) {
     return has_room;
 }
 
-rota_status rota_roster_create(rota_program *program, rota_pool *pool, size_t most_members,
-                               rota_roster **created, rota_error *error) {
+size_t rota_most_members(const rota_program *program) {
+    size_t most = 1;
+    for (size_t i = 0; i < program->entry_count; i++)
+        most = rota_max(most, program->entries[i].most_rows);
+    return most;
+}
+
+rota_status rota_roster_create(rota_instance *instance, size_t most_members, rota_roster **created,
+                               rota_error *error) {
     *created = NULL;
     rota_roster *self = calloc(1, sizeof *self);
-    if (!self)
+    if (!self) {
+        rota_instance_destroy(instance);
         return rota_fail_memory(error);
-    rota_status status = rota_instance_create(program, pool, &self->instance, error);
-    if (status == ROTA_OK && !make_room(self, most_members))
-        status = rota_fail_memory(error);
+    }
+    self->instance = instance;
+    rota_status status = make_room(self, most_members) ? ROTA_OK : rota_fail_memory(error);
     if (status == ROTA_OK)
         *created = self;
     else
@@ -191,8 +199,7 @@ void rota_roster_step(rota_roster *self, rota_member *members, size_t count,
     run_chosen(self, chosen);
 }
 
-void rota_roster_finish(rota_roster *self, const rota_member *member) {
-    const rota_entry *entry = arguments_of(member)->entry;
-    if (entry->kind == ROTA_KIND_ITERATIVE && entry->writes_state)
-        rota_iteration_finish(self->iterations[entry->index], member, self->shared->state);
+bool rota_roster_finish(rota_roster *self, const rota_member *member) {
+    const rota_iteration *iteration = self->iterations[arguments_of(member)->entry->index];
+    return iteration && rota_iteration_finish(iteration, member, self->turn.shared_state);
 }

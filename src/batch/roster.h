@@ -13,8 +13,10 @@
 /* What a member's `data` points to. */
 typedef struct rota_member_order {
     rota_arguments arguments;
-    uint64_t steps;     /* that the roster holds of it; with 0 it begins afresh */
-    bool wants_outputs; /* after this step, even if it is not done */
+    uint64_t steps;      /* that the roster holds of it; with 0 it begins afresh */
+    bool wants_outputs;  /* after this step, even if it is not done */
+    bool is_catching_up; /* it has taken this step before, and was not done then */
+    bool was_replayed;   /* set if a neighbour's failure made it run its earlier steps again */
 } rota_member_order;
 
 #define ROTA_WENT_ANOTHER_WAY                                                                      \
@@ -22,11 +24,14 @@ typedef struct rota_member_order {
 
 typedef struct rota_roster rota_roster;
 
-/* For steps of up to `most_members`. `*roster` keeps `program` alive. `pool` may be null, and must
- * outlive it. Fails as rota_instance_create does. */
-rota_status rota_roster_create(rota_program *program, rota_pool *pool, size_t most_members,
-                               rota_roster **roster, rota_error *error);
+/* For steps of up to `most_members`. Takes over `instance`, even on failure. Fails with
+ * ROTA_NO_MEMORY. */
+rota_status rota_roster_create(rota_instance *instance, size_t most_members, rota_roster **roster,
+                               rota_error *error);
 void rota_roster_destroy(rota_roster *roster);
+
+/* The most members that a step of any entry has. */
+size_t rota_most_members(const rota_program *program);
 
 /* The instance that it owns. */
 rota_instance *rota_roster_instance(rota_roster *roster);
@@ -44,7 +49,7 @@ void rota_roster_step(rota_roster *roster, rota_member *members, size_t count,
                       const rota_call_options *options);
 
 /* Between steps: a member of the last step was to continue, but its caller ends it there as a
- * success. This gives its session the state that it has reached. */
-void rota_roster_finish(rota_roster *roster, const rota_member *member);
+ * success. This gives its session the state that it has reached. Returns whether it had a row. */
+bool rota_roster_finish(rota_roster *roster, const rota_member *member);
 
 #endif

@@ -17,10 +17,23 @@ static uint64_t free_budget(const rota_group *group) {
     return group->options.budget - rota_tally_get(&group->tallies.reserved);
 }
 
+static void list(rota_group *group, rota_lane *lane) {
+    if (!lane->is_listed)
+        TAILQ_INSERT_TAIL(&group->turns, lane, link);
+    lane->is_listed = true;
+}
+
+static void unlist(rota_group *group, rota_lane *lane) {
+    TAILQ_REMOVE(&group->turns, lane, link);
+    lane->is_listed = false;
+}
+
 static void enqueue(rota_group *group, rota_seat *seat) {
+    rota_lane *lane = rota_lane_of(group, seat);
+    list(group, lane);
     seat->phase = ROTA_SEAT_QUEUED;
-    rota_queue_insert(&group->queue, &seat->by_rank, seat->by_rank.key);
-    group->queued++;
+    rota_queue_insert(&lane->queue, &seat->by_rank, seat->by_rank.key);
+    lane->queued++;
     group->queued_charge += seat->charge;
 }
 
@@ -30,19 +43,24 @@ static void requeue(rota_group *group, rota_seat *seat) {
 }
 
 static void make_ready(rota_group *group, rota_seat *seat) {
+    rota_vector *vector = &rota_lane_of(group, seat)->vector;
     seat->phase = ROTA_SEAT_READY;
-    seat->place = group->vector.length++;
-    group->vector.seats[seat->place] = seat;
+    seat->place = vector->length++;
+    vector->seats[seat->place] = seat;
     rota_tally_add(&group->tallies.ready, 1);
 }
 
 /* Inlined, since most callers know the phase. */
 __attribute__((always_inline)) static inline void leave_phase(rota_group *group, rota_seat *seat) {
-    rota_vector *vector = &group->vector;
+    rota_lane *lane = rota_lane_of(group, seat);
+    rota_vector *vector = &lane->vector;
     switch (seat->phase) {
+    case ROTA_SEAT_HELD:
+        rota_tally_add(&group->tallies.dequeued, 1);
+        break;
     case ROTA_SEAT_QUEUED:
-        rota_queue_remove(&group->queue, &seat->by_rank);
-        group->queued--;
+        rota_queue_remove(&lane->queue, &seat->by_rank);
+        lane->queued--;
         group->queued_charge -= seat->charge;
         rota_tally_add(&group->tallies.dequeued, 1);
         break;
@@ -67,49 +85,102 @@ static bool is_active(const rota_seat *seat) {
 }
 
 static void deactivate(rota_group *group, rota_seat *seat) {
-    group->active--;
+    rota_lane_of(group, seat)->active--;
     if (!group->options.budget)
         return;
     rota_tree_remove(&group->ranked, &seat->by_rank);
     rota_tally_add(&group->tallies.reserved, -seat->charge);
 }
 
+static uint64_t handicap(const rota_group *group, const rota_seat *seat) {
+    return (uint64_t)(ROTA_MAX_PRIORITY - seat->priority) * group->options.ageing_ns;
+}
+
+static void enter_queue(rota_group *group, rota_seat *seat, uint64_t arrival) {
+    rota_lane *lane = rota_lane_of(group, seat);
+    if (!lane->queued)
+        lane->linger_until = rota_add_capped(arrival, group->options.linger_ns);
+    enqueue(group, seat);
+}
+
+void rota_schedule_release(rota_group *group, rota_seat *seat) {
+    enter_queue(group, seat, seat->by_rank.key - handicap(group, seat));
+}
+
 void rota_schedule_arrive(rota_group *group, rota_seat *seat, uint64_t now) {
-    if (!group->queued)
-        group->linger_until = rota_add_capped(now, group->options.linger_ns);
     /* Ranks within a priority differ, so that a preempted request gets its old place back. */
     group->last_arrival = rota_max(now, group->last_arrival + 1);
-    seat->by_rank.key = group->last_arrival +
-                        (uint64_t)(ROTA_MAX_PRIORITY - seat->priority) * group->options.ageing_ns;
+    seat->by_rank.key = group->last_arrival + handicap(group, seat);
     seat->steps = seat->wanted = 0;
     seat->doom = ROTA_OK;
     if (seat->deadline)
         rota_tree_insert(&group->deadlines, &seat->by_deadline, seat->deadline);
-    enqueue(group, seat);
+    if (group->layer.holds && group->layer.holds(group->options.context, seat))
+        seat->phase = ROTA_SEAT_HELD;
+    else
+        enter_queue(group, seat, now);
 }
 
-static rota_seat *next_to_admit(const rota_group *group) {
-    rota_seat *seat = ranked_seat(rota_queue_first(&group->queue));
-    bool fits =
-        seat && group->active < group->options.most_active && seat->charge <= free_budget(group);
+static rota_seat *next_to_admit(const rota_group *group, const rota_lane *lane) {
+    rota_seat *seat = ranked_seat(rota_queue_first(&lane->queue));
+    bool fits = seat && lane->active < lane->most_active && seat->charge <= free_budget(group);
     return fits ? seat : NULL;
 }
 
-rota_deadline rota_schedule_linger(const rota_group *group) {
-    bool has_room_for_more = group->options.linger_ns && !group->wishes && next_to_admit(group) &&
-                             group->queued < group->options.most_active - group->active &&
+static rota_deadline linger_of(const rota_group *group, const rota_lane *lane) {
+    bool has_room_for_more = group->options.linger_ns && !group->wishes &&
+                             next_to_admit(group, lane) &&
+                             lane->queued < lane->most_active - lane->active &&
                              (!group->options.budget || group->queued_charge < free_budget(group));
     /* Company is not worth a missed deadline. */
     const rota_tree_node *soonest = group->deadlines.first;
-    bool has_time = !soonest || soonest->key > group->linger_until;
-    return has_room_for_more && has_time ? group->linger_until : ROTA_NO_DEADLINE;
+    bool has_time = !soonest || soonest->key > lane->linger_until;
+    return has_room_for_more && has_time ? lane->linger_until : ROTA_NO_DEADLINE;
 }
 
-bool rota_schedule_has_step(rota_group *group, rota_moment *now) {
-    if (rota_tally_get(&group->tallies.ready) > 0)
+rota_deadline rota_schedule_linger(const rota_group *group) {
+    rota_deadline first = ROTA_NO_DEADLINE;
+    const rota_lane *lane;
+    TAILQ_FOREACH(lane, &group->turns, link) {
+        first = rota_earlier(first, linger_of(group, lane));
+    }
+    return first;
+}
+
+/* Only a group with one lane has blocked members. */
+static bool has_step(const rota_group *group, const rota_lane *lane, rota_moment *now) {
+    if (lane->active > 0 && rota_tally_get(&group->tallies.ready) > 0)
         return true;
-    rota_deadline linger = rota_schedule_linger(group);
-    return linger ? rota_moment_get(now) >= linger : next_to_admit(group) != NULL;
+    rota_deadline linger = linger_of(group, lane);
+    return linger ? rota_moment_get(now) >= linger : next_to_admit(group, lane) != NULL;
+}
+
+static bool choose_among_lanes(rota_group *group, rota_moment *now) {
+    for (rota_lane *lane = TAILQ_FIRST(&group->turns), *next; lane; lane = next) {
+        next = TAILQ_NEXT(lane, link);
+        if (lane->queued + lane->active == 0) {
+            unlist(group, lane);
+        } else if (has_step(group, lane, now)) {
+            group->lane = lane;
+            return true;
+        }
+    }
+    return false;
+}
+
+/* The lane that has just stepped goes behind those that got work meanwhile, and before those that
+ * the layer releases only now. */
+bool rota_schedule_choose(rota_group *group, rota_moment *now) {
+    bool has_lanes = group->layer.lane_count > 1;
+    if (has_lanes && group->has_stepped) {
+        unlist(group, group->lane);
+        if (group->lane->queued + group->lane->active > 0)
+            list(group, group->lane);
+        group->has_stepped = false;
+    }
+    if (group->layer.release_due)
+        group->layer.release_due(group->options.context);
+    return has_lanes ? choose_among_lanes(group, now) : has_step(group, group->lane, now);
 }
 
 static void close_holes(rota_vector *vector) {
@@ -139,11 +210,13 @@ static void close_holes(rota_vector *vector) {
 }
 
 uint32_t rota_schedule_gather(rota_group *group) {
-    rota_vector *vector = &group->vector;
+    rota_lane *lane = group->lane;
+    rota_vector *vector = &lane->vector;
+    group->has_stepped = true;
     close_holes(vector);
-    for (rota_seat *seat; (seat = next_to_admit(group));) {
+    for (rota_seat *seat; (seat = next_to_admit(group, lane));) {
         leave_phase(group, seat);
-        group->active++;
+        lane->active++;
         if (group->options.budget) {
             rota_tree_insert(&group->ranked, &seat->by_rank, seat->by_rank.key);
             rota_tally_add(&group->tallies.reserved, seat->charge);
@@ -236,9 +309,8 @@ static void count_completion(rota_tallies *tallies, rota_status status, bool has
 
 void rota_schedule_complete(rota_group *group, rota_seat *seat, rota_status status,
                             const char *message) {
-    const rota_offload *offload = &group->offload;
-    bool is_in_use = offload->state == ROTA_OFFLOAD_GIVEN_UP && seat->phase == ROTA_SEAT_READY &&
-                     seat->place < offload->count;
+    bool is_in_use =
+        group->offload.state == ROTA_OFFLOAD_GIVEN_UP && rota_is_offloaded(group, seat);
     if (is_active(seat))
         deactivate(group, seat);
     leave_phase(group, seat);
@@ -248,12 +320,12 @@ void rota_schedule_complete(rota_group *group, rota_seat *seat, rota_status stat
     rota_result result = {seat->data, 0, status, message, seat->steps, is_in_use};
     rota_point signal = seat->signal;
     bool has_expired = seat->doom == ROTA_EXPIRED;
-    if (group->note_leaver)
-        group->note_leaver(group->options.context, seat->data);
+    bool stands =
+        group->layer.note_leaver && group->layer.note_leaver(group->options.context, seat, status);
 
     uint64_t word = rota_hand_in_vacate(&group->hand_in, seat);
     result.handle = word >> ROTA_FLAG_BITS;
-    if (word & ROTA_FLAG_CANCEL) {
+    if (word & ROTA_FLAG_CANCEL && !stands) {
         result.status = ROTA_CANCELLED;
         result.message = "the request was cancelled";
         rota_tally_add(&group->tallies.hand_ins, 1);

@@ -57,12 +57,12 @@ static rota_member *pass_unchanged(rota_member *member, const rota_member *end) 
 }
 
 static void heed_verdicts(rota_group *group, uint32_t count) {
-    rota_member *const members = group->vector.members;
+    rota_member *const members = group->lane->vector.members;
     rota_seat *growing = NULL;
     rota_seat **last_growing = &growing;
     rota_member *const end = members + count;
     for (rota_member *member = members; (member = pass_unchanged(member, end)) < end; member++) {
-        rota_seat *seat = group->vector.seats[member - members];
+        rota_seat *seat = group->lane->vector.seats[member - members];
         if (!heed_verdict(group, seat, member) || !heed_charge(group, seat, member))
             continue;
         if (seat->wanted) {
@@ -80,7 +80,7 @@ static void heed_verdicts(rota_group *group, uint32_t count) {
 }
 
 void rota_step_judge(rota_group *group, uint32_t count, rota_status status, const char *message) {
-    rota_vector *vector = &group->vector;
+    rota_vector *vector = &group->lane->vector;
     if (status == ROTA_OK) {
         heed_verdicts(group, count);
     } else {
@@ -109,6 +109,6 @@ void rota_step_run(rota_group *group) {
     rota_error error;
     rota_step_clear(&error);
     rota_status status =
-        group->options.step(group->options.context, group->vector.members, count, &error);
+        group->options.step(group->options.context, group->lane->vector.members, count, &error);
     rota_step_judge(group, count, status, error.message);
 }

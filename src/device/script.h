@@ -17,6 +17,7 @@ enum {
     ROTA_IN_OUTPUTS,
     ROTA_IN_SCRATCH,
     ROTA_IN_STATE,
+    ROTA_IN_MEMBERS,
     ROTA_SPACES
 };
 
@@ -45,9 +46,18 @@ enum {
     ROTA_LIST_NONE /* row 0 to row 0 */
 };
 
+/* Unless a comment says otherwise, a place is an offset in memory. */
 typedef struct rota_device_entry {
     uint64_t script, undo; /* `undo` runs after a failure, unless it is 0 */
+    uint64_t body;         /* the script without its copy for `undo`, which a session needs not */
     uint64_t input_length, output_length, outputs_offset, window_size;
+
+    /* For the steps of a batch. */
+    uint64_t sizes, most_rows;
+    uint64_t rows, row_size; /* in the annex */
+    uint64_t seats;          /* its rota_device_rows, within a team's memory */
+    uint64_t begin, keep;    /* scripts, or 0 unless it is iterative */
+    uint64_t members, spare_members;
 } rota_device_entry;
 
 /* One batch size. Its script copies rows in, steps them, and copies them out. */
@@ -67,13 +77,10 @@ typedef struct rota_device_setup {
     uint32_t is_polled; /* only the node that sets it reads the ring */
     uint32_t is_traced; /* likewise, writes the trace */
 
-    uint64_t script, entries, entry_count, state, spare_state;
+    uint64_t script, entries, entry_count, state, spare_state, state_size;
     uint64_t teams, team_bytes, team_blocks;
-    uint64_t scratch, inputs, outputs, rows; /* within a team's memory */
-
-    uint64_t sizes, size_count, most_rows;
-    uint64_t row_size, messages; /* in the annex */
-    uint64_t begin, keep;        /* scripts, or 0 unless the program is iterative */
+    uint64_t scratch, inputs, outputs; /* within a team's memory */
+    uint64_t messages;                 /* in the annex */
 } rota_device_setup;
 
 /* What a node keeps for each row of a batch, and for each member of a step. */
@@ -83,9 +90,10 @@ typedef struct rota_device_row {
     uint32_t row;         /* 1 + this member's row, or 0 if it has none */
     uint32_t pairs[2][2]; /* by list: to, from */
     uint32_t is_padding;  /* and has kept in step with row 0 since it was copied from there */
+    uint32_t row_count;   /* in row 0: the rows that the entry's last step left */
 } rota_device_row;
 
-#define ROTA_DEVICE_NESTING 64
+#define ROTA_DEVICE_NESTING 65
 
 typedef struct rota_team {
     uint32_t arrived, generation; /* the barrier */
@@ -99,7 +107,7 @@ typedef struct rota_team {
     /* The first lane's own. */
     uint64_t next, undo, turns[ROTA_DEVICE_NESTING];
     uint64_t sequence, began, clock_offset, replays;
-    uint32_t phase, status, ticket, slot, entry, length;
+    uint32_t phase, status, ticket, slot, entry, length, is_step;
     uint32_t cursor, row_count, size, has_acted;
     uint32_t has_no_undo; /* of the task; after it, set only if it spoiled the state */
     char fault[256], message[508];

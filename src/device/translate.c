@@ -1,343 +1,135 @@
-#include "device/translate.h"
-
+/* A program's entries as scripts, and the layout of device memory. */
 #include "base/error.h"
 #include "base/stream.h"
-#include "base/tensor.h"
-#include "program/step.h"
+#include "device/translator.h"
+#include "program/rows.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-_Static_assert(ROTA_DEVICE_NESTING >= ROTA_MAX_NESTING, "each depth has a count of turns");
 
 enum {
     TEAM_ALIGNMENT = 256
 };
 
-typedef struct translator {
-    const rota_program *program;
-    translation *result;
-    rota_error *error;
-    uint64_t *words;
-    size_t length;
-    FILE *tables; /* texts, and later the rest */
-
-    const rota_variant *variant;
-    const rota_step *parts; /* while inside that step */
-    size_t part, depth;
-} translator;
-
-static uint64_t address(uint64_t space, uint64_t offset) {
-    return space << ROTA_SPACE_SHIFT | offset;
+static bool is_iterative(const rota_entry *entry) {
+    return entry->kind == ROTA_KIND_ITERATIVE;
 }
 
-/* Past the limit it only counts. */
-static void emit_words(translator *self, const uint64_t *words, size_t count) {
-    if (self->length + count <= ROTA_MAX_SCRIPT_WORDS)
-        memcpy(self->words + self->length, words, count * sizeof *words);
-    self->length += count;
-}
-
-#define emit(self, ...)                                                                            \
-    emit_words(self, (uint64_t[]){__VA_ARGS__},                                                    \
-               sizeof((uint64_t[]){__VA_ARGS__}) / sizeof(uint64_t))
-
-/* Makes the op that ends at `end` jump to here. */
-static void land(translator *self, size_t end) {
-    if (end <= ROTA_MAX_SCRIPT_WORDS)
-        self->words[end - 1] = self->length;
-}
-
-static uint64_t here_in_tables(const translator *self) {
-    return self->result->tables + (uint64_t)ftell(self->tables);
-}
-
-static uint64_t add_text(translator *self, const char *before, const char *text,
-                         const char *after) {
-    uint64_t offset = here_in_tables(self);
-    if (self->parts)
-        fprintf(self->tables, "part %zu: ", self->part);
-    fprintf(self->tables, "%s%.400s%s%c", before, text, after, 0);
-    return offset;
-}
-
-static const rota_operand *operand_of(const translator *self, const rota_step *step, size_t index) {
-    return &self->variant->operands[step->first_operand + index];
-}
-
-/* A part's outputs go straight to their places in the frame. */
-static uint64_t address_of_buffer(const translator *self, const rota_buffer *buffer) {
-    for (size_t i = 1; self->parts && i < self->parts->operand_count; i += 2)
-        if (operand_of(self, self->parts, i)->buffer == buffer)
-            return address(ROTA_IN_OUTPUTS, operand_of(self, self->parts, i + 1)->buffer->offset +
-                                                self->part * buffer->size);
-    switch (buffer->kind) {
-    case ROTA_INPUT:
-        return address(ROTA_IN_INPUTS, buffer->offset);
-    case ROTA_OUTPUT:
-        return address(ROTA_IN_OUTPUTS, buffer->offset);
-    case ROTA_SCRATCH:
-        return address(ROTA_IN_SCRATCH, buffer->offset);
-    case ROTA_STATE:
-    case ROTA_CARRIED:
-        return address(ROTA_IN_STATE, buffer->offset);
-    case ROTA_MAILBOX:
-        return address(ROTA_IN_BLOCK, offsetof(rota_shared_block, worker.mailbox));
-    default:
-        return self->result->constants + buffer->offset;
-    }
-}
-
-static uint64_t address_of(const translator *self, const rota_step *step, size_t index) {
-    const rota_operand *operand = operand_of(self, step, index);
-    return address_of_buffer(self, operand->buffer) + operand->offset;
-}
-
-static void emit_copy(translator *self, uint64_t list, size_t size, uint64_t to, size_t to_stride,
-                      uint64_t from, size_t from_stride) {
-    if (size > 0)
-        emit(self, ROTA_OP_COPY, list, size, to, to_stride, from, from_stride);
-}
-
-static rota_status translate_plan(translator *self, const rota_plan *plan);
-
-static rota_status translate_kernel(translator *self, const rota_step *step) {
-    const rota_kernel_detail *detail = step->detail;
-    translation *result = self->result;
-    size_t number = 0;
-    while (number < result->kernel_count && strcmp(result->kernels[number], detail->symbol) != 0)
-        number++;
-    if (number == ROTA_MAX_DEVICE_KERNELS)
-        return rota_fail(self->error, ROTA_LIMIT, "past a device's limit of %d kernels",
-                         ROTA_MAX_DEVICE_KERNELS);
-    result->kernels[number] = detail->symbol;
-    result->kernel_count = rota_max(result->kernel_count, number + 1);
-    result->most_workgroups = rota_max(result->most_workgroups, step->workgroups);
-    rota_dim3 grid = detail->job.grid;
-    emit(self, ROTA_OP_KERNEL, number, add_text(self, "kernel \"", step->name, "\": "), grid.x,
-         grid.y, grid.z, step->operand_count);
-    for (size_t i = 0; i < step->operand_count; i++)
-        emit(self, address_of(self, step, i), operand_of(self, step, i)->size);
-    return ROTA_OK;
-}
-
-static bool is_dense(const rota_operand *operand) {
-    rota_view view = operand->view;
-    int64_t dense[ROTA_MAX_RANK];
-    rota_dense_strides(view.type, dense);
-    for (uint32_t axis = 0; axis < view.type.rank; axis++)
-        if (view.type.dims[axis] > 1 && view.strides[axis] != dense[axis])
-            return false;
-    return true;
-}
-
-static rota_status translate_copy(translator *self, const rota_step *step) {
-    const rota_operand *from = operand_of(self, step, 0);
-    const rota_operand *to = operand_of(self, step, 1);
-    if (!is_dense(from) || !is_dense(to) || rota_operands_overlap(from, to))
-        return rota_fail(self->error, ROTA_UNSUPPORTED,
-                         "only the CPU has a \"copy\" with strides, or one that overlaps itself");
-    emit_copy(self, ROTA_LIST_NONE, to->size, address_of(self, step, 1), 0,
-              address_of(self, step, 0), 0);
-    return ROTA_OK;
-}
-
-static rota_status translate_while(translator *self, const rota_step *step) {
-    bool is_counted = step->plan_count == 1;
-    if (is_counted)
-        emit(self, ROTA_OP_SET_TURNS, self->depth - 1, *(const size_t *)step->detail);
-    size_t top = self->length;
-    if (is_counted) {
-        emit(self, ROTA_OP_UNLESS_TURN, self->depth - 1, 0);
-    } else {
-        ROTA_TRY(translate_plan(self, &step->plans[0]));
-        emit(self, ROTA_OP_UNLESS_TRUE, address_of(self, step, 0), 0);
-    }
-    size_t test = self->length;
-    ROTA_TRY(translate_plan(self, &step->plans[step->plan_count - 1]));
-    emit(self, ROTA_OP_JUMP, top);
-    land(self, test);
-    return ROTA_OK;
-}
-
-/* Each branch ends in a jump to the next one's, which saves keeping a list of them. */
-static rota_status translate_conditional(translator *self, const rota_step *step) {
-    uint64_t condition = address_of(self, step, 0);
-    size_t way_out = 0;
-    for (uint32_t branch = 0; branch < step->plan_count; branch++) {
-        bool is_last = branch + 1 == step->plan_count;
-        if (!is_last && operand_of(self, step, 0)->view.type.dtype == ROTA_BOOL)
-            emit(self, ROTA_OP_UNLESS_TRUE, condition, 0);
-        else if (!is_last)
-            emit(self, ROTA_OP_UNLESS_EQUAL, condition, branch, 0);
-        size_t test = self->length;
-        ROTA_TRY(translate_plan(self, &step->plans[branch]));
-        if (way_out)
-            land(self, way_out);
-        if (!is_last) {
-            emit(self, ROTA_OP_JUMP, 0);
-            way_out = self->length;
-            land(self, test);
-        }
-    }
-    return ROTA_OK;
-}
-
-static rota_status translate_call(translator *self, const rota_step *step) {
-    return translate_plan(self, step->plans);
-}
-
-static rota_status translate_fail(translator *self, const rota_step *step) {
-    emit(self, ROTA_OP_FAIL, ROTA_FAILED, add_text(self, "", step->detail, ""));
-    return ROTA_OK;
-}
-
-static rota_status translate_next_frame(translator *self, const rota_step *step) {
-    emit(self, ROTA_OP_RAISE, address_of(self, step, 0));
-    return ROTA_OK;
-}
-
-static rota_status translate_check_index(translator *self, const rota_step *step) {
-    size_t count = self->program->frames.part_count;
-    char after[64];
-    snprintf(after, sizeof after, "\": expected a part from 0 to %zu", count - 1);
-    emit(self, ROTA_OP_IF_BELOW, address_of(self, step, 0), count, 0);
-    size_t test = self->length;
-    emit(self, ROTA_OP_FAIL, ROTA_INVALID,
-         add_text(self, "input \"", self->variant->inputs.items->port.name, after));
-    land(self, test);
-    return ROTA_OK;
-}
-
-static rota_status translate_parts(translator *self, const rota_step *step) {
-    self->parts = step;
-    for (self->part = 0; self->part < self->program->frames.part_count; self->part++) {
-        emit(self, ROTA_OP_SET, address_of(self, step, 0), self->part);
-        ROTA_TRY(translate_plan(self, step->plans));
-    }
-    self->parts = NULL;
-    return ROTA_OK;
-}
-
-static rota_status translate_step(translator *self, const rota_step *step) {
-    static const struct {
-        const char *op;
-        rota_status (*translate)(translator *, const rota_step *);
-    } ops[] = {{"kernel", translate_kernel},
-               {"copy", translate_copy},
-               {"while", translate_while},
-               {"conditional", translate_conditional},
-               {"call", translate_call},
-               {"fail", translate_fail},
-               {"next_frame", translate_next_frame},
-               {"check_index", translate_check_index},
-               {"parts", translate_parts}};
-    for (size_t i = 0; i < ROTA_COUNT(ops); i++)
-        if (strcmp(ops[i].op, step->op) == 0)
-            return ops[i].translate(self, step);
-    return rota_fail(self->error, ROTA_UNSUPPORTED, "only the CPU has the step \"%s\"", step->op);
-}
-
-/* A plan is written out wherever it is called, so even what does nothing must count to the limit.
- */
-static void pad_if_empty(translator *self, size_t start) {
-    if (self->length == start)
-        emit(self, ROTA_OP_JUMP, self->length + 2);
-}
-
-static rota_status translate_plan(translator *self, const rota_plan *plan) {
-    if (plan->count == 0)
-        pad_if_empty(self, self->length);
-    self->depth++;
-    for (size_t i = 0; i < plan->count && self->length <= ROTA_MAX_SCRIPT_WORDS; i++) {
-        size_t start = self->length;
-        ROTA_TRY(translate_step(self, &plan->steps[i]));
-        pad_if_empty(self, start);
-    }
-    self->depth--;
-    return ROTA_OK;
-}
-
-static rota_status translate_body(translator *self, const rota_variant *variant) {
-    self->variant = variant;
-    ROTA_TRY_IN(translate_plan(self, &variant->plan), self->error, "entry \"%s\"",
-                variant->entry->name);
-    return ROTA_OK;
-}
-
-static rota_status translate_entry(translator *self, const rota_entry *entry,
-                                   rota_device_entry *result) {
+/* Where a team keeps a batch's outputs, even while the space of outputs is a window's. */
+static uint64_t team_outputs(const translator *self) {
     const rota_device_setup *setup = &self->result->setup;
-    bool can_undo = rota_lay_out_annex(self->program).can_undo;
-    size_t saved = entry->writes_state && can_undo ? self->program->state.size : 0;
-    *result = (rota_device_entry){self->length,
-                                  0,
-                                  rota_length_word(entry->inputs.size),
-                                  rota_length_word(entry->outputs.size),
-                                  rota_outputs_offset(entry),
-                                  rota_window_size(entry)};
-    emit_copy(self, ROTA_LIST_NONE, saved, setup->spare_state, 0, setup->state, 0);
-    ROTA_TRY(translate_body(self, entry->plain));
+    return address(ROTA_IN_SCRATCH, setup->outputs - setup->scratch);
+}
+
+static void emit_one_copy(translator *self, size_t size, uint64_t to, uint64_t from) {
+    emit_copy(self, ROTA_LIST_NONE, size, to, 0, from, 0);
+}
+
+static void emit_last_outputs(translator *self, const rota_entry *entry, const rota_variant *step) {
+    for (size_t i = 0; i < entry->outputs.count; i++)
+        emit_one_copy(self, entry->outputs.items[i].size,
+                      address(ROTA_IN_OUTPUTS, entry->outputs.items[i].offset),
+                      team_outputs(self) + step->outputs.items[i].offset);
+}
+
+/* An iterative request as one call. It takes every row of the smallest batch. */
+static rota_status translate_whole_request(translator *self, const rota_entry *entry) {
+    const rota_variant *begin = entry->begins.items[0];
+    const rota_variant *step = entry->variants.items[0];
+    ROTA_TRY(translate_body(self, begin, team_outputs(self)));
+    for (size_t i = 0; i < begin->outputs.count; i++) {
+        const rota_buffer *leaf = &begin->outputs.items[i];
+        for (size_t row = 0; row < step->rows; row++)
+            emit_one_copy(
+                self, leaf->size,
+                address(ROTA_IN_MEMBERS, entry->carried.items[i].offset + row * leaf->size),
+                team_outputs(self) + leaf->offset);
+    }
+    emit(self, ROTA_OP_SET_TURNS, ROTA_MAX_NESTING, entry->max_steps);
+    size_t top = self->length;
+    emit(self, ROTA_OP_UNLESS_TURN, ROTA_MAX_NESTING, 0);
+    size_t test = self->length;
+    ROTA_TRY(translate_body(self, step, team_outputs(self)));
+    emit(self, ROTA_OP_UNLESS_TRUE,
+         team_outputs(self) + step->outputs.items[entry->outputs.count].offset, top);
+    emit_last_outputs(self, entry, step);
+    emit(self, ROTA_OP_END);
+    land(self, test);
+    emit_last_outputs(self, entry, step);
+    emit_failure(self, ROTA_LIMIT, ROTA_OUT_OF_STEPS);
+    return ROTA_OK;
+}
+
+static rota_status translate_call(translator *self, const rota_entry *entry,
+                                  rota_device_entry *result) {
+    const rota_device_setup *setup = &self->result->setup;
+    size_t saved = entry->writes_state && setup->spare_state ? setup->state_size : 0;
+    result->input_length = rota_length_word(entry->inputs.size);
+    result->output_length = rota_length_word(entry->outputs.size);
+    result->outputs_offset = rota_outputs_offset(entry);
+    result->window_size = rota_window_size(entry);
+    result->script = self->length;
+    emit_one_copy(self, saved, setup->spare_state, setup->state);
+    result->body = self->length;
+    if (is_iterative(entry))
+        return translate_whole_request(self, entry);
+    ROTA_TRY(translate_body(self, entry->plain, address(ROTA_IN_OUTPUTS, 0)));
     emit(self, ROTA_OP_END);
     if (saved > 0) {
         result->undo = self->length;
-        emit_copy(self, ROTA_LIST_NONE, saved, setup->state, 0, setup->spare_state, 0);
+        emit_one_copy(self, saved, setup->state, setup->spare_state);
         emit(self, ROTA_OP_END);
     }
     return ROTA_OK;
 }
 
 /* Copies the listed rows of each of the members' leaves. `from` has one member's if it is given. */
-static void emit_member_copies(translator *self, uint64_t to, const rota_buffers *from) {
-    const rota_buffers *state = &self->program->state;
-    for (size_t i = 0; i < state->count; i++) {
-        size_t offset = state->items[i].offset;
-        size_t size = state->items[i].size / self->result->setup.most_rows;
+static void emit_member_copies(translator *self, const rota_entry *entry, uint64_t to,
+                               const rota_buffers *from) {
+    for (size_t i = 0; i < entry->carried.count; i++) {
+        size_t offset = entry->carried.items[i].offset;
+        size_t size = entry->carried.items[i].size / entry->most_rows;
         emit_copy(self, ROTA_LIST_IN, size, to + offset, size,
                   from ? address(ROTA_IN_OUTPUTS, from->items[i].offset)
-                       : address(ROTA_IN_STATE, offset),
+                       : address(ROTA_IN_MEMBERS, offset),
                   size);
     }
 }
 
-static rota_status translate_size(translator *self, const rota_variant *entry,
+static rota_status translate_size(translator *self, const rota_entry *entry,
+                                  const rota_rows_layout *rows, const rota_variant *variant,
                                   rota_device_size *result) {
-    const rota_entry *batching = self->program->main;
-    bool is_iterative = batching->kind == ROTA_KIND_ITERATIVE;
-    size_t stride = self->result->setup.row_size;
-    *result =
-        (rota_device_size){entry->rows, self->length,
-                           is_iterative ? entry->outputs.items[batching->outputs.count].offset : 0};
-    emit_member_copies(self, address(ROTA_IN_STATE, 0), NULL);
-    uint64_t in_row = address(ROTA_IN_ANNEX, sizeof(rota_step_row));
-    for (size_t i = 0; i < batching->inputs.count;
-         in_row += rota_row_room(&batching->inputs.items[i++])) {
-        size_t size = batching->inputs.items[i].size;
-        if (!is_iterative)
-            emit_copy(self, ROTA_LIST_IN, size,
-                      address(ROTA_IN_INPUTS, entry->inputs.items[i].offset), size, in_row, stride);
+    *result = (rota_device_size){
+        variant->rows, self->length,
+        is_iterative(entry) ? variant->outputs.items[entry->outputs.count].offset : 0};
+    emit_member_copies(self, entry, address(ROTA_IN_MEMBERS, 0), NULL);
+    for (size_t i = 0; !is_iterative(entry) && i < entry->inputs.count; i++) {
+        const rota_buffer *port = &entry->inputs.items[i];
+        emit_copy(self, ROTA_LIST_IN, port->size,
+                  address(ROTA_IN_INPUTS, variant->inputs.items[i].offset), port->size,
+                  address(ROTA_IN_ANNEX, rows->offset + sizeof(rota_step_row) + port->offset),
+                  rows->stride);
     }
-    ROTA_TRY(translate_body(self, entry));
-    for (size_t i = 0; i < batching->outputs.count;
-         in_row += rota_row_room(&batching->outputs.items[i++])) {
-        size_t size = batching->outputs.items[i].size;
-        emit_copy(self, ROTA_LIST_OUT, size, in_row, stride,
-                  address(ROTA_IN_OUTPUTS, entry->outputs.items[i].offset), size);
+    ROTA_TRY(translate_body(self, variant, address(ROTA_IN_OUTPUTS, 0)));
+    for (size_t i = 0; i < entry->outputs.count; i++) {
+        const rota_buffer *port = &entry->outputs.items[i];
+        emit_copy(self, ROTA_LIST_OUT, port->size,
+                  address(ROTA_IN_ANNEX, rows->offset + rows->outputs + port->offset), rows->stride,
+                  address(ROTA_IN_OUTPUTS, variant->outputs.items[i].offset), port->size);
     }
     emit(self, ROTA_OP_END);
     return ROTA_OK;
 }
 
-static rota_status translate_iteration(translator *self) {
-    rota_device_setup *setup = &self->result->setup;
-    const rota_variant *begin = self->program->main->begins.items[0];
-    setup->begin = self->length;
-    ROTA_TRY(translate_body(self, begin));
-    emit_member_copies(self, address(ROTA_IN_STATE, 0), &begin->outputs);
+static rota_status translate_iteration(translator *self, const rota_entry *entry,
+                                       rota_device_entry *result) {
+    const rota_variant *begin = entry->begins.items[0];
+    result->begin = self->length;
+    ROTA_TRY(translate_body(self, begin, address(ROTA_IN_OUTPUTS, 0)));
+    emit_member_copies(self, entry, address(ROTA_IN_MEMBERS, 0), &begin->outputs);
     emit(self, ROTA_OP_END);
-    setup->keep = self->length;
-    emit_member_copies(self, setup->state, NULL);
+    result->keep = self->length;
+    emit_member_copies(self, entry, result->members, NULL);
     emit(self, ROTA_OP_END);
     return ROTA_OK;
 }
@@ -350,73 +142,118 @@ static uint64_t add_table(translator *self, const void *items, size_t size) {
     return offset;
 }
 
-static rota_status translate_program(translator *self) {
-    const rota_program *program = self->program;
-    const rota_entry *batching = program->main;
-    rota_device_setup *setup = &self->result->setup;
-    rota_device_entry entries[ROTA_MAX_ENTRIES + ROTA_MAX_BATCH_SIZES];
+static rota_status translate_batches(translator *self, const rota_entry *entry,
+                                     rota_device_entry *result) {
+    rota_annex_layout annex = rota_lay_out_annex(self->program);
+    rota_rows_layout rows = rota_lay_out_rows(&annex, entry);
+    result->most_rows = rows.count;
+    result->rows = rows.offset;
+    result->row_size = rows.stride;
+    if (is_iterative(entry))
+        ROTA_TRY(translate_iteration(self, entry, result));
     rota_device_size sizes[ROTA_MAX_BATCH_SIZES];
+    rota_variant **variants = entry->variants.items + entry->variants.count - entry->batch_count;
+    for (size_t i = 0; i < entry->batch_count; i++)
+        ROTA_TRY(translate_size(self, entry, &rows, variants[i], &sizes[i]));
+    result->sizes = add_table(self, sizes, entry->batch_count * sizeof *sizes);
+    return ROTA_OK;
+}
+
+static rota_status translate_program(translator *self, rota_device_entry *entries) {
+    const rota_program *program = self->program;
+    rota_device_setup *setup = &self->result->setup;
     emit(self, ROTA_OP_END); /* no script begins at 0 */
-    if (program->kind == ROTA_KIND_ITERATIVE)
-        ROTA_TRY(translate_iteration(self));
-    else
-        setup->entry_count = program->entry_count;
-    setup->size_count = batching && batching->is_batched ? batching->batch_count : 0;
-    for (size_t i = 0; i < setup->entry_count; i++)
-        ROTA_TRY(translate_entry(self, &program->entries[i], &entries[i]));
-    for (size_t i = 0; i < setup->size_count; i++)
-        ROTA_TRY(translate_size(
-            self, batching->variants.items[batching->variants.count - batching->batch_count + i],
-            &sizes[i]));
+    setup->entry_count = program->entry_count;
+    for (size_t i = 0; i < program->entry_count; i++) {
+        const rota_entry *entry = &program->entries[i];
+        if (rota_takes_tasks(entry))
+            ROTA_TRY(translate_call(self, entry, &entries[i]));
+        if (entry->is_batched)
+            ROTA_TRY(translate_batches(self, entry, &entries[i]));
+    }
     if (self->length > ROTA_MAX_SCRIPT_WORDS)
         return rota_fail(self->error, ROTA_LIMIT,
                          "written out, the steps are past a device's limit of %d words",
                          ROTA_MAX_SCRIPT_WORDS);
     setup->entries = add_table(self, entries, setup->entry_count * sizeof *entries);
-    setup->sizes = add_table(self, sizes, setup->size_count * sizeof *sizes);
     setup->script = add_table(self, self->words, self->length * sizeof *self->words);
     setup->teams = rota_round_up(here_in_tables(self), TEAM_ALIGNMENT);
     return ROTA_OK;
 }
 
-static void lay_out(const rota_program *program, translation *result) {
+static void lay_out_memory(const rota_program *program, translation *result,
+                           rota_device_entry *entries) {
     rota_device_setup *setup = &result->setup;
     rota_annex_layout annex = rota_lay_out_annex(program);
-    setup->most_rows = annex.row_count;
-    setup->row_size = annex.row_size;
     setup->messages = annex.messages;
+    setup->state_size = annex.state_size;
     setup->state = rota_round_up(sizeof *setup, TEAM_ALIGNMENT);
-    setup->spare_state = setup->state + program->state.size;
-    bool has_spare = annex.can_undo || annex.row_count > 0;
-    result->constants = setup->spare_state + (has_spare ? program->state.size : 0);
-    result->tables = result->constants + program->constants.size;
+    setup->spare_state = annex.can_undo ? setup->state + annex.state_size : 0;
+    size_t end = setup->state + annex.rows; /* as many copies as the annex has */
+    result->needs_one_node = annex.state_size > 0;
+    for (size_t i = 0; i < program->entry_count; i++) {
+        const rota_entry *entry = &program->entries[i];
+        if (!is_iterative(entry))
+            continue;
+        entries[i].members = end;
+        entries[i].spare_members = end + entry->carried.size;
+        end += 2 * entry->carried.size;
+        result->needs_one_node = true;
+    }
+    result->constants = end;
+    result->params = result->constants + program->constants.size;
+    result->tables = result->params + program->params.size;
+}
 
+static void lay_out_team(const rota_program *program, rota_device_setup *setup,
+                         rota_device_entry *entries) {
+    size_t end = rota_round_up(sizeof(rota_team), ROTA_ALIGNMENT);
+    for (size_t i = 0; i < program->entry_count; i++) {
+        entries[i].seats = end;
+        if (program->entries[i].is_batched)
+            end += program->entries[i].most_rows * sizeof(rota_device_row);
+    }
     size_t scratch = 0;
     size_t inputs = 0;
     size_t outputs = 0;
     for (size_t i = 0; i < program->variants.count; i++) {
-        const rota_variant *entry = program->variants.items[i];
-        scratch = rota_max(scratch, entry->scratch.size);
-        inputs = rota_max(inputs, annex.row_count ? entry->inputs.size : 0);
-        outputs = rota_max(outputs, annex.row_count ? entry->outputs.size : 0);
+        const rota_variant *variant = program->variants.items[i];
+        scratch = rota_max(scratch, variant->scratch.size);
+        inputs = rota_max(inputs, variant->entry->is_batched ? variant->inputs.size : 0);
+        outputs = rota_max(outputs, variant->entry->is_batched ? variant->outputs.size : 0);
     }
-    setup->rows = rota_round_up(sizeof(rota_team), ROTA_ALIGNMENT);
-    setup->scratch =
-        rota_round_up(setup->rows + annex.row_count * sizeof(rota_device_row), ROTA_ALIGNMENT);
+    setup->scratch = rota_round_up(end, ROTA_ALIGNMENT);
     setup->inputs = setup->scratch + scratch;
     setup->outputs = setup->inputs + inputs;
     setup->team_bytes = rota_round_up(setup->outputs + outputs, TEAM_ALIGNMENT);
 }
 
+static rota_status check_suits_device(const rota_program *program, rota_error *error) {
+    if (program->has_sessions)
+        return rota_fail(error, ROTA_UNSUPPORTED, "only the CPU has \"sessions\"");
+    for (size_t i = 0; i < program->entry_count; i++)
+        if (program->entries[i].size_count > 0)
+            return rota_fail(error, ROTA_UNSUPPORTED, "entry \"%s\": only the CPU has \"sizes\"",
+                             program->entries[i].name);
+    return ROTA_OK;
+}
+
 rota_status translate(const rota_program *program, translation *result, rota_error *error) {
     memset(result, 0, sizeof *result);
-    lay_out(program, result);
+    ROTA_TRY(check_suits_device(program, error));
+    rota_device_entry *entries = calloc(program->entry_count, sizeof *entries);
+    if (!entries)
+        return rota_fail_memory(error);
+    lay_out_memory(program, result, entries);
+    lay_out_team(program, &result->setup, entries);
     uint64_t *words = malloc(ROTA_MAX_SCRIPT_WORDS * sizeof *words);
     translator self = {program, result, error, words,
                        .tables = rota_open_memory_stream(&result->bytes, &result->size)};
-    rota_status status = words && self.tables ? translate_program(&self) : rota_fail_memory(error);
+    rota_status status =
+        words && self.tables ? translate_program(&self, entries) : rota_fail_memory(error);
     if (self.tables && (ferror(self.tables) | fclose(self.tables)) && status == ROTA_OK)
         status = rota_fail_memory(error);
     free(words);
+    free(entries);
     return status;
 }

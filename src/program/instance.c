@@ -18,12 +18,19 @@ static size_t port_size(const rota_entry *entry) {
     return entry->inputs.size + entry->outputs.size;
 }
 
+size_t rota_most_ports(const rota_program *program) {
+    size_t most = 0;
+    for (size_t i = 0; i < program->entry_count; i++)
+        most = rota_max(most, program->entries[i].inputs.count + program->entries[i].outputs.count);
+    return most;
+}
+
 static size_t entry_size(const rota_entry *entry) {
     return port_size(entry) + (entry->kind == ROTA_KIND_ITERATIVE ? rota_rows_size(entry) : 0);
 }
 
 /* The state comes first. Variants never run at once, so they share all that they borrow. */
-static layout lay_out(const rota_program *program, unsigned threads) {
+static layout lay_out(const rota_program *program, unsigned threads, bool has_state) {
     layout most = {.sizes = sizeof(rota_sizes)};
     for (size_t i = 0; i < program->variants.count; i++) {
         const rota_variant *variant = program->variants.items[i];
@@ -34,13 +41,14 @@ static layout lay_out(const rota_program *program, unsigned threads) {
         most.spares = rota_max(most.spares, variant->inputs.size + variant->outputs.size +
                                                 variant->carried.size);
     }
-    layout at = {.scratch = program->state.size};
+    layout at = {.scratch = has_state ? program->state.size : 0};
     at.shared_workspace = at.scratch + most.scratch;
     at.thread_workspace = rota_add_capped(at.shared_workspace, most.shared_workspace);
     at.saved_state =
         rota_add_capped(at.thread_workspace, rota_mul_capped(most.thread_workspace, threads));
-    at.mailbox =
-        rota_add_capped(at.saved_state, rota_keeps_state(program) ? program->state.size : 0);
+    /* An iterative request of a session begins on a copy. */
+    bool saves = rota_keeps_state(program) && (has_state || program->has_sessions);
+    at.mailbox = rota_add_capped(at.saved_state, saves ? program->state.size : 0);
     at.sizes = rota_add_capped(at.mailbox, program->uses_mailbox
                                                ? rota_round_up(sizeof(rota_mailbox), ROTA_ALIGNMENT)
                                                : 0);
@@ -118,23 +126,22 @@ static bool prepare_frames(rota_instance *instance, layout at) {
     for (size_t i = 0; has_room && i < program->variants.count; i++)
         has_room = prepare_variant(instance, program->variants.items[i], memory + at.scratch,
                                    memory + at.spares);
-    size_t most_ports = 0;
     for (size_t i = 0; has_room && i < program->entry_count; i++) {
         const rota_entry *entry = &program->entries[i];
         has_room = prepare_entry(instance, entry, memory + at.entries);
         at.entries += entry_size(entry);
-        most_ports = rota_max(most_ports, entry->inputs.count + entry->outputs.count);
     }
-    return has_room &&
-           (instance->addresses = (void **)rota_arena_alloc(arena, most_ports, sizeof(void *)));
+    return has_room && (instance->addresses = (void **)rota_arena_alloc(
+                            arena, rota_most_ports(program), sizeof(void *)));
 }
 
-static rota_status prepare(rota_instance *instance, rota_error *error) {
+static rota_status prepare(rota_instance *instance, bool has_state, rota_error *error) {
     const rota_program *program = instance->program;
-    layout at = lay_out(program, rota_pool_threads(instance->pool));
+    layout at = lay_out(program, rota_pool_threads(instance->pool), has_state);
     ROTA_TRY(rota_pages_map(at.end, &instance->pages, error));
     char *memory = instance->pages.data;
-    instance->session = (rota_session){memory, program->state.size, program->state_hash};
+    if (has_state)
+        instance->session = rota_session_over(memory, program->state.size, program->state_hash);
     instance->saved_state = memory + at.saved_state;
     instance->shared_workspace = memory + at.shared_workspace;
     instance->thread_workspace = memory + at.thread_workspace;
@@ -142,12 +149,13 @@ static rota_status prepare(rota_instance *instance, rota_error *error) {
     if (!prepare_frames(instance, at))
         return rota_fail_memory(error);
     rota_instance_use_mailbox(instance, (rota_mailbox *)(memory + at.mailbox));
-    rota_fill_fresh_state(program, memory);
+    if (has_state)
+        rota_fill_fresh_state(program, memory);
     return ROTA_OK;
 }
 
-rota_status rota_instance_create(rota_program *program, rota_pool *pool, rota_instance **created,
-                                 rota_error *error) {
+static rota_status create(rota_program *program, rota_pool *pool, bool has_state,
+                          rota_instance **created, rota_error *error) {
     *created = NULL;
     if (!program)
         return rota_fail(error, ROTA_INVALID, "the program is null");
@@ -160,12 +168,22 @@ rota_status rota_instance_create(rota_program *program, rota_pool *pool, rota_in
     instance->program = program;
     instance->pool = pool;
     atomic_init(&instance->references, 1);
-    rota_status status = prepare(instance, error);
+    rota_status status = prepare(instance, has_state, error);
     if (status == ROTA_OK)
         *created = instance;
     else
         rota_instance_destroy(instance);
     return status;
+}
+
+rota_status rota_instance_create(rota_program *program, rota_pool *pool, rota_instance **instance,
+                                 rota_error *error) {
+    return create(program, pool, true, instance, error);
+}
+
+rota_status rota_instance_create_stateless(rota_program *program, rota_pool *pool,
+                                           rota_instance **instance, rota_error *error) {
+    return create(program, pool, !rota_keeps_state(program), instance, error);
 }
 
 void rota_instance_destroy(rota_instance *instance) {

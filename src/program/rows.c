@@ -132,7 +132,7 @@ rota_status rota_rows_enter(rota_rows *self, size_t row, const rota_arguments *r
                   cell(&self->carried, self->state_count + i, row));
     char *state = request->state ? request->state : shared_state;
     if (begin->writes_state) /* the session stays as it is until the request is done */
-        state = memcpy(instance->saved_state, state, instance->session.size);
+        state = memcpy(instance->saved_state, state, instance->program->state.size);
     ROTA_TRY(run(self, begin, state, 1, extras, error));
     copy_state(self, row, state, true);
     return ROTA_OK;

@@ -11,6 +11,17 @@
 /* Larger state gets pages of its own, whose zeros cost nothing until they are written. */
 #define MOST_INLINE_BYTES ((size_t)128 << 10)
 
+/* A session's `users`. Other holders come after these. */
+#define COUNT_BITS 24
+#define COUNT_MASK (((uint64_t)1 << COUNT_BITS) - 1)
+
+enum {
+    READERS = 0,
+    WRITER = 1 /* who shares with nobody */
+};
+
+ROTA_THREAD_LOCAL const rota_session_loan *rota_lent_session;
+
 static void write_values(const rota_program *program, char *state, bool is_zeroed) {
     const rota_buffers *all = &program->state;
     for (const rota_buffer *buffer = all->items; buffer < all->items + all->count; buffer++)
@@ -70,22 +81,44 @@ rota_status rota_session_check(const rota_session *session, const rota_program *
     return ROTA_OK;
 }
 
+uint64_t rota_new_session_holder(void) {
+    static _Atomic uint64_t last = WRITER;
+    return atomic_fetch_add_explicit(&last, 1, memory_order_relaxed) + 1;
+}
+
+rota_status rota_session_hold(rota_session *session, uint64_t holder, rota_error *error) {
+    for (uint64_t users = 0, count = 0; !atomic_compare_exchange_weak_explicit(
+             &session->users, &users, holder << COUNT_BITS | (count + 1), memory_order_acquire,
+             memory_order_relaxed);) {
+        count = users & COUNT_MASK;
+        if (count > 0 && (holder == WRITER || holder != users >> COUNT_BITS))
+            return rota_fail(error, ROTA_BUSY, "the session is in another call");
+    }
+    return ROTA_OK;
+}
+
+void rota_session_let_go(rota_session *session) {
+    atomic_fetch_sub_explicit(&session->users, 1, memory_order_release);
+}
+
 rota_status rota_session_enter(rota_session *session, const rota_program *program, bool writes,
                                rota_error *error) {
     ROTA_TRY(rota_session_check(session, program, error));
-    int32_t users = 0;
-    while (!atomic_compare_exchange_weak_explicit(&session->users, &users, writes ? -1 : users + 1,
-                                                  memory_order_acquire, memory_order_relaxed))
-        if (users < 0 || (writes && users > 0))
-            return rota_fail(error, ROTA_BUSY, "the session is in another call");
-    return ROTA_OK;
+    return rota_session_hold(session, writes ? WRITER : READERS, error);
 }
 
 void rota_session_leave(rota_session *session, bool writes) {
     if (writes)
         atomic_store_explicit(&session->users, 0, memory_order_release);
     else
-        atomic_fetch_sub_explicit(&session->users, 1, memory_order_release);
+        rota_session_let_go(session);
+}
+
+static rota_status hold_to_copy(rota_session *session, bool writes, rota_error *error) {
+    const rota_session_loan *loan = rota_lent_session;
+    if (loan && loan->session == session && (loan->may_write || !writes))
+        return rota_session_hold(session, loan->holder, error);
+    return rota_session_hold(session, writes ? WRITER : READERS, error);
 }
 
 static rota_status copy_pieces(rota_session *session, const rota_program *program,
@@ -93,9 +126,9 @@ static rota_status copy_pieces(rota_session *session, const rota_program *progra
                                rota_error *error) {
     ROTA_TRY(rota_session_check(session, program, error));
     ROTA_TRY(rota_check_named(&program->state, "state", pieces, count, error));
-    ROTA_TRY(rota_session_enter(session, program, inwards, error));
+    ROTA_TRY(hold_to_copy(session, inwards, error));
     rota_copy_named(&program->state, "state", pieces, count, session->state, inwards);
-    rota_session_leave(session, inwards);
+    rota_session_let_go(session);
     return ROTA_OK;
 }
 
@@ -113,8 +146,9 @@ rota_status rota_session_set_state(rota_session *session, const rota_program *pr
 
 rota_status rota_session_reset(rota_session *session, const rota_program *program,
                                rota_error *error) {
-    ROTA_TRY(rota_session_enter(session, program, true, error));
+    ROTA_TRY(rota_session_check(session, program, error));
+    ROTA_TRY(hold_to_copy(session, true, error));
     rota_write_initial_state(program, session->state);
-    rota_session_leave(session, true);
+    rota_session_let_go(session);
     return ROTA_OK;
 }

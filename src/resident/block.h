@@ -13,7 +13,7 @@
 #include <stdalign.h>
 
 #define ROTA_BLOCK_MAGIC 0x4B434C4241544F52 /* "ROTABLCK" */
-#define ROTA_BLOCK_VERSION 1
+#define ROTA_BLOCK_VERSION 2
 #define ROTA_BLOCK_SLOTS 288
 #define ROTA_BLOCK_CELLS 512
 #define ROTA_SLOT_BITS 9
@@ -45,10 +45,14 @@ typedef struct rota_record {
     uint32_t is_idle, sandbox;
 } rota_record;
 
-#define ROTA_CELL_IS_RUN 1      /* a policy's, which a stop forestalls */
-#define ROTA_CELL_WANTS_STATE 2 /* the state after the call goes at the end of the window */
-#define ROTA_CELL_HAS_NO_UNDO 4 /* if the call fails, the state is spoiled */
-#define ROTA_STEP_ENTRY UINT16_MAX
+#define ROTA_CELL_IS_RUN 1       /* a policy's, which a stop forestalls */
+#define ROTA_CELL_WANTS_STATE 2  /* the state after the call goes at the end of the window */
+#define ROTA_CELL_HAS_NO_UNDO 4  /* if the call fails, the state is spoiled */
+#define ROTA_CELL_IS_STEP 8      /* of a batch, on the entry's rows in the annex */
+#define ROTA_CELL_HAS_SESSION 16 /* whose state is at the end of the window, or in each row */
+#define ROTA_CELL_READS_STATE 32 /* the worker's own, and only reads it */
+#define ROTA_CELL_WRITES_STATE 64
+#define ROTA_STEP_ENTRY UINT16_MAX /* in the trace */
 
 typedef struct rota_cell {
     uint32_t ticket; /* written last */

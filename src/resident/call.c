@@ -1,13 +1,6 @@
 /* A call on the caller's own tensors, by way of a task. */
 #include "base/sized.h"
-#include "program/instance.h"
 #include "resident/resident.h"
-
-void rota_copy_ports(const rota_buffers *ports, const rota_tensor *to, const rota_tensor *from) {
-    for (size_t i = 0; i < ports->count; i++)
-        if (ports->items[i].size > 0)
-            memcpy(to[i].data, from[i].data, ports->items[i].size);
-}
 
 static rota_status open_task(rota_resident *self, const char *entry,
                              const rota_call_options *options, rota_task **task,
@@ -41,26 +34,24 @@ static rota_status await_end(rota_task *task, const rota_cancel *cancel, rota_er
 static rota_status call(rota_task *task, const rota_tensor *inputs, size_t input_count,
                         const rota_tensor *outputs, size_t output_count,
                         const rota_call_options *options, rota_error *error) {
-    const rota_entry *entry = task->entry;
-    ROTA_TRY(rota_check_tensors(&entry->inputs, inputs, input_count, "input", error));
-    ROTA_TRY(rota_check_tensors(&entry->outputs, outputs, output_count, "output", error));
-    rota_copy_ports(&entry->inputs, rota_task_inputs(task), inputs);
+    ROTA_TRY(rota_task_fill(task, inputs, input_count, outputs, output_count, error));
+    if (options->session)
+        ROTA_TRY(rota_task_set_session(task, options->session, error));
     ROTA_TRY(rota_task_publish(task, options->deadline, error));
     ROTA_TRY(await_end(task, options->cancel, error));
-    rota_copy_ports(&entry->outputs, outputs, rota_task_outputs(task));
+    rota_task_read(task, outputs);
     return ROTA_OK;
 }
 
 rota_status rota_resident_call(rota_resident *self, const char *entry, const rota_tensor *inputs,
                                size_t input_count, const rota_tensor *outputs, size_t output_count,
-                               const rota_call_options *options, rota_error *error) {
-    static const rota_call_options defaults = {sizeof defaults};
-    options = options ? options : &defaults;
-    ROTA_TRY(rota_check_options(rota_call_options, options, error));
+                               const rota_call_options *given, rota_error *error) {
+    rota_call_options options;
+    ROTA_TRY(rota_read_options(rota_call_options, session, given, &options, error));
     ROTA_TRY(rota_resident_check_may_wait(self, error));
     rota_task *task;
-    ROTA_TRY(open_task(self, entry, options, &task, error));
-    rota_status status = call(task, inputs, input_count, outputs, output_count, options, error);
+    ROTA_TRY(open_task(self, entry, &options, &task, error));
+    rota_status status = call(task, inputs, input_count, outputs, output_count, &options, error);
     rota_task_close(task);
     return status;
 }

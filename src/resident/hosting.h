@@ -16,12 +16,28 @@
  * does not make it unready. */
 void rota_resident_share(rota_resident *resident);
 
-/* A task that wrote the state, and succeeded. All of it is lent. */
+/* For a task that is not out. Checks a caller's tensors, sets the sizes, and copies the inputs in.
+ * Fails with ROTA_INVALID. */
+rota_status rota_task_fill(rota_task *task, const rota_tensor *inputs, size_t input_count,
+                           const rota_tensor *outputs, size_t output_count, rota_error *error);
+
+/* Copies its outputs to tensors that have been checked. */
+void rota_task_read(const rota_task *task, const rota_tensor *outputs);
+
+/* Copies in inputs as the observer gets them, and sets their sizes. Fails with ROTA_INVALID. */
+rota_status rota_task_set_inputs(rota_task *task, rota_bytes inputs, rota_error *error);
+
+/* A task that wrote the resident's own state, and succeeded. All of it is lent. */
 typedef struct rota_applied_task {
     void *request; /* a batcher's request's `data`, or null */
     bool is_run;
-    rota_bytes inputs, outputs; /* each tensor is at its buffer's offset */
-    rota_bytes state; /* just after it. Null for a run, on a device, or if it is not small. */
+    rota_bytes inputs, outputs; /* each tensor is at its buffer's offset, and the rest is zeros */
+
+    /* Just after it. Null on a device, if it is not small, or for a run unless some entry only
+     * reads the state. */
+    rota_bytes state;
+    const rota_entry *entry;
+    const rota_sizes *sizes;
 } rota_applied_task;
 
 typedef void rota_task_observer(void *context, const rota_applied_task *task);

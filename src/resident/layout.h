@@ -4,9 +4,27 @@
 #define ROTA_RESIDENT_LAYOUT_H
 
 #include "base/checked.h"
-#include "program/program.h"
+#include "program/sizes.h"
 #include "resident/block.h"
 #include "resident/hosting.h"
+
+/* The most state that a session may have in a program that was not made with sessions. */
+#define ROTA_MAX_GUEST_STATE_BYTES ((size_t)256 << 20)
+
+/* The stages of an iterative program work on members, which only a batch's steps keep. */
+static inline bool rota_takes_tasks(const rota_entry *entry) {
+    return !entry->is_stage || entry->program->kind != ROTA_KIND_ITERATIVE;
+}
+
+/* Whether the entry needs the resident's state, or a session's. */
+static inline bool rota_uses_state(const rota_entry *entry) {
+    return entry->reads_state && rota_keeps_state(entry->program);
+}
+
+static inline size_t rota_port_size(const rota_entry *entry, const rota_buffer *port,
+                                    const rota_sizes *sizes) {
+    return port->axes ? rota_true_size(entry, port, sizes) : port->size;
+}
 
 /* A window holds the entry's inputs, and then on a fresh line its outputs. */
 static inline size_t rota_outputs_offset(const rota_entry *entry) {
@@ -17,57 +35,65 @@ static inline size_t rota_window_size(const rota_entry *entry) {
     return rota_outputs_offset(entry) + rota_round_up(entry->outputs.size, ROTA_LINE);
 }
 
-/* With the room after that for a copy of small state, which an observer may want. */
-static inline size_t rota_window_room(const rota_entry *entry) {
-    size_t state = entry->writes_state ? entry->program->state.size : 0;
-    return rota_window_size(entry) +
-           (state <= ROTA_SMALL_STATE_BYTES ? rota_round_up(state, ROTA_LINE) : 0);
+/* The room after that for a session's state, or for the copy that an observer may want. It costs
+ * nothing until it is used, except on a device, which pins every window. */
+size_t rota_state_room(const rota_program *program, bool may_be_on_device);
+
+static inline size_t rota_window_room(const rota_entry *entry, size_t state_room) {
+    return rota_window_size(entry) + (entry->reads_state ? state_room : 0);
 }
 
-/* Describes the window's inputs and then its outputs. */
+/* Describes the window's inputs and then its outputs, at the bounds. */
 void rota_window_tensors(const rota_entry *entry, char *window, rota_tensor *tensors);
 
-size_t rota_largest_window(const rota_program *program);
+size_t rota_largest_window(const rota_program *program, size_t state_room);
 
-/* The most inputs and outputs that an entry has. */
-size_t rota_most_ports(const rota_program *program);
+/* What the host asks of a row. */
+#define ROTA_ROW_WANTS_OUTPUTS 1
+#define ROTA_ROW_HAS_SESSION 2
+#define ROTA_ROW_ENDS 4 /* it takes no step, and is done with the state that it has reached */
 
-/* One member of a batch's step. Its inputs and then its outputs follow, each aligned. */
+/* One member of a batch's step. Its inputs, its outputs and its session's state follow. */
 typedef struct rota_step_row {
     alignas(ROTA_ALIGNMENT) uint64_t handle; /* the host writes these */
     uint64_t steps;
-    uint32_t wants_outputs;
+    uint32_t flags;
     uint32_t verdict; /* and the worker these */
     uint32_t status;
+    uint32_t was_replayed;
 } rota_step_row;
 
-/* The annex holds the copies of the state, or else the rows of a step and their messages. */
+/* The annex holds the copies of the state, each batched entry's rows, and a step's messages. */
 typedef struct rota_annex_layout {
     size_t state_size; /* 0 for an iterative program, whose requests' state is not kept */
     bool can_undo;     /* a failed call: the state is small, or not in place */
-    size_t row_count, row_size;
-    size_t messages;
+    size_t most_rows;  /* 0 if no entry is batched */
+    size_t rows, messages;
     size_t size;
 } rota_annex_layout;
 
 rota_annex_layout rota_lay_out_annex(const rota_program *program);
+
+/* One entry's rows. They keep their inputs while other entries take steps. */
+typedef struct rota_rows_layout {
+    size_t count; /* 0 unless it is batched */
+    size_t offset, stride;
+    size_t outputs, state; /* within a row */
+} rota_rows_layout;
+
+rota_rows_layout rota_lay_out_rows(const rota_annex_layout *annex, const rota_entry *entry);
 
 static inline char *rota_state_copy_in(char *annex, const rota_annex_layout *layout,
                                        uint64_t turn) {
     return annex + turn % 2 * layout->state_size;
 }
 
-static inline rota_step_row *rota_row_in(char *annex, const rota_annex_layout *layout, size_t row) {
-    return (rota_step_row *)(annex + row * layout->row_size);
+static inline rota_step_row *rota_row_in(char *annex, const rota_rows_layout *rows, size_t row) {
+    return (rota_step_row *)(annex + rows->offset + row * rows->stride);
 }
 
 static inline char *rota_row_message_in(char *annex, const rota_annex_layout *layout, size_t row) {
     return annex + layout->messages + row * sizeof(rota_block_text);
-}
-
-/* The bytes that a port takes in a row. */
-static inline size_t rota_row_room(const rota_buffer *port) {
-    return rota_round_up(port->size, ROTA_ALIGNMENT);
 }
 
 uint64_t rota_state_checksum(const char *state, size_t size);

@@ -156,6 +156,7 @@ void rota_resident_destroy(rota_resident *self) {
         end_timeline(self, task->timeline);
         rota_task_unbind(task);
         free(task->tensors);
+        free(task->dims);
     }
     rota_windows_free(&self->windows);
     rota_version_close(self->version);

@@ -35,9 +35,16 @@ struct rota_task {
     const rota_entry *entry; /* null for a batch's step */
     rota_task_window window;
     rota_tensor *tensors;
-    size_t tensor_room;
+    int64_t *dims; /* of those that vary */
+    size_t tensor_room, dim_room;
+    rota_sizes sizes;
+    uint64_t first_version; /* the one whose entry it has */
+    rota_session *session;  /* that it enters and copies; the batcher does that itself */
+    bool has_session;       /* so it leaves the resident's state alone */
+    bool is_batchers;
     uint32_t members;            /* of a step */
-    bool continues_members;      /* so the step is let through a drain */
+    bool continues_members;      /* so the step is let through a stop */
+    bool passes_drain;           /* which waits for members whose steps come behind it */
     _Atomic uint64_t asleep_for; /* the sequence, while a thread sleeps on its answer */
 
     /* These are written under the lock. */
@@ -66,6 +73,7 @@ struct rota_task {
     bool is_running;       /* at the supervisor's last look */
     uint64_t seen_running_at;
 
+    uint64_t state_changes; /* the resident's, before it ran */
     rota_error answer;
 };
 
@@ -180,6 +188,7 @@ struct rota_resident {
     bool is_ending, has_batcher, is_shared;
     rota_task_observer *observer;
     void *observer_context;
+    uint64_t state_changes;
     rota_error loss;                      /* why the state is lost, or ROTA_OK */
     uint64_t counters[ROTA_MAX_COUNTERS]; /* the program's, while the worker is behind */
     rota_resident *grants[ROTA_MAX_TARGETS];
@@ -230,6 +239,11 @@ void rota_ring_wake(rota_resident *resident, unsigned nodes); /* without the loc
 
 void rota_ring_listen(rota_task *task, uint32_t listeners);
 
+/* The entry as the present version has it, for a task that is on the ring. */
+static inline const rota_entry *rota_task_entry(const rota_task *task) {
+    return &task->resident->version->program->entries[task->entry_index];
+}
+
 static inline bool rota_task_has_answer(rota_task *task) {
     return rota_timeline_value(task->timeline) >= task->sequence;
 }
@@ -248,7 +262,7 @@ static inline bool rota_ring_has_work(const rota_ring *ring) {
     return ring->parked > 0 || (ring->ringed > 0 && !ring->is_behind);
 }
 
-/* changes.c: tasks that write the state. These need the lock. */
+/* changes.c: tasks that use the state. These need the lock. */
 
 /* Just before a task's cell is written, and just after. The first returns the cell's flags. */
 uint16_t rota_prepare_change(rota_task *task);
@@ -292,15 +306,41 @@ void rota_task_interrupt(rota_task *task);
 
 rota_status rota_tasks_create(rota_resident *resident, rota_error *error);
 
-/* Readies a task for an entry of the present version. Without the lock. */
-rota_status rota_task_bind(rota_task *task, const char *entry, rota_error *error);
+/* Readies a task for an entry of that version. Without the lock. */
+rota_status rota_task_bind(rota_task *task, const rota_resident_version *version,
+                           const rota_entry *entry, rota_error *error);
 void rota_task_unbind(rota_task *task);
 
 /* Under the lock. */
 void rota_task_set_free(rota_task *task);
 
-/* call.c */
-void rota_copy_ports(const rota_buffers *ports, const rota_tensor *to, const rota_tensor *from);
+/* Refuses null, a forked child's copy, and a task that is out. */
+rota_status rota_task_check_idle(rota_task *task, rota_error *error);
+
+/* task_window.c: a task's tensors, its sizes and its session. */
+
+/* Makes room to describe the window of any of the program's entries. */
+rota_status rota_task_make_room(rota_task *task, const rota_program *program, rota_error *error);
+
+/* Describes the window at the entry's bounds. */
+void rota_task_describe(rota_task *task);
+
+/* Fails with ROTA_LIMIT unless the window has room for a session of the task's program. */
+rota_status rota_task_check_room(const rota_task *task, rota_error *error);
+
+/* Before a publication: puts in the sizes and the session's state, and enters the session. */
+rota_status rota_task_load(rota_task *task, rota_error *error);
+
+/* After one, or after a refusal: leaves the session, with its new state if `has_succeeded`. */
+void rota_task_unload(rota_task *task, bool has_succeeded);
+
+/* control.c, on the supervisor. */
+
+rota_command_function rota_start_serving;
+
+/* Sets `*hold`, and leaves it set if the nodes come to rest in time. */
+rota_status rota_hold_nodes(rota_resident *resident, bool *hold, rota_deadline until,
+                            rota_error *error);
 
 /* watchdog.c, on the supervisor. All but the last need the lock. */
 

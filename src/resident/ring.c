@@ -2,7 +2,6 @@
  * claimed, so a slow task keeps nothing but its own slot. */
 #include "base/text.h"
 #include "base/wait.h"
-#include "program/compare.h"
 #include "resident/resident.h"
 
 #include <sched.h>
@@ -164,21 +163,22 @@ void rota_ring_listen(rota_task *task, uint32_t listeners) {
     task->listeners = listeners;
 }
 
+static bool uses_state_alike(const rota_entry *a, const rota_entry *b) {
+    return a->reads_state == b->reads_state && a->writes_state == b->writes_state &&
+           (!a->reads_state || a->program->state_hash == b->program->state_hash);
+}
+
 /* A task that was opened in an older version may go on in this one, if its ports are the same. */
 static rota_status follow_upgrade(rota_task *task, rota_error *error) {
     const rota_resident_version *version = task->resident->version;
-    if (!task->entry)
+    if (task->is_batchers)
         return rota_fail(error, ROTA_CLOSED, "the step was meant for an older version");
-    const rota_entry *entry = task->entry == task->program->main
-                                  ? version->program->main
-                                  : rota_program_find_entry(version->program, task->entry->name);
-    rota_error change = {ROTA_INVALID, "it is gone"};
-    if (!entry || version->program->kind == ROTA_KIND_ITERATIVE ||
-        !rota_same_ports(&task->entry->inputs, &entry->inputs, &change) ||
-        !rota_same_ports(&task->entry->outputs, &entry->outputs, &change))
-        return rota_fail(error, ROTA_CLOSED, "an upgrade has changed entry \"%s\": %s",
-                         task->entry->name, change.message);
-    task->entry_index = (uint16_t)(entry - version->program->entries);
+    const rota_entry *entry;
+    ROTA_TRY(rota_find_successor(version, task->entry, &entry, error));
+    if (task->session && !uses_state_alike(task->entry, entry))
+        return rota_fail(error, ROTA_CLOSED, "an upgrade has changed the state of entry \"%s\"",
+                         task->entry->name);
+    task->entry_index = (uint16_t)entry->index;
     task->version = version->number;
     return ROTA_OK;
 }
@@ -197,7 +197,7 @@ static bool has_free_cell(rota_resident *self) {
 
 static bool may_pass(rota_task *task) {
     const rota_ring *ring = &task->resident->ring;
-    return ring->is_open && (!ring->is_draining || task->continues_members) && !ring->is_behind &&
+    return ring->is_open && (!ring->is_draining || task->passes_drain) && !ring->is_behind &&
            !rota_call_log_is_full(&task->resident->version->log) && has_free_cell(task->resident);
 }
 
@@ -213,8 +213,9 @@ static void put(rota_task *task) {
                           memory_order_release);
     ring->ringed++;
     TAILQ_INSERT_TAIL(&ring->tasks, task, link);
-    task->flags = rota_prepare_change(task) | (task->is_run ? ROTA_CELL_IS_RUN : 0);
-    ring->has_members |= !task->entry && self->version->program->kind == ROTA_KIND_ITERATIVE;
+    task->flags = rota_prepare_change(task) | (task->is_run ? ROTA_CELL_IS_RUN : 0) |
+                  (task->entry ? 0 : ROTA_CELL_IS_STEP);
+    ring->has_members |= !task->entry && rota_task_entry(task)->kind == ROTA_KIND_ITERATIVE;
     atomic_store_explicit(&task->stage, ROTA_RINGED, memory_order_relaxed);
     atomic_store_explicit(&task->sponsor.ceiling, task->sequence, memory_order_release);
 
@@ -273,7 +274,7 @@ rota_status rota_ring_accept(rota_task *task, rota_deadline deadline, unsigned *
         ROTA_TRY(follow_upgrade(task, error));
     task->order = ++self->figures.published;
     begin_sequence(task, deadline);
-    if ((self->ring.parked == 0 || task->continues_members) && may_pass(task)) {
+    if ((self->ring.parked == 0 || task->passes_drain) && may_pass(task)) {
         put(task);
         *wakes = rouse_if_all_sleep(self);
     } else {
@@ -328,6 +329,8 @@ void rota_ring_finish(rota_task *task) {
     ROTA_ASSERT((self->ring.ringed == 0) == TAILQ_EMPTY(&self->ring.tasks));
     ROTA_ASSERT(self->ring.is_behind || self->figures.published - self->figures.answered ==
                                             self->ring.parked + self->ring.ringed);
+    if (task->session)
+        rota_task_unload(task, task->answer.status == ROTA_OK);
     atomic_store_explicit(&task->stage, ROTA_IDLE, memory_order_release);
     if (task->is_orphan)
         rota_task_set_free(task);
@@ -339,7 +342,8 @@ static void read_failure(rota_task *task, uint32_t status) {
         rota_task_explain_stop(task);
     } else if (status == ROTA_CLOSED && task->is_run) {
         rota_error_set(&task->answer, ROTA_CLOSED, "the program is stopped");
-    } else if (status == ROTA_FAILED || status == ROTA_INVALID) {
+    } else if (status == ROTA_FAILED || status == ROTA_INVALID ||
+               (status == ROTA_LIMIT && rota_task_entry(task)->kind == ROTA_KIND_ITERATIVE)) {
         task->answer.status = status;
         rota_copy_foreign_text(task->answer.message, sizeof task->answer.message,
                                self->block->worker.messages[task->slot]);
@@ -357,6 +361,7 @@ static void settle(rota_task *task) {
     uint32_t length = task->entry ? rota_length_word(task->entry->outputs.size) : task->members;
     if (status == ROTA_OK && ROTA_READ(answer->length, RELAXED) == length &&
         task->stage == ROTA_RINGED) {
+        task->state_changes = self->state_changes;
         rota_note_success(task);
         self->ring.has_served = true;
         if ((int32_t)(task->ticket - self->ring.passed) >= 0)
@@ -370,7 +375,7 @@ static void settle(rota_task *task) {
     rota_ring_finish(task);
 }
 
-/* A program with state has one node, so an earlier ticket has its answer or was withdrawn. */
+/* A task that uses the state runs only once each earlier writer has its answer or was withdrawn. */
 void rota_ring_settle(rota_task *task) {
     rota_resident *self = task->resident;
     bool keeps_order = self->version->layout.state_size > 0 && task->stage == ROTA_RINGED;

@@ -53,7 +53,7 @@ static bool begin_run(rota_resident *self) {
     while (runs->is_out[free] || &runs->tasks[free] == runs->latest)
         free++;
     rota_task *run = &runs->tasks[free];
-    if (rota_task_bind(run, NULL, NULL) != ROTA_OK) {
+    if (rota_task_bind(run, self->version, self->version->program->main, NULL) != ROTA_OK) {
         rota_wake_supervisor_by(self, rota_after(RETRY_NS));
         return false;
     }
@@ -81,9 +81,11 @@ static void keep_beat(rota_resident *self, uint64_t now) {
 }
 
 /* A run that is queued behind another saves a trip through the host, but a second node would begin
- * it at once. */
+ * it at once unless it writes the state. */
 static size_t most_out(const rota_resident *self) {
-    return self->version->nodes == 1 ? ROTA_RUN_SLOTS - 1 : 1;
+    return self->version->nodes == 1 || self->version->program->main->writes_state
+               ? ROTA_RUN_SLOTS - 1
+               : 1;
 }
 
 void rota_plan_runs(rota_resident *self) {
@@ -174,7 +176,7 @@ static rota_status copy_latest(const rota_runs *runs, const rota_tensor *outputs
         return rota_fail(error, ROTA_NOT_FOUND, "no run has succeeded yet");
     const rota_buffers *ports = &runs->latest->entry->outputs;
     ROTA_TRY(rota_check_tensors(ports, outputs, count, "output", error));
-    rota_copy_ports(ports, outputs, rota_task_outputs(runs->latest));
+    rota_task_read(runs->latest, outputs);
     if (run)
         *run = runs->latest_number;
     return ROTA_OK;

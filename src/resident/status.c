@@ -74,7 +74,7 @@ static bool read_record(const rota_shared_block *block, uint32_t number,
         return false;
     uint16_t entry = ROTA_READ(words->entry, ACQUIRE);
     *record = (rota_trace_record){
-        ROTA_READ(words->ticket, ACQUIRE), entry == ROTA_STEP_ENTRY ? ROTA_BATCH_STEP : entry,
+        ROTA_READ(words->ticket, ACQUIRE), entry < program->listed_count ? entry : ROTA_BATCH_STEP,
         ROTA_READ(words->node, ACQUIRE),   ROTA_READ(words->status, ACQUIRE),
         ROTA_READ(words->began, ACQUIRE),  ROTA_READ(words->ended, ACQUIRE)};
     return ROTA_READ(words->number, RELAXED) == number + 1 &&

@@ -3,7 +3,6 @@
 #include "base/wait.h"
 #include "resident/resident.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 static void listen_and_nudge(rota_task *task, uint32_t listener, uint64_t expected) {
@@ -42,18 +41,6 @@ rota_timeline *rota_resident_completions(rota_resident *self) {
     return self ? self->completions : NULL;
 }
 
-static rota_status make_room(rota_task *task, const rota_entry *entry, rota_error *error) {
-    size_t count = entry->inputs.count + entry->outputs.count + 1;
-    if (count <= task->tensor_room)
-        return ROTA_OK;
-    rota_tensor *tensors = reallocarray(task->tensors, count, sizeof *tensors);
-    if (!tensors)
-        return rota_fail_memory(error);
-    task->tensors = tensors;
-    task->tensor_room = count;
-    return ROTA_OK;
-}
-
 rota_status rota_tasks_create(rota_resident *self, rota_error *error) {
     ROTA_TRY(
         rota_timeline_follow(&self->block->worker.completions, NULL, &self->completions, error));
@@ -77,6 +64,7 @@ rota_status rota_tasks_create(rota_resident *self, rota_error *error) {
         rota_task_set_free(&self->tasks[slot]);
     self->runs.tasks = self->tasks + self->version->options.tasks;
     rota_task *replay = self->runs.tasks + ROTA_RUN_SLOTS;
+    self->tasks[count - 1].is_batchers = true;
     replay->is_replay = true;
     replay->expected = UINT64_MAX;
     for (rota_task *run = self->runs.tasks; run < self->runs.tasks + ROTA_RUN_SLOTS; run++) {
@@ -84,7 +72,7 @@ rota_status rota_tasks_create(rota_resident *self, rota_error *error) {
         run->expected = UINT64_MAX;
         /* Now, since a run has no caller to tell that memory ran out. */
         if (self->version->options.policy != ROTA_ON_DEMAND)
-            ROTA_TRY(make_room(run, self->version->program->main, error));
+            ROTA_TRY(rota_task_make_room(run, self->version->program, error));
     }
     return ROTA_OK;
 }
@@ -108,43 +96,47 @@ void rota_task_set_free(rota_task *task) {
 
 static rota_status find_entry(const rota_program *program, const char *name,
                               const rota_entry **entry, rota_error *error) {
-    if (program->kind == ROTA_KIND_ITERATIVE)
-        return rota_fail(error, ROTA_INVALID,
-                         "the program is iterative: give its requests to a batcher");
     *entry = name ? rota_program_find_entry(program, name) : program->main;
     if (!*entry)
         return rota_fail(error, ROTA_INVALID, "no entry is named \"%s\"", name ? name : "main");
+    if (!rota_takes_tasks(*entry))
+        return rota_fail(error, ROTA_INVALID,
+                         "entry \"%s\" is one stage of an iterative request: call \"main\", or "
+                         "give it to a batcher",
+                         name);
     return ROTA_OK;
 }
 
 /* A free task stays as it was, so opening the same entry again costs nothing. */
-static rota_status bind_locked(rota_task *task, const char *name, rota_error *error) {
-    rota_resident *self = task->resident;
-    rota_program *program = self->version->program;
-    const rota_entry *entry;
-    ROTA_TRY(find_entry(program, name, &entry, error));
-    task->version = self->version->number;
-    if (task->entry == entry)
+static rota_status bind_locked(rota_task *task, const rota_resident_version *version,
+                               const rota_entry *entry, rota_error *error) {
+    task->version = task->first_version = version->number;
+    task->entry_index = (uint16_t)entry->index;
+    task->session = NULL;
+    task->has_session = false;
+    if (task->entry == entry && entry->size_count == 0)
         return ROTA_OK;
-    rota_task_unbind(task);
-    ROTA_TRY(make_room(task, entry, error));
-    rota_windows_place(&self->windows, task->slot, rota_window_room(entry), &task->window);
-    rota_window_tensors(entry, task->window.data, task->tensors);
-    rota_program_retain(program);
-    task->program = program;
+    if (task->program != version->program) {
+        rota_task_unbind(task);
+        ROTA_TRY(rota_task_make_room(task, version->program, error));
+        rota_program_retain(task->program = version->program);
+    }
+    rota_windows_place(&task->resident->windows, task->slot,
+                       rota_window_room(entry, version->state_room), &task->window);
     task->entry = entry;
-    task->entry_index = (uint16_t)(entry - program->entries);
+    rota_task_describe(task);
     return ROTA_OK;
 }
 
-rota_status rota_task_bind(rota_task *task, const char *entry, rota_error *error) {
+rota_status rota_task_bind(rota_task *task, const rota_resident_version *version,
+                           const rota_entry *entry, rota_error *error) {
     pthread_mutex_lock(&task->resident->lock);
-    rota_status status = bind_locked(task, entry, error);
+    rota_status status = bind_locked(task, version, entry, error);
     pthread_mutex_unlock(&task->resident->lock);
     return status;
 }
 
-static rota_status open_locked(rota_resident *self, const char *entry, rota_deadline until,
+static rota_status open_locked(rota_resident *self, const char *name, rota_deadline until,
                                rota_task **opened, rota_error *error) {
     if (!self->free && !rota_is_supervising(self)) {
         self->openers++;
@@ -157,7 +149,10 @@ static rota_status open_locked(rota_resident *self, const char *entry, rota_dead
         return rota_fail(error, ROTA_FULL, "all %u of the resident's tasks are open",
                          self->version->options.tasks);
     self->free = task->next_free;
-    rota_status status = bind_locked(task, entry, error);
+    const rota_entry *entry;
+    rota_status status = find_entry(self->version->program, name, &entry, error);
+    if (status == ROTA_OK)
+        status = bind_locked(task, self->version, entry, error);
     if (status != ROTA_OK) {
         rota_task_set_free(task);
         return status;
@@ -220,12 +215,17 @@ static rota_status check_task(const rota_task *task, rota_error *error) {
                 : rota_fail(error, ROTA_INVALID, "the task is null");
 }
 
-rota_status rota_task_publish(rota_task *task, rota_deadline deadline, rota_error *error) {
+rota_status rota_task_check_idle(rota_task *task, rota_error *error) {
     ROTA_TRY(check_task(task, error));
-    if (!is_over(task))
-        return rota_fail(error, ROTA_BUSY, "the task is still out");
+    return is_over(task) ? ROTA_OK : rota_fail(error, ROTA_BUSY, "the task is still out");
+}
+
+rota_status rota_task_publish(rota_task *task, rota_deadline deadline, rota_error *error) {
+    ROTA_TRY(rota_task_check_idle(task, error));
     if (rota_has_passed(deadline))
         return rota_fail(error, ROTA_EXPIRED, "the task's deadline passed");
+    if (task->session || (task->entry && task->entry->size_count > 0))
+        ROTA_TRY(rota_task_load(task, error));
     rota_resident *self = task->resident;
     rota_ring *ring = &self->ring;
     unsigned wakes = 0;
@@ -239,6 +239,8 @@ rota_status rota_task_publish(rota_task *task, rota_deadline deadline, rota_erro
     }
     pthread_mutex_unlock(&self->lock);
     rota_ring_wake(self, wakes);
+    if (status != ROTA_OK)
+        rota_task_unload(task, false);
     if (is_news)
         rota_resident_ring_bell(self);
     return status;

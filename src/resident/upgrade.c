@@ -8,7 +8,9 @@
 typedef struct upgrade {
     rota_resident_version *version; /* the new one, until it is staged; null to roll back */
     bool resets;
-    bool switches; /* at once */
+    bool switches;     /* at once */
+    uint64_t based_on; /* the version that it was made from, and has to follow; or 0 */
+    bool is_outdated;  /* another has come between */
 } upgrade;
 
 static bool has_replied(rota_resident *self) {
@@ -93,9 +95,8 @@ static void hand_over_runs(rota_resident *self, rota_resident_version *old,
                            rota_resident_version *new) {
     rota_runs *runs = &self->runs;
     bool has_runs = new->options.policy != ROTA_ON_DEMAND;
-    if (has_runs && old->options.policy != ROTA_ON_DEMAND && old->program->main &&
-        new->program->main &&rota_same_ports(&old->program->main->inputs,
-                                             &new->program->main->inputs, NULL))
+    if (has_runs && old->options.policy != ROTA_ON_DEMAND &&
+        rota_same_ports(&old->program->main->inputs, &new->program->main->inputs, NULL))
         swap_pages(&old->run_inputs, &new->run_inputs);
     if (runs->latest && (!has_runs || !rota_same_ports(&runs->latest->entry->outputs,
                                                        &new->program->main->outputs, NULL)))
@@ -125,6 +126,7 @@ static void switch_versions(rota_resident *self) {
         rota_ring_set_counters(self, NULL);
     self->version = new;
     self->figures.version = new->number;
+    self->figures.kept_state = !resets && new->layout.state_size > 0;
     self->figures.can_roll_back = !self->is_shared;
     self->figures.spawns++;
     self->ring.is_draining = self->ring.has_served = false;
@@ -148,6 +150,12 @@ static bool at_once(rota_resident *self) {
     return true;
 }
 
+static const char *fate_of_state(const rota_resident *self) {
+    if (self->version->layout.state_size == 0)
+        return "";
+    return self->figures.kept_state ? "the state was carried over" : "the state was reset";
+}
+
 static void take_over(rota_resident *self, uint64_t paused_at) {
     rota_supervision *own = &self->own;
     switch_versions(self);
@@ -165,7 +173,7 @@ static void take_over(rota_resident *self, uint64_t paused_at) {
     self->figures.pause_ns = rota_now() - paused_at;
     pthread_mutex_unlock(&self->lock);
     rota_note_worker(self);
-    rota_tell_news(self, ROTA_NEWS_UPGRADED, "");
+    rota_tell_news(self, ROTA_NEWS_UPGRADED, fate_of_state(self));
 }
 
 static rota_status unstage(rota_resident *self, void *unused, rota_deadline until,
@@ -231,6 +239,8 @@ static rota_status load_staged(rota_resident *self, rota_deadline until, rota_er
 static rota_status stage(rota_resident *self, void *argument, rota_deadline until,
                          rota_error *error) {
     upgrade *change = argument;
+    if ((change->is_outdated = change->based_on && change->based_on != self->version->number))
+        return ROTA_OK;
     if (!change->version) {
         if (self->own.previous_file < 0)
             return rota_fail(error, ROTA_NOT_FOUND, "there is no earlier version");
@@ -247,14 +257,19 @@ static rota_status stage(rota_resident *self, void *argument, rota_deadline unti
     return status == ROTA_OK && change->switches ? switch_over(self, NULL, until, error) : status;
 }
 
-/* The file is read on the caller's thread, so that the supervisor stays alert. */
-static rota_status open_next(rota_resident *self, rota_origin origin,
-                             const rota_resident_options *given, rota_resident_version **next,
-                             rota_error *error) {
+static rota_resident_version *take_present(rota_resident *self) {
     pthread_mutex_lock(&self->lock);
     rota_resident_version *present = self->version;
     atomic_fetch_add(&present->references, 1);
     pthread_mutex_unlock(&self->lock);
+    return present;
+}
+
+/* The file is read on the caller's thread, so that the supervisor stays alert. */
+static rota_status open_next(rota_resident *self, rota_origin origin,
+                             const rota_resident_options *given, rota_resident_version **next,
+                             rota_error *error) {
+    rota_resident_version *present = take_present(self);
     rota_resident_options options = given ? *given : present->options;
     options.tasks = present->options.tasks;
     options.context = present->options.context;
@@ -296,18 +311,30 @@ void rota_resident_unstage(rota_resident *self) {
     rota_resident_command(self, unstage, NULL, ROTA_NO_DEADLINE, NULL);
 }
 
+static rota_status read_options(rota_resident *self, const rota_upgrade_options *options,
+                                upgrade *change, rota_error *error) {
+    if (options)
+        ROTA_TRY(rota_check_options(rota_upgrade_options, options, error));
+    *change = (upgrade){.resets = options && options->resets, .switches = true};
+    return rota_resident_check_may_wait(self, error);
+}
+
+static rota_status carry_out(rota_resident *self, upgrade *change,
+                             const rota_upgrade_options *options, rota_error *error) {
+    rota_status status = rota_resident_command(self, stage, change,
+                                               options ? options->until : ROTA_NO_DEADLINE, error);
+    rota_version_close(change->version);
+    change->version = NULL;
+    return status;
+}
+
 static rota_status upgrade_from(rota_resident *self, const rota_origin *origin,
                                 const rota_upgrade_options *options, rota_error *error) {
-    static const rota_upgrade_options defaults = {sizeof defaults};
-    options = options ? options : &defaults;
-    ROTA_TRY(rota_check_options(rota_upgrade_options, options, error));
-    ROTA_TRY(rota_resident_check_may_wait(self, error));
-    upgrade change = {.resets = options->resets, .switches = true};
+    upgrade change;
+    ROTA_TRY(read_options(self, options, &change, error));
     if (origin)
         ROTA_TRY(open_next(self, *origin, NULL, &change.version, error));
-    rota_status status = rota_resident_command(self, stage, &change, options->until, error);
-    rota_version_close(change.version);
-    return status;
+    return carry_out(self, &change, options, error);
 }
 
 rota_status rota_resident_upgrade(rota_resident *self, const char *path,

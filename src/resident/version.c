@@ -1,12 +1,14 @@
 #include "resident/version.h"
 
 #include "base/error.h"
+#include "program/compare.h"
 #include "program/instance.h"
 #include "resident/options.h"
 #include "resident/shared_memory.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 
 enum {
@@ -36,21 +38,38 @@ static rota_status copy_file(rota_origin origin, int *fd, rota_error *error) {
     return ROTA_OK;
 }
 
+static const char *why_no_runs(const rota_entry *main) {
+    if (!main)
+        return "no entry is named \"main\"";
+    if (main->kind == ROTA_KIND_ITERATIVE)
+        return "it is iterative";
+    return main->size_count > 0 ? "the sizes of its inputs vary. Export \"main\" for one shape"
+                                : NULL;
+}
+
+static bool has_readers(const rota_program *program) {
+    bool has = false;
+    for (const rota_entry *entry = program->entries;
+         entry < program->entries + program->entry_count; entry++)
+        has |= !entry->is_stage && entry->reads_state && !entry->writes_state;
+    return has;
+}
+
 static rota_status suit_options(rota_resident_version *self, rota_error *error) {
     const rota_resident_options *options = &self->options;
     const rota_program *program = self->program;
-    bool is_iterative = program->kind == ROTA_KIND_ITERATIVE;
     if (options->policy != ROTA_ON_DEMAND) {
-        if (is_iterative || !program->main)
-            return rota_fail(error, ROTA_INVALID, "the program cannot run by itself: %s",
-                             is_iterative ? "it is iterative" : "no entry is named \"main\"");
+        const char *reason = why_no_runs(program->main);
+        if (reason)
+            return rota_fail(error, ROTA_INVALID, "the program cannot run by itself: %s", reason);
         ROTA_TRY(rota_pages_map(program->main->inputs.size, &self->run_inputs, error));
     }
     size_t usual = rota_min(rota_max(rota_cpu_count(), 2), MOST_DEFAULT_NODES);
     self->nodes = options->nodes ? options->nodes : (uint32_t)usual;
-    if (is_iterative || program->state.count > 0)
+    self->has_readers = has_readers(program);
+    if (program->kind == ROTA_KIND_ITERATIVE ||
+        (rota_keeps_state(program) && !program->has_sessions && !self->has_readers))
         self->nodes = 1;
-    self->window_size = rota_largest_window(program);
     rota_backend_list asked = {0};
     if (options->backend)
         ROTA_TRY(rota_backends_parse(options->backend, &asked, error));
@@ -59,12 +78,16 @@ static rota_status suit_options(rota_resident_version *self, rota_error *error) 
     return rota_version_choose(self, &asked, error);
 }
 
-/* On any of the back ends that it may come to. */
-static bool may_take_snapshots(const rota_resident_version *self) {
-    bool may = !self->layout.can_undo;
+static bool may_come_to_device(const rota_resident_version *self) {
+    bool may = false;
     for (size_t i = self->choice; i < self->choices.count; i++)
         may |= rota_is_device(self->choices.items[i].kind);
-    return may && self->layout.state_size > 0;
+    return may;
+}
+
+/* On any of the back ends that it may come to. */
+static bool may_take_snapshots(const rota_resident_version *self) {
+    return self->layout.state_size > 0 && (!self->layout.can_undo || may_come_to_device(self));
 }
 
 static rota_status prepare(rota_resident_version *self, rota_origin origin,
@@ -76,6 +99,8 @@ static rota_status prepare(rota_resident_version *self, rota_origin origin,
     ROTA_TRY(rota_program_from_file(&file, ROTA_TO_INSPECT, &self->program, error));
     ROTA_TRY(suit_options(self, error));
     self->layout = rota_lay_out_annex(self->program);
+    self->state_room = rota_state_room(self->program, may_come_to_device(self));
+    self->window_size = rota_largest_window(self->program, self->state_room);
     /* A mapping has a page at least, and a GPU cannot pin one that is past the end of its file. */
     ROTA_TRY(
         rota_memfd_create("rota-annex", rota_max(self->layout.size, 1), &self->annex_fd, error));
@@ -121,4 +146,36 @@ void rota_version_close(rota_resident_version *self) {
     rota_close(&self->file);
     rota_resident_options_free(&self->options);
     free(self);
+}
+
+static bool have_same_sizes(const rota_entry *old, const rota_entry *new) {
+    bool is_same = old->size_count == new->size_count;
+    for (size_t i = 0; is_same && i < old->size_count; i++)
+        is_same = strcmp(old->size_names[i], new->size_names[i]) == 0;
+    return is_same;
+}
+
+static bool serves_alike(const rota_entry *old, const rota_entry *new, rota_error *change) {
+    if ((old->kind == ROTA_KIND_ITERATIVE) != (new->kind == ROTA_KIND_ITERATIVE) ||
+        !rota_takes_tasks(new)) {
+        rota_error_set(change, ROTA_INVALID, "it is of another kind");
+        return false;
+    }
+    if (!rota_same_ports(&old->inputs, &new->inputs, change) ||
+        !rota_same_ports(&old->outputs, &new->outputs, change))
+        return false;
+    rota_error_set(change, ROTA_INVALID, "its sizes are in another order");
+    return have_same_sizes(old, new);
+}
+
+rota_status rota_find_successor(const rota_resident_version *self, const rota_entry *entry,
+                                const rota_entry **successor, rota_error *error) {
+    const rota_entry *found = rota_program_find_entry(self->program, entry->name);
+    if (!found && entry == entry->program->main)
+        found = self->program->main;
+    rota_error change = {ROTA_INVALID, "it is gone"};
+    if (!(*successor = found && serves_alike(entry, found, &change) ? found : NULL))
+        return rota_fail(error, ROTA_CLOSED, "an upgrade has changed entry \"%s\": %s", entry->name,
+                         change.message);
+    return ROTA_OK;
 }

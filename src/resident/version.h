@@ -21,7 +21,9 @@ typedef struct rota_resident_version {
     int file;              /* a sealed copy, so that a restart loads the very same bytes */
     rota_program *program; /* without its code */
     size_t window_size;    /* of its largest entry */
+    size_t state_room;     /* in a window */
     uint32_t nodes;        /* that it asks for */
+    bool has_readers;      /* entries that serve requests, and only read the state */
 
     /* Only the supervisor uses these. */
     rota_backend_list choices;
@@ -44,6 +46,11 @@ rota_status rota_version_open(rota_origin origin, const rota_resident_options *o
 
 /* Drops a reference. Null is ignored. */
 void rota_version_close(rota_resident_version *version);
+
+/* This version's entry for the requests of an earlier one's. Fails with ROTA_CLOSED if it is gone,
+ * or has other ports. */
+rota_status rota_find_successor(const rota_resident_version *version, const rota_entry *entry,
+                                const rota_entry **successor, rota_error *error);
 
 static inline rota_backend_choice rota_version_choice(const rota_resident_version *version) {
     return version->choices.items[version->choice];

@@ -15,7 +15,6 @@ rota_status recorder_open(recorder *self, const executor_options *options, rota_
     *self = (recorder){options->journal, options->settings->is_durable,
                        is_on_cpu && options->program->state.size <= ROTA_SMALL_STATE_BYTES,
                        ROTA_BRIEF_LOCK, .is_first = true};
-    self->main_index = options->program->main ? options->program->main->index : 0;
     open_ledger(&self->receipts, KEPT_REPLY_BYTES);
     spare_lines spares;
     if (!reserve_lines(&spares, receipts->count))
@@ -85,7 +84,7 @@ static uint64_t append(recorder *self, state_change change, receipt made) {
 }
 
 uint64_t record_task(recorder *self, const rota_applied_task *task, call_number number) {
-    applied_call call = {task->inputs, task->outputs, self->main_index};
+    applied_call call = {task->inputs, task->outputs, task->entry->index};
     state_change change = {.is_awaited = !task->is_run};
     if (task->state.data)
         change.state = copy_small(task->state);

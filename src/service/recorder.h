@@ -18,7 +18,6 @@ typedef struct recorder {
     uint64_t awaited_serial; /* the latest that a reply has waited for */
     bool has_later_runs;     /* than that */
     bool is_first;           /* nothing has changed yet */
-    uint32_t main_index;
 } recorder;
 
 /* Whose a call is, and which, as a receipt has it. A sequence of 0 means that it has no number. */

@@ -81,9 +81,9 @@ void start_rows(call_rows *self, rota_session *state) {
                                    .priority = call->priority,
                                    .deadline = call->deadline,
                                    .on_step = self->on_step ? stream_row : NULL,
-                                   .complete = complete_row};
-    if (entry != entry->program->main || state)
-        rota_error_set(&self->call->outcome, ROTA_UNSUPPORTED, "batchers serve only main");
+                                   .complete = complete_row,
+                                   .entry = entry == entry->program->main ? NULL : entry->name,
+                                   .session = state};
     self->pending = 1;
     for (size_t i = 0; i < call->rows && call->outcome.status == ROTA_OK; i++) {
         rota_error error;

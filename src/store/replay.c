@@ -50,8 +50,7 @@ static char *outputs_of(const replay *self) {
 
 /* The resident begins stopped, and a call may ask it to stop again. */
 static rota_status call_once(const replay *self, rota_bytes input, rota_error *error) {
-    if (self->entry->inputs.count > 0)
-        memcpy(rota_task_inputs(self->task)->data, input.data, input.size);
+    ROTA_TRY(rota_task_set_inputs(self->task, input, error));
     if (outputs_of(self)) /* what their true shapes leave unused is hashed too */
         memset(outputs_of(self), 0, self->entry->outputs.size);
     rota_status status;

@@ -51,7 +51,7 @@ static void form_teams(const rota_load_letter *letter, unsigned most_blocks) {
     size_t usual = self.facts.is_cpu ? rota_max(room - 1, 1) : room;
     size_t widest = rota_max(self.script.most_workgroups, 1);
     size_t nodes = letter->has_chosen_nodes ? room : rota_max(usual / widest, 1);
-    self.nodes = (unsigned)rota_min(letter->nodes, nodes);
+    self.nodes = (unsigned)rota_min(letter->nodes, self.script.needs_one_node ? 1 : nodes);
     self.nodes += self.nodes == 0;
     size_t blocks = letter->has_chosen_threads ? rota_min(room / self.nodes, letter->threads)
                                                : usual / self.nodes;
@@ -63,16 +63,20 @@ static rota_status put(size_t offset, const void *data, size_t size, rota_error 
                 : ROTA_OK;
 }
 
+static rota_status put_values(size_t offset, const rota_buffers *buffers, rota_error *error) {
+    for (const rota_buffer *each = buffers->items; each < buffers->items + buffers->count; each++)
+        ROTA_TRY(put(offset + each->offset, each->value, each->size, error));
+    return ROTA_OK;
+}
+
 static rota_status fill_memory(const rota_program *program, rota_error *error) {
     const translation *script = &self.script;
     const rota_device_setup *setup = &script->setup;
     size_t size = rota_add_capped(setup->teams, rota_mul_capped(self.nodes, setup->team_bytes));
     ROTA_TRY_IN(self.driver->allocate(size, &self.arguments[DEVICE_MEMORY], error), error,
                 "%zu bytes of device memory", size);
-    for (size_t i = 0; i < program->constants.count; i++) {
-        const rota_buffer *constant = &program->constants.items[i];
-        ROTA_TRY(put(script->constants + constant->offset, constant->value, constant->size, error));
-    }
+    ROTA_TRY(put_values(script->constants, &program->constants, error));
+    ROTA_TRY(put_values(script->params, &program->params, error));
     rota_file_evict(program->file.data);
     ROTA_TRY(put(script->tables, script->bytes, script->size, error));
     void *zeros = calloc(1, setup->scratch);
@@ -120,9 +124,10 @@ static rota_status prepare_per_task_launches(rota_worker *worker, rota_error *er
     worker->work = launch_task;
     self.nodes = 1;
     rota_device_setup *setup = &self.script.setup;
-    setup->windows_size = rota_largest_window(worker->program);
+    setup->windows_size =
+        rota_largest_window(worker->program, rota_state_room(worker->program, true));
     const size_t sizes[] = {sizeof(rota_shared_block), setup->windows_size,
-                            worker->layout.row_count ? worker->layout.size : 0};
+                            worker->layout.most_rows ? worker->layout.size : 0};
     for (int i = 0; i < DEVICE_MEMORY; i++)
         ROTA_TRY(self.driver->allocate(sizes[i] + 1, &self.arguments[i], error));
     static rota_shared_block zeros;
@@ -183,11 +188,11 @@ static rota_status load(rota_worker *worker, const rota_load_letter *letter, rot
 static rota_status attach(rota_worker *worker, rota_error *error) {
     if (!self.is_live)
         return ROTA_OK;
-    /* Only a batch's rows are for the device. The copies of the state are not. */
+    /* Only a batch's rows are for the device, so an annex without any is not pinned. */
     const rota_pages shared[] = {
         worker->block_pages,
         worker->windows,
-        {worker->annex.data, worker->layout.row_count ? worker->annex.size : rota_page_size()}};
+        {worker->annex.data, worker->layout.most_rows ? worker->annex.size : rota_page_size()}};
     for (int i = 0; i < DEVICE_MEMORY; i++)
         ROTA_TRY(self.driver->share(shared[i].data, shared[i].size, &self.arguments[i], error));
     self.script.setup.windows_size = worker->windows.size;

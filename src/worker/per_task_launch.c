@@ -13,9 +13,9 @@ typedef struct parcel {
 #define IN_BLOCK(field, data)                                                                      \
     { DEVICE_BLOCK, offsetof(rota_shared_block, field), data, sizeof *(data) }
 
-static rota_status move(const poller *self, bool is_inwards, const parcel *parcels, size_t count,
+static rota_status move(const poller *self, bool is_inwards, const parcel *list, size_t count,
                         rota_error *error) {
-    for (const parcel *each = parcels; each < parcels + count; each++) {
+    for (const parcel *each = list; each < list + count; each++) {
         device_memory memory = self->arguments[each->argument];
         if (each->size > 0)
             ROTA_TRY(is_inwards
@@ -26,32 +26,52 @@ static rota_status move(const poller *self, bool is_inwards, const parcel *parce
     return ROTA_OK;
 }
 
+/* What a task has in the host's memory. */
+typedef struct parcels {
+    parcel in, out, state, messages;
+} parcels;
+
+static parcels parcels_of_step(const rota_worker *worker, const rota_cell *task,
+                               const rota_entry *entry) {
+    const rota_annex_layout *layout = &worker->layout;
+    rota_rows_layout rows = rota_lay_out_rows(layout, entry);
+    parcel all = {DEVICE_ANNEX, rows.offset, worker->annex.data + rows.offset,
+                  task->length * rows.stride};
+    return (parcels){all, all,
+                     .messages = {DEVICE_ANNEX, layout->messages,
+                                  worker->annex.data + layout->messages,
+                                  task->length * sizeof(rota_block_text)}};
+}
+
 /* A call that may be replayed also takes the zeros that the host has put in its outputs. */
-static size_t inputs_size(const rota_entry *entry) {
-    return entry->writes_state ? rota_window_size(entry) : entry->inputs.size;
+static parcels parcels_of_call(const rota_worker *worker, const rota_cell *task,
+                               const rota_entry *entry) {
+    char *window = worker->windows.data + task->argument;
+    size_t outputs = rota_outputs_offset(entry);
+    size_t end = rota_window_size(entry);
+    return (parcels){{DEVICE_WINDOWS, 0, window, entry->writes_state ? end : entry->inputs.size},
+                     {DEVICE_WINDOWS, outputs, window + outputs, entry->outputs.size},
+                     {DEVICE_WINDOWS, end, window + end,
+                      task->flags & ROTA_CELL_HAS_SESSION ? worker->layout.state_size : 0}};
 }
 
 static rota_status launch(poller *self, rota_worker *worker, const rota_cell *task,
                           const rota_entry *entry, rota_answer *answer, rota_error *error) {
     rota_mailbox *mailbox = &worker->block->worker.mailbox;
     size_t mailbox_size = worker->program->uses_mailbox ? sizeof *mailbox : 0;
-    char *window = worker->windows.data + task->argument;
-    size_t outputs = entry ? rota_outputs_offset(entry) : 0;
-    size_t rows = entry ? 0 : task->length;
-    const rota_annex_layout *layout = &worker->layout;
-    rota_cell cell = {.entry = task->entry, .length = task->length, .sequence = 1};
+    parcels own =
+        (task->flags & ROTA_CELL_IS_STEP ? parcels_of_step : parcels_of_call)(worker, task, entry);
+    rota_cell cell = {.entry = task->entry,
+                      .flags = task->flags & (ROTA_CELL_IS_STEP | ROTA_CELL_HAS_SESSION),
+                      .length = task->length,
+                      .sequence = 1};
     const parcel inwards[] = {
         IN_BLOCK(host.cells[0], &cell),
         {DEVICE_BLOCK, offsetof(rota_shared_block, worker.mailbox), mailbox, mailbox_size},
-        {DEVICE_WINDOWS, 0, window, entry ? inputs_size(entry) : 0},
-        {DEVICE_ANNEX, 0, worker->annex.data, rows * layout->row_size}};
-    const parcel outwards[] = {
-        IN_BLOCK(worker.answers[0], answer),
-        inwards[1],
-        {DEVICE_WINDOWS, outputs, window + outputs, entry ? entry->outputs.size : 0},
-        inwards[3],
-        {DEVICE_ANNEX, layout->messages, worker->annex.data + layout->messages,
-         rows * sizeof(rota_block_text)}};
+        own.in,
+        own.state};
+    const parcel outwards[] = {IN_BLOCK(worker.answers[0], answer), inwards[1], own.out, own.state,
+                               own.messages};
     ROTA_TRY(move(self, true, inwards, ROTA_COUNT(inwards), error));
     ROTA_WORKER_ADD(worker->block, worker->block->worker.poller.launches, 1);
     ROTA_TRY(poller_launch(self, 0, 0, 1, error));

@@ -128,7 +128,7 @@ void poller_run(poller *self, rota_worker *worker) {
         if (rota_has_ticket(block))
             serve_a_while(self, worker, &told);
         else
-            rota_nap(block, self->nodes);
+            rota_nap(worker, self->nodes);
 }
 
 /* Returns whether each side saw the other's write during one launch. The ticket is withdrawn. */

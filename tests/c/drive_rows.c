@@ -68,7 +68,9 @@ static rota_status serve(const driver *self, rota_error *error) {
 static rota_status drive(driver *self, const char *path, rota_pool *pool, rota_error *error) {
     ROTA_TRY(rota_program_load(path, &self->program, error));
     const rota_entry *entry = self->program->main;
-    ROTA_TRY(rota_roster_create(self->program, pool, entry->most_rows, &self->roster, error));
+    rota_instance *stepped;
+    ROTA_TRY(rota_instance_create(self->program, pool, &stepped, error));
+    ROTA_TRY(rota_roster_create(stepped, entry->most_rows, &self->roster, error));
     if (entry->inputs.count + entry->outputs.count > MOST_PORTS)
         return rota_fail(error, ROTA_LIMIT, "more than %d ports", MOST_PORTS);
     size_t input_size = place(&entry->inputs, NULL, NULL);

@@ -41,7 +41,7 @@ int end_resident(void **unused) {
     return 0;
 }
 
-static json_t *describe(variant how) {
+static json_t *describe(build_options how) {
     const char *kernel = how.state_words ? "tally" : how.is_batched ? "obey_rows" : "obey";
     static const char spin[] =
         ", {'name': 'spin', 'inputs': [{'name': 'order', 'type': 'i64[2]'}], 'outputs': [{'name': "
@@ -70,7 +70,7 @@ static json_t *describe(variant how) {
     return changes;
 }
 
-rota_bytes build(variant how) {
+rota_bytes build(build_options how) {
     static rota_pages built;
     rota_file file;
     assert_ok(rota_file_open(is_on_device() ? TAME : UNRULY, &file, &error));

@@ -35,17 +35,17 @@ enum {
 
 /* Besides "main", one that is not batched has "spin", which counts in HOLDS and then takes empty
  * steps for ever. */
-typedef struct variant {
+typedef struct build_options {
     size_t state_words; /* if not 0, "main" is the kernel `tally` */
     bool is_in_place, is_batched, is_second;
     const char *kernel;
     const char *order_type;
     const char *more_entries;
-} variant;
+} build_options;
 
 /* The bytes last until the next call of this. */
-rota_bytes build(variant how);
-#define BUILD(...) build((variant){__VA_ARGS__})
+rota_bytes build(build_options how);
+#define BUILD(...) build((build_options){__VA_ARGS__})
 #define PLAIN BUILD(0)
 #define TALLY BUILD(STATE_WORDS)
 #define LARGE_TALLY BUILD(LARGE_WORDS, .is_in_place = true)

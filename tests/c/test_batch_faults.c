@@ -278,8 +278,8 @@ static void protect_tail(void *array, size_t item_size, size_t count, int access
 static void protect_unused(int access) {
     size_t capacity = rig.group->options.capacity;
     protect_tail(rig.group->hand_in.seats, sizeof(rota_seat), capacity, access);
-    protect_tail(rig.group->vector.members, sizeof(rota_member), capacity, access);
-    protect_tail(rig.group->vector.seats, sizeof(rota_seat *), capacity, access);
+    protect_tail(rig.group->lane->vector.members, sizeof(rota_member), capacity, access);
+    protect_tail(rig.group->lane->vector.seats, sizeof(rota_seat *), capacity, access);
 }
 
 TEST(a_step_does_not_scan_the_whole_capacity) {

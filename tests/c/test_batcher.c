@@ -590,16 +590,27 @@ TEST(a_bad_request_is_refused_and_takes_no_room) {
 }
 
 TEST(a_batcher_that_cannot_be_made_says_why) {
-    rota_program *several =
-        load_keys("'entries': [{'name': 'a', 'steps': []}, {'name': 'b', 'steps': []}]");
     rota_program *halve = load(HALVE);
     assert_fails(create(NULL, NULL, &batcher), ROTA_INVALID, "null");
-    assert_fails(create(several, NULL, &batcher), ROTA_INVALID, "\"main\"");
     assert_fails(create(halve, ROTA_BATCHER_OPTIONS(.capacity = UINT32_MAX), &batcher), ROTA_LIMIT,
                  "limit");
     assert_null(batcher);
-    rota_program_release(several);
     rota_program_release(halve);
+}
+
+TEST(a_request_names_its_entry_if_none_is_the_main_one) {
+    start(load_keys("'entries': [{'name': 'a', 'steps': []}, {'name': 'b', 'steps': []}]"),
+          ROTA_YOUR_LOOP, ROTA_BATCHER_OPTIONS());
+    job call = {0};
+    rota_batcher_request *request = ROTA_BATCHER_REQUEST(.data = &call, .complete = record);
+    assert_fails(
+        rota_batcher_submit(batcher, NULL, 0, NULL, 0, request, ROTA_NO_WAIT, NULL, &error),
+        ROTA_INVALID, "\"main\"");
+    request->entry = "b";
+    assert_ok(rota_batcher_submit(batcher, NULL, 0, NULL, 0, request, ROTA_NO_WAIT, NULL, &error));
+    finish(&call, 1);
+    assert_ended(&call, ROTA_OK, "");
+    stop();
 }
 
 static void record_and_submit_next(const rota_result *result) {
@@ -687,6 +698,7 @@ int main(void) {
         cmocka_unit_test(data_may_be_misaligned_and_a_point_may_tell_the_end),
         cmocka_unit_test(a_bad_request_is_refused_and_takes_no_room),
         cmocka_unit_test(a_batcher_that_cannot_be_made_says_why),
+        cmocka_unit_test(a_request_names_its_entry_if_none_is_the_main_one),
         cmocka_unit_test(a_completion_may_submit_into_its_own_room),
         cmocka_unit_test(threads_submit_and_cancel_among_failures),
     };

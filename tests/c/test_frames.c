@@ -182,7 +182,9 @@ TEST(an_index_out_of_range_is_refused) {
 
 TEST(a_roster_serves_frames) {
     rota_roster *roster;
-    assert_ok(rota_roster_create(stripes, NULL, 1, &roster, &error));
+    rota_instance *stepped;
+    assert_ok(rota_instance_create(stripes, NULL, &stepped, &error));
+    assert_ok(rota_roster_create(stepped, 1, &roster, &error));
     rota_instance *instance = rota_roster_instance(roster);
     const rota_entry *entry = rota_program_main(stripes);
     void *outputs[8];

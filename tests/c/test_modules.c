@@ -204,7 +204,9 @@ static void add_together(size_t count, const int32_t *lengths, request *requests
         ones[i] = 1;
     rota_roster *roster;
     rota_member members[16];
-    assert_ok(rota_roster_create(program, NULL, 16, &roster, &error));
+    rota_instance *stepped;
+    assert_ok(rota_instance_create(program, NULL, &stepped, &error));
+    assert_ok(rota_roster_create(stepped, 16, &roster, &error));
     for (size_t i = 0; i < count; i++) {
         request *its = &requests[i];
         *its = (request){.ports = {lengths[i] < 0 ? (void *)&debt : ones, its->report},

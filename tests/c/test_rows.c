@@ -66,7 +66,9 @@ static void step_function(rota_roster *roster, size_t count, const int32_t *inpu
 
 static rota_roster *make_roster(rota_program *program) {
     rota_roster *roster;
-    assert_ok(rota_roster_create(program, NULL, 4, &roster, &error));
+    rota_instance *stepped;
+    assert_ok(rota_instance_create(program, NULL, &stepped, &error));
+    assert_ok(rota_roster_create(stepped, 4, &roster, &error));
     rota_program_release(program);
     return roster;
 }

@@ -9,23 +9,28 @@ enum {
     ROTA_DOING_UNDO,
     ROTA_DOING_BEGIN,
     ROTA_DOING_STEP,
-    /* After a step that failed, each member runs again alone, in the spare state. */
+    /* After a step that failed, each member runs again alone, among the spare members. */
     ROTA_DOING_REPLAY,
     ROTA_DOING_KEEP,
 };
 
 typedef ROTA_GLOBAL rota_device_row *rota_rows;
 
+ROTA_FUNCTION ROTA_GLOBAL const rota_device_entry *rota_entry_of(const rota_post *post) {
+    return ROTA_AT(const rota_device_entry, post->memory, post->setup->entries) + post->team->entry;
+}
+
 ROTA_FUNCTION rota_rows rota_rows_of(const rota_post *post) {
-    return ROTA_AT(rota_device_row, post->team, post->setup->rows);
+    return ROTA_AT(rota_device_row, post->team, rota_entry_of(post)->seats);
 }
 
 #define ROTA_MEMBER(type, member, field)                                                           \
-    ROTA_AT(type, post->annex, (member)*post->setup->row_size + (field))
+    ROTA_AT(type, post->annex,                                                                     \
+            rota_entry_of(post)->rows + (member)*rota_entry_of(post)->row_size + (field))
 
 ROTA_FUNCTION ROTA_GLOBAL const rota_device_size *rota_size_at(const rota_post *post,
                                                                uint32_t index) {
-    return ROTA_AT(const rota_device_size, post->memory, post->setup->sizes) + index;
+    return ROTA_AT(const rota_device_size, post->memory, rota_entry_of(post)->sizes) + index;
 }
 
 ROTA_FUNCTION void rota_list(const rota_post *post, uint32_t list, uint32_t to, uint32_t from) {
@@ -57,8 +62,8 @@ ROTA_FUNCTION void rota_fail_member(const rota_post *post, uint32_t member) {
 /* `row` is where it was in the step that has just run. */
 ROTA_FUNCTION bool rota_is_done(const rota_post *post, uint32_t row) {
     rota_team_pointer team = post->team;
-    return !post->setup->begin || *ROTA_AT(uint8_t, team->bases[ROTA_IN_OUTPUTS],
-                                           rota_size_at(post, team->size)->done + row);
+    return !rota_entry_of(post)->begin || *ROTA_AT(uint8_t, team->bases[ROTA_IN_OUTPUTS],
+                                                   rota_size_at(post, team->size)->done + row);
 }
 
 ROTA_FUNCTION void rota_judge_member(const rota_post *post, uint32_t member, uint32_t row) {
@@ -67,7 +72,7 @@ ROTA_FUNCTION void rota_judge_member(const rota_post *post, uint32_t member, uin
 }
 
 ROTA_FUNCTION void rota_forget_padding(const rota_post *post, uint32_t from) {
-    for (uint32_t row = from; row < post->setup->most_rows; row++)
+    for (uint32_t row = from; row < rota_entry_of(post)->most_rows; row++)
         rota_rows_of(post)[row].is_padding = 0;
 }
 
@@ -89,10 +94,10 @@ ROTA_FUNCTION void rota_seat(const rota_post *post, uint32_t member, uint32_t ro
 ROTA_FUNCTION void rota_seat_members(const rota_post *post) {
     rota_team_pointer team = post->team;
     rota_rows rows = rota_rows_of(post);
-    uint32_t former = team->row_count;
-    for (uint32_t row = 0; row < post->setup->most_rows; row++)
+    uint32_t former = team->row_count = rows[0].row_count;
+    for (uint32_t row = 0; row < rota_entry_of(post)->most_rows; row++)
         rows[row].member = rows[row].row = 0;
-    for (uint32_t member = 0; post->setup->begin && member < team->length; member++) {
+    for (uint32_t member = 0; rota_entry_of(post)->begin && member < team->length; member++) {
         if (*ROTA_MEMBER(uint64_t, member, ROTA_ROW_STEPS) == 0)
             continue;
         uint64_t handle = *ROTA_MEMBER(uint64_t, member, ROTA_ROW_HANDLE);
@@ -116,20 +121,21 @@ ROTA_FUNCTION void rota_seat_members(const rota_post *post) {
     }
 }
 
-ROTA_FUNCTION void rota_aim(const rota_post *post, uint64_t state) {
+ROTA_FUNCTION void rota_aim(const rota_post *post, uint64_t members) {
     rota_team_pointer team = post->team;
     team->list_lengths[ROTA_LIST_IN] = team->list_lengths[ROTA_LIST_OUT] = 0;
-    team->bases[ROTA_IN_STATE] = (uint64_t)(post->memory + state);
+    team->bases[ROTA_IN_MEMBERS] = (uint64_t)(post->memory + members);
     team->bases[ROTA_IN_INPUTS] = (uint64_t)ROTA_AT(uint8_t, team, post->setup->inputs);
     team->bases[ROTA_IN_OUTPUTS] = (uint64_t)ROTA_AT(uint8_t, team, post->setup->outputs);
 }
 
-ROTA_FUNCTION bool rota_begin(const rota_post *post, uint32_t phase, uint64_t state, uint32_t row) {
-    rota_aim(post, state);
+ROTA_FUNCTION bool rota_begin(const rota_post *post, uint32_t phase, uint64_t members,
+                              uint32_t row) {
+    rota_aim(post, members);
     post->team->bases[ROTA_IN_INPUTS] =
         (uint64_t)ROTA_MEMBER(uint8_t, post->team->cursor, ROTA_ROW_PORTS);
     rota_list(post, ROTA_LIST_IN, row, 0);
-    return rota_run(post, phase, post->setup->begin);
+    return rota_run(post, phase, rota_entry_of(post)->begin);
 }
 
 /* Rows past `count` are padding: copies of `first`, which is where row 0 comes from. */
@@ -139,7 +145,7 @@ ROTA_FUNCTION bool rota_step_rows(const rota_post *post, uint32_t phase, uint32_
     for (team->size = 0; rota_size_at(post, team->size)->rows < count;)
         team->size++;
     uint32_t size = (uint32_t)rota_size_at(post, team->size)->rows;
-    bool padding_lasts = phase == ROTA_DOING_STEP && post->setup->begin;
+    bool padding_lasts = phase == ROTA_DOING_STEP && rota_entry_of(post)->begin;
     for (uint32_t row = count; row < size; row++) {
         if (!padding_lasts || !rota_rows_of(post)[row].is_padding)
             rota_list(post, ROTA_LIST_IN, row, first);
@@ -149,11 +155,11 @@ ROTA_FUNCTION bool rota_step_rows(const rota_post *post, uint32_t phase, uint32_
     return rota_run(post, phase, rota_size_at(post, team->size)->script);
 }
 
-/* An iterative program's list moves rows of its state, and a function's fetches members' inputs. */
+/* An iterative entry's list moves rows of its members, and a function's fetches members' inputs. */
 ROTA_FUNCTION bool rota_step_together(const rota_post *post) {
     rota_team_pointer team = post->team;
     rota_rows rows = rota_rows_of(post);
-    rota_aim(post, post->setup->state);
+    rota_aim(post, rota_entry_of(post)->members);
     for (uint32_t hole = 0; hole < team->row_count;) {
         uint32_t last = team->row_count - 1;
         if (rows[hole].member) {
@@ -164,38 +170,39 @@ ROTA_FUNCTION bool rota_step_together(const rota_post *post) {
             rows[last].member = 0;
         }
     }
+    rows[0].row_count = team->row_count;
     if (team->row_count == 0)
         return false;
     for (uint32_t row = 0; row < team->row_count; row++) {
         rota_list(post, ROTA_LIST_OUT, rows[row].member - 1, row);
-        if (!post->setup->begin)
+        if (!rota_entry_of(post)->begin)
             rota_list(post, ROTA_LIST_IN, row, row);
     }
     /* The copies of one list run at once, so none may read a row that another writes. */
-    if (post->setup->begin && team->list_lengths[ROTA_LIST_IN] > 0) {
+    if (rota_entry_of(post)->begin && team->list_lengths[ROTA_LIST_IN] > 0) {
         team->list_lengths[ROTA_LIST_OUT] = 0;
         team->cursor = team->length;
-        return rota_run(post, ROTA_DOING_BEGIN, post->setup->keep);
+        return rota_run(post, ROTA_DOING_BEGIN, rota_entry_of(post)->keep);
     }
     return rota_step_rows(post, ROTA_DOING_STEP, team->row_count, 0);
 }
 
 ROTA_FUNCTION bool rota_begin_next(const rota_post *post) {
     rota_team_pointer team = post->team;
-    for (; post->setup->begin && team->cursor < team->length; team->cursor++)
+    for (; rota_entry_of(post)->begin && team->cursor < team->length; team->cursor++)
         if (*ROTA_MEMBER(uint64_t, team->cursor, ROTA_ROW_STEPS) == 0)
-            return rota_begin(post, ROTA_DOING_BEGIN, post->setup->state,
+            return rota_begin(post, ROTA_DOING_BEGIN, rota_entry_of(post)->members,
                               rota_rows_of(post)[team->cursor].row - 1);
     return rota_step_together(post);
 }
 
 ROTA_FUNCTION bool rota_step_alone(const rota_post *post) {
     rota_team_pointer team = post->team;
-    uint32_t source = post->setup->begin ? 0 : team->cursor;
+    uint32_t source = rota_entry_of(post)->begin ? 0 : team->cursor;
     team->replays--;
-    rota_aim(post, post->setup->spare_state);
+    rota_aim(post, rota_entry_of(post)->spare_members);
     rota_list(post, ROTA_LIST_OUT, team->cursor, 0);
-    if (!post->setup->begin)
+    if (!rota_entry_of(post)->begin)
         rota_list(post, ROTA_LIST_IN, 0, source);
     return rota_step_rows(post, ROTA_DOING_REPLAY, 1, source);
 }
@@ -206,9 +213,11 @@ ROTA_FUNCTION bool rota_replay_next(const rota_post *post) {
         team->cursor++;
     if (team->cursor == team->length)
         return false;
+    *ROTA_MEMBER(uint32_t, team->cursor, ROTA_ROW_WAS_REPLAYED) = 1;
     team->replays = *ROTA_MEMBER(uint64_t, team->cursor, ROTA_ROW_STEPS) + 1;
-    return post->setup->begin ? rota_begin(post, ROTA_DOING_REPLAY, post->setup->spare_state, 0)
-                              : rota_step_alone(post);
+    return rota_entry_of(post)->begin
+               ? rota_begin(post, ROTA_DOING_REPLAY, rota_entry_of(post)->spare_members, 0)
+               : rota_step_alone(post);
 }
 
 ROTA_FUNCTION bool rota_after_replay(const rota_post *post) {
@@ -226,11 +235,11 @@ ROTA_FUNCTION bool rota_after_replay(const rota_post *post) {
         return rota_replay_next(post);
     }
     rota_judge_member(post, member, 0);
-    if (!post->setup->begin)
+    if (!rota_entry_of(post)->begin)
         return rota_replay_next(post);
-    rota_aim(post, post->setup->spare_state);
+    rota_aim(post, rota_entry_of(post)->spare_members);
     rota_list(post, ROTA_LIST_IN, rota_rows_of(post)[member].row - 1, 0);
-    return rota_run(post, ROTA_DOING_KEEP, post->setup->keep);
+    return rota_run(post, ROTA_DOING_KEEP, rota_entry_of(post)->keep);
 }
 
 ROTA_FUNCTION bool rota_after_step(const rota_post *post) {

@@ -52,7 +52,6 @@ ROTA_FUNCTION void rota_come_online(const rota_post *post) {
     team->bases[ROTA_IN_MEMORY] = (uint64_t)post->memory;
     team->bases[ROTA_IN_BLOCK] = (uint64_t)post->block;
     team->bases[ROTA_IN_ANNEX] = (uint64_t)post->annex;
-    team->bases[ROTA_IN_STATE] = (uint64_t)(post->memory + post->setup->state);
     team->bases[ROTA_IN_SCRATCH] = (uint64_t)ROTA_AT(uint8_t, team, post->setup->scratch);
 #ifdef ROTA_HAS_CLOCK
     /* Nodes start at different times, and their traces must agree. */

@@ -88,7 +88,8 @@ ROTA_FUNCTION void rota_trace(const rota_post *post) {
     *ROTA_WORD(uint32_t, record) = 0;
     rota_order();
     *ROTA_WORD(uint32_t, record + ROTA_TRACE_TICKET) = team->ticket;
-    *ROTA_WORD(uint32_t, record + ROTA_TRACE_ENTRY) = team->entry | post->node << 16;
+    *ROTA_WORD(uint32_t, record + ROTA_TRACE_ENTRY) =
+        (team->is_step ? ROTA_STEP_ENTRY : team->entry) | post->node << 16;
     *ROTA_WORD(uint32_t, record + ROTA_TRACE_STATUS) = team->status;
     *ROTA_WORD(uint64_t, record + ROTA_TRACE_BEGAN) = team->began;
     *ROTA_WORD(uint64_t, record + ROTA_TRACE_ENDED) = rota_now(post);
@@ -145,21 +146,31 @@ ROTA_FUNCTION bool rota_is_forestalled(const rota_post *post) {
            *ROTA_WORD(uint32_t, ROTA_WANTED_STATE) != ROTA_RUNNING;
 }
 
-ROTA_FUNCTION bool rota_start_call(const rota_post *post, uint64_t argument) {
+ROTA_FUNCTION bool rota_is_sound(const rota_post *post, uint64_t argument, bool has_session) {
     rota_team_pointer team = post->team;
     ROTA_GLOBAL const rota_device_setup *setup = post->setup;
-    ROTA_GLOBAL const rota_device_entry *entry =
-        ROTA_AT(const rota_device_entry, post->memory, setup->entries) + team->entry;
-    if (team->entry >= setup->entry_count || team->length != entry->input_length ||
-        argument > setup->windows_size || entry->window_size > setup->windows_size - argument) {
-        rota_set_message(team, ROTA_CRASHED, "the task was overwritten in the ring");
+    if (team->entry >= setup->entry_count)
         return false;
-    }
+    ROTA_GLOBAL const rota_device_entry *entry = rota_entry_of(post);
+    if (team->is_step)
+        return team->length > 0 && team->length <= entry->most_rows;
+    uint64_t size = entry->window_size + (has_session ? setup->state_size : 0);
+    return entry->script && team->length == entry->input_length &&
+           argument <= setup->windows_size && size <= setup->windows_size - argument;
+}
+
+ROTA_FUNCTION void rota_start_call(const rota_post *post, uint64_t argument, bool has_session) {
+    rota_team_pointer team = post->team;
+    ROTA_GLOBAL const rota_device_entry *entry = rota_entry_of(post);
+    rota_bytes window = post->windows + argument;
     team->length = (uint32_t)entry->output_length;
-    team->undo = entry->undo;
-    team->bases[ROTA_IN_INPUTS] = (uint64_t)(post->windows + argument);
-    team->bases[ROTA_IN_OUTPUTS] = (uint64_t)(post->windows + argument + entry->outputs_offset);
-    return rota_run(post, ROTA_DOING_CALL, entry->script);
+    team->undo = has_session ? 0 : entry->undo;
+    team->bases[ROTA_IN_INPUTS] = (uint64_t)window;
+    team->bases[ROTA_IN_OUTPUTS] = (uint64_t)(window + entry->outputs_offset);
+    team->bases[ROTA_IN_MEMBERS] = (uint64_t)(post->memory + entry->spare_members);
+    if (has_session)
+        team->bases[ROTA_IN_STATE] = (uint64_t)(window + entry->window_size);
+    rota_run(post, ROTA_DOING_CALL, has_session ? entry->body : entry->script);
 }
 
 /* Claims the ticket in `cell`, and either sets its first script or is done with it. */
@@ -185,14 +196,20 @@ ROTA_FUNCTION void rota_take_task(const rota_post *post, uint64_t *cell) {
     team->began = rota_now(post);
     team->has_acted = 0;
     team->has_no_undo = flags & ROTA_CELL_HAS_NO_UNDO;
+    team->is_step = flags & ROTA_CELL_IS_STEP;
+    team->bases[ROTA_IN_STATE] = (uint64_t)(post->memory + setup->state);
+    bool has_session = (flags & ROTA_CELL_HAS_SESSION) != 0;
     if (flags & ROTA_CELL_IS_RUN && rota_is_forestalled(post)) {
         rota_set_message(team, ROTA_CLOSED, "");
-    } else if (team->entry == ROTA_STEP_ENTRY && team->length <= setup->most_rows) {
-        if (rota_start_step(post))
-            return;
-        team->status = ROTA_OK;
-    } else if (rota_start_call(post, argument)) {
+    } else if (!rota_is_sound(post, argument, has_session)) {
+        rota_set_message(team, ROTA_CRASHED, "the task was overwritten in the ring");
+    } else if (!team->is_step) {
+        rota_start_call(post, argument, has_session);
         return;
+    } else if (rota_start_step(post)) {
+        return;
+    } else {
+        team->status = ROTA_OK;
     }
     rota_answer(post);
 }

@@ -1,6 +1,9 @@
 /* A node's loop: claim a ticket, do its task, answer it.
  *
- * A node reads the cell at the head and only then claims it, so none holds a ticket at a halt. */
+ * A node reads the cell at the head and only then claims it, so none holds a ticket at a halt.
+ *
+ * It claims a task that uses the state only once it has the state: alone to write it, or with other
+ * readers. So those tasks keep the order of their tickets, and one that waits is still queued. */
 #include "base/clock.h"
 #include "base/wait.h"
 #include "resident/worker/worker.h"
@@ -28,6 +31,43 @@ bool rota_has_ticket(const rota_shared_block *block) {
     return cell_at_head(block, &(uint32_t){0}) != NULL;
 }
 
+enum {
+    USES_STATE = ROTA_CELL_READS_STATE | ROTA_CELL_WRITES_STATE
+};
+
+static bool must_wait(int32_t users, uint16_t flags) {
+    return flags & ROTA_CELL_WRITES_STATE ? users != 0 : users < 0 && flags & USES_STATE;
+}
+
+static void give_back_state(rota_worker *worker, uint16_t flags) {
+    if (worker->guards_state && flags & USES_STATE)
+        atomic_fetch_add(&worker->state_users, flags & ROTA_CELL_WRITES_STATE ? 1 : -1);
+}
+
+static bool take_state(rota_worker *worker, uint16_t flags) {
+    if (!worker->guards_state || !(flags & USES_STATE))
+        return true;
+    int32_t change = flags & ROTA_CELL_WRITES_STATE ? -1 : 1;
+    for (int32_t users = 0;
+         !atomic_compare_exchange_weak(&worker->state_users, &users, users + change);)
+        if (must_wait(users, flags))
+            return false;
+    if (!rota_is_spoiled(worker->block)) /* by the writer that had it until now */
+        return true;
+    give_back_state(worker, flags);
+    return false;
+}
+
+/* A ticket that has to wait is left to the node that has the state, which will come round. */
+static bool may_begin_next(rota_worker *worker) {
+    const rota_cell *cell = cell_at_head(worker->block, &(uint32_t){0});
+    if (!cell || !worker->guards_state ||
+        !must_wait(atomic_load(&worker->state_users), ROTA_READ(cell->flags, RELAXED)))
+        return cell != NULL;
+    atomic_store_explicit(&worker->has_blocked, true, memory_order_relaxed);
+    return false;
+}
+
 /* The node names the task before it claims it, so the host never takes a claimed one for queued. */
 static bool claim(rota_node *node, rota_cell *task) {
     rota_shared_block *block = node->worker->block;
@@ -42,19 +82,32 @@ static bool claim(rota_node *node, rota_cell *task) {
                             ROTA_READ(cell->length, RELAXED),
                             ROTA_READ(cell->sequence, RELAXED),
                             ROTA_READ(cell->argument, RELAXED)};
+        if (!take_state(node->worker, task->flags))
+            return false;
         ROTA_WORKER_WRITE(block, *mine, rota_task_word(task->slot, task->sequence), RELEASE);
         if (__atomic_compare_exchange_n(&block->worker.head, &head, head + 1, false,
                                         __ATOMIC_SEQ_CST, __ATOMIC_RELAXED))
             return true;
         ROTA_WORKER_WRITE(block, *mine, 0, RELEASE);
+        give_back_state(node->worker, task->flags);
     }
     return false;
 }
 
-void rota_nap(rota_shared_block *block, uint32_t nodes) {
+/* After a claim, which may have let the tickets behind it go on. */
+static void wake_blocked(rota_worker *worker) {
+    if (atomic_load_explicit(&worker->has_blocked, memory_order_relaxed) &&
+        may_begin_next(worker)) {
+        atomic_store_explicit(&worker->has_blocked, false, memory_order_relaxed);
+        rota_shared_wake(&worker->block->host.orders.doorbell, ROTA_MAX_NODES);
+    }
+}
+
+void rota_nap(rota_worker *worker, uint32_t nodes) {
+    rota_shared_block *block = worker->block;
     uint32_t doorbell = ROTA_READ(block->host.orders.doorbell, SEQ_CST);
     ROTA_WORKER_ADD(block, block->worker.presence.rest, ROTA_ONE_NAP + nodes);
-    if (!rota_has_ticket(block) && !rota_must_leave(block))
+    if (!may_begin_next(worker) && !rota_must_leave(block))
         rota_shared_sleep(&block->host.orders.doorbell, doorbell, ROTA_NO_DEADLINE);
     ROTA_WORKER_ADD(block, block->worker.presence.rest, -(uint64_t)nodes);
 }
@@ -67,11 +120,11 @@ static void await_ticket(rota_node *node) {
     bool has_come = false;
     if (!atomic_exchange_explicit(&worker->has_spinner, true, memory_order_relaxed)) {
         while (!has_come && rota_vigil_spin(&vigil))
-            has_come = rota_has_ticket(block) || rota_must_leave(block);
+            has_come = may_begin_next(worker) || rota_must_leave(block);
         atomic_store_explicit(&worker->has_spinner, false, memory_order_relaxed);
     }
     if (!has_come)
-        rota_nap(block, 1);
+        rota_nap(worker, 1);
     rota_vigil_end(&vigil);
 }
 
@@ -96,7 +149,8 @@ static void trace(rota_node *node, const rota_cell *task, rota_status status, ui
     rota_trace_words *record = &block->worker.trace[number % ROTA_TRACE_LENGTH];
     ROTA_WORKER_WRITE(block, record->number, 0, RELAXED);
     ROTA_WORKER_WRITE(block, record->ticket, task->ticket, RELEASE);
-    ROTA_WORKER_WRITE(block, record->entry, task->entry, RELEASE);
+    ROTA_WORKER_WRITE(block, record->entry,
+                      task->flags & ROTA_CELL_IS_STEP ? ROTA_STEP_ENTRY : task->entry, RELEASE);
     ROTA_WORKER_WRITE(block, record->node, (uint16_t)node->index, RELEASE);
     ROTA_WORKER_WRITE(block, record->status, status, RELEASE);
     ROTA_WORKER_WRITE(block, record->began, began, RELEASE);
@@ -160,7 +214,7 @@ static void perform(rota_node *node, const rota_cell *task) {
         ROTA_WORKER_WRITE(block, block->worker.presence.is_spoiled, 1, RELEASE);
     trace(node, task, status, began, ended);
     answer(node, task, status, length);
-    if (ended - began > ROTA_WAKE_NS && rota_has_ticket(block) &&
+    if (ended - began > ROTA_WAKE_NS && may_begin_next(node->worker) &&
         ROTA_READ(block->worker.presence.rest, RELAXED) & ROTA_ASLEEP_MASK)
         rota_shared_wake(&block->host.orders.doorbell, 1);
 }
@@ -175,12 +229,15 @@ void rota_node_run(rota_node *node) {
             continue;
         }
         atomic_store_explicit(&node->host.opener, task.cpu, memory_order_relaxed);
+        if (node->worker->guards_state)
+            wake_blocked(node->worker);
         bool is_withdrawn =
             ROTA_READ(block->host.heeds[task.slot].withdrawn, SEQ_CST) >= task.sequence;
         if (!is_withdrawn)
             perform(node, &task);
         ROTA_WORKER_WRITE(block, block->worker.nodes[node->index].task, 0, RELEASE);
         ROTA_WORKER_ADD(block, block->worker.completions, 1);
+        give_back_state(node->worker, task.flags);
         if (is_withdrawn || ROTA_READ(block->host.orders.rings_always, SEQ_CST))
             eventfd_write(node->worker->bell, 1);
     }

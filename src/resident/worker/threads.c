@@ -49,8 +49,8 @@ static rota_status make_nodes(rota_worker *worker, uint32_t count, rota_error *e
         node->index = i;
         if (!(node->tensors = rota_arena_alloc(&worker->arena, ports, sizeof *node->tensors)))
             return rota_fail_memory(error);
-        if (worker->program->kind != ROTA_KIND_ITERATIVE)
-            ROTA_TRY(rota_instance_create(worker->program, worker->pool, &node->instance, error));
+        ROTA_TRY(
+            rota_instance_create_stateless(worker->program, worker->pool, &node->instance, error));
         if (i > 0) {
             ROTA_TRY(rota_thread_start(&node->thread, "rota-node", follow_launches, node, error));
             worker->threads_started = i;
@@ -67,7 +67,10 @@ static rota_status load(rota_worker *worker, const rota_load_letter *letter, rot
     worker->work = rota_node_work;
     if (letter->threads > 1 && rota_program_is_parallel(worker->program))
         ROTA_TRY(rota_pool_create(letter->threads, &worker->pool, error));
-    if (worker->layout.row_count > 0)
+    if (rota_keeps_state(worker->program))
+        ROTA_TRY(rota_session_create(worker->program, &worker->state, error));
+    worker->guards_state = worker->state && letter->nodes > 1;
+    if (worker->layout.most_rows > 0)
         ROTA_TRY(rota_stepper_create(worker, error));
     reply->nodes = letter->nodes;
     return make_nodes(worker, letter->nodes, error);
@@ -75,10 +78,11 @@ static rota_status load(rota_worker *worker, const rota_load_letter *letter, rot
 
 static rota_status attach(rota_worker *worker, rota_error *error) {
     (void)error;
-    for (uint32_t i = 0; i < worker->node_count && worker->nodes[i].instance; i++)
+    for (uint32_t i = 0; i < worker->node_count; i++)
         rota_instance_use_mailbox(worker->nodes[i].instance, &worker->block->worker.mailbox);
     if (worker->stepper.roster)
-        rota_stepper_attach(worker);
+        rota_instance_use_mailbox(rota_roster_instance(worker->stepper.roster),
+                                  &worker->block->worker.mailbox);
     return ROTA_OK;
 }
 
@@ -104,5 +108,6 @@ void rota_threads_disband(rota_worker *worker) {
         rota_instance_destroy(worker->nodes[i].instance);
     free(worker->nodes);
     rota_roster_destroy(worker->stepper.roster);
+    rota_session_destroy(worker->state);
     rota_pool_destroy(worker->pool);
 }

@@ -16,7 +16,7 @@ typedef struct rota_node {
     alignas(ROTA_LINE) rota_worker *worker;
     uint32_t index;
     pthread_t thread;
-    rota_instance *instance; /* null for an iterative program */
+    rota_instance *instance;
     rota_tensor *tensors;
     rota_gate host; /* only says on which CPU the last task was published */
     rota_patience patience;
@@ -27,7 +27,8 @@ typedef struct rota_node {
 typedef struct rota_stepper {
     pthread_mutex_t lock; /* never contended, but each step may come to another node */
     rota_roster *roster;
-    rota_member *members;
+    rota_member *members;      /* those of a step's rows that take the step */
+    rota_member_order *orders; /* by row */
 } rota_stepper;
 
 /* Checks a task and does it. `*length` is for its answer. */
@@ -50,6 +51,7 @@ struct rota_worker {
     rota_work_function *work;
     rota_program *program;
     rota_pool *pool;
+    rota_session *state; /* that its nodes share; null if it keeps none, or is a device's */
     rota_annex_layout layout;
     rota_stepper stepper;
     rota_arena arena;
@@ -60,7 +62,10 @@ struct rota_worker {
 
     rota_node *nodes;
     uint32_t node_count, threads_started;
+    bool guards_state; /* since several nodes share it */
     alignas(ROTA_LINE) _Atomic bool has_spinner;
+    _Atomic int32_t state_users; /* nodes that read it, or -1 for one that writes it */
+    _Atomic bool has_blocked;    /* a node has gone to sleep on a ticket that had to wait for it */
 
     /* Node 0 is the worker's first thread, and starts and awaits the others with these. */
     alignas(ROTA_LINE) pthread_mutex_t lock;
@@ -97,19 +102,21 @@ bool rota_must_leave(const rota_shared_block *block);
 bool rota_has_ticket(const rota_shared_block *block);
 uint32_t rota_sum_of_requests(const rota_shared_block *block);
 
-/* Sleeps for that many nodes, unless there is a ticket or an order to leave. May return early. */
-void rota_nap(rota_shared_block *block, uint32_t nodes);
+/* Sleeps for that many nodes, unless there is a ticket that may begin, or an order to leave. May
+ * return early. */
+void rota_nap(rota_worker *worker, uint32_t nodes);
 
 /* work.c */
 
 rota_work_function rota_node_work;
 
-/* Sets `*entry`, or makes it null for a batch's step. */
+/* Checks a cell against the program and the shared memory, and finds its entry. */
 rota_status rota_check_task(const rota_worker *worker, const rota_cell *task,
                             const rota_entry **entry, rota_error *error);
 
-rota_status rota_stepper_create(rota_worker *worker, rota_error *error);
-void rota_stepper_attach(rota_worker *worker);
+/* Copies a request's sizes out of shared memory, and checks them. */
+rota_status rota_read_sizes(const rota_entry *entry, const char *inputs, rota_sizes *sizes,
+                            rota_error *error);
 
 /* Says that the annex's copy of that turn, which equals `state`, is whole. */
 void rota_worker_seal_state(rota_worker *worker, uint64_t turn, uint64_t task, const char *state);
@@ -117,5 +124,13 @@ void rota_worker_seal_state(rota_worker *worker, uint64_t turn, uint64_t task, c
 /* Copy the state to and from the annex. */
 void rota_worker_commit(rota_worker *worker, uint64_t task);
 void rota_worker_load_state(rota_worker *worker);
+
+/* stepper.c */
+
+rota_status rota_stepper_create(rota_worker *worker, rota_error *error);
+
+/* Gives each of the entry's first `count` rows a step and a verdict. */
+void rota_step_rows(rota_worker *worker, const rota_entry *entry, size_t count,
+                    const rota_cancel *cancel);
 
 #endif

@@ -1,0 +1,164 @@
+/* A batcher's requests, from their submission to their completion. */
+#include "base/checked.h"
+#include "base/sized.h"
+#include "batch/batcher.h"
+
+rota_status rota_find_request_entry(const rota_program *program, const char *name,
+                                    const rota_entry **found, rota_error *error) {
+    const rota_entry *entry = *found =
+        name ? rota_program_find_entry(program, name) : program->main;
+    if (!entry && !name)
+        return rota_fail(error, ROTA_INVALID,
+                         "the program has several entries, and none is named \"main\": name one");
+    if (!entry)
+        return rota_fail(error, ROTA_INVALID, "no entry is named \"%s\"", name);
+    if (entry->is_stage)
+        return rota_fail(error, ROTA_INVALID,
+                         "entry \"%s\" is one stage of a request: ask for \"main\"", entry->name);
+    return ROTA_OK;
+}
+
+/* The session that the batcher holds for the request's sake, if any. */
+static rota_session *session_used(const rota_batcher *self, const rota_entry *entry,
+                                  rota_session *session) {
+    return session || !entry->reads_state ? session : self->shared;
+}
+
+static rota_status hold(const rota_batcher *self, rota_session *session, rota_error *error) {
+    if (!self->remote)
+        ROTA_TRY(rota_session_check(session, self->program, error));
+    else if (rota_session_check(session, self->program, NULL) != ROTA_OK)
+        ROTA_TRY(self->remote->check_session(self->remote, session, error));
+    return rota_session_hold(session, self->holder, error);
+}
+
+/* Takes a seat, and fills in all but the addresses of the tensors. */
+static inline rota_status reserve(rota_batcher *self, const rota_entry *entry,
+                                  const rota_sizes *sizes, const rota_batcher_request *request,
+                                  rota_deadline until, rota_seat **reserved, rota_error *error) {
+    rota_session *session = request->session == self->shared ? NULL : request->session;
+    rota_session *used = session_used(self, entry, session);
+    if (used)
+        ROTA_TRY(hold(self, used, error));
+    rota_status status =
+        rota_group_reserve(self->group,
+                           ROTA_REQUEST(.priority = request->priority,
+                                        .deadline = request->deadline, .signal = request->signal),
+                           until, reserved, error);
+    if (status != ROTA_OK) {
+        if (used)
+            rota_session_let_go(used);
+        return status;
+    }
+    rota_seat *seat = *reserved;
+    seat->lane = self->has_lanes ? entry->index : 0;
+    rota_booking *booking = seat->data = &self->bookings[seat - self->group->hand_in.seats];
+    const void **inputs = booking->order.arguments.inputs;
+    uint64_t max_steps = request->max_steps ? request->max_steps : UINT64_MAX;
+    *booking = (rota_booking){{{entry, inputs, (void **)inputs + entry->inputs.count, *sizes,
+                                session ? session->state : NULL}},
+                              session,
+                              request->data,
+                              request->deadline,
+                              rota_min(max_steps, entry->max_steps),
+                              request->on_step,
+                              request->complete};
+    return ROTA_OK;
+}
+
+rota_status rota_batcher_book(rota_batcher *self, const rota_arguments *given,
+                              const rota_batcher_request *request, rota_deadline until,
+                              rota_handle *handle, rota_error *error) {
+    rota_seat *seat;
+    ROTA_TRY(reserve(self, given->entry, &given->sizes, request, until, &seat, error));
+    const rota_arguments *kept = &((rota_booking *)seat->data)->order.arguments;
+    for (size_t i = 0; i < given->entry->inputs.count; i++)
+        kept->inputs[i] = given->inputs[i];
+    for (size_t i = 0; i < given->entry->outputs.count; i++)
+        kept->outputs[i] = given->outputs[i];
+    rota_group_post(self->group, seat, handle);
+    return ROTA_OK;
+}
+
+rota_status rota_batcher_submit(rota_batcher *self, const rota_tensor *inputs, size_t input_count,
+                                const rota_tensor *outputs, size_t output_count,
+                                const rota_batcher_request *given, rota_deadline until,
+                                rota_handle *handle, rota_error *error) {
+    if (!self || !given)
+        return rota_fail(error, ROTA_INVALID, "the %s is null", self ? "request" : "batcher");
+    rota_batcher_request request;
+    ROTA_TRY(rota_read_options(rota_batcher_request, entry, given, &request, error));
+    if (!request.complete && !request.signal.timeline)
+        return rota_fail(
+            error, ROTA_INVALID,
+            "nothing would tell when the request ends: give it `complete` or `signal`");
+    const rota_entry *entry;
+    rota_sizes sizes;
+    rota_seat *seat;
+    ROTA_TRY(rota_find_request_entry(self->program, request.entry, &entry, error));
+    ROTA_TRY(rota_check_ports(entry, inputs, input_count, outputs, output_count, &sizes, error));
+    ROTA_TRY(reserve(self, entry, &sizes, &request, until, &seat, error));
+    const rota_arguments *kept = &((rota_booking *)seat->data)->order.arguments;
+    for (size_t i = 0; i < entry->inputs.count; i++)
+        kept->inputs[i] = inputs[i].data;
+    for (size_t i = 0; i < entry->outputs.count; i++)
+        kept->outputs[i] = outputs[i].data;
+    rota_group_post(self->group, seat, handle);
+    return ROTA_OK;
+}
+
+static rota_claim *claim_of(const rota_batcher *self, const rota_seat *seat) {
+    return &self->claims[seat - self->group->hand_in.seats];
+}
+
+bool rota_batcher_holds(void *context, rota_seat *seat) {
+    rota_batcher *self = context;
+    rota_booking *booking = seat->data;
+    if (!booking->session && !self->orders_shared)
+        return false;
+    booking->access = booking->session ? ROTA_ON_SESSION
+                                       : self->lanes[booking->order.arguments.entry->index].access;
+    return booking->access != ROTA_UNORDERED &&
+           rota_ordering_add(&self->ordering, claim_of(self, seat), booking->access, seat,
+                             booking->session);
+}
+
+void rota_batcher_release_due(void *context) {
+    rota_batcher *self = context;
+    rota_ordering_release(&self->ordering, self->group);
+}
+
+/* The session is let go before `complete`, which may destroy it. */
+bool rota_batcher_note_leaver(void *context, rota_seat *seat, rota_status status) {
+    rota_batcher *self = context;
+    rota_booking *booking = seat->data;
+    rota_session *used = session_used(self, booking->order.arguments.entry, booking->session);
+    self->leaving = (rota_leaver){booking->data, booking->complete, booking->sat_out, used};
+    if (booking->is_begun)
+        self->remote->note_end(self->remote, booking);
+    if (booking->access != ROTA_UNORDERED)
+        rota_ordering_remove(&self->ordering, self->group, claim_of(self, seat), booking->session);
+    if (used)
+        rota_session_let_go(used);
+    return booking->is_applied && status == ROTA_OK;
+}
+
+void rota_batcher_complete(void *context, const rota_result *result) {
+    const rota_batcher *self = context;
+    const rota_leaver *leaver = &self->leaving;
+    /* A remote step copies, so no operation ever has the caller's buffers. */
+    rota_result theirs = {leaver->data, result->handle, result->status, result->message,
+                          result->steps - leaver->sat_out};
+    if (!leaver->complete)
+        return;
+    if (!leaver->session) {
+        leaver->complete(&theirs);
+        return;
+    }
+    /* Iterative requests may be in the middle of reading the shared state. */
+    rota_session_loan loan = {leaver->session, self->holder, leaver->session != self->shared};
+    const rota_session_loan *outer = rota_lent_session;
+    rota_lent_session = &loan;
+    leaver->complete(&theirs);
+    rota_lent_session = outer;
+}

@@ -1,0 +1,156 @@
+/* A remote step's requests, on their way to the worker and back. Shapes are always the host's own,
+ * never the worker's. */
+#include "base/text.h"
+#include "resident/remote_step.h"
+
+#include <string.h>
+
+static bool has_session(const rota_remote *self, const rota_booking *booking) {
+    return booking->session && rota_uses_state(self->entry);
+}
+
+/* A session that does not fit is refused there. */
+bool rota_needs_window(const rota_remote *self, const rota_booking *booking) {
+    const rota_program *program = self->entry->program;
+    if (self->rows.count == 0)
+        return true;
+    if (!has_session(self, booking))
+        return rota_uses_state(self->entry) && self->entry->writes_state;
+    return !program->has_sessions || rota_session_check(booking->session, program, NULL) != ROTA_OK;
+}
+
+static void copy_in(const rota_arguments *request, char *to) {
+    const rota_entry *entry = request->entry;
+    for (size_t i = 0; i < entry->inputs.count; i++) {
+        const rota_buffer *port = &entry->inputs.items[i];
+        size_t size = rota_port_size(entry, port, &request->sizes);
+        if (size > 0)
+            memcpy(to + port->offset, request->inputs[i], size);
+    }
+    if (entry->size_count > 0)
+        *rota_sizes_in(entry, to) = request->sizes;
+}
+
+static void copy_out(const rota_arguments *request, const char *from) {
+    const rota_entry *entry = request->entry;
+    for (size_t i = 0; i < entry->outputs.count; i++) {
+        const rota_buffer *port = &entry->outputs.items[i];
+        size_t size = rota_port_size(entry, port, &request->sizes);
+        if (size > 0)
+            memcpy(request->outputs[i], from + port->offset, size);
+    }
+}
+
+static rota_step_row *row_of(const rota_remote *self, const rota_booking *booking) {
+    return rota_row_in(self->version->annex.data, &self->rows, booking->row);
+}
+
+static char *state_of(const rota_remote *self, const rota_booking *booking) {
+    return self->is_in_window ? self->task->window.data + rota_window_size(self->entry)
+                              : (char *)row_of(self, booking) + self->rows.state;
+}
+
+static bool ends_now(const rota_booking *booking) {
+    return booking->is_ending && !booking->order.is_catching_up;
+}
+
+void rota_put_in_row(rota_remote *self, const rota_member *member) {
+    rota_booking *booking = member->data;
+    /* After a neighbour's failure, a member is run again from its inputs. */
+    bool is_there = booking->order.steps > 0 && booking->row == self->taken;
+    booking->row = (uint32_t)self->taken++;
+    rota_step_row *row = row_of(self, booking);
+    *row = (rota_step_row){member->handle, booking->order.steps,
+                           (booking->order.wants_outputs ? ROTA_ROW_WANTS_OUTPUTS : 0) |
+                               (has_session(self, booking) ? ROTA_ROW_HAS_SESSION : 0) |
+                               (ends_now(booking) ? ROTA_ROW_ENDS : 0)};
+    if (is_there)
+        return;
+    copy_in(&booking->order.arguments, (char *)(row + 1));
+    if (has_session(self, booking))
+        memcpy(state_of(self, booking), booking->session->state, booking->session->size);
+}
+
+static rota_status check_needs_no_steps(const rota_remote *self, const rota_booking *booking,
+                                        rota_error *error) {
+    const rota_entry *ours = booking->order.arguments.entry;
+    if (ours->kind != ROTA_KIND_ITERATIVE ||
+        (!booking->on_step && booking->max_steps == ours->max_steps))
+        return ROTA_OK;
+    return rota_fail(error, ROTA_INVALID,
+                     "on a resident, entry \"%s\" can stream or take a limit of steps only %s",
+                     ours->name,
+                     self->entry->program->has_sessions ? "in a session, since it writes the state"
+                                                        : "without a session");
+}
+
+rota_status rota_put_in_window(rota_remote *self, const rota_booking *booking, rota_error *error) {
+    rota_task *task = self->task;
+    self->taken = 1;
+    if (has_session(self, booking))
+        ROTA_TRY(rota_session_check(booking->session, self->entry->program, error));
+    ROTA_TRY(check_needs_no_steps(self, booking, error));
+    ROTA_TRY(rota_task_bind(task, self->version, self->entry, error));
+    task->request = booking->data;
+    task->sizes = booking->order.arguments.sizes;
+    copy_in(&booking->order.arguments, task->window.data);
+    if (!(task->has_session = has_session(self, booking)))
+        return ROTA_OK;
+    ROTA_TRY(rota_task_check_room(task, error));
+    memcpy(state_of(self, booking), booking->session->state, booking->session->size);
+    return ROTA_OK;
+}
+
+static void read_row_error(rota_remote *self, size_t row, uint32_t status) {
+    rota_error *error = &self->errors[row];
+    pthread_mutex_lock(&self->resident->lock);
+    if (status == ROTA_CANCELLED) {
+        rota_task_explain_stop(self->task);
+        *error = self->task->answer;
+    } else {
+        error->status = status == ROTA_INVALID ? ROTA_INVALID : ROTA_FAILED;
+        rota_copy_foreign_text(
+            error->message, sizeof error->message,
+            rota_row_message_in(self->version->annex.data, &self->version->layout, row));
+    }
+    pthread_mutex_unlock(&self->resident->lock);
+}
+
+static void read_row(rota_remote *self, rota_member *member) {
+    rota_booking *booking = member->data;
+    const rota_step_row *row = row_of(self, booking);
+    uint32_t verdict = ROTA_READ(row->verdict, RELAXED);
+    bool may_continue = rota_steps_members(self) && !ends_now(booking);
+    if (verdict == ROTA_DONE || (verdict == ROTA_CONTINUE && may_continue)) {
+        member->verdict = verdict;
+        booking->order.was_replayed = ROTA_READ(row->was_replayed, RELAXED);
+        if ((verdict == ROTA_DONE || booking->order.wants_outputs) && !booking->is_ending)
+            copy_out(&booking->order.arguments, (const char *)row + self->rows.outputs);
+        return;
+    }
+    rota_error *error = &self->errors[booking->row];
+    if (verdict == ROTA_ERROR)
+        read_row_error(self, booking->row, ROTA_READ(row->status, RELAXED));
+    else
+        rota_error_set(error, ROTA_CRASHED, "the worker wrote over its shared memory");
+    rota_fail_with(member, error);
+}
+
+void rota_read_member(rota_remote *self, rota_member *member, rota_status status) {
+    bool is_out_of_steps = status == ROTA_LIMIT && self->is_published;
+    if (self->is_in_window && (status == ROTA_OK || is_out_of_steps))
+        copy_out(&rota_booking_of(member)->order.arguments,
+                 self->task->window.data + rota_outputs_offset(self->entry));
+    if (status != ROTA_OK)
+        rota_fail_with(member, self->errors);
+    else if (self->is_in_window)
+        member->verdict = ROTA_DONE;
+    else
+        read_row(self, member);
+}
+
+void rota_apply_member(const rota_remote *self, rota_booking *booking) {
+    booking->is_applied = self->entry->writes_state;
+    if (booking->is_applied && has_session(self, booking))
+        memcpy(booking->session->state, state_of(self, booking), booking->session->size);
+}
