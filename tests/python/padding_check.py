@@ -5,6 +5,7 @@ import itertools
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from jax.extend import core
 
 from rota._jax import padding
@@ -25,15 +26,18 @@ def parse(types):
     return parsed
 
 
+def _specs(types, dims):
+    return [jax.ShapeDtypeStruct(padding.substitute(s, dims), t) for t, s in parse(types)]
+
+
 def trace(fn, types, bounds):
     def make(dims):
-        specs = [jax.ShapeDtypeStruct(padding.substitute(s, dims), t) for t, s in parse(types)]
-        return jax.make_jaxpr(lambda *args: fn(*args))(*specs)
+        return jax.make_jaxpr(fn)(*_specs(types, dims))
 
     return padding.trace(make, bounds, lambda jaxpr: [jaxpr])
 
 
-def _data(rng, dtype, shape, kind):
+def make_data(rng, dtype, shape, kind):
     if dtype == np.bool_:
         return rng.random(shape) < {"negative": 0, "positive": 1}.get(kind, 0.5)
     if jnp.issubdtype(dtype, np.integer):
@@ -82,7 +86,7 @@ def _check_rung(fn, types, piece, rungs, points, kinds, is_batched):
     padded = padding.pad(piece.traced, rungs)
     cases = [
         [
-            [_data(rng, t, padding.substitute(s, sizes), kind) for t, s in parse(types)]
+            [make_data(rng, t, padding.substitute(s, sizes), kind) for t, s in parse(types)]
             for sizes in points
         ]
         for kind in kinds
@@ -108,6 +112,16 @@ def _check_rung(fn, types, piece, rungs, points, kinds, is_batched):
                 assert_same(a, b, f"{kind} data at {sizes}, padded to {rungs}")
 
 
+def _check_unserved(fn, types, bounds, pieces):
+    for point in itertools.product(*(range(1, most + 1) for most in bounds.values())):
+        sizes = dict(zip(bounds, point, strict=True))
+        serving = [p for p in pieces if all(a <= sizes[n] <= b for n, (a, b) in p.ranges.items())]
+        assert len(serving) <= 1
+        if not serving:
+            with pytest.raises((TypeError, ValueError, IndexError, ZeroDivisionError)):
+                jax.eval_shape(fn, *_specs(types, sizes))
+
+
 KINDS = ("mixed", "negative", "positive", "special")
 
 
@@ -127,4 +141,6 @@ def check(fn, types, bound=7, *, kinds=KINDS, is_thorough=False, is_batched=Fals
             if not is_thorough:
                 points = points[:: max(1, (len(points) + 1) // 2)]
             _check_rung(fn, types, piece, rungs, points, kinds, is_batched)
+    if is_thorough:
+        _check_unserved(fn, types, bounds, pieces)
     return [piece.ranges for piece in pieces]

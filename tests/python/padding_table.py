@@ -1,5 +1,6 @@
 """Functions of inputs of varying size: at least one for each rule, and each of its branches."""
 
+import math
 from typing import NamedTuple
 
 import jax
@@ -119,7 +120,7 @@ CASES = {
         lax.dynamic_update_slice(x, x[:, :1] + 1, (i, i)))),
     "gather": Case("f32[n,3] i32[m]", lambda x, i: (
         x[i], jnp.take(x, i, 0), jnp.take(x, i, 0, mode="clip"),
-        x.T[:, i], x[i, i], jnp.asarray(TABLE)[i])),
+        x.T[:, i], x[i, i], jnp.take(x, i, 0, mode="wrap"), jnp.asarray(TABLE)[i])),
     "gather by bytes": Case("f32[n] u8[m] u32[m]", lambda x, i, j: (x[i], jnp.take(x, j))),
     "gather of windows": Case("f32[n] i32[3]", lambda x, i: jax.vmap(
         lambda at: lax.dynamic_slice(x, [at], [(x.shape[0] + 1) // 2]))(i)),
@@ -134,7 +135,17 @@ CASES = {
     "segments": Case("f32[n,3] i32[n]", lambda x, i: (
         jax.ops.segment_sum(x, i, 4), jax.ops.segment_max(x, i, x.shape[0]),
         jnp.bincount(i, length=5), jax.nn.one_hot(i, x.shape[0]))),
-    "searchsorted": Case(V, lambda x: jnp.searchsorted(TABLE[:, 0], x)),
+    "searchsorted": Case(V, lambda x: (
+        jnp.searchsorted(TABLE[:, 0], x), jnp.searchsorted(jnp.sort(x), TABLE, "right"))),
+    "len": Case(V, lambda x: (
+        x.sum() / len(x), x * len(x) ** -0.5, x / np.sqrt(len(x)), x * math.log(len(x)),
+        x[len(x) // 2], x.at[len(x) - 1].set(0), jnp.pad(x, (2, 9), "wrap"),
+        jnp.convolve(x, TABLE[0], "same")), FINITE),
+    "squeeze": Case("f32[n,1]", lambda x: x.squeeze()),
+    "associative scan": Case(X, lambda x: (
+        lax.associative_scan(lambda a, b: (a[0] * b[0], a[1] * b[0] + b[1]), (x, x + 1)),
+        lax.associative_scan(jnp.maximum, x.T, True, 1)), FINITE),
+    "size among arrays": Case("i32[n]", lambda i: (len(i) == i, len(i) != i[0], len(i) > i)),
     "pad": Case(X, lambda x: (
         jnp.pad(x, 2, constant_values=5), lax.pad(x, 1.0, [(1, 2, 2), (0, -1, 0)]),
         jnp.pad(x, ((x.shape[0], 1), (0, 0))), jnp.pad(x, 1, "edge"),
@@ -154,10 +165,10 @@ CASES = {
     "square": Case("f32[n,n]", lambda x: (jnp.trace(x), jnp.diag(x), jnp.triu(x, 1), x @ x)),
     "convolution": Case(X, lambda x: (
         conv(x), conv(x, 2), conv(x, 3, rhs_dilation=(2,)), conv(x, 1, "VALID"),
-        conv(x, 2, [(2, 3)], lhs_dilation=(2,)), conv(x, 2, [(-1, 2)]))),
+        conv(x, 2, [(2, 3)], lhs_dilation=(2,)), conv(x, 2, [(-1, 2)], lhs_dilation=(2,)))),
     "transposed convolution": Case(X, lambda x: lax.conv_transpose(x[None], KERNEL, (2,), "SAME")),
     "convolution's gradients": Case(X, lambda x: (
-        kernel_gradient(x, 1), jax.grad(summed(conv))(x)),
+        kernel_gradient(x, 1), kernel_gradient(x, 2), jax.grad(summed(lambda x: conv(x, 2)))(x)),
         FINITE),
     "varying kernel": Case("f32[n] f32[m]", lambda x, k: lax.conv_general_dilated(
         x[None, None], abs(jnp.nan_to_num(k, posinf=1, neginf=1))[None, None] + 1, (1,), "SAME")),
@@ -200,6 +211,8 @@ CASES = {
         jax.scipy.linalg.cho_solve((jnp.linalg.cholesky(gram(x)), True), x)), FINITE),
     "many small matrices": Case("f32[n,2,2]", lambda x: (
         jnp.linalg.eigvalsh(x), jnp.linalg.svd(x, compute_uv=False), jnp.fft.rfft(x)), FINITE),
+    "least squares": Case("f32[n]", lambda y: jnp.linalg.lstsq(
+        jnp.vander(jnp.arange(len(y), dtype=float), 2), y)[0], FINITE),
     "tall qr": Case(X, lambda x: jnp.linalg.qr(jnp.vstack([9 * jnp.eye(3), x])), FINITE),
 }
 # fmt: on

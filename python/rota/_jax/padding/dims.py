@@ -5,6 +5,8 @@ from __future__ import annotations
 import ast
 import dataclasses
 import functools
+import heapq
+import itertools
 import math
 import operator
 import re
@@ -17,18 +19,20 @@ from jax import core
 from numpy.typing import NDArray
 
 Dim = Any  # an int, or one of JAX's symbolic dimensions
+Symbolic: Any = type(jax.export.symbolic_shape("n")[0])
 Shape = tuple[Dim, ...]
 Box = Mapping[str, tuple[int, int]]  # the least and the most of each size
 Functions = Mapping[str, Callable[[Any, Any], Any]]
 
-# The most combinations of sizes that are tried one by one.
-MOST_POINTS = 1 << 21
+# Combinations of sizes are tried one by one: a few at once, and up to the most as a last resort.
+FEW_POINTS, MOST_POINTS = 1 << 16, 1 << 21
+MOST_PARTS = 256  # of a box, in the search for an expression's largest value
 
 _OPERATORS = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul}
 
 
 def varies(dim: Dim) -> bool:
-    return bool(jax.export.is_symbolic_dim(dim))
+    return isinstance(dim, Symbolic)
 
 
 def functions(maximum: Callable[..., Any], minimum: Callable[..., Any]) -> Functions:
@@ -110,6 +114,9 @@ def _quotient(a: _Interval, b: _Interval) -> _Interval:
 
 
 def _remainder(a: _Interval, b: _Interval) -> _Interval:
+    quotient = _quotient(a, b)
+    if b.least == b.most and quotient.least == quotient.most:
+        return a - b.least * quotient.least
     if a.least >= 0 and a.most < b.least:
         return a
     return _Interval(min(b.least + 1, 0), max(b.most - 1, 0))
@@ -127,30 +134,50 @@ _INTERVALS = {
 }
 
 
+def count(box: Box) -> int:
+    return math.prod(most - least + 1 for least, most in box.values())
+
+
 def table(dim: Dim | str, box: Box) -> NDArray[np.int64] | None:
     """Its every value, with an axis for each of `names_in`. None if they are too many."""
-    names = names_in([dim])
-    if math.prod(box[name][1] - box[name][0] + 1 for name in names) > MOST_POINTS:
+    box = {name: box[name] for name in names_in([dim])}
+    if count(box) > MOST_POINTS:
         return None
-    axes = np.ix_(*(np.arange(box[name][0], box[name][1] + 1) for name in names))
+    axes = np.ix_(*(np.arange(least, most + 1) for least, most in box.values()))
     with np.errstate(divide="ignore"):
         known = functions(np.maximum, np.minimum)
-        return np.asarray(evaluate(dim, dict(zip(names, axes, strict=True)), known))
+        return np.asarray(evaluate(dim, dict(zip(box, axes, strict=True)), known))
+
+
+def _most(text: str, box: Box) -> int:
+    """Branch and bound: halves the part with the highest bound, until that bound is reached."""
+    order = itertools.count()
+
+    def bounded(part: Box) -> tuple[int, int, int, Box]:
+        sizes = {name: _Interval(*ends) for name, ends in part.items()}
+        return -_Interval.of(evaluate(text, sizes, _INTERVALS)).most, count(part), next(order), part
+
+    parts = [bounded(box)]
+    while parts[0][1] > 1 and len(parts) < MOST_PARTS:
+        part = heapq.heappop(parts)[-1]
+        name, (least, most) = max(part.items(), key=lambda item: item[1][1] - item[1][0])
+        for half in (least, (least + most) // 2), ((least + most) // 2 + 1, most):
+            heapq.heappush(parts, bounded({**part, name: half}))
+    if parts[0][1] > 1 and (values := table(text, box)) is not None:
+        return int(values.max())
+    return -parts[0][0]
 
 
 @functools.lru_cache(maxsize=4096)
 def _span(text: str, ranges: tuple[tuple[str, tuple[int, int]], ...]) -> tuple[int, int]:
-    is_exact = len(re.findall(r"[^\W\d]\w*", text)) == len(ranges)  # each name once, no function
-    values = None if is_exact else table(text, dict(ranges))
-    if values is not None:
+    box = dict(ranges)
+    if count(box) <= FEW_POINTS and (values := table(text, box)) is not None:
         return int(values.min()), int(values.max())
-    sizes = {name: _Interval(*ends) for name, ends in ranges}
-    interval = _Interval.of(evaluate(text, sizes, _INTERVALS))
-    return interval.least, interval.most
+    return -_most(f"-({text})", box), _most(text, box)
 
 
 def span(dim: Dim | str, box: Box) -> tuple[int, int]:
-    """Bounds on its values in the box. They are exact if `table` can list the values."""
+    """Bounds on its values in the box. They are exact, at least if `table` can list the values."""
     if isinstance(dim, int | np.integer):
         return int(dim), int(dim)
     text = str(dim)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import bisect
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -14,20 +14,32 @@ from jax.extend import core, source_info_util
 
 from rota._jax.padding import arrays, dims, known
 from rota._jax.padding.arrays import Array
-from rota._jax.padding.dims import Box, Dim
-from rota._jax.padding.operation import ITERATIVE, RULES, Operation, bind, flatten
+from rota._jax.padding.dims import Box
+from rota._jax.padding.operation import (
+    NEED_TRUE_DATA,
+    OPAQUE,
+    RULES,
+    Operation,
+    bind,
+    equations,
+    inner_equations,
+    symbols,
+)
 from rota._jax.padding.refusal import Frame, NoRuleError, Refused, source_line
+from rota._jax.padding.scope import Scope, scope_of
 from rota._jax.padding.sizes import Padded, Sizes
 
 
 def pad(jaxpr: Any, rungs: Mapping[str, int]) -> Any:
     """A closed jaxpr with the fixed shapes that `jaxpr` has at `rungs`. Raises Refused.
 
-    It takes the true sizes, as one i32 vector in the order of `rungs`, and then the padded
-    arguments. Its results are right in their leading corner, whatever the padding holds. Its
+    `jaxpr` is from `trace`, or has fixed shapes.
+
+    The result takes the true sizes, as one i32 vector in the order of `rungs`, and then the padded
+    arguments. Its outputs are right in their leading corner, whatever the padding holds. Its
     constants are those of `jaxpr`, and then any of the inner jaxprs that were opened.
     """
-    box = _box(jaxpr.jaxpr, rungs)
+    box, scope = _box(jaxpr, rungs)
     specs = [_port(aval, box) for aval in jaxpr.in_avals]
     results = [_port(aval, box) for aval in jaxpr.out_avals]
     constvars = jaxpr.jaxpr.constvars
@@ -38,7 +50,7 @@ def pad(jaxpr: Any, rungs: Mapping[str, int]) -> Any:
             name: lax.clamp(np.int32(least), given[index], np.int32(most))
             for index, (name, (least, most)) in enumerate(box.items())
         }
-        interpreter = _Interpreter(Sizes(box, values))
+        interpreter = _Interpreter(Sizes(box, values, scope))
         inputs = list(map(interpreter.wrap, [*consts, *args], [*constvars, *jaxpr.jaxpr.invars]))
         outputs = interpreter.run_open(jaxpr.jaxpr, inputs, None)
         return [arrays.fit(a.array, b.shape) for a, b in zip(outputs, results, strict=True)]
@@ -66,50 +78,26 @@ def _port(aval: Any, box: Box) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(shape, aval.dtype, weak_type=aval.weak_type)
 
 
-def _least(symbol: Dim, most: int) -> int:
-    def may_be_at_most(size: int) -> bool:
-        try:
-            return not symbol > size
-        except jax.errors.InconclusiveDimensionOperation:
-            return True
-
-    return 1 + bisect.bisect_left(range(1, most), True, key=may_be_at_most)
-
-
-def _box(jaxpr: Any, rungs: Mapping[str, int]) -> Box:
-    """The least sizes are among the constraints of the trace."""
-    scope = next((dim.scope for dim in _symbols(jaxpr)), None)
-    return {
-        name: (_least(jax.export.symbolic_shape(name, scope=scope)[0], most), int(most))
-        for name, most in rungs.items()
-    }
+def _box(closed: Any, rungs: Mapping[str, int]) -> tuple[Box, Scope | None]:
+    """The sizes that the variant serves, and the scope of the trace."""
+    arguments = (dim for aval in closed.in_avals for dim in aval.shape)
+    others = (dim for eqn in equations(closed) for dim in symbols(eqn))
+    scope = next(filter(None, map(scope_of, itertools.chain(arguments, others))), None)
+    least = {name: ends[0] for name, ends in scope.box.items()} if scope else {}
+    return {name: (least.get(name, 1), int(most)) for name, most in rungs.items()}, scope
 
 
 def _shape(atom: Any) -> dims.Shape:
     return tuple(getattr(atom.aval, "shape", ()))
 
 
-def _inner_jaxprs(eqn: Any) -> list[Any]:
-    params = flatten(list(eqn.params.values()))
-    return [getattr(p, "jaxpr", p) for p in params if isinstance(p, core.Jaxpr | core.ClosedJaxpr)]
-
-
-def _symbols(jaxpr: Any) -> Iterator[Dim]:
-    yield from filter(dims.varies, flatten(list(map(_shape, jaxpr.invars))))
-    for eqn in jaxpr.eqns:
-        yield from _symbols_of(eqn)
-
-
-def _symbols_of(eqn: Any) -> Iterator[Dim]:
-    shapes = map(_shape, [*eqn.invars, *eqn.outvars])
-    yield from filter(dims.varies, flatten([*shapes, *eqn.params.values()]))
-    for inner in _inner_jaxprs(eqn):
-        yield from _symbols(inner)
-
-
-def _iterates(eqn: Any) -> bool:
-    inner = (each for jaxpr in _inner_jaxprs(eqn) for each in jaxpr.eqns)
-    return eqn.primitive.name in ITERATIVE or any(map(_iterates, inner))
+def _needs_rule(eqn: Any, may_be_dead: bool) -> bool:
+    return any(
+        inner.primitive.name == OPAQUE
+        or (may_be_dead and inner.primitive.name in NEED_TRUE_DATA)
+        or next(symbols(inner), None) is not None
+        for inner in inner_equations(eqn)
+    )
 
 
 def _frames(eqn: Any) -> list[Frame]:
@@ -172,8 +160,7 @@ class _Interpreter:
         return list(map(read, jaxpr.outvars))
 
     def _apply(self, eqn: Any, operands: list[Padded], is_alive: Array | None) -> list[Array]:
-        is_symbolic = next(_symbols_of(eqn), None) is not None
-        if is_symbolic or (is_alive is not None and _iterates(eqn)):
+        if self.sizes.scope and _needs_rule(eqn, may_be_dead=is_alive is not None):
             results = self._by_rule(eqn, operands, is_alive)
         else:
             results = bind(eqn.primitive, [operand.array for operand in operands], eqn.params)
@@ -184,7 +171,8 @@ class _Interpreter:
         try:
             if eqn.primitive.name not in RULES:
                 raise NoRuleError("for a varying size")
-            operation = Operation(eqn, self.sizes, is_alive, inside.run)
+            is_in_branch = any(caller.primitive.name == "cond" for caller in self.callers)
+            operation = Operation(eqn, self.sizes, is_alive, is_in_branch, inside.run)
             return RULES[eqn.primitive.name](operation, *operands)
         except NoRuleError as reason:
             types = ", ".join(atom.aval.str_short(short_dtypes=True) for atom in eqn.invars)

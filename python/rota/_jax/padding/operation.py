@@ -3,27 +3,34 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
+
+from jax.extend import core
 
 from rota._jax.padding import arrays, dims
 from rota._jax.padding.arrays import Array
-from rota._jax.padding.dims import Shape
+from rota._jax.padding.dims import Dim, Shape
 from rota._jax.padding.refusal import NoRuleError
 from rota._jax.padding.sizes import Padded, Sizes
 
 # A rule returns an array for each result, of any shape that has the true one in its leading corner.
 Rule = Callable[..., Any]
 
+# The primitive whose inner operations are traced only when it is lowered.
+OPAQUE = "call_hi_primitive"
+
 RULES: dict[str, Rule] = {}  # by the name of the primitive
-# Primitives whose running time depends on their data. They must not be given padding.
-ITERATIVE: set[str] = set()
+# Primitives that could run for ever or fail on padding.
+NEED_TRUE_DATA: set[str] = set()
+# For rules that hold only at some sizes: from an equation, a number that is negative at the others.
+MARGINS: dict[str, Callable[[Any], Dim]] = {}
 
 
-def rule(*names: str, iterates: bool = False) -> Callable[[Rule], Rule]:
+def rule(*names: str, needs_true_data: bool = False) -> Callable[[Rule], Rule]:
     def register(function: Rule) -> Rule:
         RULES.update(dict.fromkeys(names, function))
-        ITERATIVE.update(names if iterates else ())
+        NEED_TRUE_DATA.update(names if needs_true_data else ())
         return function
 
     return register
@@ -43,6 +50,7 @@ class Operation:
     sizes: Sizes
     # In a scan, false for a step past this row's length, whose data may be anything.
     is_alive: Array | None
+    is_in_branch: bool
     # Runs an inner jaxpr: run(jaxpr, inputs, is_alive).
     run: Callable[[Any, Sequence[Padded], Array | None], list[Padded]]
 
@@ -74,7 +82,7 @@ class Operation:
                 raise NoRuleError(f"for a varying {name}")
 
     def harmless(self, value: Padded, fill: Any, axes: Iterable[int] | None = None) -> Array:
-        """For ITERATIVE primitives: its array, with `fill` for all that is not true data."""
+        """Its array, with `fill` for all that is not true data."""
         array = self.sizes.mask(value, axes, fill)
         if self.is_alive is None:
             return array
@@ -85,3 +93,21 @@ def flatten(param: Any) -> list[Any]:
     if isinstance(param, tuple | list):
         return [leaf for item in param for leaf in flatten(item)]
     return [param]
+
+
+def inner_equations(eqn: Any) -> Iterator[Any]:
+    """The equation, and all that are inside it."""
+    yield eqn
+    for param in flatten(list(eqn.params.values())):
+        if isinstance(param, core.Jaxpr | core.ClosedJaxpr):
+            yield from equations(param)
+
+
+def equations(jaxpr: Any) -> Iterator[Any]:
+    return (inner for eqn in jaxpr.eqns for inner in inner_equations(eqn))
+
+
+def symbols(eqn: Any) -> Iterator[Dim]:
+    """The symbolic dimensions in its own types and parameters."""
+    shapes = [getattr(atom.aval, "shape", ()) for atom in (*eqn.invars, *eqn.outvars)]
+    return filter(dims.varies, flatten([*shapes, *eqn.params.values()]))

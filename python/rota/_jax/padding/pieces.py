@@ -5,26 +5,28 @@ from __future__ import annotations
 import bisect
 import dataclasses
 import itertools
-import math
+import re
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
-import jax
 import numpy as np
 
+from rota._errors import ExportError
 from rota._jax.padding import dims
-from rota._jax.padding.comparisons import Doubt, Question, watching
 from rota._jax.padding.dims import Box, Dim
+from rota._jax.padding.operation import MARGINS, equations
+from rota._jax.padding.patching import patched
 from rota._jax.padding.refusal import Refused, source_line
+from rota._jax.padding.scope import Doubt, Question, Scope
 
 T = TypeVar("T")
 
 MOST_TRACES = 96
 # The most places at which one comparison may change its answer along a size.
 MOST_CUTS = 8
-# A box of so few sizes is traced at each, if a symbolic trace fails.
-FEW_POINTS = 4
+# A box of so few sizes is traced at each, if a symbolic trace will not do.
+FEW_POINTS = 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,10 +56,6 @@ def _corner(box: Box, end: int) -> dict[str, int]:
 
 def _point(sizes: Mapping[str, int]) -> Box:
     return {name: (size, size) for name, size in sizes.items()}
-
-
-def _count(box: Box) -> int:
-    return math.prod(most - least + 1 for least, most in box.values())
 
 
 def _cut(box: Box, name: str, starts: Sequence[int]) -> list[Box]:
@@ -104,11 +102,13 @@ def _may_explain_failure(doubt: Doubt, box: Box) -> bool:
 
 def _describe(error: BaseException) -> tuple[str, str]:
     """What went wrong, and the user's line."""
-    while isinstance(error.__cause__, Exception) and not isinstance(error, TypeError | ValueError):
+    while isinstance(error, ExportError) and error.__cause__:
         error = error.__cause__
     frames = [(f.f_code.co_filename, line) for f, line in traceback.walk_tb(error.__traceback__)]
     first = str(error).strip().partition("\n")[0]
     cause = f"JAX cannot trace this for any size: {type(error).__name__}: {first}"
+    if re.search("__index__|as an integer|requires a constant|real number", first):
+        cause += ". A size is not a Python int: use jnp on it, as in jnp.asarray(table)[:n]"
     return cause, source_line(reversed(frames))
 
 
@@ -129,28 +129,24 @@ class _Search(Generic[T]):
             parts = self._around(binding[0], box)
         elif error is not None:
             parts = self._after_failure(error, doubts, box)
-        elif not (parts := self._without_odd_corner(traced, box)):
+        elif not (parts := self._for_rules(traced, box) or self._without_odd_corner(traced, box)):
             yield Piece(dict(box), traced)
         for part in parts:
             yield from self.explore(part)
 
     def _attempt(self, box: Box) -> tuple[Any, Exception | None, list[Doubt]]:
-        ranges = {name: ends for name, ends in box.items() if ends[0] < ends[1]}
-        scope = jax.export.SymbolicScope(
-            [text for n, (a, b) in ranges.items() for text in (f"{n} >= {a}", f"{n} <= {b}")]
-        )
-        symbols = {name: jax.export.symbolic_shape(name, scope=scope)[0] for name in ranges}
-        with watching(scope, box) as record:
-            try:
-                return self._make({**_corner(box, 1), **symbols}), None, record.doubts
-            except Exception as error:
-                return None, error, record.doubts
+        scope = Scope(box)
+        try:
+            with patched():
+                return self._make(scope.sizes()), None, scope.doubts
+        except Exception as error:
+            return None, error, scope.doubts
 
     def _refuse(self, cause: str, line: str) -> Refused:
         return Refused(cause, line, list(self._bounds))
 
     def _one_by_one(self, box: Box) -> list[Box]:
-        if _count(box) > FEW_POINTS or self._traces > MOST_TRACES:
+        if dims.count(box) > FEW_POINTS or self._traces > MOST_TRACES:
             return []
         name = next(name for name, (least, most) in box.items() if least < most)
         return _cut(box, name, range(box[name][0] + 1, box[name][1] + 1))
@@ -164,7 +160,7 @@ class _Search(Generic[T]):
     def _after_failure(self, error: Exception, doubts: list[Doubt], box: Box) -> list[Box]:
         """The parts to try next, or none if JAX fails at these sizes too."""
         has_bounds = _corner(box, 1) == self._bounds
-        if _count(box) == 1:
+        if dims.count(box) == 1:
             if has_bounds:
                 raise error
             return []
@@ -176,6 +172,17 @@ class _Search(Generic[T]):
             return parts
         if has_bounds or any(self._types_at(_corner(box, end)) is not None for end in (0, 1)):
             raise self._refuse(*_describe(error)) from error
+        return []
+
+    def _for_rules(self, traced: T, box: Box) -> list[Box]:
+        """Cuts off the sizes at which a rule does not hold."""
+        for jaxpr in self._jaxprs(traced):
+            for eqn in equations(jaxpr):
+                if eqn.primitive.name not in MARGINS:
+                    continue
+                question = Question(str(MARGINS[eqn.primitive.name](eqn)), is_equality=False)
+                if not question.answer(box) and self._traces <= MOST_TRACES:
+                    return _split(question, box) or self._one_by_one(box)
         return []
 
     def _types(self, traced: T, sizes: Mapping[str, int]) -> list[Any]:
@@ -195,7 +202,7 @@ class _Search(Generic[T]):
         def is_odd(sizes: Mapping[str, int]) -> bool:
             return self._types_at(sizes) != self._types(traced, sizes)
 
-        if _count(box) == 1 or not is_odd(_corner(box, 0)):
+        if dims.count(box) == 1 or not is_odd(_corner(box, 0)):
             return []
         if self._traces > MOST_TRACES:
             raise self._refuse("the function does not treat a symbolic size as a number", "")

@@ -16,6 +16,7 @@ from rota._jax.padding import arrays, dims
 from rota._jax.padding.arrays import Array, Offset
 from rota._jax.padding.dims import Box, Dim, Shape
 from rota._jax.padding.refusal import NoRuleError
+from rota._jax.padding.scope import Scope
 
 _ON_ARRAYS = dims.functions(jnp.maximum, jnp.minimum)
 
@@ -44,6 +45,7 @@ class Padded:
 class Sizes:
     box: Box
     values: Mapping[str, Array]
+    scope: Scope | None  # None if nothing is symbolic
 
     def span(self, dim: Dim) -> tuple[int, int]:
         return dims.span(dim, self.box)

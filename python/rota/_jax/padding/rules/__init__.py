@@ -1,6 +1,7 @@
 """One rule for each primitive that may meet a varying size. Any other is refused."""
 
 from rota._jax.padding.rules import (
+    callbacks,
     control,
     elementwise,
     gather,
@@ -16,6 +17,7 @@ from rota._jax.padding.rules import (
 )
 
 __all__ = [
+    "callbacks",
     "control",
     "elementwise",
     "gather",

@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from rota._jax.padding import arrays, dims
 from rota._jax.padding.arrays import Array
-from rota._jax.padding.operation import Operation, rule
+from rota._jax.padding.operation import OPAQUE, Operation, rule
+from rota._jax.padding.patching import patched
+from rota._jax.padding.refusal import NoRuleError
 from rota._jax.padding.sizes import Padded
 
 
@@ -29,10 +32,27 @@ def _both(is_alive: Array | None, condition: Array) -> Array:
 
 # Nothing is differentiated after padding, so a custom derivative has no further use.
 @rule("jit", "closed_call", "call", "eval_jaxpr", "remat2", "checkpoint", "composite")
-@rule("custom_jvp_call", "custom_vjp_call", "custom_vmap_call")
+@rule("custom_jvp_call", "custom_vjp_call", "custom_vmap_call", "xla_metadata_call")
 def _call(op: Operation, *operands: Padded) -> Any:
     name = next(name for name in ("jaxpr", "call_jaxpr", "call") if name in op.params)
     return _arrays(op.run(op.params[name], operands, op.is_alive))
+
+
+@rule(OPAQUE)
+def _expand(op: Operation, *operands: Padded) -> Any:
+    """The pieces are settled by now, so its trace has to hold for all of this one."""
+    doubts = op.sizes.scope.doubts if op.sizes.scope else []
+    count, avals = len(doubts), [atom.aval for atom in op.eqn.invars]
+    specs = [jax.ShapeDtypeStruct(a.shape, a.dtype, weak_type=a.weak_type) for a in avals]
+    try:
+        with patched():
+            jaxpr = jax.make_jaxpr(lambda *xs: op.eqn.primitive.to_lojax(*xs, **op.params))(*specs)
+    except Exception as error:
+        raise NoRuleError(f"for a varying size ({type(error).__name__}: {error})") from error
+    for doubt in doubts[count:]:
+        if doubt.is_binding:
+            raise NoRuleError(f"for sizes that differ in whether {doubt.text}")
+    return _arrays(op.run(jaxpr, operands, op.is_alive))
 
 
 @rule("custom_linear_solve")
@@ -54,7 +74,7 @@ def _cond(op: Operation, index: Padded, *operands: Padded) -> Any:
     return lax.switch(index.array, branches)
 
 
-@rule("while", iterates=True)
+@rule("while", needs_true_data=True)
 def _while(op: Operation, *operands: Padded) -> Any:
     tested, stepped = op.params["cond_nconsts"], op.params["body_nconsts"]
     first = operands[tested + stepped :]
@@ -80,7 +100,10 @@ def _while(op: Operation, *operands: Padded) -> Any:
 
 class _Scan:
     def __init__(self, op: Operation, operands: Sequence[Padded]) -> None:
-        consts, carried = op.params["num_consts"], op.params["num_carry"]
+        if "ft_in" in op.params:  # newer JAX
+            consts, carried, _ = map(len, op.params["ft_in"].unpack())
+        else:
+            consts, carried = op.params["num_consts"], op.params["num_carry"]
         self._op, self._consts = op, operands[:consts]
         self._first, self._xs = operands[consts : consts + carried], operands[consts + carried :]
 

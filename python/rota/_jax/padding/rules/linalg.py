@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from rota._jax.padding import arrays
+from rota._jax.padding import arrays, dims
 from rota._jax.padding.arrays import Array
-from rota._jax.padding.operation import Operation, rule
+from rota._jax.padding.dims import Dim
+from rota._jax.padding.operation import MARGINS, Operation, rule
 from rota._jax.padding.refusal import NoRuleError
 from rota._jax.padding.sizes import Padded
 
@@ -45,21 +46,40 @@ def _triangular_solve(op: Operation, matrix: Padded, given: Padded) -> Any:
     return op.bind(_with_identity(op, matrix), op.sizes.mask(given, None, 0))
 
 
-@rule("eig", "eigh", "svd", "schur", iterates=True)
+@rule("eig", "eigh", "schur", needs_true_data=True)
 @rule("hessenberg", "tridiagonal", "geqrf")
 def _factorize(op: Operation, matrix: Padded) -> Any:
     _require_fixed_matrices(matrix)
     return op.bind(_with_identity(op, matrix))
 
 
+def _spare_length(eqn: Any) -> Dim:
+    """Negative unless each matrix is fixed, or thin enough that zeros at its end change nothing.
+
+    Rows of zeros change none of a tall matrix's reflectors. LAPACK's SVD starts with those only for
+    a long enough matrix, and its other way gives other signs.
+    """
+    rows, columns = eqn.invars[0].aval.shape[-2:]
+    if not dims.varies(rows) and not dims.varies(columns):
+        return 0
+    is_svd = eqn.primitive.name == "svd"
+    if is_svd and not dims.varies(rows):
+        rows, columns = columns, rows
+    has_vectors = eqn.params.get("compute_uv", True)
+    if dims.varies(columns) or (has_vectors and eqn.params["full_matrices"]):
+        return -1
+    return rows - columns * (2 if is_svd and has_vectors else 1)
+
+
+MARGINS.update(qr=_spare_length, svd=_spare_length)
+
+
 @rule("qr")
-def _qr(op: Operation, matrix: Padded) -> Any:
-    """Rows of zeros below a tall matrix change none of its reflectors."""
-    rows, columns = matrix.shape[-2:]
-    is_thin = not op.params["full_matrices"] and op.sizes.span(rows - columns)[0] >= 0
-    if matrix.varying([-1]) or not is_thin:
-        _require_fixed_matrices(matrix)
-    return op.bind(op.sizes.mask(matrix, None, 0))
+@rule("svd", needs_true_data=True)
+def _factorize_thin(op: Operation, matrix: Padded) -> Any:
+    if op.sizes.span(_spare_length(op.eqn))[0] < 0:
+        raise NoRuleError("for a varying matrix, unless it is long and thin, without full_matrices")
+    return op.bind(op.harmless(matrix, 0))
 
 
 @rule("fft")

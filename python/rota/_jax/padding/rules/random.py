@@ -31,7 +31,7 @@ def _fold_in(op: Operation, keys: Padded, data: Padded) -> Any:
     return op.bind(keys.array, data.array)
 
 
-@rule("random_gamma", iterates=True)
+@rule("random_gamma", needs_true_data=True)
 def _gamma(op: Operation, keys: Padded, shapes: Padded) -> Any:
     if keys.varying():
         _require_threefry(keys.dtype)
@@ -49,4 +49,10 @@ def _draw(op: Operation, keys: Padded) -> Any:
         raise NoRuleError("while jax_threefry_partitionable is off")
     count = math.prod(shape)
     drawn = op.bind(keys.array, shape=(op.sizes.extent(count),))
-    return reshape(op.sizes, Padded(drawn, (*keys.shape, count)), op.shape)
+    if op.params.get("num_streams", 1) != 1 or op.params.get("order") is not None:
+        raise NoRuleError("for several streams, or another order")
+    is_list = op.eqn.primitive.multiple_results  # in newer JAX
+    result = reshape(
+        op.sizes, Padded(drawn[0] if is_list else drawn, (*keys.shape, count)), op.shape
+    )
+    return [result] if is_list else result

@@ -31,8 +31,9 @@ class _Slide(NamedTuple):
 
     @property
     def is_shifted(self) -> bool:
-        """Whether `_align` has to add the padding and the dilation itself."""
-        return dims.varies(self.low)
+        """Whether `_align` adds the padding and the dilation. XLA's own negative padding can read
+        out of bounds."""
+        return dims.varies(self.low) or self.low < 0
 
 
 def _reach(count: int, stride: int, width: int, dilation: int) -> int:
