@@ -126,6 +126,12 @@ rota_status rota_convolution_prepare(rota_convolution *self, const rota_strip_ke
     return self->way == ROTA_BY_MATMUL ? rota_patches_prepare(self, kernels, error) : ROTA_OK;
 }
 
+bool rota_convolution_skips(const rota_convolution *self, rota_padded_axis axis) {
+    if (self->way != ROTA_BY_MATMUL)
+        return axis.loop == ROTA_OVER_ROWS;
+    return axis.loop != ROTA_OVER_TERMS && rota_matmul_skips(&self->matmul, axis);
+}
+
 void rota_convolution_run(const rota_convolution *self, const rota_matmul_data *data,
                           char *shared_workspace, rota_pool *pool) {
     if (self->way == ROTA_BY_MATMUL)

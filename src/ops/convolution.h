@@ -58,6 +58,9 @@ typedef struct rota_convolution {
 rota_status rota_convolution_prepare(rota_convolution *convolution,
                                      const rota_strip_kernels *kernels, rota_error *error);
 
+/* As rota_matmul_skips. Groups are the batches, pixels the rows, and features the columns. */
+bool rota_convolution_skips(const rota_convolution *convolution, rota_padded_axis axis);
+
 /* `data` has the input as `a` and the kernel as `b`. */
 void rota_convolution_run(const rota_convolution *convolution, const rota_matmul_data *data,
                           char *shared_workspace, rota_pool *pool);

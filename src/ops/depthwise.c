@@ -225,16 +225,15 @@ static const char *padded_row(const rota_convolution *self, const char *row, int
     return workspace;
 }
 
-static void run_positions(const depthwise_call *call, size_t unit, char *workspace) {
+/* The pixels are neighbours along the last axis, and at most RUN. */
+static void run_positions(const depthwise_call *call, size_t first, size_t end, char *workspace) {
     const rota_convolution *self = call->convolution;
     const rota_window *window = &self->windows[LAST];
-    size_t first =
-        unit / runs_in_a_row(self) * (size_t)window->outputs + unit % runs_in_a_row(self) * RUN;
     rota_pixel pixel = rota_pixel_at(self->windows, first);
     meeting deep = meet(&self->windows[0], pixel.at[0]);
     meeting down = meet(&self->windows[1], pixel.at[1]);
     size_t layers = deep.count * down.count;
-    rota_taps taps = {.length = rota_min(RUN, (size_t)(window->outputs - pixel.at[LAST])),
+    rota_taps taps = {.length = end - first,
                       .counts = {layers > 0, (size_t)window->taps},
                       .a_steps = {0, window->kernel_dilation},
                       .w_steps = {0, window->kernel_step},
@@ -258,6 +257,29 @@ static void run_positions(const depthwise_call *call, size_t unit, char *workspa
     }
 }
 
+static void run_live(const depthwise_call *call, size_t first, size_t end, char *workspace) {
+    const rota_convolution *self = call->convolution;
+    const rota_live *live = call->data.live;
+    if (live) {
+        size_t width = self->groups * self->element;
+        rota_padded_rows out = {call->data.out, self->out_step * self->element, width, width};
+        rota_clear_padding(live, live->longest, out, (rota_span){first, end - first});
+    }
+    while (first < end) {
+        rota_span run = live ? rota_next_live_rows(live, live->longest, first, end)
+                             : (rota_span){first, end - first};
+        first = run.first + run.count;
+        if (run.count > 0)
+            (self->way == ROTA_BY_CHANNELS ? run_pixels : run_positions)(call, run.first, first,
+                                                                         workspace);
+    }
+}
+
+static size_t first_pixel(const rota_convolution *self, size_t unit) {
+    return unit / runs_in_a_row(self) * (size_t)self->windows[LAST].outputs +
+           unit % runs_in_a_row(self) * RUN;
+}
+
 static void depthwise_task(const void *context, size_t task, unsigned thread) {
     const depthwise_call *call = context;
     const rota_convolution *self = call->convolution;
@@ -265,10 +287,10 @@ static void depthwise_task(const void *context, size_t task, unsigned thread) {
     size_t end = unit_count(self) * (task + 1) / call->tasks;
     char *workspace = call->data.workspace + thread * self->workspace;
     if (self->way == ROTA_BY_CHANNELS)
-        run_pixels(call, first, end, workspace);
+        run_live(call, first, end, workspace);
     else
         for (size_t unit = first; unit < end; unit++)
-            run_positions(call, unit, workspace);
+            run_live(call, first_pixel(self, unit), first_pixel(self, unit + 1), workspace);
 }
 
 void rota_depthwise_run(const rota_convolution *self, const rota_matmul_data *data,

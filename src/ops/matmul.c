@@ -116,19 +116,38 @@ rota_status rota_matmul_prepare(rota_matmul *self, const rota_strip_kernels *ker
     return ROTA_OK;
 }
 
-rota_matmul_split rota_matmul_plan(const rota_matmul *self, unsigned threads) {
+bool rota_matmul_skips(const rota_matmul *self, rota_padded_axis axis) {
+    size_t period = axis.step * axis.size;
+    switch (axis.loop) {
+    case ROTA_OVER_BATCHES:
+        return true;
+    case ROTA_OVER_ROWS:
+        /* Very short runs would waste the registers, and totals are kept for whole blocks. */
+        return period == self->m ||
+               (period > (size_t)2 * ROTA_STRIP_ROWS && self->k <= self->section);
+    case ROTA_OVER_COLUMNS:
+        return period == self->n;
+    case ROTA_OVER_TERMS:
+        return period == self->k;
+    }
+    return false;
+}
+
+rota_matmul_split rota_matmul_plan_loops(const rota_matmul *self, rota_matmul_loops loops,
+                                         unsigned threads) {
+    size_t work = rota_mul_capped(loops.batches * loops.m * loops.n, rota_max(loops.k, 1));
     /* One row is bound by reading `b`, so it counts as several. */
-    size_t effort = self->m < 3 ? rota_mul_capped(self->work, 3) : self->work;
+    size_t effort = loops.m < 3 ? rota_mul_capped(work, 3) : work;
     size_t wanted = effort / ROTA_MATMUL_TASK_WORK;
     if (threads == 1 || wanted < 2)
-        return (rota_matmul_split){self->batches, 1, 1, 1};
+        return (rota_matmul_split){loops.batches, 1, 1, 1};
     if (wanted > threads)
         wanted = threads * rota_min(rota_max(wanted / threads / 8, 1), ROTA_TASKS_PER_THREAD);
-    if (self->batches >= wanted) {
-        size_t each = self->batches / wanted;
-        return (rota_matmul_split){each, 1, 1, rota_div_up(self->batches, each)};
+    if (loops.batches >= wanted) {
+        size_t each = loops.batches / wanted;
+        return (rota_matmul_split){each, 1, 1, rota_div_up(loops.batches, each)};
     }
-    wanted = rota_div_up(wanted, self->batches);
+    wanted = rota_div_up(wanted, loops.batches);
 
     /* Cutting by rows keeps each thread on the rows that it had in the step before, but then every
      * part reads, or packs, the whole of `b`. */
@@ -136,12 +155,17 @@ rota_matmul_split rota_matmul_plan(const rota_matmul *self, unsigned threads) {
                          : packed_matrix_size(self) <= ROTA_MATMUL_BLOCK_BYTES ? ROTA_STRIP_ROWS
                                                                                : 96;
     size_t row_parts = 1;
-    while (row_parts * 2 <= wanted && self->m >= row_parts * 2 * fewest_rows)
+    while (row_parts * 2 <= wanted && loops.m >= row_parts * 2 * fewest_rows)
         row_parts *= 2;
     size_t column_parts =
-        rota_min(rota_div_up(wanted, row_parts), rota_div_up(self->n, 2 * self->panel));
+        rota_min(rota_div_up(wanted, row_parts), rota_div_up(loops.n, 2 * self->panel));
     row_parts =
-        rota_min(rota_max(row_parts, wanted / column_parts), rota_div_up(self->m, ROTA_STRIP_ROWS));
+        rota_min(rota_max(row_parts, wanted / column_parts), rota_div_up(loops.m, ROTA_STRIP_ROWS));
     return (rota_matmul_split){1, row_parts, column_parts,
-                               self->batches * row_parts * column_parts};
+                               loops.batches * row_parts * column_parts};
+}
+
+rota_matmul_split rota_matmul_plan(const rota_matmul *self, unsigned threads) {
+    return rota_matmul_plan_loops(
+        self, (rota_matmul_loops){self->batches, self->m, self->n, self->k}, threads);
 }

@@ -2,14 +2,11 @@
 #ifndef ROTA_OPS_MATMUL_H
 #define ROTA_OPS_MATMUL_H
 
+#include "ops/live.h"
 #include "ops/strip.h"
 #include "ops/view.h"
 
 #include <rota/pool.h>
-
-typedef struct rota_span {
-    size_t first, count;
-} rota_span;
 
 /* Where `a` and `b` come from when they are not plain matrices. Convolution and complex matmul are
  * both real matmuls on operands that are rearranged a piece at a time. */
@@ -25,6 +22,9 @@ typedef struct rota_matmul_source {
     void (*find_a)(const void *context, const char *a, rota_span rows, rota_span terms,
                    rota_strip *strip, char *workspace);
     const void *context;
+
+    /* Or null. Writes one batch's `b` from all its panels. */
+    void (*unpack_b)(const void *context, const char *panels, size_t panel_bytes, char *b);
 } rota_matmul_source;
 
 typedef struct rota_matmul {
@@ -59,6 +59,13 @@ rota_status rota_matmul_prepare(rota_matmul *matmul, const rota_strip_kernels *k
 size_t rota_matmul_packed_size(const rota_matmul *matmul);
 void rota_matmul_pack(const rota_matmul *matmul, const void *b, char *packed);
 
+/* The reverse, which gives the same bits. Only a source with no `unpack_b` cannot. */
+bool rota_matmul_can_unpack(const rota_matmul *matmul);
+void rota_matmul_unpack(const rota_matmul *matmul, const char *packed, void *b);
+
+/* Whether a run may be told of the padding along this axis, which lies within its loop. */
+bool rota_matmul_skips(const rota_matmul *matmul, rota_padded_axis axis);
+
 /* How a matmul is cut into tasks. A task has some batches, or one part of one batch. */
 typedef struct rota_matmul_split {
     size_t batches_per_task, row_parts, column_parts, tasks;
@@ -70,6 +77,7 @@ typedef struct rota_matmul_data {
     const void *a, *b, *add;
     void *out; /* overlaps none of the others */
     char *workspace;
+    const rota_live *live; /* null if nothing is padding. What is live gets the same bits. */
 } rota_matmul_data;
 
 void rota_matmul_run(const rota_matmul *matmul, const rota_matmul_data *data, rota_pool *pool);

@@ -10,6 +10,14 @@ enum {
     TOTALLED_ROWS = 32 * GATHERED_ROWS,  /* of a sum of several sections, at once */
 };
 
+/* The lengths of the loops: a matmul's own, or shorter ones that leave out padding. */
+typedef struct rota_matmul_loops {
+    size_t batches, m, n, k;
+} rota_matmul_loops;
+
+rota_matmul_split rota_matmul_plan_loops(const rota_matmul *matmul, rota_matmul_loops loops,
+                                         unsigned threads);
+
 static inline size_t row_step(rota_view view) {
     return (size_t)view.strides[view.type.rank - 2];
 }

@@ -5,9 +5,9 @@
 #include "ops/sums.h"
 #include "pool/pool.h"
 
-/* The last rows to use a block of `b` fetch the next one. */
 enum {
-    FETCHING_ROWS = 8 * ROTA_STRIP_ROWS
+    FETCHING_ROWS = 8 * ROTA_STRIP_ROWS, /* the last to use a block of `b` fetch the next one */
+    UNROLLED_TERMS = 4,                  /* in the strip kernels' innermost loop */
 };
 
 /* A batch axis along which `b` repeats is packed once. Returns the number of distinct matrices, and
@@ -64,6 +64,29 @@ void rota_matmul_pack(const rota_matmul *self, const void *b, char *packed) {
     }
 }
 
+bool rota_matmul_can_unpack(const rota_matmul *self) {
+    return !self->source.pack_b || self->source.unpack_b;
+}
+
+void rota_matmul_unpack(const rota_matmul *self, const char *packed, void *b) {
+    size_t panel_bytes = self->k * ROTA_PANEL_BYTES;
+    size_t next = 0;
+    for (size_t batch = 0; self->work && batch < self->batches; batch++) {
+        size_t index;
+        distinct_b(self, batch, &index);
+        if (index != next)
+            continue;
+        const char *panels = packed + next++ * packed_matrix_size(self);
+        char *matrix = (char *)b + batch_start(self, self->b, batch);
+        if (self->source.unpack_b)
+            self->source.unpack_b(self->source.context, panels, panel_bytes, matrix);
+        else
+            rota_unpack_panels((rota_block){self->b.type.dtype, matrix, self->k, self->n,
+                                            row_step(self->b), column_step(self->b)},
+                               panels, panel_bytes);
+    }
+}
+
 /* One block of `b`, and the rows of `a` that pass over it. */
 typedef struct pass {
     const rota_matmul *matmul;
@@ -78,6 +101,14 @@ static size_t next_strip_rows(size_t left) {
     if (left > (size_t)2 * ROTA_STRIP_ROWS)
         return left >= 16 ? ROTA_STRIP_ROWS : 5;
     return left > ROTA_STRIP_ROWS ? (left + 1) / 2 : left;
+}
+
+static inline void move_down(rota_strip *strip, size_t rows, size_t element) {
+    strip->out = (char *)strip->out + rows * strip->out_row * element;
+    if (strip->resume)
+        strip->resume = (const char *)strip->resume + rows * strip->resume_row * element;
+    if (strip->add)
+        strip->add = (const char *)strip->add + rows * strip->add_row * element;
 }
 
 /* Row `i` starts at `a + i * row_bytes`, unless the source finds it. Each strip fetches the next
@@ -111,11 +142,7 @@ static void run_strips(pass *self, const char *a, size_t row_bytes, rota_span ro
             strip->ahead_step = row_bytes ? 2 * element : 0;
         }
         matmul->kernel(strip);
-        strip->out = (char *)strip->out + strip->rows * strip->out_row * element;
-        if (strip->resume)
-            strip->resume = (const char *)strip->resume + strip->rows * strip->resume_row * element;
-        if (strip->add)
-            strip->add = (const char *)strip->add + strip->rows * strip->add_row * element;
+        move_down(strip, strip->rows, element);
     }
     strip->a = NULL;
 }
@@ -187,7 +214,26 @@ typedef struct region {
     const char *add; /* or null */
     char *out;
     char *workspace;
+    size_t k;              /* the terms that are added */
+    const rota_live *live; /* if some of the rows are padding */
+    const size_t *lengths;
 } region;
+
+/* All the runs of live rows pass over a block of `b` while it is in the cache. */
+static void run_live_passes(const region *self, pass *block) {
+    const rota_strip top = block->strip;
+    const char *next_b = block->next_b;
+    size_t end = self->rows.first + self->rows.count;
+    rota_span run = rota_next_live_rows(self->live, self->lengths, self->rows.first, end);
+    while (run.count > 0) {
+        rota_span next = rota_next_live_rows(self->live, self->lengths, run.first + run.count, end);
+        block->strip = top;
+        move_down(&block->strip, run.first - self->rows.first, self->matmul->element);
+        block->next_b = next.count > 0 ? NULL : next_b;
+        run_pass(block, self->a, run);
+        run = next;
+    }
+}
 
 /* `done` counts the terms of this section that came before. The last block adds `add`. */
 static inline __attribute__((always_inline)) void run_block(const region *self, rota_span terms,
@@ -217,14 +263,17 @@ static inline __attribute__((always_inline)) void run_block(const region *self, 
         strip->resume = begun ? unfinished : NULL;
         strip->resume_row = matmul->width;
         if (terms.count > 0 && begun + terms.count < matmul->chain &&
-            terms.first + terms.count < matmul->k) {
+            terms.first + terms.count < self->k) {
             strip->out = unfinished;
             strip->out_row = matmul->width;
             strip->accumulates = false;
         }
     }
     place_b(&block, self->b, self->columns, self->rows.count, self->workspace);
-    run_pass(&block, self->a, self->rows);
+    if (self->live)
+        run_live_passes(self, &block);
+    else
+        run_pass(&block, self->a, self->rows);
 }
 
 /* An empty sum still needs one block, to write its zeros. */
@@ -241,8 +290,8 @@ static void run_sections(const region *self) {
         matmul->out.type.dtype, self->rows.count,
         self->columns.count,    self->out,
         row_step(matmul->out),  (double *)(self->workspace + matmul->totals_offset)};
-    for (size_t term = 0; term < matmul->k; term += matmul->section) {
-        run_section(self, (rota_span){term, rota_min(matmul->section, matmul->k - term)}, false);
+    for (size_t term = 0; term < self->k; term += matmul->section) {
+        run_section(self, (rota_span){term, rota_min(matmul->section, self->k - term)}, false);
         rota_totals_add(&totals, term == 0);
     }
     rota_totals_store(&totals);
@@ -250,27 +299,74 @@ static void run_sections(const region *self) {
         run_block(self, (rota_span){0, 0}, matmul->chain, true);
 }
 
-static void run_part(const rota_matmul *self, const rota_matmul_data *data, size_t batch,
-                     rota_span rows, rota_span columns, char *workspace) {
-    region each = {self, (const char *)data->a + batch_start(self, self->a, batch),
-                   find_b(self, data, batch), .workspace = workspace};
+/* Computes `rows` and `columns` of a batch. `each` comes with what is not about their place. */
+static void run_part(region *each, const rota_matmul_data *data, size_t batch, rota_span rows,
+                     rota_span columns) {
+    const rota_matmul *self = each->matmul;
+    each->a = (const char *)data->a + batch_start(self, self->a, batch);
+    each->b = find_b(self, data, batch);
     bool is_long = self->k > self->section;
     size_t height = is_long ? TOTALLED_ROWS : rows.count;
     for (size_t row = rows.first, bottom = row + rows.count; row < bottom; row += height)
         for (size_t column = columns.first, end = column + columns.count; column < end;
              column += self->width) {
-            each.rows = (rota_span){row, rota_min(height, bottom - row)};
-            each.columns = (rota_span){column, rota_min(self->width, end - column)};
-            each.out = (char *)data->out + batch_start(self, self->out, batch) +
-                       within_batch(self, self->out, row, column);
+            each->rows = (rota_span){row, rota_min(height, bottom - row)};
+            each->columns = (rota_span){column, rota_min(self->width, end - column)};
+            each->out = (char *)data->out + batch_start(self, self->out, batch) +
+                        within_batch(self, self->out, row, column);
             if (self->add.strides)
-                each.add = (const char *)data->add + batch_start(self, self->add, batch) +
-                           within_batch(self, self->add, row, column);
+                each->add = (const char *)data->add + batch_start(self, self->add, batch) +
+                            within_batch(self, self->add, row, column);
             if (is_long)
-                run_sections(&each);
+                run_sections(each);
             else
-                run_section(&each, (rota_span){0, self->k}, true);
+                run_section(each, (rota_span){0, each->k}, true);
         }
+}
+
+/* Columns go by whole panels, since partial stores are slow. One term of the padding stays, which
+ * turns a sum of -0 into the 0 that all of them would give. */
+static rota_matmul_loops live_loops(const rota_matmul *self, const rota_live *live,
+                                    const size_t *lengths) {
+    size_t n = rota_live_end(live, lengths, ROTA_OVER_COLUMNS, self->n);
+    size_t k = rota_live_end(live, lengths, ROTA_OVER_TERMS, self->k);
+    return (rota_matmul_loops){rota_live_end(live, lengths, ROTA_OVER_BATCHES, self->batches),
+                               rota_live_end(live, lengths, ROTA_OVER_ROWS, self->m),
+                               rota_min(rota_round_up(n, self->panel), self->n),
+                               rota_min(rota_round_up(k + 1, UNROLLED_TERMS), self->k)};
+}
+
+static rota_span cut_at(rota_span span, size_t end) {
+    return (rota_span){span.first, rota_min(span.count, end - rota_min(end, span.first))};
+}
+
+static void run_live_part(region *each, const rota_matmul_data *data, size_t batch, rota_span rows,
+                          rota_span columns) {
+    const size_t *lengths = rota_live_in_batch(data->live, batch);
+    if (!lengths)
+        return;
+    rota_matmul_loops loops = live_loops(each->matmul, data->live, lengths);
+    rows = cut_at(rows, loops.m);
+    rota_span run = rota_next_live_rows(data->live, lengths, rows.first, rows.first + rows.count);
+    each->live = run.count < rows.count ? data->live : NULL;
+    each->lengths = lengths;
+    each->k = loops.k;
+    run_part(each, data, batch, rows, cut_at(columns, loops.n));
+}
+
+/* `rows` counts through all the batches. */
+static void clear_padding(const rota_matmul *self, const rota_matmul_data *data, rota_span rows) {
+    for (size_t row = rows.first, end = row + rows.count; row < end;) {
+        size_t batch = row / self->m;
+        rota_span part = {row % self->m, rota_min(self->m - row % self->m, end - row)};
+        const size_t *lengths = rota_live_in_batch(data->live, batch);
+        rota_padded_rows out = {(char *)data->out + batch_start(self, self->out, batch),
+                                row_step(self->out) * self->element, self->n * self->element};
+        if (lengths)
+            out.live_width = live_loops(self, data->live, lengths).n * self->element;
+        rota_clear_padding(data->live, lengths, out, part);
+        row += part.count;
+    }
 }
 
 /* Part `index` of `parts` nearly equal ones, each but the last a multiple of `unit`. */
@@ -285,33 +381,44 @@ static rota_span part_of(size_t total, size_t unit, size_t parts, size_t index) 
 typedef struct matmul_call {
     const rota_matmul *matmul;
     const rota_matmul_data *data;
+    rota_matmul_loops loops;
     rota_matmul_split split;
 } matmul_call;
 
 static void matmul_task(const void *context, size_t task, unsigned thread) {
     const matmul_call *call = context;
     const rota_matmul *self = call->matmul;
+    const rota_matmul_data *data = call->data;
+    rota_matmul_loops loops = call->loops;
     rota_matmul_split split = call->split;
+    if (data->live)
+        clear_padding(self, data, part_of(self->batches * self->m, 1, split.tasks, task));
     rota_span columns =
-        part_of(self->n, 2 * self->panel, split.column_parts, task % split.column_parts);
+        part_of(loops.n, 2 * self->panel, split.column_parts, task % split.column_parts);
     task /= split.column_parts;
-    size_t row_unit = self->m / split.row_parts >= GATHERED_ROWS ? ROTA_STRIP_ROWS : 1;
-    rota_span rows = part_of(self->m, row_unit, split.row_parts, task % split.row_parts);
+    size_t row_unit = loops.m / split.row_parts >= GATHERED_ROWS ? ROTA_STRIP_ROWS : 1;
+    rota_span rows = part_of(loops.m, row_unit, split.row_parts, task % split.row_parts);
     size_t first = task / split.row_parts * split.batches_per_task;
-    size_t end = rota_min(first + split.batches_per_task, self->batches);
-    char *workspace = call->data->workspace + thread * self->workspace;
+    size_t end = rota_min(first + split.batches_per_task, loops.batches);
+    region each = {self, .k = self->k, .workspace = data->workspace + thread * self->workspace};
     for (size_t batch = first; batch < end; batch++)
-        run_part(self, call->data, batch, rows, columns, workspace);
+        (data->live ? run_live_part : run_part)(&each, data, batch, rows, columns);
 }
 
 void rota_matmul_run(const rota_matmul *self, const rota_matmul_data *data, rota_pool *pool) {
     if (self->work == 0)
         return;
-    matmul_call call = {self, data, rota_matmul_plan(self, rota_pool_threads(pool))};
-    if (call.split.tasks > 1)
+    matmul_call call = {self, data, {self->batches, self->m, self->n, self->k}};
+    if (data->live)
+        call.loops = live_loops(self, data->live, data->live->longest);
+    call.split = rota_matmul_plan_loops(self, call.loops, rota_pool_threads(pool));
+    if (call.split.tasks > 1) {
         rota_pool_for(pool, call.split.tasks, matmul_task, &call, self);
-    else
+    } else if (data->live) {
+        matmul_task(&call, 0, 0);
+    } else {
+        region each = {self, .k = self->k, .workspace = data->workspace};
         for (size_t batch = 0; batch < self->batches; batch++)
-            run_part(self, data, batch, (rota_span){0, self->m}, (rota_span){0, self->n},
-                     data->workspace);
+            run_part(&each, data, batch, (rota_span){0, self->m}, (rota_span){0, self->n});
+    }
 }

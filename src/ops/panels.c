@@ -33,3 +33,14 @@ void rota_pack_panels(rota_block block, char *panels, size_t panel_bytes) {
                         (rota_copy_axis){columns, block.column_step * element, element}, element);
     }
 }
+
+void rota_unpack_panels(rota_block block, const char *panels, size_t panel_bytes) {
+    size_t element = rota_dtype_size(block.dtype);
+    size_t width = ROTA_PANEL_BYTES / element;
+    for (size_t column = 0; column < block.columns; column += width, panels += panel_bytes)
+        rota_copy_plane(panels, (char *)block.data + column * block.column_step * element,
+                        (rota_copy_axis){block.rows, ROTA_PANEL_BYTES, block.row_step * element},
+                        (rota_copy_axis){rota_min(width, block.columns - column), element,
+                                         block.column_step * element},
+                        element);
+}

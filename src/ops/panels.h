@@ -16,4 +16,7 @@ typedef struct rota_block {
  * has ROTA_PANEL_BYTES for every row. */
 void rota_pack_panels(rota_block block, char *panels, size_t panel_bytes);
 
+/* The reverse: it writes the block's memory. */
+void rota_unpack_panels(rota_block block, const char *panels, size_t panel_bytes);
+
 #endif

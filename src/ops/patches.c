@@ -200,23 +200,43 @@ static void gather_patches(const void *context, const char *input, rota_span row
     }
 }
 
+/* The kernel's channels from `at` to the end of its tap, but at most `most` of them. */
+static rota_block kernel_block(const rota_convolution *self, const char *kernel, const term *at,
+                               size_t most, rota_span columns) {
+    const int64_t *steps = self->kernel.strides + self->kernel.type.rank - 2;
+    int64_t offset =
+        self->kernel_start + (int64_t)at->channel * steps[0] + (int64_t)columns.first * steps[1];
+    for (int axis = 0; axis < ROTA_CONVOLUTION_AXES; axis++)
+        offset += at->tap[axis] * self->windows[axis].kernel_step;
+    return (rota_block){self->kernel.type.dtype,
+                        kernel + (size_t)offset * self->element,
+                        rota_min(self->channels - at->channel, most),
+                        columns.count,
+                        (size_t)steps[0],
+                        (size_t)steps[1]};
+}
+
 static void pack_kernel(const void *context, const char *kernel, rota_span terms, rota_span columns,
                         char *panels, size_t panel_bytes) {
     const rota_convolution *self = context;
-    const int64_t *steps = self->kernel.strides + self->kernel.type.rank - 2;
     term at = term_at(self, terms.first);
     for (size_t done = 0; done < terms.count;) {
-        int64_t offset =
-            self->kernel_start + (int64_t)at.channel * steps[0] + (int64_t)columns.first * steps[1];
-        for (int axis = 0; axis < ROTA_CONVOLUTION_AXES; axis++)
-            offset += at.tap[axis] * self->windows[axis].kernel_step;
-        size_t count = rota_min(self->channels - at.channel, terms.count - done);
-        rota_pack_panels((rota_block){self->kernel.type.dtype,
-                                      kernel + (size_t)offset * self->element, count, columns.count,
-                                      (size_t)steps[0], (size_t)steps[1]},
-                         panels + done * ROTA_PANEL_BYTES, panel_bytes);
-        done += count;
-        advance(self, &at, count, 0);
+        rota_block block = kernel_block(self, kernel, &at, terms.count - done, columns);
+        rota_pack_panels(block, panels + done * ROTA_PANEL_BYTES, panel_bytes);
+        done += block.rows;
+        advance(self, &at, block.rows, 0);
+    }
+}
+
+static void unpack_kernel(const void *context, const char *panels, size_t panel_bytes,
+                          char *kernel) {
+    const rota_convolution *self = context;
+    term at = {{0}, 0};
+    for (size_t done = 0; done < self->matmul.k; done += self->channels) {
+        rota_unpack_panels(
+            kernel_block(self, kernel, &at, self->channels, (rota_span){0, self->matmul.n}),
+            panels + done * ROTA_PANEL_BYTES, panel_bytes);
+        advance(self, &at, self->channels, 0);
     }
 }
 
@@ -244,7 +264,7 @@ rota_status rota_patches_prepare(rota_convolution *self, const rota_strip_kernel
         .relu = self->relu,
         .b_is_packed = self->kernel_is_constant,
         .source = {is_in_place ? piece : 4, pack_kernel,
-                   is_in_place ? point_at_patches : gather_patches, self},
+                   is_in_place ? point_at_patches : gather_patches, self, unpack_kernel},
     };
     if (self->add.strides)
         self->matmul.add = matrices(self, 3, self->add, self->pixels, features, self->add_step);

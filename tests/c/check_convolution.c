@@ -1,5 +1,6 @@
 /* A convolution must give what its definition does. The numbers are small integers, so that any
  * order of sums is exact, and each array is no larger than it must be, for the sanitizers' sake. */
+#include "check_padding.h"
 #include "check_products.h"
 #include "random.h"
 
@@ -74,6 +75,24 @@ static float by_definition(const rota_window *windows, const array *input, const
     return sum;
 }
 
+static void choose_padding(padding *self, const rota_convolution *convolution) {
+    size_t pixels = convolution->pixels;
+    for (size_t axes = random_below(3); axes > 0; axes--) {
+        add_padded_axis(self, ROTA_OVER_ROWS, &pixels);
+        self->live.count -= !rota_convolution_skips(convolution, self->axes[self->live.count - 1]);
+    }
+    choose_lengths(self);
+}
+
+static bool unpacks_exactly(const rota_convolution *convolution, const array *kernel) {
+    size_t size = rota_type_size(convolution->kernel.type);
+    char *again = memset(malloc(size + 1), 0x55, size);
+    rota_matmul_unpack(&convolution->matmul, convolution->matmul.packed, again);
+    bool is_same = memcmp(again, kernel->data, size) == 0;
+    free(again);
+    return is_same;
+}
+
 static bool check(const rota_strip_kernels *kernels, rota_pool *pool, int round) {
     static const int64_t kinds[][3] = {{1, 1, 1},  {1, 1, 1},  {70, 1, 1}, {5, 1, 1},  {2, 1, 3},
                                        {1, 3, 17}, {2, 16, 5}, {1, 50, 9}, {1, 13, 2}, {1, 0, 2}};
@@ -116,16 +135,25 @@ static bool check(const rota_strip_kernels *kernels, rota_pool *pool, int round)
     if (is_right && convolution.matmul.b_is_packed)
         rota_matmul_pack(&convolution.matmul, kernel.data, packed);
     convolution.matmul.packed = packed;
+    padding padded = {0};
+    if (is_right && convolution.matmul.b_is_packed)
+        is_right = unpacks_exactly(&convolution, &kernel);
+    if (is_right && random_below(2))
+        choose_padding(&padded, &convolution);
     if (is_right)
-        rota_convolution_run(
-            &convolution,
-            &(rota_matmul_data){input.data, kernel.data, add.data, out.data, workspace}, shared,
-            pool);
+        rota_convolution_run(&convolution,
+                             &(rota_matmul_data){input.data, kernel.data, add.data, out.data,
+                                                 workspace,
+                                                 padded.live.count ? &padded.live : NULL},
+                             shared, pool);
     for (int64_t i = 0; is_right && i < (int64_t)rota_type_count(convolution.out.type); i++) {
         int64_t at[6];
         unravel(out.dims, 6, i, at);
         float expected =
             by_definition(convolution.windows, &input, &kernel, at) + element(&add, at);
+        size_t pixel = (size_t)(i / out.dims[5]) % convolution.pixels;
+        if (!is_live(&padded, (size_t[]){0, pixel, 0, 0}, ROTA_OVER_ROWS))
+            expected = 0;
         is_right = element(&out, at) == (convolution.relu && expected < 0 ? 0 : expected);
     }
     if (!is_right)

@@ -1,5 +1,6 @@
 /* A matmul must give the very bits of a plain loop in the order of ops/sums.h, whatever the sizes,
- * layouts, packing and threads. */
+ * layouts, packing, padding and threads. */
+#include "check_padding.h"
 #include "check_products.h"
 #include "random.h"
 
@@ -99,6 +100,54 @@ static void compute_plainly(const rota_matmul *matmul, const matrix *parts, bool
                     PLAIN_LOOP(uint32_t, uint32_t, *a * *b + sum)
 }
 
+static void choose_padding(padding *self, const rota_matmul *matmul) {
+    size_t totals[] = {matmul->batches, matmul->m, matmul->n, matmul->k};
+    for (rota_loop loop = 0; loop <= ROTA_OVER_TERMS; loop++)
+        for (size_t axes = random_below(3); axes > 0 && totals[loop] > 0; axes--) {
+            add_padded_axis(self, loop, &totals[loop]);
+            self->live.count -= !rota_matmul_skips(matmul, self->axes[self->live.count - 1]);
+        }
+    choose_lengths(self);
+}
+
+/* A zero in `a` is enough, since `b` is finite. */
+static void zero_padded_terms(const padding *padded, const rota_matmul *matmul, matrix *a) {
+    for (size_t row = 0; row < matmul->batches * matmul->m; row++)
+        for (size_t k = 0; k < matmul->k; k++) {
+            size_t place[] = {row / matmul->m, row % matmul->m, 0, k};
+            if (is_live(padded, place, ROTA_OVER_ROWS) && !is_live(padded, place, ROTA_OVER_TERMS))
+                memset(a->data + at(a, place[0], place[1], k) * matmul->element, 0,
+                       matmul->element);
+        }
+}
+
+/* Rows of padding are zeros. Columns of it are zeros, unless they share a panel with live ones. */
+static void expect_zeros(const padding *padded, const rota_matmul *matmul, const matrix *out,
+                         char *expected) {
+    static const char zero[8];
+    for (size_t row = 0; row < matmul->batches * matmul->m; row++)
+        for (size_t j = 0; j < matmul->n; j++) {
+            size_t place[] = {row / matmul->m, row % matmul->m, j, 0};
+            size_t offset = at(out, place[0], place[1], j) * matmul->element;
+            if (!is_live(padded, place, ROTA_OVER_ROWS) ||
+                (!is_live(padded, place, ROTA_OVER_COLUMNS) &&
+                 memcmp(out->data + offset, zero, matmul->element) == 0))
+                memset(expected + offset, 0, matmul->element);
+        }
+}
+
+static bool unpacks_exactly(const rota_matmul *matmul, const matrix *b) {
+    char *again = memcpy(malloc(b->size), b->data, b->size);
+    for (size_t row = 0; matmul->work && row < matmul->batches * matmul->k; row++)
+        for (size_t j = 0; j < matmul->n; j++)
+            memset(again + at(b, row / matmul->k, row % matmul->k, j) * matmul->element, 0x55,
+                   matmul->element);
+    rota_matmul_unpack(matmul, matmul->packed, again);
+    bool is_same = memcmp(again, b->data, b->size) == 0;
+    free(again);
+    return is_same;
+}
+
 static bool check(const rota_strip_kernels *kernels, rota_pool *pool, size_t m, size_t k,
                   size_t n) {
     static const rota_dtype dtypes[] = {ROTA_F32, ROTA_F32, ROTA_F32, ROTA_F64, ROTA_U32};
@@ -124,12 +173,19 @@ static bool check(const rota_strip_kernels *kernels, rota_pool *pool, size_t m, 
         if (matmul.b_is_packed)
             rota_matmul_pack(&matmul, parts[B].data, packed);
         matmul.packed = packed;
+        padding padded = {0};
+        if (random_below(2))
+            choose_padding(&padded, &matmul);
+        zero_padded_terms(&padded, &matmul, &parts[A]);
         compute_plainly(&matmul, parts, kernels->fused, expected);
         rota_matmul_run(&matmul,
                         &(rota_matmul_data){parts[A].data, parts[B].data, parts[ADD].data,
-                                            parts[OUT].data, workspace},
+                                            parts[OUT].data, workspace,
+                                            padded.live.count ? &padded.live : NULL},
                         pool);
-        is_right = memcmp(expected, parts[OUT].data, parts[OUT].size) == 0;
+        expect_zeros(&padded, &matmul, &parts[OUT], expected);
+        is_right = memcmp(expected, parts[OUT].data, parts[OUT].size) == 0 &&
+                   (!matmul.b_is_packed || unpacks_exactly(&matmul, &parts[B]));
     }
     if (!is_right)
         printf("%s is wrong for %s %zux%zux%zu, packed %d, on %u threads\n", kernels->name,
@@ -151,13 +207,18 @@ bool check_matmuls(const rota_strip_kernels *kernels, rota_pool *const pools[3])
         for (size_t n = 0; n <= 145; n += 1 + (n > 34) * random_below(12))
             is_right &= check(kernels, pools[random_below(3)], m, random_below(24),
                               random_below(4) ? n : n / 16 * 16);
-    for (size_t round = 0; round < 54; round++) {
+    /* Rows that have many divisors, as those of several requests do. */
+    for (size_t round = 0; round < 150; round++)
+        is_right &=
+            check(kernels, pools[round % 3], 16 * (2 + random_below(5)),
+                  1 + random_below(round % 10 ? 60 : 900), 16 + random_below(2) * random_below(70));
+    for (size_t round = 0; round < 108; round++) {
         const size_t *size = large[round % 9];
         is_right &= check(kernels, pools[round / 9 % 3], size[0], size[1], size[2]);
     }
     static const size_t deep[][3] = {
         {1, 12288, 16}, {3, 12289, 32}, {7, 24600, 16}, {14, 25001, 3}, {2, 385, 32}};
-    for (size_t round = 0; round < 30; round++) {
+    for (size_t round = 0; round < 45; round++) {
         const size_t *size = deep[round % 5];
         is_right &= check(kernels, pools[round / 5 % 3], size[0], size[1], size[2]);
     }
