@@ -122,7 +122,10 @@ def test_neon_under_qemu(tmp_path):
             "aarch64-linux-gnu-gcc",
             *flags,
             *sources,
-            *(ROOT / f"tests/c/check_{name}.c" for name in ("products", "matmul", "convolution")),
+            *(
+                ROOT / f"tests/c/check_{name}.c"
+                for name in ("products", "matmul", "convolution", "padding")
+            ),
             "-lm",
             "-o",
             tmp_path / "check",

@@ -17,6 +17,7 @@ _SHORT_FUNCTION = 4
 
 CALLS = ("func.call", "stablehlo.composite")
 BRANCHINGS = ("stablehlo.case", "stablehlo.if")
+FENCE = "rota_fence"  # the target of the calls that updates.py adds
 TOKEN = "!stablehlo.token"
 XLA_ATTRIBUTES = "mhlo.frontend_attributes"
 
@@ -204,6 +205,11 @@ def _split(location: Any) -> tuple[str, Any]:
     """JAX gives a location as the operation's name, around its Python stack."""
     is_named = str(location).startswith('loc("') and hasattr(location, "name_str")
     return (location.name_str, location.child_loc) if is_named else ("", location)
+
+
+def name_of(operation: Any) -> str:
+    """The scopes that it was bound in, and its primitive, with slashes between."""
+    return _split(operation.location)[0]
 
 
 def _note_caller(operation: Any, call: Any) -> None:

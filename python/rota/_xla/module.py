@@ -151,6 +151,6 @@ def prepare(source: str, signature: Signature, polls: polling.Polls) -> Prepared
         warnings = drop_prints(module)
         substitutes.substitute_calls(module)
         updates.fence_updates(module, len(signature.state))
-        own_steps = rewrite.take_products(module, len(signature.weights), signature.is_batched)
+        own_steps = rewrite.take_products(module, signature)
         polling.add_polls(module, polls)
         return Prepared(to_bytecode(module), signature, polls, own_steps, warnings)

@@ -19,7 +19,8 @@ from jaxlib.cpu import _lapack
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
-from rota._xla import graph, products, substitutes
+from rota._manifest import Signature
+from rota._xla import graph, live, products, request_axis, substitutes
 from rota._xla.products import Convolution, Dot, Own
 from rota._xla.views import View
 
@@ -230,9 +231,10 @@ def _widen(operation: Any) -> None:
 
 
 class _Rewriter:
-    def __init__(self, weights: Sequence[Any], is_batched: bool) -> None:
+    def __init__(self, weights: Sequence[Any], is_batched: bool, batch: live.Batch) -> None:
         self._weights = weights
         self._is_batched = is_batched
+        self._batch = batch
         self.steps: list[Own] = []
 
     def _is_worthwhile(self, step: Own, sides: Sequence[_Operand]) -> bool:
@@ -271,6 +273,8 @@ class _Rewriter:
                 out = ending.out(layout)
                 step = products.as_matmul(dot, lhs.view, rhs.view, out.view, ending.add)
                 if step and (is_long or self._is_worthwhile(step, (lhs, rhs))):
+                    views = (lhs.view, rhs.view, out.view)
+                    step = live.mark_matmul(step, operation, dot, views, self._batch)
                     self._replace(ending, step, [lhs, rhs], out)
                     return
         if not _matrices(operation) and _working_element(operation) != "i32":
@@ -286,6 +290,9 @@ class _Rewriter:
                 if step := products.as_convolution(
                     convolution, lhs.view, rhs.view, out.view, ending.add
                 ):
+                    step = live.mark_convolution(
+                        step, operation, convolution, out.view, self._batch
+                    )
                     self._replace(ending, step, [lhs, rhs], out)
                     return
         # It has more axes than a step can take. XLA's plain loops are no slower in f64.
@@ -321,18 +328,30 @@ class _Rewriter:
             absorbed.erase()
 
 
-def take_products(module: Any, weight_count: int, is_batched: bool) -> list[Own]:
+def _batch(module: Any, signature: Signature, count: int) -> live.Batch:
+    """Tokens come before the ports, among `count` arguments."""
+    if not signature.rows:
+        return live.Batch(0, None)
+    shared = signature.shared_inputs + len(signature.weights)
+    stacked = len(signature.parameter_ids) - shared
+    axes = [*[None] * (count - stacked - shared), *[0] * stacked, *[None] * shared]
+    return live.Batch(signature.rows, request_axis.find_axes(module, axes, signature.rows))
+
+
+def take_products(module: Any, signature: Signature) -> list[Own]:
     """Returns the steps that the module's new calls to TARGET stand for."""
     register_target(TARGET)
+    if not any(map(_is_candidate, graph.operations(module.operation))):
+        return []
+    graph.inline_calls(module, _is_candidate)
     main = graph.functions(module)["main"]
     arguments = list(main.regions[0].blocks[0].arguments)
-    rewriter = _Rewriter(arguments[len(arguments) - weight_count :], is_batched)
-    if any(map(_is_candidate, graph.operations(module.operation))):
-        graph.inline_calls(module, _is_candidate)
-        for operation in list(filter(_is_candidate, graph.operations(main))):
-            if graph.is_inside_a_kernel(operation):
-                continue
-            _widen(operation)
-            is_dot = operation.name == "stablehlo.dot_general"
-            (rewriter.take_dot if is_dot else rewriter.take_convolution)(operation)
+    weights = arguments[len(arguments) - len(signature.weights) :]
+    rewriter = _Rewriter(weights, signature.is_batched, _batch(module, signature, len(arguments)))
+    for operation in list(filter(_is_candidate, graph.operations(main))):
+        if graph.is_inside_a_kernel(operation):
+            continue
+        _widen(operation)
+        is_dot = operation.name == "stablehlo.dot_general"
+        (rewriter.take_dot if is_dot else rewriter.take_convolution)(operation)
     return rewriter.steps

@@ -8,7 +8,7 @@ from typing import Any
 
 from rota._errors import ExportError
 from rota._manifest import Json, Signature
-from rota._xla import fourier, linalg, polling, products, rewrite, sorting, updates
+from rota._xla import fourier, graph, linalg, polling, products, rewrite, sorting
 from rota._xla.executable import Executable, UnsupportedError
 from rota._xla.memory import Memory, element_of, slice_of, view_of
 from rota._xla.products import Convolution, Dot, Own
@@ -256,7 +256,7 @@ class Translator:
             return self._own(
                 self._own_steps[int(re.findall(r"\d+", thunk.backend_config)[0])], buffers
             )
-        if thunk.target_name == updates.FENCE:
+        if thunk.target_name == graph.FENCE:
             source, target = (self.memory.operand(slice_of(buffers[end])) for end in (0, -1))
             return [] if source == target else [{"op": "copy", "from": source, "to": target}]
         if thunk.target_name.startswith("lapack_"):

@@ -17,8 +17,6 @@ from jaxlib.mlir.dialects import stablehlo
 
 from rota._xla import graph, rewrite
 
-FENCE = "rota_fence"
-
 # Copying fewer elements costs less than the fusion that a fence gives up.
 LEAST_FENCED_ELEMENTS = 4096
 
@@ -44,7 +42,7 @@ def _fence(values: Sequence[Any], before: Any) -> Any:
         results=[values[0].type],
         operands=list(values),
         attributes={
-            "call_target_name": ir.StringAttr.get(FENCE),
+            "call_target_name": ir.StringAttr.get(graph.FENCE),
             "api_version": ir.IntegerAttr.get(ir.IntegerType.get_signless(32), 4),
             "output_operand_aliases": ir.Attribute.parse(f"[{alias}operand_tuple_indices = []>]"),
         },
@@ -127,7 +125,7 @@ def fence_updates(module: Any, state_count: int) -> None:
     current = {array for array in arrays[:state_count] if _size(array) >= LEAST_FENCED_ELEMENTS}
     if not current:
         return
-    rewrite.register_target(FENCE)
+    rewrite.register_target(graph.FENCE)
     graph.inline_calls(module, _touches_part)
     for update in graph.children(block):
         if update.name not in _UPDATES or (old := update.operands[0]) not in current:
