@@ -17,7 +17,7 @@ from rota import _ports
 from rota._errors import ExportError
 from rota._manifest import Signature
 from rota._ports import Port
-from rota._xla import graph, polling, rewrite, substitutes, updates
+from rota._xla import graph, polling, reductions, rewrite, substitutes, updates
 from rota._xla.products import Own
 
 
@@ -152,5 +152,6 @@ def prepare(source: str, signature: Signature, polls: polling.Polls) -> Prepared
         substitutes.substitute_calls(module)
         updates.fence_updates(module, len(signature.state))
         own_steps = rewrite.take_products(module, signature)
+        reductions.cut_into_vectors(module)
         polling.add_polls(module, polls)
         return Prepared(to_bytecode(module), signature, polls, own_steps, warnings)

@@ -36,6 +36,7 @@ def _touches_part(operation: Any) -> bool:
 
 def _fence(values: Sequence[Any], before: Any) -> Any:
     """A call whose result is the first value, once all of them have been computed."""
+    rewrite.register_target(graph.FENCE)
     alias = "#stablehlo.output_operand_alias<output_tuple_indices = [], operand_index = 0, "
     return ir.Operation.create(
         "stablehlo.custom_call",
@@ -51,7 +52,7 @@ def _fence(values: Sequence[Any], before: Any) -> Any:
     )
 
 
-def _pin(value: Any) -> Any:
+def pin(value: Any) -> Any:
     """Has the value computed once, into memory. Returns what now stands for it."""
     source = graph.producer(value)
     fence = _fence([value], source)
@@ -125,7 +126,6 @@ def fence_updates(module: Any, state_count: int) -> None:
     current = {array for array in arrays[:state_count] if _size(array) >= LEAST_FENCED_ELEMENTS}
     if not current:
         return
-    rewrite.register_target(graph.FENCE)
     graph.inline_calls(module, _touches_part)
     for update in graph.children(block):
         if update.name not in _UPDATES or (old := update.operands[0]) not in current:
@@ -134,6 +134,6 @@ def fence_updates(module: Any, state_count: int) -> None:
             _index_leading_axes(update)
         users = dict.fromkeys(use.owner.operation for use in old.uses)
         reads = [user for user in users if user.name in _READS and list(user.results[0].uses)]
-        if parts := [_pin(read.results[0]) for read in reads if _hoist(read, update)]:
+        if parts := [pin(read.results[0]) for read in reads if _hoist(read, update)]:
             update.operands[0] = _fence([old, *parts], update).results[0]
-        current.add(_pin(update.results[0]))
+        current.add(pin(update.results[0]))
