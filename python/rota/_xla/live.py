@@ -68,7 +68,8 @@ def _in_dot(operation: Any, batch: Batch) -> list[Padded]:
     shape, requests = graph.shape(result), _requests(result, batch)
     lengths = [length for group in (_marks(operation) or [])[:3] for length in group]
     # vmap has perhaps added an axis. Where that is in doubt, only what holds in any case counts.
-    added = [each.axis for each in requests] or [
+    added: list[int | None] = [each.axis for each in requests]
+    added = added or [
         None,
         *(axis for axis, size in enumerate(shape) if size == batch.rows),
     ]
