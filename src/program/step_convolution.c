@@ -1,15 +1,29 @@
 /* The "convolution" step. */
 #include "base/checked.h"
 #include "ops/convolution.h"
+#include "program/step_live.h"
 #include "program/step_product.h"
 
 #include <stdio.h>
 
+typedef struct convolution_step {
+    rota_convolution convolution;
+    const rota_padding *padding; /* or null */
+} convolution_step;
+
 static rota_status run_convolution(const rota_step *step, const rota_kernel_arg *args,
                                    rota_run *run) {
+    const convolution_step *self = step->detail;
     rota_matmul_data data = rota_product_data(step, args, run);
-    rota_convolution_run(step->detail, &data, run->shared_workspace, run->pool);
+    rota_live live;
+    if (self->padding)
+        data.live = rota_find_live(self->padding, run, &live);
+    rota_convolution_run(&self->convolution, &data, run->shared_workspace, run->pool);
     return ROTA_OK;
+}
+
+static bool skips(const void *convolution, rota_padded_axis axis) {
+    return rota_convolution_skips(convolution, axis);
 }
 
 static rota_status load_window(rota_loader *loader, json_t *json, rota_window *window) {
@@ -29,14 +43,16 @@ static rota_status load_window(rota_loader *loader, json_t *json, rota_window *w
 }
 
 rota_status rota_load_convolution_step(rota_loader *loader, json_t *json, rota_step *step) {
-    rota_convolution *convolution;
-    ROTA_KEEP(loader, convolution, 1);
+    convolution_step *self;
+    ROTA_KEEP(loader, self, 1);
+    rota_convolution *convolution = &self->convolution;
+    json_t *live = NULL;
     json_t *windows = NULL;
-    ROTA_TRY(rota_read_fields(json, loader->error, ROTA_STEP_FIELDS, ROTA_NEEDS(ANY, "input", NULL),
-                              ROTA_NEEDS(ANY, "kernel", NULL), ROTA_NEEDS(ANY, "out", NULL),
-                              ROTA_MAY_HAVE(ANY, "add", NULL),
-                              ROTA_MAY_HAVE(FLAG, "relu", &convolution->relu),
-                              ROTA_NEEDS(LIST, "windows", &windows)));
+    ROTA_TRY(rota_read_fields(
+        json, loader->error, ROTA_STEP_FIELDS, ROTA_NEEDS(ANY, "input", NULL),
+        ROTA_NEEDS(ANY, "kernel", NULL), ROTA_NEEDS(ANY, "out", NULL),
+        ROTA_MAY_HAVE(ANY, "add", NULL), ROTA_MAY_HAVE(FLAG, "relu", &convolution->relu),
+        ROTA_NEEDS(LIST, "windows", &windows), ROTA_MAY_HAVE(LIST, "live", &live)));
     ROTA_TRY(rota_load_product(loader, json, step,
                                (const char *[]){"input", "kernel", "out", "add"},
                                (rota_view *[]){&convolution->input, &convolution->kernel,
@@ -57,10 +73,13 @@ rota_status rota_load_convolution_step(rota_loader *loader, json_t *json, rota_s
 
     convolution->kernel_is_constant = rota_product_has_weights(loader, step);
     ROTA_TRY(rota_convolution_prepare(convolution, NULL, loader->error));
+    rota_product_axes loops = {convolution->out.type,        1, 0, 1, skips, convolution,
+                               convolution->shared_workspace};
+    ROTA_TRY(rota_load_live(loader, live, loops, step, &self->padding));
     ROTA_TRY(rota_pack_weights(loader, step, layout, &convolution->matmul));
     rota_reserve_workspace(loader, convolution->shared_workspace, convolution->workspace);
     step->workgroups = convolution->most_tasks;
-    step->detail = convolution;
+    step->detail = self;
     step->function = run_convolution;
     return ROTA_OK;
 }
