@@ -9,6 +9,7 @@
 #include "driver.h"
 #include "instance.h"
 #include "kernel.h"
+#include "params.h"
 #include "pool.h"
 #include "program.h"
 #include "resident.h"

@@ -71,28 +71,48 @@ static rota_status check_header(const header *head, size_t size, rota_error *err
     return ROTA_OK;
 }
 
-/* Closes the file if it is damaged. */
-static rota_status accept_contents(rota_file *file, const header *head, rota_error *error) {
+static void find_parts(rota_file *file, const header *head) {
     const char *bytes = file->pages.data;
-    if (checksum(bytes, head->file_size) != head->checksum) {
-        rota_file_close(file);
-        return rota_fail(error, ROTA_BAD_PROGRAM, "damaged: the checksum does not match");
-    }
     size_t offset = data_offset(head->manifest_size);
     file->version = head->version;
     file->contents = (rota_bytes){bytes, head->file_size};
     file->manifest = (rota_bytes){bytes + sizeof *head, head->manifest_size};
     file->data = (rota_bytes){bytes + offset, head->file_size - offset};
+}
+
+/* Closes the file if it is damaged. */
+static rota_status accept_contents(rota_file *file, const header *head, rota_error *error) {
+    if (checksum(file->pages.data, head->file_size) != head->checksum) {
+        rota_file_close(file);
+        return rota_fail(error, ROTA_BAD_PROGRAM, "damaged: the checksum does not match");
+    }
+    find_parts(file, head);
     return ROTA_OK;
 }
 
-/* The same for pages of its own, which have just been filled. */
-static rota_status accept_copy(rota_file *file, const header *head, rota_error *error) {
-    mprotect(file->pages.data, file->pages.size, PROT_READ);
+void rota_freeze_pages(rota_pages pages) {
+    mprotect(pages.data, pages.size, PROT_READ);
     /* Or the kernel would fill evicted pages in again, to make huge ones. */
-    if (file->pages.size >= ROTA_HUGE_PAGE)
-        madvise(file->pages.data, file->pages.size, MADV_NOHUGEPAGE);
+    if (pages.size >= ROTA_HUGE_PAGE)
+        madvise(pages.data, pages.size, MADV_NOHUGEPAGE);
+}
+
+/* As accept_contents, for pages of its own, which have just been filled. */
+static rota_status accept_copy(rota_file *file, const header *head, rota_error *error) {
+    rota_freeze_pages(file->pages);
     return accept_contents(file, head, error);
+}
+
+void rota_file_seal(char *contents) {
+    header *head = (header *)contents;
+    head->checksum = checksum(contents, head->file_size);
+}
+
+rota_file rota_file_adopt(rota_pages pages) {
+    rota_file file = {.pages = pages};
+    rota_freeze_pages(pages);
+    find_parts(&file, (const header *)pages.data);
+    return file;
 }
 
 static rota_status read_header(int fd, header *head, rota_error *error) {
@@ -167,11 +187,13 @@ void rota_file_close(rota_file *file) {
     rota_pages_unmap(&file->pages);
 }
 
-void rota_file_evict(rota_bytes part) {
+bool rota_file_evict(rota_bytes part) {
     size_t page = rota_page_size();
     size_t skipped = -(uintptr_t)part.data % page;
-    if (part.size >= skipped + page)
-        madvise((char *)part.data + skipped, (part.size - skipped) / page * page, MADV_DONTNEED);
+    if (part.size < skipped + page)
+        return false;
+    madvise((char *)part.data + skipped, (part.size - skipped) / page * page, MADV_DONTNEED);
+    return true;
 }
 
 rota_status rota_file_assemble(rota_bytes manifest, const rota_bytes *pieces, size_t count,
@@ -192,7 +214,7 @@ rota_status rota_file_assemble(rota_bytes manifest, const rota_bytes *pieces, si
             memcpy(pages->data + at, pieces[i].data, pieces[i].size);
         at += rota_round_up(pieces[i].size, ROTA_ALIGNMENT);
     }
-    head->checksum = checksum(pages->data, *size);
+    rota_file_seal(pages->data);
     return ROTA_OK;
 }
 

@@ -31,8 +31,18 @@ rota_status rota_file_map(int fd, rota_file *file, rota_error *error);
 rota_status rota_file_copy(rota_bytes bytes, rota_file *file, rota_error *error);
 void rota_file_close(rota_file *file);
 
-/* Gives up the whole pages within `part` of a file. Unless it is mapped, they read as zeros. */
-void rota_file_evict(rota_bytes part);
+/* Sets the checksum of a whole file that has been changed. */
+void rota_file_seal(char *contents);
+
+/* Takes over pages that hold a file that this process has sealed. */
+rota_file rota_file_adopt(rota_pages pages);
+
+/* Makes private pages read-only, and such that what is evicted from them stays so. */
+void rota_freeze_pages(rota_pages pages);
+
+/* Gives up the whole pages within `part` of a file, and returns whether there were any. Unless it
+ * is mapped, they read as zeros. */
+bool rota_file_evict(rota_bytes part);
 
 /* Builds a whole file in fresh pages; `*size` is its length. The data section is `pieces` in order,
  * each starting on a multiple of ROTA_ALIGNMENT. */

@@ -4,6 +4,7 @@
 #include "base/checked.h"
 #include "base/cpu.h"
 #include "base/json.h"
+#include "program/packing.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -42,6 +43,10 @@ rota_status rota_load_span(rota_loader *loader, json_t *span, rota_bytes *bytes)
     if (offset % ROTA_ALIGNMENT != 0)
         return rota_refuse(loader, "offset %zu is not a multiple of %d", offset, ROTA_ALIGNMENT);
     *bytes = (rota_bytes){data.data + offset, size};
+    rota_loaded_span *loaded;
+    ROTA_KEEP(loader, loaded, 1);
+    *loaded = (rota_loaded_span){loader->spans, *bytes};
+    loader->spans = loaded;
     return ROTA_OK;
 }
 
@@ -131,6 +136,7 @@ static rota_status load_program(rota_loader *loader, json_t *manifest) {
     json_t *code = NULL;
     json_t *constants = NULL;
     json_t *params = NULL;
+    json_t *prepare = NULL;
     json_t *state = NULL;
     json_t *entries = NULL;
     json_t *counters = NULL;
@@ -142,7 +148,7 @@ static rota_status load_program(rota_loader *loader, json_t *manifest) {
         manifest, loader->error, ROTA_MAY_HAVE(TEXT, "producer", &program->producer),
         ROTA_NEEDS(OBJECT, "cpu", &cpu), ROTA_MAY_HAVE(OBJECT, "code", &code),
         ROTA_MAY_HAVE(LIST, "constants", &constants), ROTA_MAY_HAVE(LIST, "params", &params),
-        ROTA_MAY_HAVE(LIST, "state", &state),
+        ROTA_MAY_HAVE(OBJECT, "prepare", &prepare), ROTA_MAY_HAVE(LIST, "state", &state),
         ROTA_MAY_HAVE(FLAG, "sessions", &program->has_sessions),
         ROTA_MAY_HAVE(FLAG, "in_place", &program->in_place), ROTA_NEEDS(LIST, "entries", &entries),
         ROTA_MAY_HAVE(LIST, "batch", NULL), ROTA_MAY_HAVE(FLAG, "invariant", NULL),
@@ -156,16 +162,18 @@ static rota_status load_program(rota_loader *loader, json_t *manifest) {
     ROTA_TRY(rota_load_counters(loader, counters));
     ROTA_TRY(rota_offer_mailbox(loader));
     ROTA_TRY(rota_load_buffers(loader, constants, ROTA_CONSTANT, &program->constants));
-    ROTA_TRY_IN(rota_load_buffers(loader, params, ROTA_CONSTANT, &program->params), loader->error,
-                "\"params\"");
+    ROTA_TRY_IN(rota_load_params(loader, params), loader->error, "\"params\"");
     ROTA_TRY(load_state(loader, state));
     ROTA_TRY(rota_load_place(loader, place));
     if (code)
         ROTA_TRY_IN(rota_load_code(loader, code), loader->error, "code");
     ROTA_TRY_IN(rota_load_backends(loader, backends), loader->error, "\"backends\"");
+    ROTA_TRY(rota_check_param_spans(loader));
+    if (prepare)
+        ROTA_TRY_IN(rota_load_prepare(loader, prepare), loader->error, "\"prepare\"");
     ROTA_TRY(rota_load_entries(loader, entries));
     program->state_hash = hash_ports(&program->state);
-    return loader->purpose == ROTA_TO_RUN ? rota_pack_now(loader) : ROTA_OK;
+    return rota_pack_now(loader);
 }
 
 rota_status rota_load_manifest(rota_program *program, rota_load_purpose purpose,

@@ -6,6 +6,18 @@
 #include "program/fields.h"
 #include "program/program.h"
 
+typedef enum rota_span_role {
+    ROTA_SPAN_OF_OTHER, /* code, or initial state */
+    ROTA_SPAN_OF_CONSTANT,
+    ROTA_SPAN_OF_PARAM,
+} rota_span_role;
+
+typedef struct rota_loaded_span {
+    struct rota_loaded_span *next;
+    rota_bytes bytes;
+    rota_span_role role;
+} rota_loaded_span;
+
 typedef struct rota_loader {
     rota_program *program;
     rota_error *error;
@@ -14,7 +26,7 @@ typedef struct rota_loader {
     json_t *kernels;      /* an image's symbol table */
     json_t *shared_names; /* of constants and state: name to buffer */
     json_t *packed_keys;  /* what steps may share, such as packed weights, by a description of it */
-    struct rota_packing *packings;
+    rota_loaded_span *spans; /* newest first */
     json_t *manifest;
 
     /* Of the variant being loaded. */
@@ -142,15 +154,15 @@ bool rota_operands_overlap(const rota_operand *a, const rota_operand *b);
 /* plan.c */
 rota_status rota_load_plan(rota_loader *loader, json_t *steps, rota_plan *plan);
 
-/* packing.c: constants are rearranged once all steps are known, so that they share one mapping. */
-typedef void rota_packer(const void *detail, const void *constant, char *packed);
+/* params_loading.c */
 
-/* Has `pack` fill `size` bytes from the constant `operand`, and sets `*packed` then. Steps that ask
- * for the same operand with the same `layout` share the result. The step must not read the operand
- * itself, whose memory may be given back. */
-rota_status rota_pack_later(rota_loader *loader, const rota_operand *operand, const char *layout,
-                            size_t size, rota_packer *pack, const void *detail,
-                            const char **packed);
-rota_status rota_pack_now(rota_loader *loader);
+/* After the constants, and before any other span. */
+rota_status rota_load_params(rota_loader *loader, json_t *list);
+
+/* After all spans. */
+rota_status rota_check_param_spans(rota_loader *loader);
+
+/* prepare.c: loads "prepare" before the entries, and runs it if the program is to run. */
+rota_status rota_load_prepare(rota_loader *loader, json_t *body);
 
 #endif

@@ -7,15 +7,18 @@
 #include <stdlib.h>
 #include <string.h>
 
-rota_status rota_program_from_file(rota_file *file, rota_load_purpose purpose,
-                                   rota_program **loaded, rota_error *error) {
+static rota_status load(rota_file *file, rota_overlay overlay, rota_load_purpose purpose,
+                        rota_program **loaded, rota_error *error) {
     rota_program *program = calloc(1, sizeof *program);
     if (!program) {
         rota_file_close(file);
+        rota_pages_unmap(&overlay.pages);
         return rota_fail_memory(error);
     }
     atomic_init(&program->references, 1);
     program->file = *file;
+    program->overlay = overlay;
+    rota_program_retain(overlay.origin);
     program->is_runnable = purpose == ROTA_TO_RUN;
     rota_status status = rota_load_manifest(program, purpose, error);
     if (status == ROTA_OK)
@@ -23,6 +26,19 @@ rota_status rota_program_from_file(rota_file *file, rota_load_purpose purpose,
     else
         rota_program_release(program);
     return status;
+}
+
+rota_status rota_program_from_file(rota_file *file, rota_load_purpose purpose,
+                                   rota_program **program, rota_error *error) {
+    return load(file, (rota_overlay){0}, purpose, program, error);
+}
+
+rota_status rota_program_from_overlay(rota_overlay overlay, rota_program **program,
+                                      rota_error *error) {
+    rota_file borrowed = overlay.origin->file;
+    borrowed.pages = (rota_pages){0};
+    borrowed.library = NULL;
+    return load(&borrowed, overlay, ROTA_TO_RUN, program, error);
 }
 
 rota_status rota_program_load(const char *path, rota_program **program, rota_error *error) {
@@ -55,8 +71,13 @@ void rota_program_release(rota_program *program) {
         return;
     for (size_t i = 0; i < program->variants.count; i++)
         free(program->variants.items[i]->operands);
+    if (program->prepare)
+        free(program->prepare->operands);
     rota_code_unload(&program->code);
-    rota_pages_unmap(&program->packed);
+    rota_pages_unmap(&program->packed.pages);
+    rota_pages_unmap(&program->prepared_pages);
+    rota_pages_unmap(&program->overlay.pages);
+    rota_program_release(program->overlay.origin);
     rota_arena_free(&program->arena);
     rota_file_close(&program->file);
     free(program);

@@ -86,8 +86,9 @@ struct rota_step {
     rota_step_function *function;
     const void *detail;
     uint32_t first_operand, operand_count;
-    bool polls;     /* its kernel calls rota_poll_stop */
-    bool is_opaque; /* its operands say little of its work */
+    bool polls;      /* its kernel calls rota_poll_stop */
+    bool is_opaque;  /* its operands say little of its work */
+    bool skips_rows; /* that have no request, if its variant does */
 
     /* For people. */
     const char *op, *name;
@@ -176,12 +177,32 @@ typedef struct rota_frames {
     rota_buffer *number; /* the last piece of the state */
 } rota_frames;
 
+/* Weights in the layout that our operations read. The lists are packing.c's. */
+typedef struct rota_packed {
+    rota_pages pages;
+    struct rota_packing *newest;
+    const struct rota_packing **evicted; /* which have the only copy of some of the file */
+    size_t evicted_count;
+} rota_packed;
+
+/* A few parameters of a program's own, over the file and the packed weights of another. */
+typedef struct rota_overlay {
+    rota_program *origin; /* which has no overlay itself */
+    rota_pages pages;
+    const char **values; /* in those pages; null for each parameter that is the origin's */
+    bool prepares;       /* some of its own are inputs of "prepare" */
+} rota_overlay;
+
 struct rota_program {
     _Atomic size_t references;
     rota_file file;
     rota_arena arena;
     rota_code code;
-    rota_pages packed; /* weights in the layout that our operations read */
+    rota_packed packed;
+    rota_overlay overlay;  /* all zeros if the file is its own */
+    rota_variant *prepare; /* or null; it is not among `variants` */
+    rota_buffers prepared; /* its outputs, as constants. They have values only once it has run. */
+    rota_pages prepared_pages;
 
     const char *producer;
     const char *arch;
@@ -236,6 +257,10 @@ typedef enum rota_load_purpose {
 /* Takes over `file`, even on failure. */
 rota_status rota_program_from_file(rota_file *file, rota_load_purpose purpose,
                                    rota_program **program, rota_error *error);
+
+/* Loads the origin's file again, to run. Takes over the pages, even on failure. */
+rota_status rota_program_from_overlay(rota_overlay overlay, rota_program **program,
+                                      rota_error *error);
 
 /* Whether a pool would be of any use. */
 bool rota_program_is_parallel(const rota_program *program);

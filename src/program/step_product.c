@@ -1,5 +1,7 @@
 #include "program/step_product.h"
 
+#include "program/packing.h"
+
 static rota_status broadcast(rota_loader *loader, rota_view *view, rota_type out) {
     if (view->type.rank >= out.rank)
         return ROTA_OK;
@@ -37,10 +39,10 @@ rota_status rota_load_product(rota_loader *loader, json_t *json, rota_step *step
 }
 
 bool rota_product_has_weights(const rota_loader *loader, const rota_step *step) {
-    /* A very narrow matrix would be mostly padding. */
+    /* "prepare" runs only once, and a very narrow matrix would be mostly padding. */
     const rota_operand *right = rota_step_operand(loader, step, ROTA_RIGHT);
     rota_type type = right->view.type;
-    return right->buffer->kind == ROTA_CONSTANT &&
+    return right->buffer->kind == ROTA_CONSTANT && loader->variant != loader->program->prepare &&
            (type.dims[type.rank - 1] >= 4 || right->size < (size_t)1 << 16);
 }
 
@@ -48,10 +50,16 @@ static void pack(const void *matmul, const void *b, char *packed) {
     rota_matmul_pack(matmul, b, packed);
 }
 
+static void unpack(const void *matmul, const char *packed, void *b) {
+    rota_matmul_unpack(matmul, packed, b);
+}
+
 rota_status rota_pack_weights(rota_loader *loader, const rota_step *step, const char *layout,
                               rota_matmul *matmul) {
     if (!matmul->b_is_packed)
         return ROTA_OK;
-    return rota_pack_later(loader, rota_step_operand(loader, step, ROTA_RIGHT), layout,
-                           rota_matmul_packed_size(matmul), pack, matmul, &matmul->packed);
+    rota_packer packer = {layout, rota_matmul_packed_size(matmul), matmul, pack,
+                          rota_matmul_can_unpack(matmul) ? unpack : NULL};
+    return rota_pack_later(loader, rota_step_operand(loader, step, ROTA_RIGHT), packer,
+                           &matmul->packed);
 }

@@ -1,0 +1,165 @@
+/* Reading a program's parameters, and making a file or a program with others. */
+#include "program/params.h"
+
+#include "base/checked.h"
+#include "program/named.h"
+#include "program/packing.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* An overlay keeps all of its origin alive, so it may replace only this fraction of the data. */
+enum {
+    OVERLAY_FRACTION = 16
+};
+
+/* A parameter whose bytes are not the file's. */
+typedef struct change {
+    rota_bytes place; /* in the file */
+    const char *value;
+    size_t index;
+} change;
+
+typedef struct changes {
+    rota_program *origin; /* which has the file */
+    change *items;        /* by place; the caller frees them */
+    size_t count;
+} changes;
+
+static int by_place(const void *left, const void *right) {
+    const char *a = ((const change *)left)->place.data;
+    const char *b = ((const change *)right)->place.data;
+    return (a > b) - (a < b);
+}
+
+static rota_status check(const rota_program *program, const rota_named_tensor *params, size_t count,
+                         rota_error *error) {
+    if (!program)
+        return rota_fail(error, ROTA_INVALID, "the program is null");
+    return rota_check_named(&program->params, "params", params, count, error);
+}
+
+static size_t index_of(const rota_program *program, const rota_named_tensor *param) {
+    return (size_t)(rota_find_named(&program->params, "params", param->name) -
+                    program->params.items);
+}
+
+static rota_program *origin_of(const rota_program *program) {
+    return program->overlay.origin ? program->overlay.origin : (rota_program *)program;
+}
+
+rota_status rota_program_get_params(const rota_program *program, const rota_named_tensor *params,
+                                    size_t count, rota_error *error) {
+    ROTA_TRY(check(program, params, count, error));
+    for (size_t i = 0; i < count; i++) {
+        const rota_buffer *param = &program->params.items[index_of(program, &params[i])];
+        rota_read_unpacked(origin_of(program), (rota_bytes){param->value, param->size},
+                           params[i].tensor.data);
+    }
+    return ROTA_OK;
+}
+
+/* Those that are given, and those that the program's own overlay has. */
+static rota_status find_changes(const rota_program *program, const rota_named_tensor *params,
+                                size_t count, changes *found, rota_error *error) {
+    ROTA_TRY(check(program, params, count, error));
+    if (program->params.count == 0)
+        return rota_fail(error, ROTA_INVALID, "the program has no parameters");
+    *found = (changes){origin_of(program), calloc(program->params.count, sizeof(change))};
+    if (!found->items)
+        return rota_fail_memory(error);
+    for (size_t i = 0; i < count; i++)
+        found->items[index_of(program, &params[i])].value = params[i].tensor.data;
+    for (size_t i = 0; i < program->params.count; i++) {
+        const rota_buffer *param = &found->origin->params.items[i];
+        const char *value = found->items[i].value;
+        if (!value && program->overlay.values)
+            value = program->overlay.values[i];
+        if (value && param->size > 0)
+            found->items[found->count++] = (change){{param->value, param->size}, value, i};
+    }
+    qsort(found->items, found->count, sizeof(change), by_place);
+    return ROTA_OK;
+}
+
+static rota_status write_file(const changes *all, rota_pages *pages, rota_error *error) {
+    rota_bytes file = all->origin->file.contents;
+    ROTA_TRY(rota_pages_map(file.size, pages, error));
+    size_t done = 0;
+    for (size_t i = 0; i < all->count; i++) {
+        change each = all->items[i];
+        size_t offset = (size_t)(each.place.data - file.data);
+        rota_read_unpacked(all->origin, (rota_bytes){file.data + done, offset - done},
+                           pages->data + done);
+        memcpy(pages->data + offset, each.value, each.place.size);
+        done = offset + each.place.size;
+    }
+    rota_read_unpacked(all->origin, (rota_bytes){file.data + done, file.size - done},
+                       pages->data + done);
+    rota_file_seal(pages->data);
+    return ROTA_OK;
+}
+
+rota_status rota_file_with_params(const rota_program *program, const rota_named_tensor *params,
+                                  size_t count, rota_pages *pages, size_t *size,
+                                  rota_error *error) {
+    changes all;
+    ROTA_TRY(find_changes(program, params, count, &all, error));
+    *size = all.origin->file.contents.size;
+    rota_status status = write_file(&all, pages, error);
+    free(all.items);
+    return status;
+}
+
+static rota_status load_new_file(const changes *all, rota_program **next, rota_error *error) {
+    rota_pages pages;
+    ROTA_TRY(write_file(all, &pages, error));
+    rota_file file = rota_file_adopt(pages);
+    return rota_program_from_file(&file, all->origin->is_runnable ? ROTA_TO_RUN : ROTA_TO_INSPECT,
+                                  next, error);
+}
+
+static bool affects_prepare(const changes *all) {
+    const rota_variant *prepare = all->origin->prepare;
+    for (size_t i = 0; prepare && i < prepare->operand_count; i++) {
+        const rota_buffer *buffer = prepare->operands[i].buffer;
+        change key = {{buffer->value}};
+        if (buffer->value && bsearch(&key, all->items, all->count, sizeof key, by_place))
+            return true;
+    }
+    return false;
+}
+
+/* Its pages have the list of values, and then the values. */
+static rota_status load_overlay(const changes *all, size_t size, bool prepares, rota_program **next,
+                                rota_error *error) {
+    rota_overlay overlay = {all->origin, .prepares = prepares};
+    size_t used = rota_round_up(all->origin->params.count * sizeof(char *), ROTA_ALIGNMENT);
+    ROTA_TRY(rota_pages_map(used + size, &overlay.pages, error));
+    overlay.values = (const char **)overlay.pages.data;
+    for (size_t i = 0; i < all->count; i++) {
+        change each = all->items[i];
+        overlay.values[each.index] = memcpy(overlay.pages.data + used, each.value, each.place.size);
+        used += rota_round_up(each.place.size, ROTA_ALIGNMENT);
+    }
+    rota_freeze_pages(overlay.pages);
+    return rota_program_from_overlay(overlay, next, error);
+}
+
+rota_status rota_program_with_params(const rota_program *program, const rota_named_tensor *params,
+                                     size_t count, rota_program **next, rota_error *error) {
+    *next = NULL;
+    changes all;
+    ROTA_TRY(find_changes(program, params, count, &all, error));
+    size_t size = 0;
+    for (size_t i = 0; i < all.count; i++)
+        size += rota_round_up(all.items[i].place.size, ROTA_ALIGNMENT);
+    bool prepares = affects_prepare(&all);
+    size_t unshared = size + (prepares ? all.origin->prepared.size : 0);
+    rota_status status =
+        program->is_runnable && unshared <= program->file.data.size / OVERLAY_FRACTION
+            ? load_overlay(&all, size, prepares, next, error)
+            : load_new_file(&all, next, error);
+    free(all.items);
+    return status;
+}

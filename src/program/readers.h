@@ -1,0 +1,24 @@
+/* How many readers each page of some memory has, so that it can go with the last of them. */
+#ifndef ROTA_PROGRAM_READERS_H
+#define ROTA_PROGRAM_READERS_H
+
+#include "program/file.h"
+
+typedef struct rota_readers {
+    rota_bytes memory;
+    size_t page_size, page_count;
+    size_t *counts; /* the caller frees them */
+} rota_readers;
+
+/* False if there is no memory. */
+bool rota_readers_init(rota_readers *readers, rota_bytes memory);
+
+/* Add all the readers, then sum them once, and then drop any. A part elsewhere is ignored. */
+void rota_readers_add(rota_readers *readers, rota_bytes part);
+void rota_readers_sum(rota_readers *readers);
+
+/* Evicts the pages within `limit` that the part was the last reader of. Returns whether any went.
+ */
+bool rota_readers_drop(rota_readers *readers, rota_bytes part, rota_bytes limit);
+
+#endif
