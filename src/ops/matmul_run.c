@@ -371,7 +371,7 @@ static void clear_padding(const rota_matmul *self, const rota_matmul_data *data,
 
 /* Part `index` of `parts` nearly equal ones, each but the last a multiple of `unit`. */
 static rota_span part_of(size_t total, size_t unit, size_t parts, size_t index) {
-    if (parts == 1)
+    if (parts <= 1)
         return (rota_span){0, total};
     size_t units = rota_div_up(total, unit);
     size_t first = units * index / parts * unit;
