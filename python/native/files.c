@@ -2,9 +2,7 @@
 #include "native.h"
 
 #include "formats/tensor_file.h"
-
-#define rota_file_with_params(program, named, count, pages, size, error)                           \
-    ((void)(program), *(pages) = (rota_pages){0}, *(size) = 0, NOT_YET(error, "that"))
+#include "program/params.h"
 
 #include <string.h>
 

@@ -1,10 +1,7 @@
 /* Reading a program's parameters, and making the version that has others. */
 #include "native.h"
 
-#define rota_program_get_params(program, named, count, error)                                      \
-    ((void)(program), (void)(named), NOT_YET(error, "that"))
-#define rota_program_with_params(program, named, count, next, error)                               \
-    ((void)(named), *(next) = NULL, NOT_YET(error, "that"))
+#include <rota/params.h>
 
 typedef PyObject *params_action(const program_object *self, const arrays *params,
                                 rota_deadline deadline);

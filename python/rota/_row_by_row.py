@@ -77,11 +77,13 @@ class _Spreader:
         is_shared = step["b"]["buffer"] not in self._homes
         as_rows = is_shared and _parse(step["out"]["type"])[1][:-1] == [1]
         keys = [key for key in ("a", "b", "out", "add") if key in step]
-        return step | {
+        operands = {
             key: self._in_all_rows(step[key], as_rows)
             for key in keys
             if key != "b" or not is_shared
         }
+        requests = {"axis": -len(_parse(operands["out"]["type"])[1]), "size": "rows"}
+        return step | operands | {"live": [requests, *step.get("live", ())]}
 
     def steps(self, steps: Sequence[Json]) -> list[Json]:
         spread: list[Json] = []

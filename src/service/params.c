@@ -1,12 +1,10 @@
 /* Reading a program's parameters, and giving it new ones. Those make a new file, so they are
  * stored, upgraded to and rolled back as any version is. */
+#include "program/params.h"
 #include "formats/reserve.h"
 #include "service/actions.h"
 #include "service/deployment.h"
 #include "service/named_tensors.h"
-
-#define rota_program_get_params(...) ((void)program, rota_fail(error, ROTA_UNSUPPORTED, "not offered"))
-#define rota_file_with_params rota_program_get_params
 
 typedef rota_status params_action(job *self, const rota_program *program, tensor_set *set,
                                   rota_error *error);

@@ -64,7 +64,7 @@ class Preparation:
         consts: Mapping[Any, Any],
     ) -> tuple[dict[Any, str], list[Any]]:
         """The ids of the variables that are now prepared, and the equations that are left."""
-        if True:  # until the loader runs `prepare`
+        if not params:
             return {}, list(eqns)
         early, stored, late = hoisting.hoist(eqns, outvars, [*params, *consts], params, _POLICY)
         ours: dict[Any, Any] = {}

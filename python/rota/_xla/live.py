@@ -19,7 +19,7 @@ from rota._xla.views import View
 
 # The innermost scope, which a transformation may have wrapped in its own name.
 _SCOPE = re.compile(r"rota\.live(?:\.conv)?\[([^\]]*)\]\)*/[^/]*$")
-_MOST_AXES = 16  # the loader's limit
+_MOST_AXES = 15  # the loader's limit, less one that row_by_row may add
 
 
 class Padded(NamedTuple):
