@@ -19,7 +19,7 @@ MOST_CACHED = 256
 
 
 def jit(
-    fn: Callable[..., Any],
+    fn: Callable[..., Any] | None = None,
     *,
     static_argnums: int | Iterable[int] | None = None,
     static_argnames: str | Iterable[str] | None = None,
@@ -30,8 +30,19 @@ def jit(
 
     A program is kept for each structure, shape and type of the arguments and each value of the
     static ones, up to the last 256. The other options are those of `export`. Inside a function
-    that JAX is tracing, `fn` is simply called.
+    that JAX is tracing, `fn` is simply called. With no `fn`, it returns a decorator.
     """
+
+    def decorate(fn: Callable[..., Any]) -> Callable[..., Any]:
+        statics = _statics.declare(fn, static_argnums, static_argnames)
+        return _jit(fn, statics, interruptible, check)
+
+    return decorate if fn is None else decorate(fn)
+
+
+def _jit(
+    fn: Callable[..., Any], statics: _statics.Statics, interruptible: bool, check: bool
+) -> Callable[..., Any]:
     require_exporter()
     import jax
     from jax._src.config import trace_context
@@ -39,7 +50,6 @@ def jit(
 
     from rota._jax import exporter
 
-    statics = _statics.declare(fn, static_argnums, static_argnames)
     has_statics = any(statics)
     options = exporter.Options(interruptible=interruptible, check=check)
     programs: dict[Hashable, Program] = {}

@@ -145,8 +145,10 @@ def test_pieces_of_state_may_trade_places(export_module):
 
 
 def test_closed_over_weights_are_stored_once_however_entries_see_them(export_module):
-    table = jnp.asarray(normal(300, 64))
+    in_numpy = normal(300, 64)
+    table = jnp.asarray(in_numpy)
     entries = {
+        "numpy": Entry(lambda x: x @ in_numpy.T, normal(64)),
         "embed": Entry(lambda ids: table[ids], np.int32([3, 1])),
         "unembed": Entry(lambda x: x @ table.T, normal(64), batch=(1, 4)),
         "first": Entry(lambda x: table[:100] @ x, normal(64)),
@@ -286,7 +288,7 @@ def test_jit_keeps_a_program_for_each_static_value(monkeypatch):
         assert_same(total(x, axes=1), x.sum(1), 1e-6)
     assert len(exports) == 3
     assert rota.jit(power, check=False)(3.0, 1, mode="negated") == -9
-    assert rota.jit(lambda x, by: x * by, static_argnums=-1, check=False)(2, 1.5) == 3
+    assert rota.jit(static_argnums=-1, check=False)(lambda x, by: x * by)(2, 1.5) == 3
     assert jax.grad(lambda v: total(v, None))(x).tolist() == [[1] * 3] * 2
     with pytest.raises(rota.InputError, match="must be hashable"):
         total(x, [0])

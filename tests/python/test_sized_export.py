@@ -196,11 +196,20 @@ def test_the_self_check_sees_padding_that_leaks_in_any_variant(export, monkeypat
         export(jnp.max, normal(5), shapes=["n"], sizes={"n": (4, 8, 64)}, check=True)
 
 
+def test_examples_that_are_singular_once_cut_are_no_fault(export):
+    def fit(x, y):
+        return jnp.linalg.solve(x.T @ x, x.T @ y), jnp.argsort(jnp.tanh(x).sum(1))
+
+    options = {"shapes": ["n, _", "n"], "sizes": {"n": (2, 4, 12, 200)}, "check": True}
+    program = rota.load(export(fit, normal(9, 5), normal(9), **options))
+    assert_same(program(normal(30, 5), normal(30)), fit(normal(30, 5), normal(30)), 1e-4)
+
+
 def test_a_function_may_fail_on_examples_that_were_cut(export):
     def fn(odds):
         return eqx.error_if(odds, abs(odds.sum() - 1) > 1e-3, "not a distribution")
 
-    with pytest.warns(UserWarning, match="not checked with n = 2"):
+    with pytest.warns(UserWarning, match="not checked with n = 1"):
         export(fn, np.full(4, 0.25), shapes=["n"], sizes={"n": (2, 4)}, check=True)
 
 

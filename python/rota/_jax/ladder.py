@@ -7,8 +7,10 @@ from collections.abc import Mapping, Sequence
 
 # For each name that has only a bound.
 MOST_RUNGS = 12
-# For an entry, counting its batch sizes, unless that would leave it fewer ladders than the least.
+# An entry's variants, counting its batch sizes. Each batch size keeps the least in any case.
 MOST_CHOSEN, LEAST_CHOSEN = 48, 4
+# What a call costs whatever its size, in units of the size.
+_FIXED_COST = 4
 
 
 def _finest(bound: int) -> list[int]:
@@ -20,13 +22,13 @@ def _finest(bound: int) -> list[int]:
 
 def _worth(ladder: Sequence[int], index: int) -> float:
     """What padding would cost without that rung. Small sizes waste little, whatever the ratio."""
-    below = ladder[index - 1] if index else 0.5
-    return math.log(ladder[index + 1] / below) * float(ladder[index] ** 0.1)
+    below, above = ladder[index - 1] if index else 0, ladder[index + 1]
+    return math.log((above + _FIXED_COST) / (below + _FIXED_COST)) * float(ladder[index] ** 0.1)
 
 
 def _thin(ladders: Sequence[list[int]]) -> bool:
-    """Takes out the rung that is worth least. A short ladder loses the most of its variants for
-    one rung, but that is ignored, so that no name is left with its bound alone."""
+    """Takes out the rung that is worth least, but spares a ladder that is half as long as
+    another. False if only bounds are left."""
     rungs = [(ladder, index) for ladder in ladders for index in range(len(ladder) - 1)]
     if not rungs:
         return False

@@ -163,7 +163,7 @@ def separate(
     written = [index for index in range(count) if origins[index] != first + index]
     others = sorted({*range(count)} - {*written})
 
-    opened = Opened(traced.jaxpr, list(params))
+    opened = Opened(traced.jaxpr, list(params), keeps_views)
     opened.outvars = [*(opened.outvars[index] for index in written), *opened.outvars[count:]]
     consts, eqns = weights.fold(model, opened, keeps_views)
     prepared, eqns = preparation.take(model, eqns, opened.outvars, params, consts)

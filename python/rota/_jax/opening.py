@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import numpy as np
 from jax.extend import core
 
-from rota._jax.jaxprs import is_weight, variables
+from rota._jax.jaxprs import is_identity, is_weight, variables
 
 _JAX = os.path.dirname(jax.__file__) + os.sep
 
@@ -27,10 +28,19 @@ def _is_jaxs_own(jaxpr: Any) -> bool:
     return _JAX in (jaxpr.debug_info.func_src_info or "")
 
 
+def _is_transposed(value: Any) -> bool:
+    """Whether NumPy has done the transposing, where JAX cannot see it."""
+    if isinstance(value, jax.Array):
+        return False
+    flags = np.asarray(value).flags
+    return flags.f_contiguous and not flags.c_contiguous
+
+
 class Opened:
     """The jaxpr's equations and results, over its own arguments and `consts`."""
 
-    def __init__(self, closed: Any, params: Sequence[Any]) -> None:
+    def __init__(self, closed: Any, params: Sequence[Any], keeps_views: bool) -> None:
+        self._keeps_views = keeps_views
         self.consts: dict[Any, Any] = {}
         self.eqns: list[Any] = []
         self._vars_by_id: dict[int, Any] = {}
@@ -39,6 +49,12 @@ class Opened:
         self.outvars = self._absorb(closed, closed.jaxpr.invars, None)
 
     def _constant(self, aval: Any, value: Any) -> Any:
+        if self._keeps_views and is_weight(core.Var(aval)) and _is_transposed(value):
+            base = np.asarray(value).T
+            closed = jax.make_jaxpr(jax.numpy.transpose)(
+                jax.ShapeDtypeStruct(base.shape, aval.dtype)
+            )
+            return self._absorb(closed, [self._constant(closed.in_avals[0], base)], None)[0]
         if id(value) not in self._vars_by_id:
             var = self._vars_by_id[id(value)] = core.Var(aval)
             self.consts[var] = value
@@ -68,6 +84,8 @@ class Opened:
     def _add(self, eqn: Any) -> list[Any]:
         read = variables(eqn.invars)
         is_heavy = not self._heavy.isdisjoint(read)
+        if is_heavy and is_identity(eqn):
+            return list(eqn.invars)
         if eqn.primitive.name == "jit" and not eqn.effects and (is_heavy or _holds_weights(eqn)):
             inner = eqn.params["jaxpr"]
             source = eqn.source_info if _is_jaxs_own(inner.jaxpr) else None

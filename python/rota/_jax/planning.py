@@ -15,6 +15,7 @@ from rota._errors import ExportError
 from rota._jax import joining, ladder, lowering, padding
 from rota._jax.flat import Flat
 from rota._jax.lowering import Function
+from rota._jax.options import MOST_INVARIANT_ROWS
 from rota._jax.padding import Piece
 from rota._jax.sizes import Sizes
 from rota._jax.tracing import Traced
@@ -185,6 +186,11 @@ class _Planner:
         self, pieces: Sequence[Piece[Traces]], member: list[Port], inputs: list[Port]
     ) -> Variant:
         """Under vmap every row would take every size's branch, on data that is not for it."""
+        if self.source.batch[-1] > MOST_INVARIANT_ROWS:
+            raise ExportError(
+                f"the member's shapes differ from size to size, so a batch of "
+                f"{self.source.batch[-1]} is past the limit of {MOST_INVARIANT_ROWS}"
+            )
         steps = [Piece(piece.ranges, piece.traced[1]) for piece in pieces]
         bounds, outputs = self.source.sizes.bounds, joining.outputs(steps, inputs)
         function = self.separate(joining.join(steps, member, outputs, bounds))

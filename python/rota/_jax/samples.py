@@ -22,8 +22,10 @@ def serves(variant: Variant, sizes: Mapping[str, int]) -> bool:
 
 
 def _suits(variant: Variant, sizes: Mapping[str, int]) -> bool:
+    """A size of 1 shows too little to stand for much more."""
     pairs = zip(sizes.values(), variant.most, strict=False)
-    return serves(variant, sizes) and all(most <= MOST_PADDING * size for size, most in pairs)
+    is_near = all(most <= (MOST_PADDING * size if size > 1 else 2) for size, most in pairs)
+    return is_near and serves(variant, sizes)
 
 
 def cover(

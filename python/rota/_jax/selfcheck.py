@@ -71,13 +71,15 @@ class _Checker:
     on_done: Callable[[], None]
     seconds: float = 0.0  # that the slowest call has taken
 
+    def _is_made_up(self, sizes: Mapping[str, int]) -> bool:
+        return sizes != self.plan.source.sizes.example
+
     def _call(
         self, variant: Variant, carried: Arrays, inputs: Arrays, sizes: Mapping[str, int]
     ) -> Arrays:
         """The new state and member, and the outputs, all padded and with the variant's rows."""
         # The user chose the examples so that the function ends, but not what is made from them.
-        is_own = sizes == self.plan.source.sizes.example
-        timeout = None if is_own else verdict.patience(self.seconds)
+        timeout = verdict.patience(self.seconds) if self._is_made_up(sizes) else None
         kept = list(map(samples.padded, carried, variant.carried))
         given = list(map(samples.padded, inputs, variant.inputs))
         table = np.tile([*sizes.values()][: len(variant.most)], (variant.rows or 1, 1))
@@ -100,13 +102,15 @@ class _Checker:
     ) -> Arrays:
         """Returns the last variant's results, at their true shapes."""
         ports, reference = [*traced.state, *traced.member, *traced.outputs], None
+        arguments = [*self.shared.param_values, *carried, *inputs]
         for variant in variants:
             if variant.stage != "begin":
                 _check_shapes(variant, traced.outputs, sizes)
             pairs = zip(self._call(variant, carried, inputs, sizes), ports, strict=True)
             results = [array[samples.corner(port.shape)] for array, port in pairs]
-            arguments = [*self.shared.param_values, *carried, *inputs]
-            reference = reference or Reference(traced.jaxpr, ports, arguments, self.seconds)
+            reference = reference or Reference(
+                traced.jaxpr, ports, arguments, self.seconds, self._is_made_up(sizes)
+            )
             where = " after begin" if variant.stage == "begin" else ""
             if variant.most:
                 where += f" with {_describe(sizes)} (of {', '.join(map(str, variant.most))})"
@@ -140,7 +144,7 @@ class _Checker:
             try:
                 self._check_at(sizes, examples, firsts, following)
             except _CallFailedError as error:
-                if sizes == own:
+                if not self._is_made_up(sizes):
                     raise
                 warn(
                     f"{self.plan.source.label}the program was not checked with {_describe(sizes)}: "

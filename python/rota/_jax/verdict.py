@@ -73,11 +73,21 @@ def _first_line(error: ExportError) -> str:
 
 
 class Reference:
-    """What JAX gives for one request. `seconds` is how long Rota took for it."""
+    """What JAX gives for one request. `seconds` is how long Rota took for it.
+
+    Examples that are made up, by cutting or repeating the user's, may be singular or full of ties.
+    So they count only for results on which JAX agrees with itself.
+    """
 
     def __init__(
-        self, closed: Any, ports: Sequence[Port], examples: Arrays, seconds: float
+        self,
+        closed: Any,
+        ports: Sequence[Port],
+        examples: Arrays,
+        seconds: float,
+        is_made_up: bool = False,
     ) -> None:
+        self._is_made_up = is_made_up
         self._ports = ports
         self._module, consts = lower_closed(closed)
         self._arrays = [*examples, *consts]
@@ -122,14 +132,27 @@ class Reference:
                 return
             yield results
 
+    def _nudge(self, precise: Arrays) -> bool:
+        """Notes how far the next trial moves each result. False if no trial is left."""
+        if (results := next(self._trials, None)) is not None:
+            self._moves = list(map(max, self._moves, map(_distance, results, precise)))
+        return results is not None
+
     def _is_rounding(self, index: int, result: NDArray[Any], precise: Arrays) -> bool:
         """Whether a change in the last bits moves the precise result about that far."""
         distance = _distance(result, precise[index])
         while distance > max(_tolerance(result), SENSITIVITY_MARGIN * self._moves[index]):
-            if (results := next(self._trials, None)) is None:
+            if not self._nudge(precise):
                 return False
-            self._moves = list(map(max, self._moves, map(_distance, results, precise)))
         return True
+
+    def _is_steady(self, index: int, expected: Arrays, precise: Arrays) -> bool:
+        result = precise[index]
+        if _is_inexact(result) and not np.isfinite(result).all():
+            return False
+        while self._moves[index] <= _tolerance(result) and self._nudge(precise):
+            pass
+        return max(self._moves[index], _distance(expected[index], result)) <= _tolerance(result)
 
     def _describe(self, index: int, ours: NDArray[Any], against: Arrays, where: str) -> str:
         """The element at which ours is furthest from that result, with everyone's value."""
@@ -149,6 +172,8 @@ class Reference:
         if precise is None:
             finding = self._describe(index, ours, expected, where)
             raise ExportError(f"{finding}. {PRECISE} failed, so either may be off")
+        if self._is_made_up and not self._is_steady(index, expected, precise):
+            return
         if not self._is_rounding(index, ours, precise):
             finding = self._describe(index, ours, precise, where)
             if _SIGNS in self._left_open:  # whereas the second opinion orders ties as Rota does
@@ -157,7 +182,7 @@ class Reference:
                     "Rota is off: please report it. If they are, have the function choose them"
                 )
             raise ExportError(f"{finding}. Rota is off, which is a fault in Rota: please report it")
-        if index in self._warned:
+        if index in self._warned or self._is_made_up:
             return
         self._warned.add(index)
         if self._is_rounding(index, expected[index], precise):

@@ -138,12 +138,12 @@ class Children:
             finally:
                 self._lock.release()
 
-    def _idle(self) -> list[_Process]:
+    def idle(self) -> list[_Process]:
         """Those that are ready come first."""
         idle = (process for process in self._processes if not process.is_busy)
         return sorted(idle, key=lambda process: not process.is_ready)
 
-    def _add(self, arguments: Sequence[str]) -> None:
+    def add(self, arguments: Sequence[str]) -> None:
         try:
             process = _Process([self._module, *arguments], self._variables, self._preload)
         except OSError as error:
@@ -154,11 +154,11 @@ class Children:
         """Has a process get ready. One that was started with other arguments is replaced."""
         command = [self._module, *arguments]
         with self._lock:
-            self._end(p for p in self._idle() if p.command != command or not p.is_alive())
-            if not self._idle():
-                self._add(arguments)
+            self._end(p for p in self.idle() if p.command != command or not p.is_alive())
+            if not self.idle():
+                self.add(arguments)
 
-    def _receive(self, process: _Process) -> object:
+    def receive(self, process: _Process) -> object:
         """Its answer, or the error that explains its end."""
         try:
             return process.receive()
@@ -194,7 +194,7 @@ class Children:
                         take(*answered)
             finally:
                 self._end(process for process in turn.sent if process in self._processes)
-                self._end(self._idle()[1:])
+                self._end(self.idle()[1:])
 
 
 class _Turn:
@@ -221,9 +221,9 @@ class _Turn:
         return min(repaid, self._most, len(self.sent) + len(self.unsent))
 
     def _grow(self) -> None:
-        while (count := len(self.sent) + len(self._children._idle())) < self._wanted():
+        while (count := len(self.sent) + len(self._children.idle())) < self._wanted():
             try:
-                self._children._add(self._arguments)
+                self._children.add(self._arguments)
             except ExportError:
                 if count == 0:
                     raise
@@ -234,18 +234,18 @@ class _Turn:
         if self.unsent:
             index, make = self.unsent[0]
             self._next = self._next or make()
-            if free := next((p for p in self._children._idle() if p.is_ready), None):
+            if free := next((p for p in self._children.idle() if p.is_ready), None):
                 self.sent[free] = index, self._next
                 free.send(self._next)
                 self.unsent.popleft()
                 self._next = None
                 return None
             self._grow()
-        starting = [process for process in self._children._idle() if not process.is_ready]
+        starting = [process for process in self._children.idle() if not process.is_ready]
         process = _readable([*self.sent, *starting], _WEIGHING_MS if self.unsent else None)
         if process is None:
             return None
-        answer = self._children._receive(process)
+        answer = self._children.receive(process)
         if process in self.sent:
             self._seconds.append(time.monotonic() - process.asked_at)
             return *self.sent.pop(process), answer
