@@ -190,16 +190,13 @@ static void destroy(rota_remote_step *base) {
     free_remote(self);
 }
 
-static rota_status claim_task(rota_resident *resident, const rota_program *program,
-                              rota_task **task, rota_error *error) {
+static rota_status claim_task(rota_resident *resident, rota_task **task, rota_error *error) {
     pthread_mutex_lock(&resident->lock);
-    *task = &resident->tasks[resident->slot_count - 1];
-    rota_status status = resident->has_batcher
-                             ? rota_fail(error, ROTA_BUSY, "the resident has a batcher already")
-                             : rota_task_make_room(*task, program, error);
-    resident->has_batcher |= status == ROTA_OK;
+    bool is_second = resident->has_batcher;
+    resident->has_batcher = true;
     pthread_mutex_unlock(&resident->lock);
-    return status;
+    *task = &resident->tasks[resident->slot_count - 1];
+    return is_second ? rota_fail(error, ROTA_BUSY, "the resident has a batcher already") : ROTA_OK;
 }
 
 static rota_status create_remote(rota_resident *resident, const rota_program *program,
@@ -208,7 +205,7 @@ static rota_status create_remote(rota_resident *resident, const rota_program *pr
     if (self)
         self->successors = (const rota_entry **)calloc(program->entry_count, sizeof(rota_entry *));
     rota_status status = self && self->successors
-                             ? claim_task(resident, program, &self->task, error)
+                             ? claim_task(resident, &self->task, error)
                              : rota_fail_memory(error);
     if (status != ROTA_OK) {
         free_remote(self);

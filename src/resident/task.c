@@ -70,10 +70,9 @@ rota_status rota_tasks_create(rota_resident *self, rota_error *error) {
     for (rota_task *run = self->runs.tasks; run < self->runs.tasks + ROTA_RUN_SLOTS; run++) {
         run->is_run = true;
         run->expected = UINT64_MAX;
-        /* Now, since a run has no caller to tell that memory ran out. */
-        if (self->version->options.policy != ROTA_ON_DEMAND)
-            ROTA_TRY(rota_task_make_room(run, self->version->program, error));
     }
+    for (rota_task *task = self->tasks; task < self->tasks + count; task++)
+        ROTA_TRY(rota_task_make_room(task, self->version->program, error));
     return ROTA_OK;
 }
 

@@ -1,13 +1,13 @@
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
 add_library(test_support STATIC support.c timelines.c other_process.c batch_model.c batch_rig.c
-  residents.c)
+  residents.c banks.c)
 target_link_libraries(test_support PUBLIC rota_static PkgConfig::CMOCKA)
 add_dependencies(test_support rota_worker)
 
 # Programs of C kernels for the tests to load, made as a user would make them. The path of each is
 # its name in capitals.
-foreach(name fixture countdown gains halve sized stripes tame unruly)
+foreach(name bank fixture countdown gains halve sized stripes tame unruly)
   set(program ${CMAKE_CURRENT_BINARY_DIR}/${name}.rota)
   add_custom_command(OUTPUT ${program}
     COMMAND rota_cli build ${CMAKE_CURRENT_SOURCE_DIR}/${name} -o ${program}
@@ -76,11 +76,13 @@ else()
   set_tests_properties(test_device PROPERTIES RUN_SERIAL ON ENVIRONMENT "${on_pocl}")
 endif()
 if(NOT ROTA_SANITIZE)
-  foreach(test resident_tasks resident_life resident_upgrades resident_hosting resident_replay)
+  foreach(test resident_tasks resident_life resident_upgrades resident_hosting resident_replay
+      resident_modules)
     test_on_opencl(opencl_${test} test_${test})
   endforeach()
   # Its many threads would wait for the cores that a third node spins on.
   test_on_opencl(opencl_batcher test_batcher POCL_MAX_PTHREAD_COUNT=2)
+  test_on_opencl(opencl_batcher_modules test_batcher_modules POCL_MAX_PTHREAD_COUNT=2)
   test_on_opencl(opencl_batcher_lanes test_batcher POCL_MAX_PTHREAD_COUNT=2 ROTA_LANES=4)
 endif()
 
@@ -91,13 +93,15 @@ target_link_libraries(check_products PRIVATE rota_static)
 add_test(check_products check_products)
 
 if(NOT ROTA_SANITIZE)
-  foreach(name check_quiet_call check_quiet_signal check_quiet_batch)
+  foreach(name check_quiet_call check_quiet_signal check_quiet_batch check_quiet_module)
     add_executable(${name} ${name}.c traps.c)
     target_link_libraries(${name} PRIVATE rota_shared ${CMAKE_DL_LIBS})
     set_target_properties(${name} PROPERTIES ENABLE_EXPORTS ON C_VISIBILITY_PRESET default)
   endforeach()
   add_test(check_quiet_signal check_quiet_signal)
   add_test(check_quiet_batch check_quiet_batch)
+  add_test(check_quiet_module check_quiet_module)
+  target_compile_definitions(check_quiet_module PRIVATE SIZED="${CMAKE_CURRENT_BINARY_DIR}/sized.rota")
 
   add_executable(count_steps count_steps.c)
   target_link_libraries(count_steps PRIVATE rota_shared)
@@ -150,7 +154,8 @@ if(NOT ROTA_SANITIZE)
   set(mock ${CMAKE_CURRENT_BINARY_DIR}/mock_cuda)
   set(on_mock ROTA_CACHE=${CMAKE_CURRENT_BINARY_DIR}/mock_cache ROTA_TEST_BACKEND=cuda ROTA_LANES=2
     LD_LIBRARY_PATH=${mock} ROTA_NVRTC=${mock}/libcuda.so.1)
-  foreach(test resident_tasks resident_life resident_upgrades resident_hosting resident_replay batcher device)
+  foreach(test resident_tasks resident_life resident_upgrades resident_hosting resident_replay
+      resident_modules batcher batcher_modules device)
     add_test(mock_cuda_${test} test_${test})
     set_tests_properties(mock_cuda_${test} PROPERTIES TIMEOUT 600 RUN_SERIAL ON
       ENVIRONMENT "${on_mock}")

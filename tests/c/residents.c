@@ -41,7 +41,7 @@ int end_resident(void **unused) {
     return 0;
 }
 
-static json_t *describe(build_options how) {
+rota_bytes build(build_options how) {
     const char *kernel = how.state_words ? "tally" : how.is_batched ? "obey_rows" : "obey";
     static const char spin[] =
         ", {'name': 'spin', 'inputs': [{'name': 'order', 'type': 'i64[2]'}], 'outputs': [{'name': "
@@ -64,18 +64,18 @@ static json_t *describe(build_options how) {
         how.state_words ? ", 'words'" : "",
         how.is_second ? ", {'op': 'kernel', 'kernel': 'sign_as_2', 'outputs': ['result']}" : "",
         how.is_batched ? "" : spin, how.more_entries ? how.more_entries : "");
-    swap_quotes(text);
-    json_t *changes = json_loads(text, 0, NULL);
-    assert_non_null(changes);
-    return changes;
+    return rebuild(is_on_device() ? TAME : UNRULY, text);
 }
 
-rota_bytes build(build_options how) {
+rota_bytes rebuild(const char *path, char *keys) {
     static rota_pages built;
+    swap_quotes(keys);
+    json_t *changes = json_loads(keys, 0, NULL);
+    assert_non_null(changes);
     rota_file file;
-    assert_ok(rota_file_open(is_on_device() ? TAME : UNRULY, &file, &error));
+    assert_ok(rota_file_open(path, &file, &error));
     json_t *manifest = json_loadb(file.manifest.data, file.manifest.size, 0, NULL);
-    assert_int_equal(json_object_update_new(manifest, describe(how)), 0);
+    assert_int_equal(json_object_update_new(manifest, changes), 0);
     char *text = json_dumps(manifest, 0);
     size_t size;
     rota_pages_unmap(&built);

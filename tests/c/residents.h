@@ -43,7 +43,10 @@ typedef struct build_options {
     const char *more_entries;
 } build_options;
 
-/* The bytes last until the next call of this. */
+/* The program at `path`, with these keys of its manifest replaced. The bytes last until the next
+ * call of this, or of `build`. */
+rota_bytes rebuild(const char *path, char *keys);
+
 rota_bytes build(build_options how);
 #define BUILD(...) build((build_options){__VA_ARGS__})
 #define PLAIN BUILD(0)

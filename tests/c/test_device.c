@@ -1,5 +1,5 @@
 /* What is particular to a device, on the back end that ROTA_TEST_BACKEND names, or else OpenCL. */
-#include "residents.h"
+#include "banks.h"
 
 #include <signal.h>
 
@@ -134,6 +134,23 @@ TEST(back_ends_are_tried_in_order_and_status_says_why) {
                  ROTA_INVALID, "no sandbox");
 }
 
+static void assert_passed_over(rota_bytes file, const char *words) {
+    char list[64];
+    snprintf(list, sizeof list, "%s,process", backend);
+    START(file, .backend = list);
+    assert_string_equal(status().backend, "process");
+    assert_non_null(strstr(status().backend_reason, words));
+    end_resident(NULL);
+}
+
+TEST(what_only_the_cpu_has_is_named) {
+    assert_passed_over(BUILD_BANK(.has_sessions = true), "only the CPU has \"sessions\"");
+    assert_passed_over(BUILD_BANK(.has_sizes = true), "\"deposits\": only the CPU has \"sizes\"");
+    char keys[] = "{'prepare': {'outputs': [{'name': 'again', 'type': 'u32[]'}], 'steps': "
+                  "[{'op': 'copy', 'from': 'rate', 'to': 'again'}]}}";
+    assert_passed_over(rebuild(BANK, keys), "only the CPU has \"prepare\"");
+}
+
 int main(void) {
     backend = getenv("ROTA_TEST_BACKEND") ? getenv("ROTA_TEST_BACKEND") : "opencl";
     const struct CMUnitTest tests[] = {
@@ -146,6 +163,7 @@ int main(void) {
         resident_test(without_live_memory_a_failed_call_on_state_in_place_is_undone_too),
         resident_test(without_live_memory_each_task_is_a_launch),
         resident_test(back_ends_are_tried_in_order_and_status_says_why),
+        resident_test(what_only_the_cpu_has_is_named),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
