@@ -253,6 +253,13 @@ ROTA_API rota_status rota_resident_upgrade_memory(rota_resident *resident, const
                                                   size_t size, const rota_upgrade_options *options,
                                                   rota_error *error);
 
+/* Upgrades to this version with the named parameters replaced. Also fails as
+ * `rota_program_with_params` does. */
+ROTA_API rota_status rota_resident_set_params(rota_resident *resident,
+                                              const rota_named_tensor *params, size_t count,
+                                              const rota_upgrade_options *options,
+                                              rota_error *error);
+
 /* Upgrades to the version before this one. Also fails with ROTA_NOT_FOUND. */
 ROTA_API rota_status rota_resident_rollback(rota_resident *resident,
                                             const rota_upgrade_options *options, rota_error *error);

@@ -14,8 +14,6 @@
 #include "program/sizes.h"
 #include "resident/resident.h"
 
-#include "pending.h"
-
 enum {
     /* Taking the GIL back can cost a whole switch interval, so a shorter call keeps it. */
     RELEASE_GIL_NS = 25 * 1000,

@@ -231,6 +231,8 @@ static void lay_out_team(const rota_program *program, rota_device_setup *setup,
 static rota_status check_suits_device(const rota_program *program, rota_error *error) {
     if (program->has_sessions)
         return rota_fail(error, ROTA_UNSUPPORTED, "only the CPU has \"sessions\"");
+    if (program->prepare)
+        return rota_fail(error, ROTA_UNSUPPORTED, "only the CPU has \"prepare\"");
     for (size_t i = 0; i < program->entry_count; i++)
         if (program->entries[i].size_count > 0)
             return rota_fail(error, ROTA_UNSUPPORTED, "entry \"%s\": only the CPU has \"sizes\"",

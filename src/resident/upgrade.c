@@ -1,6 +1,7 @@
 /* Upgrade and rollback. The old worker stays, halted, until the new one holds the block. */
 #include "base/sized.h"
 #include "program/compare.h"
+#include "program/params.h"
 #include "resident/options.h"
 #include "resident/resident.h"
 #include "resident/shared_memory.h"
@@ -335,6 +336,35 @@ static rota_status upgrade_from(rota_resident *self, const rota_origin *origin,
     if (origin)
         ROTA_TRY(open_next(self, *origin, NULL, &change.version, error));
     return carry_out(self, &change, options, error);
+}
+
+static rota_status open_with_params(rota_resident *self, const rota_named_tensor *params,
+                                    size_t count, upgrade *change, rota_error *error) {
+    rota_resident_version *present = take_present(self);
+    change->based_on = present->number;
+    rota_pages file = {0};
+    size_t size;
+    rota_status status =
+        rota_file_with_params(present->program, params, count, &file, &size, error);
+    rota_version_close(present);
+    if (status == ROTA_OK)
+        status = open_next(self, (rota_origin){.fd = -1, .bytes = {file.data, size}}, NULL,
+                           &change->version, error);
+    rota_pages_unmap(&file);
+    return status;
+}
+
+/* It starts over if another upgrade comes first, which it would otherwise undo. */
+rota_status rota_resident_set_params(rota_resident *self, const rota_named_tensor *params,
+                                     size_t count, const rota_upgrade_options *options,
+                                     rota_error *error) {
+    upgrade change;
+    ROTA_TRY(read_options(self, options, &change, error));
+    do {
+        ROTA_TRY(open_with_params(self, params, count, &change, error));
+        ROTA_TRY(carry_out(self, &change, options, error));
+    } while (change.is_outdated);
+    return ROTA_OK;
 }
 
 rota_status rota_resident_upgrade(rota_resident *self, const char *path,

@@ -13,22 +13,25 @@ static void write_reader(FILE *text, const char *name, const char *number, const
             name, output, number, output);
 }
 
-static void write_iterative(FILE *text, const char *name, const char *kernel, const char *operands) {
+static void write_iterative(FILE *text, const char *name, const char *kernel,
+                            const char *operands) {
     fprintf(text,
             ", {'name': '%s', " BATCH "'max_steps': %d, 'member': [{'name': 'left', 'type': "
             "'u32[]'}, {'name': 'sum', 'type': 'u32[]'}]}, {'name': '%s.begin', " X ", 'steps': "
             "[{'op': 'kernel', 'kernel': 'begin', 'inputs': ['x'], 'outputs': ['left', 'sum']}]}, "
-            "{'name': '%s.step', 'outputs': [" OUT ", {'name': 'done', 'type': 'bool[]'}], 'steps': "
+            "{'name': '%s.step', 'outputs': [" OUT
+            ", {'name': 'done', 'type': 'bool[]'}], 'steps': "
             "[{'op': 'kernel', 'kernel': '%s', " ROWS "%s 'left', 'sum', 'out', 'done']}]}",
             name, MOST_STEPS, name, name, kernel, operands);
 }
 
 static void write_sized(FILE *text, bool is_batched, int bound) {
-    fprintf(text,
-            ", {'name': 'deposits', %s 'sizes': {'n': %d}, 'inputs': [{'name': 'x', 'type': "
-            "'u32[n]'}], 'outputs': [{'name': 'out', 'type': 'u32[n]'}], 'steps': [{'op': 'kernel', "
-            "'kernel': 'deposit_all', %s 'inputs': ['@sizes', 'x'], 'outputs': ['balance', 'out']}]}",
-            is_batched ? BATCH : "", bound, is_batched ? ROWS : "");
+    fprintf(
+        text,
+        ", {'name': 'deposits', %s 'sizes': {'n': %d}, 'inputs': [{'name': 'x', 'type': "
+        "'u32[n]'}], 'outputs': [{'name': 'out', 'type': 'u32[n]'}], 'steps': [{'op': 'kernel', "
+        "'kernel': 'deposit_all', %s 'inputs': ['@sizes', 'x'], 'outputs': ['balance', 'out']}]}",
+        is_batched ? BATCH : "", bound, is_batched ? ROWS : "");
 }
 
 rota_bytes build_bank(bank_options how) {

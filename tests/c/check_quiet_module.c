@@ -1,5 +1,5 @@
-/* Exits with 1 if a request with a session and sizes allocates: through a batcher in this process or
- * on a resident, or as a task. */
+/* Exits with 1 if a request with a session and sizes allocates: through a batcher in this process
+ * or on a resident, or as a task. */
 #include "traps.h"
 
 #include <rota/rota.h>
@@ -47,9 +47,10 @@ int main(void) {
     rota_program *program;
     rota_resident *resident;
     rota_batcher *batchers[2];
-    require(!rota_program_load(SIZED, &program, NULL) &&
-            !rota_resident_create(SIZED, ROTA_RESIDENT_OPTIONS(.backend = "thread"), &resident, NULL) &&
-            !rota_driver_create(ROTA_DRIVER_OPTIONS(.drive = ROTA_YOUR_LOOP), &driver, NULL));
+    require(
+        !rota_program_load(SIZED, &program, NULL) &&
+        !rota_resident_create(SIZED, ROTA_RESIDENT_OPTIONS(.backend = "thread"), &resident, NULL) &&
+        !rota_driver_create(ROTA_DRIVER_OPTIONS(.drive = ROTA_YOUR_LOOP), &driver, NULL));
     const rota_batcher_options *options = ROTA_BATCHER_OPTIONS(.driver = driver);
     require(!rota_batcher_create(program, options, &batchers[0], NULL) &&
             !rota_resident_create_batcher(resident, options, &batchers[1], NULL));

@@ -46,8 +46,8 @@ static rota_status make_batcher(void *unused, const rota_batcher_options *option
 static void start_on(rota_bytes file, rota_drive drive) {
     load(file);
     assert_ok(rota_driver_create(ROTA_DRIVER_OPTIONS(.drive = drive), &driver, &error));
-    assert_ok(make_batcher(NULL, ROTA_BATCHER_OPTIONS(.driver = driver, .ageing_ns = HOUR), &batcher,
-                           &error));
+    assert_ok(make_batcher(NULL, ROTA_BATCHER_OPTIONS(.driver = driver, .ageing_ns = HOUR),
+                           &batcher, &error));
 }
 
 #define start(...) start_on(BUILD_BANK(__VA_ARGS__), ROTA_YOUR_LOOP)
@@ -90,11 +90,11 @@ static bool stream(void *data, uint64_t step) {
     return step != self->enough;
 }
 
-static void record(const rota_result *result) {
-    job *self = result->data;
-    self->status = result->status;
-    self->steps = result->steps;
-    snprintf(self->message, sizeof self->message, "%s", result->message);
+static void record(const rota_result *ended) {
+    job *self = ended->data;
+    self->status = ended->status;
+    self->steps = ended->steps;
+    snprintf(self->message, sizeof self->message, "%s", ended->message);
     if (self->session)
         rota_session_get_state(self->session, program, NAMED_U32("balance", &self->seen_balance), 1,
                                NULL);
@@ -320,14 +320,14 @@ TEST(any_program_with_state_takes_sessions_one_at_a_time) {
     rota_session_destroy(calls[0].session);
 }
 
-static void record_and_destroy(const rota_result *result) {
-    record(result);
-    rota_session_destroy(((job *)result->data)->session);
+static void record_and_destroy(const rota_result *ended) {
+    record(ended);
+    rota_session_destroy(((job *)ended->data)->session);
 }
 
-static void reset_and_record(const rota_result *result) {
-    rota_session_reset(((job *)result->data)->session, program, NULL);
-    record(result);
+static void reset_and_record(const rota_result *ended) {
+    rota_session_reset(((job *)ended->data)->session, program, NULL);
+    record(ended);
 }
 
 TEST(a_session_is_in_use_until_its_last_call_completes) {
@@ -370,7 +370,8 @@ TEST(a_refusal_or_a_close_frees_the_session_and_leaves_it_as_it_was) {
     submit(&calls[1], "deposit");
     rota_driver_run(driver, ROTA_NO_WAIT);
     rota_group_close(rota_batcher_group(batcher), ROTA_CANCEL_ALL);
-    assert_fails(offer(&calls[2], "deposit", ROTA_BATCHER_REQUEST(), &error), ROTA_CLOSED, "closed");
+    assert_fails(offer(&calls[2], "deposit", ROTA_BATCHER_REQUEST(), &error), ROTA_CLOSED,
+                 "closed");
     assert_ended(&calls[1], ROTA_CANCELLED, "closed");
     run_until(calls[0].place);
     assert_int_equal(balance_of(calls[0].session, program), calls[0].status ? 1 : 4);
@@ -476,10 +477,11 @@ TEST(requests_of_any_size_share_the_batcher) {
             rota_session_destroy(calls[n - 1].session);
         }
         const rota_tensor *too_long = &ROTA_TENSOR(ROTA_U32, balances, 65);
-        assert_fails(rota_batcher_submit(batcher, too_long, 1, too_long, 1,
-                                         ROTA_BATCHER_REQUEST(.entry = "deposits", .complete = record),
-                                         ROTA_NO_WAIT, NULL, &error),
-                     ROTA_INVALID, "n from 1 to 64");
+        assert_fails(
+            rota_batcher_submit(batcher, too_long, 1, too_long, 1,
+                                ROTA_BATCHER_REQUEST(.entry = "deposits", .complete = record),
+                                ROTA_NO_WAIT, NULL, &error),
+            ROTA_INVALID, "n from 1 to 64");
         stop(NULL);
     }
 }
@@ -538,7 +540,8 @@ TEST(after_a_reset_to_other_state_only_new_sessions_fit) {
     submit(&calls[1], "deposit");
     assert_ended(&calls[0], ROTA_INVALID, "other names or types");
     assert_gave(&calls[1], 7);
-    assert_true(balance_of(calls[0].session, program) == 1 && balance_of(calls[1].session, next) == 7);
+    assert_true(balance_of(calls[0].session, program) == 1 &&
+                balance_of(calls[1].session, next) == 7);
     rota_session_destroy(calls[0].session);
     rota_session_destroy(calls[1].session);
     rota_program_release(next);

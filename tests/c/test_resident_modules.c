@@ -173,8 +173,8 @@ TEST(neither_side_trusts_the_sizes_in_the_window) {
     rota_sizes_in(task->entry, task->window.data)->of[0] = INT32_MAX;
     assert_ok(rota_resident_resume(resident, &error));
     assert_fails(rota_task_wait(task, ROTA_NO_DEADLINE, &error), ROTA_INVALID, "from 1 to 64");
-    assert_fails(rota_task_set_inputs(task, (rota_bytes){task->window.data, task->entry->inputs.size},
-                                      &error),
+    assert_fails(rota_task_set_inputs(
+                     task, (rota_bytes){task->window.data, task->entry->inputs.size}, &error),
                  ROTA_INVALID, "from 1 to 64");
     assert_int_equal(rota_task_outputs(task)->type.dims[0], 1);
     assert_ok(rota_task_publish(task, ROTA_NO_DEADLINE, &error));
@@ -394,8 +394,9 @@ TEST(parameters_belong_to_the_version_and_state_outlives_it) {
     assert_int_equal(call("deposit", 1, NULL), 13);
     assert_ok(rota_resident_reset(resident, ROTA_NO_DEADLINE, &error));
     assert_int_equal(call("deposit", 1, NULL), 10);
-    assert_fails(rota_resident_set_params(resident, NAMED_U32("rat", &(uint32_t){0}), 1, NULL, &error),
-                 ROTA_INVALID, "rat");
+    assert_fails(
+        rota_resident_set_params(resident, NAMED_U32("rat", &(uint32_t){0}), 1, NULL, &error),
+        ROTA_INVALID, "rat");
     assert_ok(rota_resident_rollback(resident, NULL, &error));
     assert_true(call("deposit", 1, NULL) == 31 && status().version == 3);
 
@@ -410,7 +411,8 @@ TEST(pieces_of_the_state_are_read_and_set_by_name) {
     for (int is_large = 0; is_large < 2; is_large++) {
         START(BUILD_BANK(.is_large = is_large), .snapshot_ns = HOUR);
         static uint32_t notes[8192];
-        rota_named_tensor piece = {"state.notes", ROTA_TENSOR(ROTA_U32, notes, is_large ? 8192 : 1)};
+        rota_named_tensor piece = {"state.notes",
+                                   ROTA_TENSOR(ROTA_U32, notes, is_large ? 8192 : 1)};
         assert_int_equal(call("deposit", 7, NULL), 7);
         if (has_process())
             kill_worker();
@@ -437,7 +439,8 @@ TEST(runs_need_a_main_entry_of_one_shape) {
                   "'steps': []}]}";
     assert_fails(try_create(rebuild(BANK, keys), options, &resident), ROTA_INVALID, "sizes");
     resident = create(BUILD_BANK(.writer_name = "main"), options);
-    assert_ok(rota_resident_set_inputs(resident, &ROTA_SCALAR(ROTA_U32, &(uint32_t){1}), 1, &error));
+    assert_ok(
+        rota_resident_set_inputs(resident, &ROTA_SCALAR(ROTA_U32, &(uint32_t){1}), 1, &error));
     await(call("read", 0, NULL) > 0);
 }
 
