@@ -13,7 +13,7 @@
 #include "bank/amounts.h"
 #include "residents.h"
 
-#define MOST_STEPS 1000000
+#define MOST_STEPS 2000000000
 
 typedef struct bank_options {
     bool has_sessions, has_sizes;
