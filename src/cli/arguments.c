@@ -45,9 +45,9 @@ static rota_status add_to_set(void *set, const char *name, rota_bytes contents, 
     return read_tensor_value(set, name, contents, error);
 }
 
-rota_status read_tensor_arguments(tensor_set *set, char *const *arguments, size_t count,
-                                  rota_error *error) {
-    for (size_t i = 0; i < count; i++)
-        ROTA_TRY(read_argument(arguments[i], add_to_set, set, error));
-    return ROTA_OK;
+rota_status read_tensor_argument(tensor_set *set, const char *argument, rota_error *error) {
+    if (set->ports->count == 0 && strcmp(set->group, "params") == 0)
+        return rota_fail(error, ROTA_INVALID,
+                         "the program has no parameters: export its weights with params=");
+    return read_argument(argument, add_to_set, set, error);
 }

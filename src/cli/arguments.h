@@ -15,8 +15,7 @@ typedef rota_status argument_function(void *context, const char *name, rota_byte
 rota_status read_argument(const char *argument, argument_function *use, void *context,
                           rota_error *error);
 
-/* Adds what each of them holds to the set. */
-rota_status read_tensor_arguments(tensor_set *set, char *const *arguments, size_t count,
-                                  rota_error *error);
+/* Adds what it holds to the set. */
+rota_status read_tensor_argument(tensor_set *set, const char *argument, rota_error *error);
 
 #endif

@@ -22,8 +22,8 @@ typedef struct step_row {
 typedef struct results {
     uint64_t *samples;
     size_t calls;
-    uint64_t request_steps; /* of an iterative program */
-    rota_step_time *times;  /* the entry's, and then those of an iterative program's step */
+    uint64_t request_steps; /* of an iterative entry */
+    rota_step_time *times;  /* of each of the program's steps */
     const rota_step_time *walked;
     size_t profiled_calls;
     double clock_cost;
@@ -75,11 +75,12 @@ static bool is_iterative(const caller *self) {
 /* Steps are timed in calls of their own, since reading the clock slows a call. */
 static rota_status profile(const caller *self, rota_deadline end, results *found,
                            rota_error *error) {
+    const stack *request = &self->requests;
+    rota_call_extras extras = {
+        .sizes = request->sizes, .times = found->times, .steps = &found->request_steps};
     do
-        ROTA_TRY(rota_call_unchecked(
-            self->instance, self->entry, self->inputs,
-            rota_instance_outputs(self->instance, self->entry),
-            &(rota_call_extras){.times = found->times, .steps = &found->request_steps}, error));
+        ROTA_TRY(rota_call_unchecked(self->instance, self->entry, request->inputs.whole,
+                                     request->outputs.whole, &extras, error));
     while (++found->profiled_calls < found->calls && rota_now() < end);
     for (size_t i = 0; i < self->program->variants.count; i++) {
         const rota_variant *variant = self->program->variants.items[i];
@@ -125,8 +126,14 @@ static rota_text in_units(double nanoseconds) {
 static void print_table(const caller *self, const options *given, const results *found) {
     unsigned threads = rota_pool_threads(self->pool);
     bool has_zeros = given->operand_count == 1 && self->entry->inputs.count > 0;
-    printf("%zu calls on %u thread%s%s\n", found->calls, threads, threads == 1 ? "" : "s",
+    printf("%zu calls on %u thread%s%s", found->calls, threads, threads == 1 ? "" : "s",
            has_zeros ? ", with inputs of zeros" : "");
+    for (size_t i = 0; i < self->entry->size_count; i++) {
+        fputs(i ? ", " : ", at ", stdout);
+        print_text(stdout, self->entry->size_names[i]);
+        printf(" = %d", self->requests.sizes->of[i]);
+    }
+    putchar('\n');
     if (is_iterative(self))
         printf("Each is a whole request, alone, of %" PRIu64 " step%s.\n", found->request_steps,
                found->request_steps == 1 ? "" : "s");
@@ -163,6 +170,11 @@ static void print_json(const caller *self, const results *found) {
                             percentile(found->samples, found->calls, 100), "steps", steps);
     if (is_iterative(self))
         json_object_set_new(all, "request_steps", json_integer((json_int_t)found->request_steps));
+    if (self->entry->size_count > 0)
+        json_object_set_new(all, "sizes", json_object());
+    for (size_t i = 0; i < self->entry->size_count; i++)
+        json_object_set_new(json_object_get(all, "sizes"), self->entry->size_names[i],
+                            json_integer(self->requests.sizes->of[i]));
     json_dumpf(all, stdout, JSON_REAL_PRECISION(8));
     fputc('\n', stdout);
     json_decref(all);
@@ -192,13 +204,21 @@ static exit_code bench(const options *given) {
     return with_caller(given, ONE_OR_NONE, measure_and_print);
 }
 
+static const own_option bench_options[] = {
+    PARAMS_OPTION,
+    STATE_OPTION,
+    {"size", "NAME=N", "a size for inputs of zeros (default: its bound)"},
+    {0},
+};
+
 const command bench_command = {
     .name = "bench",
     .usage = "PROGRAM [INPUT...]",
     .summary = "Time a program's calls and its steps",
     .details = "With no INPUT, every input is zeros. State carries over from call to "
-               "call.\nA call of an iterative program is one whole request.\n\n" INPUTS_HELP,
+               "call.\nA call of an iterative entry is one whole request.\n\n" INPUTS_HELP,
     .option_letters = "etsnj",
+    .own_options = bench_options,
     .takes_inputs = true,
     .run = bench,
 };

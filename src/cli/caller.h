@@ -8,25 +8,30 @@
 
 #include <rota/instance.h>
 
+/* The own options that `with_caller` reads. */
+#define PARAMS_OPTION                                                                              \
+    { "params", "VALUES", "use these parameters; may be repeated" }
+#define STATE_OPTION                                                                               \
+    { "state", "VALUES", "begin from this state; may be repeated" }
+
 typedef struct caller {
     rota_program *program;
     rota_pool *pool;
-    rota_instance *instance;
-    const rota_entry *entry; /* the one that takes the inputs */
-    const rota_buffers *output_ports;
-    const rota_tensor *inputs, *outputs;
+    rota_instance *instance; /* its session is the state that all calls work on */
+    const rota_entry *entry;
+    stack requests;
     double timeout;
 
-    /* For a stack, or a whole request of an iterative program. Otherwise there is no mapper. */
+    /* For a stack, or a request of an iterative entry. Otherwise there is no mapper. */
     rota_mapper *mapper;
-    stack requests;
-    void **addresses; /* of the inputs, and then the outputs */
+    void *
+        *addresses; /* of the inputs, and then the outputs; for each request, if they are ragged */
     uint64_t max_steps;
 } caller;
 
 typedef enum input_rule {
     ONE_OR_A_STACK,
-    ONE_OR_NONE, /* giving none leaves them zero */
+    ONE_OR_NONE, /* giving none leaves them zero, at the sizes in the option "size" */
 } input_rule;
 
 /* Loads the program and reads its inputs, hands them to `use`, and frees everything. */

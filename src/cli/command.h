@@ -15,6 +15,14 @@ typedef enum exit_code {
     EXIT_BAD_INPUT = 4,
 } exit_code;
 
+/* Returns the code of a step that has failed, and has reported it. */
+#define TRY_EXIT(step)                                                                             \
+    do {                                                                                           \
+        exit_code tried = (step);                                                                  \
+        if (tried != EXIT_DONE)                                                                    \
+            return tried;                                                                          \
+    } while (0)
+
 /* Every command's options. Each command names the ones that it takes. */
 typedef struct options {
     const struct command *command;
@@ -24,7 +32,8 @@ typedef struct options {
     double timeout, seconds;
     size_t calls, max_steps;
     bool json;
-    json_t *own; /* the command's own options by name, as strings; "" for one with no value */
+    json_t *own;      /* the command's own options by name, as strings; "" for one with no value */
+    json_t *repeated; /* the same, as lists of every value that was given */
     char **operands;
     size_t operand_count; /* at least 1 if its usage begins with a capital */
 } options;
@@ -39,6 +48,11 @@ static inline const char *own_value(const options *given, const char *name) {
     return json_string_value(json_object_get(given->own, name));
 }
 
+/* Of an option that may be repeated. Null past the last. */
+static inline const char *own_value_at(const options *given, const char *name, size_t index) {
+    return json_string_value(json_array_get(json_object_get(given->repeated, name), index));
+}
+
 typedef struct command {
     const char *name;
     const char *usage;
@@ -50,10 +64,10 @@ typedef struct command {
     exit_code (*run)(const options *given);
 } command;
 
-extern const command run_command, inspect_command, bench_command, build_command, devices_command,
-    serve_command, load_command, unload_command, start_command, stop_command, rollback_command,
-    ps_command, top_command, call_command, state_command, trace_command, keys_command,
-    fleet_command, place_command;
+extern const command run_command, inspect_command, bench_command, params_command, build_command,
+    devices_command, serve_command, load_command, unload_command, start_command, stop_command,
+    rollback_command, ps_command, top_command, call_command, state_command, trace_command,
+    keys_command, fleet_command, place_command;
 
 /* Prints the error, and returns `code`. */
 exit_code report(exit_code code, const rota_error *error);

@@ -1,9 +1,8 @@
 #include "cli/inputs.h"
 
-#include "base/checked.h"
 #include "base/error.h"
-#include "base/tensor.h"
 #include "cli/arguments.h"
+#include "cli/input_tensor.h"
 #include "formats/named_arrays.h"
 
 #include <stdlib.h>
@@ -11,14 +10,12 @@
 
 typedef struct filler {
     const rota_entry *entry;
-    const rota_tensor *tensors;
     size_t count;
     port_names names;
     bool *is_filled;
-    size_t first_gap;  /* all before it are filled */
-    const char *lone;  /* the input that the file being read is named after, or null */
-    stack *requests;   /* null if there must be just one */
-    const char *first; /* the input that was read first, which decides whether there is a stack */
+    size_t first_gap; /* all before it are filled */
+    const char *lone; /* the input that the file being read is named after, or null */
+    input_reader reader;
 } filler;
 
 static const char *name_of(const filler *self, size_t index) {
@@ -56,72 +53,16 @@ static rota_status claim(filler *self, const char *name, size_t *index, rota_err
     return ROTA_OK;
 }
 
-/* The first input decides whether there is a stack. Sets `*disagrees` if a later one differs. */
-static rota_status look_for_stack(filler *self, size_t index, rota_type found, bool *disagrees,
-                                  rota_error *error) {
-    rota_type one = rota_entry_input(self->entry, index)->type;
-    stack *requests = self->requests;
-    bool is_stack = is_stack_of(found, one);
-    if (self->first) {
-        *disagrees = (is_stack || rota_same_shape(found, one)) &&
-                     !rota_same_shape(found, self->tensors[index].type);
-        return ROTA_OK;
-    }
-    self->first = name_of(self, index);
-    if (!is_stack)
-        return ROTA_OK;
-    requests->has_axis = true;
-    requests->count = (size_t)found.dims[0];
-    return make_stacked(requests, &self->entry->inputs, &self->tensors, error);
-}
-
-/* An empty list has no way to show the axes after its first. */
-static rota_type shape_or_empty_stack(const stored_array *array, rota_type one,
-                                      int64_t dims[JSON_MAX_RANK]) {
-    rota_type found = stored_type(array, one, dims);
-    if (!array->json || found.rank != 1 || dims[0] != 0 || one.rank == 0 || one.dims[0] == 0)
-        return found;
-    memcpy(dims + 1, one.dims, one.rank * sizeof *dims);
-    return (rota_type){one.dtype, one.rank + 1, dims};
-}
-
-/* Such an array is more likely the wrong file than the wrong shape. */
-static bool is_far_too_large(const filler *self, rota_type found) {
-    return rota_type_size(found) > rota_max((size_t)64 << 20, 32 * self->entry->inputs.size);
-}
-
-static rota_status read_tensor(filler *self, size_t index, const stored_array *array,
-                               rota_error *error) {
-    bool disagrees = false;
-    int64_t dims[JSON_MAX_RANK];
-    rota_type found = shape_or_empty_stack(array, rota_entry_input(self->entry, index)->type, dims);
-    if (self->requests)
-        ROTA_TRY(look_for_stack(self, index, found, &disagrees, error));
-    rota_tensor tensor = self->tensors[index];
-    rota_status status = load_array(array, tensor, error);
-    if (!disagrees && !array->json && !rota_same_shape(found, tensor.type) &&
-        is_far_too_large(self, found))
-        return rota_fail(error, ROTA_INVALID, "%s, which is far more than any input",
-                         error->message);
-    if (status == ROTA_OK || !disagrees)
-        return status;
-    if (self->requests->has_axis)
-        return rota_fail(error, status, "%s, since \"%s\" is a stack of %zu requests",
-                         error->message, self->first, self->requests->count);
-    return rota_fail(error, status, "%s, since \"%s\" is one request and not a stack",
-                     error->message, self->first);
-}
-
 static rota_status fill(void *context, const char *name, const stored_array *array,
                         rota_error *error) {
     filler *self = context;
-    if (self->requests && node_is(array->json, '[') && array->json->first)
+    if (self->reader.may_be_stack && node_is(array->json, '[') && array->json->first)
         return rota_fail(
             error, ROTA_INVALID,
             "it is a list of objects: give a stack as one object, with a list for each input");
     size_t index;
     ROTA_TRY(claim(self, name, &index, error));
-    ROTA_TRY_IN(read_tensor(self, index, array, error), error, "input \"%s\"",
+    ROTA_TRY_IN(read_input_tensor(&self->reader, index, array, error), error, "input \"%s\"",
                 name_of(self, index));
     return ROTA_OK;
 }
@@ -182,20 +123,20 @@ static rota_status fill_all(filler *self, char *const *arguments, size_t count, 
     for (size_t i = 0; i < self->count; i++)
         if (!self->is_filled[i])
             return rota_fail(error, ROTA_INVALID, "input \"%s\" (%s) is missing", name_of(self, i),
-                             rota_type_text(self->tensors[i].type).text);
+                             rota_port_text(rota_entry_input(self->entry, i)).text);
     return ROTA_OK;
 }
 
-rota_status read_inputs(const rota_entry *entry, char *const *arguments, size_t count,
-                        const rota_tensor **tensors, stack *requests, rota_error *error) {
-    filler self = {entry, *tensors, rota_entry_input_count(entry), .requests = requests};
+rota_status read_inputs(stack *requests, bool may_be_stack, char *const *arguments, size_t count,
+                        rota_error *error) {
+    const rota_entry *entry = requests->entry;
+    filler self = {entry, entry->inputs.count, .reader = {requests, may_be_stack}};
     self.is_filled = calloc(self.count + 1, sizeof *self.is_filled);
     port_name *room = calloc(self.count + 1, sizeof *room);
     if (room)
         self.names = sort_port_names(&entry->inputs, room);
     rota_status status =
         self.is_filled && room ? fill_all(&self, arguments, count, error) : rota_fail_memory(error);
-    *tensors = self.tensors;
     free(self.is_filled);
     free(room);
     return status;

@@ -5,13 +5,13 @@
 #include "cli/stack.h"
 
 #define INPUTS_HELP                                                                                \
-    "An INPUT is a .npy, .npz or JSON file, - for standard input, or JSON itself.\n"               \
-    "Inputs go in order, or by name: NAME=INPUT, the arrays of a .npz, the keys of\n"              \
-    "a JSON object, or files that are all named after inputs.\n"
+    "An INPUT is a .npy, .npz, .safetensors or JSON file, - for standard input, or\n"              \
+    "JSON itself. Inputs go in order, or by name: NAME=INPUT, the arrays of a file,\n"             \
+    "the keys of a JSON object, or files that are all named after inputs. VALUES\n"                \
+    "have the same forms, and go by name.\n"
 
-/* Fills every one of `*tensors`, which are the entry's inputs, or says what is wrong. If `requests`
- * is not null, they may all have a leading axis, and are then replaced by tensors of that stack. */
-rota_status read_inputs(const rota_entry *entry, char *const *arguments, size_t count,
-                        const rota_tensor **tensors, stack *requests, rota_error *error);
+/* Makes and fills every one of the requests' inputs, or says what is wrong. */
+rota_status read_inputs(stack *requests, bool may_be_stack, char *const *arguments, size_t count,
+                        rota_error *error);
 
 #endif

@@ -1,29 +1,10 @@
 /* rota inspect */
 #include "base/cpu.h"
-#include "cli/command.h"
-#include "cli/walk.h"
+#include "cli/inspect_entry.h"
+#include "cli/listing.h"
 
 #include <inttypes.h>
 #include <string.h>
-
-static rota_text in_units(size_t bytes) {
-    static const char *const units[] = {"bytes", "KiB", "MiB", "GiB", "TiB"};
-    double amount = (double)bytes;
-    size_t unit = 0;
-    for (; amount >= 1024 && unit < 4; unit++)
-        amount /= 1024;
-    rota_text words;
-    snprintf(words.text, sizeof words.text, "%.*f %s", unit > 0, amount, units[unit]);
-    return words;
-}
-
-static void print_ports(const char *label, const rota_buffers *buffers) {
-    for (size_t i = 0; i < buffers->count; i++) {
-        printf("%-10s ", label);
-        print_text(stdout, buffers->items[i].port.name);
-        printf(": %s\n", rota_type_text(buffers->items[i].port.type).text);
-    }
-}
 
 static void print_needs(const rota_program *program) {
     fputs("needs      ", stdout);
@@ -43,10 +24,9 @@ static void print_needs(const rota_program *program) {
 }
 
 static void print_kind(const rota_program *program) {
-    const rota_entry *batching = program->main;
     printf("kind       %s", rota_kind_name(program->kind));
     if (program->kind == ROTA_KIND_ITERATIVE)
-        printf(", at most %" PRIu64 " steps", batching->max_steps);
+        printf(", at most %" PRIu64 " steps", program->main->max_steps);
     if (program->kind == ROTA_KIND_FRAMES)
         printf(", %zu part%s", program->frames.part_count,
                program->frames.part_count == 1 ? "" : "s");
@@ -65,102 +45,57 @@ static void print_kind(const rota_program *program) {
         printf("place      %s\n", rota_place_name(program->place));
 }
 
-static void print_batching(const rota_entry *batching) {
-    if (!batching || !batching->is_batched)
+/* Stages such as "main@4" have stacked ports, so a request's own are shown too. */
+static void print_request(const rota_program *program) {
+    bool has_stages = false;
+    for (size_t i = 0; i < program->entry_count; i++)
+        has_stages |= program->entries[i].is_stage;
+    if (!has_stages || !program->main || !program->main->is_batched)
         return;
-    fputs("batch      ", stdout);
-    for (size_t i = 0; i < batching->batch_count; i++)
-        printf("%s%zu", i ? ", " : "", batching->batch[i]);
-    puts(batching->is_invariant ? "; invariant" : "");
-    print_ports("takes", &batching->inputs);
-    print_ports("gives", &batching->outputs);
+    print_batch_sizes("batch", program->main);
+    print_ports("takes", &program->main->inputs);
+    print_ports("gives", &program->main->outputs);
 }
 
-typedef struct listing {
-    const rota_variant *entry;
-    bool has_marks;
-} listing;
-
-static void print_operands(const rota_variant *entry, const rota_step *step, bool written) {
-    const char *separator = written ? " -> " : "  ";
-    for (uint32_t i = 0; i < step->operand_count; i++) {
-        const rota_operand *operand = &entry->operands[step->first_operand + i];
-        if (operand->is_written != written)
-            continue;
-        printf("%s%s", separator, rota_type_text(operand->view.type).text);
-        separator = ", ";
-    }
+static void print_values(const rota_program *program) {
+    printf("constants  %zu, %s\n", program->constants.count,
+           memory_text(program->constants.size).text);
+    if (program->params.count > 0)
+        printf("parameters %zu, %s\n", program->params.count,
+               memory_text(program->params.size).text);
+    print_ports("parameter", &program->params);
 }
 
-static void print_step(void *context, const rota_step *step, unsigned depth) {
-    listing *self = context;
-    printf("  %c %*s%s%s", step->outside ? '*' : ' ', (int)(4 * depth), "", step->op,
-           *step->name ? " " : "");
-    print_text(stdout, step->name);
-    print_operands(self->entry, step, false);
-    print_operands(self->entry, step, true);
-    if (step->workgroups > 1)
-        printf("  (up to %" PRIu64 " workgroups)", step->workgroups);
-    if (step->outside) {
-        fputs("  calls ", stdout);
-        print_text(stdout, step->outside);
-        self->has_marks = true;
-    }
-    fputc('\n', stdout);
-}
-
-static void print_plan_label(void *context, const rota_step *owner, uint32_t index,
-                             unsigned depth) {
-    (void)context;
-    int indent = (int)(4 * depth + 6);
-    if (strcmp(owner->op, "conditional") == 0)
-        printf("%*sbranch %" PRIu32 ":\n", indent, "", index);
-    else if (owner->plan_count == 2)
-        printf("%*s%s:\n", indent, "", index == 0 ? "test" : "body");
+static void print_state(const rota_program *program) {
+    print_ports("state", &program->state);
+    if (program->in_place)
+        puts("           updated in place: a failed call may leave it half changed");
+    if (program->has_sessions)
+        printf("sessions   each has its own state, of %s\n", memory_text(program->state.size).text);
 }
 
 static void print_program(const rota_program *program) {
     printf("file       %s, format version %" PRIu32 "\nmade by    ",
-           in_units(program->file.contents.size).text, program->file.version);
+           memory_text(program->file.contents.size).text, program->file.version);
     print_text(stdout, program->producer);
     fputc('\n', stdout);
     print_needs(program);
-    printf("code       %s\n", in_units(program->code.size).text);
-    printf("constants  %zu, %s\n", program->constants.count,
-           in_units(program->constants.size).text);
+    printf("code       %s\n", memory_text(program->code.size).text);
+    print_values(program);
     print_kind(program);
-    print_batching(program->main);
-    print_ports("state", &program->state);
-    if (program->in_place)
-        puts("           updated in place: a failed call may leave it half changed");
-
-    listing list = {0};
-    for (size_t i = 0; i < program->listed_count; i++) {
-        const rota_entry *entry = &program->entries[i];
-        const rota_variant *variant = list.entry = entry->variants.items[0];
-        fputs("\nentry ", stdout);
-        print_text(stdout, entry->name);
-        fputc('\n', stdout);
-        print_ports("  input", &entry->inputs);
-        print_ports("  output", &entry->outputs);
-        printf("  scratch  %s\n  steps    %zu\n",
-               in_units(variant->scratch.size + variant->shared_workspace).text,
-               variant->step_count);
-        walk_steps(variant, &(step_visitor){print_step, print_plan_label, &list});
-    }
-    puts(list.has_marks ? "\n* calls outside code, which may allocate, lock or make system calls."
-                        : "\nNo step allocates, locks or makes a system call of its own.");
+    print_request(program);
+    print_state(program);
+    bool has_marks = false;
+    for (size_t i = 0; i < program->listed_count; i++)
+        has_marks |= print_entry(&program->entries[i]);
+    puts(has_marks ? "\n* calls outside code, which may allocate, lock or make system calls."
+                   : "\nNo step allocates, locks or makes a system call of its own.");
 }
 
 static exit_code inspect(const options *given) {
-    rota_error error;
-    rota_file file;
-    rota_program *program = NULL;
-    if (rota_file_open(given->operands[0], &file, &error) ||
-        rota_program_from_file(&file, ROTA_TO_INSPECT, &program, &error)) {
-        rota_error_prefix(&error, "%s", given->operands[0]);
-        return report(EXIT_BAD_PROGRAM, &error);
-    }
+    rota_program *program;
+    if (open_to_inspect(given->operands[0], &program) != EXIT_DONE)
+        return EXIT_BAD_PROGRAM;
     if (given->json)
         printf("%.*s\n", (int)program->file.manifest.size, program->file.manifest.data);
     else

@@ -15,10 +15,11 @@
 #include <unistd.h>
 
 static const command *const commands[] = {
-    &run_command,      &inspect_command, &bench_command,  &build_command, &devices_command,
+    &run_command,      &inspect_command, &bench_command,  &params_command, &build_command,
+    &devices_command,
 #ifdef ROTA_SERVER
-    &serve_command,    &load_command,    &unload_command, &start_command, &stop_command,
-    &rollback_command, &ps_command,      &top_command,    &call_command,  &state_command,
+    &serve_command,    &load_command,    &unload_command, &start_command,  &stop_command,
+    &rollback_command, &ps_command,      &top_command,    &call_command,   &state_command,
     &trace_command,    &keys_command,    &fleet_command,  &place_command,
 #endif
 };
@@ -130,12 +131,19 @@ static exit_code set_option(const command *self, int letter, const char *text, o
     return EXIT_DONE;
 }
 
+static void set_own_option(const char *name, const char *text, options *given) {
+    if (!json_object_get(given->repeated, name))
+        json_object_set_new(given->repeated, name, json_array());
+    json_object_set_new(given->own, name, json_string_nocheck(text));
+    json_array_append(json_object_get(given->repeated, name), json_object_get(given->own, name));
+}
+
 static bool is_negative_number(const char *text) {
     return text[0] == '-' && (isdigit((unsigned char)text[1]) || strcmp(text, "-Infinity") == 0);
 }
 
 /* Operands are gathered at the front of `argv`, over arguments that have been read. */
-static exit_code run(const command *self, json_t *own, int argc, char **argv) {
+static exit_code run(const command *self, json_t *own, json_t *repeated, int argc, char **argv) {
     struct option longs[ROTA_COUNT(known_options) + MOST_OWN_OPTIONS + 1] = {0};
     char letters[2 * ROTA_COUNT(known_options) + 3] = "-:";
     int count = 0;
@@ -151,7 +159,7 @@ static exit_code run(const command *self, json_t *own, int argc, char **argv) {
         if (option->value)
             letters[used++] = ':';
     }
-    options given = {.command = self, .own = own, .operands = argv};
+    options given = {.command = self, .own = own, .repeated = repeated, .operands = argv};
     /* The first call fixes getopt's mode, which must not wait on what the arguments are. */
     getopt_long(1, argv, letters, longs, NULL);
     for (int letter = 0; optind < argc;) {
@@ -170,8 +178,7 @@ static exit_code run(const command *self, json_t *own, int argc, char **argv) {
         if (letter == 1)
             given.operands[given.operand_count++] = optarg;
         else if (letter >= FIRST_OWN_OPTION)
-            json_object_set_new(own, longs[letter - FIRST_OWN_OPTION].name,
-                                json_string_nocheck(optarg ? optarg : ""));
+            set_own_option(longs[letter - FIRST_OWN_OPTION].name, optarg ? optarg : "", &given);
         else if (letter == 'j')
             given.json = true;
         else if (letter != -1 && set_option(self, letter, optarg, &given) != EXIT_DONE)
@@ -237,7 +244,9 @@ static exit_code choose(int argc, char **argv) {
     if (!chosen)
         return misuse(NULL, "unknown command \"%s\"%s", word, hint_for(word));
     json_t *own = json_object();
-    exit_code code = run(chosen, own, argc - 1, argv + 1);
+    json_t *repeated = json_object();
+    exit_code code = run(chosen, own, repeated, argc - 1, argv + 1);
+    json_decref(repeated);
     json_decref(own);
     return code;
 }

@@ -1,5 +1,6 @@
 /* rota run */
 #include "cli/caller.h"
+#include "cli/caller_values.h"
 #include "cli/inputs.h"
 #include "cli/outputs.h"
 
@@ -13,15 +14,21 @@ typedef struct outcomes {
     bool stops_at_failure;
 } outcomes;
 
-/* `each` is null unless there is a stack. */
-static exit_code deliver(const caller *self, const char *directory, const outcomes *each) {
+/* The state is saved last, so that a run whose outputs were lost can be repeated. */
+static exit_code deliver(const caller *self, const options *given, const outcomes *each) {
     rota_error error;
-    if (directory)
-        return write_outputs(directory, self->output_ports, self->outputs, &error)
-                   ? report(EXIT_FAILED, &error)
-                   : EXIT_DONE;
-    print_outputs(self->output_ports, self->outputs, each ? each->has_failed : NULL);
-    return EXIT_DONE;
+    if (!given->output)
+        print_outputs(&self->requests, each->has_failed);
+    else if (write_outputs(given->output, &self->requests, &error))
+        return report(EXIT_FAILED, &error);
+    if (fflush(stdout) != 0 || ferror(stdout))
+        return EXIT_FAILED; /* `main` reports it */
+    if (each->failures > 0 && self->entry->writes_state && self->program->in_place &&
+        own_value(given, "save-state")) {
+        rota_error_set(&error, ROTA_FAILED, "the state is not saved, since it may be half changed");
+        return report(EXIT_FAILED, &error);
+    }
+    return write_final_state(given, self->program, rota_instance_session(self->instance));
 }
 
 static void report_requests(outcomes *each, size_t first, size_t count, const char *message) {
@@ -43,7 +50,7 @@ static bool report_failure(void *context, size_t index, rota_status status, cons
     return !each->stops_at_failure;
 }
 
-static exit_code map_and_deliver(const caller *self, const char *directory, outcomes *each) {
+static exit_code map_and_deliver(const caller *self, const options *given, outcomes *each) {
     rota_map map = map_of(self, each->has_ended);
     map.context = each;
     map.on_failure = report_failure;
@@ -56,25 +63,22 @@ static exit_code map_and_deliver(const caller *self, const char *directory, outc
         if (end > first)
             report_requests(each, first, end - first, error.message);
     }
-    return deliver(self, directory, each) || each->failures ? EXIT_FAILED : EXIT_DONE;
+    return deliver(self, given, each) || each->failures ? EXIT_FAILED : EXIT_DONE;
 }
 
 static exit_code call_and_deliver(const caller *self, const options *given) {
     rota_error error;
-    const char *directory = given->output;
-    if (directory && make_output_directory(directory, &error))
+    if (given->output && make_output_directory(given->output, &error))
         return report(EXIT_FAILED, &error);
     if (!self->requests.has_axis)
         return call_once(self, &error) ? report(EXIT_FAILED, &error)
-                                       : deliver(self, directory, NULL);
+                                       : deliver(self, given, &(outcomes){0});
     size_t count = self->requests.count;
     bool *flags = calloc(2 * count + 1, sizeof *flags);
     if (!flags)
         return report(EXIT_FAILED, &(rota_error){ROTA_NO_MEMORY, "out of memory"});
-    rota_kind kind = rota_program_kind(self->program);
-    outcomes each = {flags, flags + count,
-                     .stops_at_failure = kind == ROTA_KIND_STATEFUL || kind == ROTA_KIND_FRAMES};
-    exit_code code = map_and_deliver(self, directory, &each);
+    outcomes each = {flags, flags + count, .stops_at_failure = self->entry->writes_state};
+    exit_code code = map_and_deliver(self, given, &each);
     free(flags);
     return code;
 }
@@ -82,6 +86,13 @@ static exit_code call_and_deliver(const caller *self, const options *given) {
 static exit_code run(const options *given) {
     return with_caller(given, ONE_OR_A_STACK, call_and_deliver);
 }
+
+static const own_option run_options[] = {
+    PARAMS_OPTION,
+    STATE_OPTION,
+    {"save-state", "FILE", "write the final state, as .safetensors or .npz"},
+    {0},
+};
 
 const command run_command = {
     .name = "run",
@@ -91,6 +102,7 @@ const command run_command = {
                "If every input has an extra leading axis, it is a stack of requests. They are\n"
                "batched, and the outputs have that axis too.\n\n" INPUTS_HELP,
     .option_letters = "oetTm",
+    .own_options = run_options,
     .takes_inputs = true,
     .run = run,
 };

@@ -57,7 +57,7 @@ static rota_status visit_node(const array_visitor *visitor, json_outline *outlin
     bool is_tensor = is_list && (!*name || visitor->is_port(visitor->context, name));
     bool is_branch = !is_tensor && (!*name || visitor->is_branch(visitor->context, name));
     if (!is_branch || !(is_list || node_is(json, '{')))
-        return visitor->visit(visitor->context, name, &(stored_array){json}, error);
+        return visitor->visit(visitor->context, name, &(stored_array){json, outline}, error);
     if (is_list)
         ROTA_TRY(outline_split_list(outline, json));
     size_t index = 0;

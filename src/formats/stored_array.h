@@ -5,7 +5,8 @@
 #include "formats/json_tensor.h"
 
 typedef struct stored_array {
-    const json_node *json; /* if it is not null, the rest is unused */
+    json_node *json; /* if it is not null, only its `outline` is used too */
+    json_outline *outline;
 
     rota_type type;
     int64_t dims[ROTA_MAX_RANK];

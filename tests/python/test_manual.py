@@ -50,7 +50,7 @@ def test_the_page_on_export_and_that_on_the_command_line(shell, monkeypatch):
     monkeypatch.chdir(shell.home)
     exec("\n".join(blocks("docs/export.md", "python")), {})
 
-    ((line, shown),) = exchanges(*blocks("docs/command-line.md", "console"))
+    ((line, shown),) = exchanges(blocks("docs/command-line.md", "console")[0])
     status, output = shell.run(f"{line} 2>&1")
     assert status == 1 and matches(shown, output)
 
@@ -70,6 +70,20 @@ def test_the_first_c_kernel(shell):
     assert rota.load(path)(np.arange(1024)).tolist() == list(range(0, 2048, 2))
     status, output = shell.run(f"{blocks(page, 'sh')[0].strip()} --calls 1")
     assert status == 0 and "median" in output
+
+
+def test_the_page_on_parameters_from_the_command(shell, monkeypatch):
+    monkeypatch.chdir(shell.home)
+    exec("\n".join(blocks("docs/modules.md", "python")[:2]), {})
+    shell.replay(blocks("docs/command-line.md", "console")[1])
+
+
+@pytest.mark.parametrize(("title", "name"), [("Sizes", "centre"), ("Modules", "smooth")])
+def test_c_kernels_with_sizes_and_as_modules(shell, title, name):
+    samples = dict(FENCED.findall(section("docs/c-kernels.md", title)))
+    path = build(shell.home / name, samples["c"], json.loads(samples["json"]))
+    path.rename(shell.home / f"{name}.rota")
+    shell.replay(samples["console"])
 
 
 def run_c(directory, *pieces):

@@ -19,7 +19,6 @@ typedef struct remote_call {
     const options *given;
     signature signature;
     stack requests;
-    const rota_tensor *inputs, *outputs;
 
     json_int_t sequence; /* of the first request, or 0 without --client */
     size_t provisional_count;
@@ -60,8 +59,8 @@ static rota_status write_body(const remote_call *self, rota_bytes *body, long *j
     *json_length = ftell(stream);
     for (size_t i = 0; is_whole && i < ports->count; i++) {
         size_t row = ports->items[i].size;
-        is_whole = fwrite((char *)self->inputs[i].data + self->first * row, 1, self->count * row,
-                          stream) == self->count * row;
+        is_whole = fwrite((char *)self->requests.inputs.whole[i].data + self->first * row, 1,
+                          self->count * row, stream) == self->count * row;
     }
     return fclose(stream) == 0 && is_whole ? ROTA_OK : rota_fail_memory(error);
 }
@@ -91,7 +90,8 @@ static rota_status read_reply(remote_call *self, rota_error *error) {
     const char *from = reply.data + reply.size - binary_size;
     for (size_t i = 0; i < ports->count; i++) {
         size_t row = ports->items[i].size;
-        memcpy((char *)self->outputs[i].data + self->first * row, from, self->count * row);
+        memcpy((char *)self->requests.outputs.whole[i].data + self->first * row, from,
+               self->count * row);
         from += self->count * row;
     }
     return ROTA_OK;
@@ -122,12 +122,12 @@ static exit_code prepare(remote_call *self) {
         return code;
     rota_error error;
     if (read_signature(self->server->json, &self->requests.arena, &self->signature, &error) ||
-        make_stacked(&self->requests, &entry->inputs, &self->inputs, &error))
+        begin_stack(&self->requests, entry, NULL, NULL, &error))
         return report_foreign(EXIT_FAILED, &error);
-    if (read_inputs(entry, given->operands + 1, given->operand_count - 1, &self->inputs,
-                    &self->requests, &error))
+    if (read_inputs(&self->requests, true, given->operands + 1, given->operand_count - 1, &error) ||
+        find_stack_sizes(&self->requests, &error))
         return report_foreign(EXIT_BAD_INPUT, &error);
-    if (make_stacked(&self->requests, &entry->outputs, &self->outputs, &error) ||
+    if (make_outputs(&self->requests, &error) ||
         (given->output && make_output_directory(given->output, &error)))
         return report_foreign(EXIT_FAILED, &error);
     return EXIT_DONE;
@@ -148,11 +148,10 @@ static exit_code infer_all(remote_call *self) {
 }
 
 static exit_code deliver(const remote_call *self) {
-    const rota_buffers *ports = &self->signature.entry.outputs;
     rota_error error;
     if (!self->given->output)
-        print_outputs(ports, self->outputs, NULL);
-    else if (write_outputs(self->given->output, ports, self->outputs, &error) != ROTA_OK)
+        print_outputs(&self->requests, NULL);
+    else if (write_outputs(self->given->output, &self->requests, &error) != ROTA_OK)
         return report_foreign(EXIT_FAILED, &error);
     return EXIT_DONE;
 }
@@ -177,7 +176,7 @@ static json_int_t first_sequence(const options *given) {
 }
 
 static exit_code call_program(client *server, const options *given) {
-    remote_call self = {server, given, .requests.count = 1, .sequence = first_sequence(given)};
+    remote_call self = {server, given, .sequence = first_sequence(given)};
     exit_code code = prepare(&self);
     if (code == EXIT_DONE)
         code = infer_all(&self);
