@@ -20,10 +20,14 @@ static void end_session(session_keeper *self, const session_id *id, call_number 
         drop_session(self->live, ended);
 }
 
+static bool has_idle(const session_keeper *self, uint64_t now) {
+    return self->live->count > 0 && next_expiry(self->live, &self->limits) <= now;
+}
+
 static void expire_idle(session_keeper *self) {
     uint64_t now = rota_now();
-    bool may_expire = next_expiry(self->live, &self->limits) <= now && takes_calls(self);
-    while (next_expiry(self->live, &self->limits) <= now) {
+    bool may_expire = has_idle(self, now) && takes_calls(self);
+    while (has_idle(self, now)) {
         session *first = TAILQ_FIRST(&self->live->all);
         if (may_expire && !find_session(&self->busy, &first->id)) {
             end_session(self, &first->id, (call_number){0}, NULL);
@@ -106,8 +110,7 @@ rota_status begin_turn(session_keeper *self, session_turn *turn, bool writes, ui
     if (!turn->state)
         return rota_fail_memory(error);
     self->starting += turn->is_starting = !found;
-    turn->lent = (rota_session){
-        .state = turn->state->data, .size = program->state.size, .state_hash = program->state_hash};
+    turn->lent = rota_session_over(turn->state->data, program->state.size, program->state_hash);
     return ROTA_OK;
 }
 

@@ -1,6 +1,5 @@
 /* Reading and setting a program's state and its sessions: as a snapshot, or by name. */
 #include "base/clock.h"
-#include "formats/json_tensor.h"
 #include "service/actions.h"
 #include "service/deployment.h"
 #include "service/named_tensors.h"
@@ -118,11 +117,7 @@ static void write_sessions(buffer *to, const session_table *all) {
     const session *each;
     TAILQ_FOREACH(each, &all->all, link) {
         buffer_add_text(to, each == TAILQ_FIRST(&all->all) ? "{\"id\":" : ",{\"id\":");
-        json_t *id = json_stringn(each->id.bytes, each->id.size);
-        char *text = json_dumps(id, JSON_ENCODE_ANY);
-        buffer_add_text(to, text ? text : "\"\"");
-        free(text);
-        json_decref(id);
+        buffer_add_json(to, json_stringn(each->id.bytes, each->id.size));
         buffer_printf(to, ",\"is_number\":%s,\"idle_seconds\":%.3f}",
                       each->id.is_text ? "false" : "true",
                       now > each->used_at ? (double)(now - each->used_at) / 1e9 : 0);

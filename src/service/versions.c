@@ -241,7 +241,9 @@ static rota_status change_version(job *self, json_t *record, rota_error *error) 
         status = upgrade(of, record, error);
     else
         status = go_on_from_disk(of, record, error);
-    self->kept_state = status == ROTA_OK && !is_fresh && rota_keeps_state(of->deployment->program);
+    self->kept_state = status == ROTA_OK && !is_fresh &&
+                       (old || json_object_get(former, "journal")) &&
+                       rota_keeps_state(of->deployment->program);
     store_unpin(of->service->store, record_text(former, "file"));
     store_unpin(of->service->store, record_text(former, "previous"));
     json_decref(former);

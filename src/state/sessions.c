@@ -2,6 +2,7 @@
 
 #include "base/checked.h"
 #include "base/error.h"
+#include "base/utf8.h"
 #include "program/instance.h"
 
 #include <inttypes.h>
@@ -30,20 +31,31 @@ rota_status session_id_of_text(const char *text, size_t size, session_id *id, ro
     return ROTA_OK;
 }
 
+static bool is_utf8(const char *text, size_t size) {
+    uint32_t code;
+    for (size_t at = 0, length; at < size; at += length)
+        if ((length = rota_utf8_read(text + at, &code)) == 0)
+            return false;
+    return true;
+}
+
 bool is_valid_session_id(const session_id *id) {
     if (id->size == 0 || id->size > MAX_SESSION_ID)
         return false;
-    char digits[MAX_SESSION_ID + 1] = "";
-    session_id number = session_id_of_number(strtoull(memcpy(digits, id->bytes, id->size), 0, 10));
-    return id->is_text || compare_session_ids(id, &number) == 0;
+    char text[MAX_SESSION_ID + 1] = "";
+    memcpy(text, id->bytes, id->size);
+    if (id->is_text)
+        return is_utf8(text, id->size);
+    session_id number = session_id_of_number(strtoull(text, NULL, 10));
+    return compare_session_ids(id, &number) == 0;
 }
 
 rota_status parse_session_id(const char *text, session_id *id, rota_error *error) {
     size_t size = strlen(text);
     bool is_quoted = size >= 2 && text[0] == '"' && text[size - 1] == '"';
     ROTA_TRY(session_id_of_text(text + is_quoted, is_quoted ? size - 2 : size, id, error));
-    if (id->size == 0 || strcmp(text, "0") == 0)
-        return rota_fail(error, ROTA_INVALID, "a session's id is neither 0 nor empty");
+    if (!is_valid_session_id(id) || strcmp(text, "0") == 0)
+        return rota_fail(error, ROTA_INVALID, "a session's id must be UTF-8, and not 0 or empty");
     id->is_text = false;
     id->is_text = is_quoted || !is_valid_session_id(id);
     return ROTA_OK;
