@@ -11,12 +11,17 @@ import { steer } from "./steering.js";
 
 let live = null;
 
+const describeSessions = (sessions) =>
+  `${count(sessions.count)} of ${count(sessions.limit)} sessions, ${count(sessions.expired)} expired`;
+
 function listFacts(program) {
   const facts = [
     `version ${program.version}`,
     program.pid && `worker ${program.pid}`,
     program.sandbox?.length && `sandbox: ${program.sandbox.join(", ")}`,
     program.batch_sizes?.length && `batches of ${program.batch_sizes.join(", ")}`,
+    program.params && `parameters: ${count(program.params)}`,
+    program.sessions && describeSessions(program.sessions),
     program.runs_by_itself && `overruns: ${count(program.overruns)}`,
     ...Object.entries({ ...program.settings }).map(([key, value]) => `${key}: ${value}`),
     ...Object.entries({ ...program.counters }).map(([key, value]) => `${key}: ${count(value)}`),

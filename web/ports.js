@@ -5,7 +5,13 @@ export const shapeOf = ({ shape }) => shape.filter((length) => length >= 0);
 
 export const sizeOf = (port) => shapeOf(port).reduce((size, length) => size * length, 1);
 
-export const typeOf = (port) => `${port.datatype}[${shapeOf(port).join(", ")}]`;
+// An entry's port has the bounds as its shape, and `axes` names those that vary.
+export function typeOf(port) {
+  const lengths = shapeOf(port).map((length, axis) =>
+    port.axes?.[axis] ? `${port.axes[axis]} ≤ ${length}` : length,
+  );
+  return `${port.datatype}[${lengths.join(", ")}]`;
+}
 
 export const zerosFor = (port) =>
   shapeOf(port).reduceRight(

@@ -12,6 +12,7 @@ const COLUMNS = {
   Calls: ({ requests }) => count(requests.succeeded),
   Errors: ({ requests }) => count(requests.failed + requests.rejected),
   Queued: (program) => count(program.queued),
+  Sessions: (program) => count(program.sessions?.count),
   CPU: (_, sample) => percent(sample?.cpu),
   Memory: (program) => bytes(program.memory_bytes),
   Crashes: (program) => count(program.crashes),

@@ -1,6 +1,7 @@
 /* The `rota` command: chooses a subcommand and reads its options. */
 #include "base/checked.h"
 #include "cli/command.h"
+#include "cli/params.h"
 #include "formats/reserve.h"
 
 #include <rota/pool.h>
@@ -14,8 +15,14 @@
 #include <string.h>
 #include <unistd.h>
 
+#ifdef ROTA_SERVER
+#define PARAMS_COMMAND served_params_command
+#else
+#define PARAMS_COMMAND params_command
+#endif
+
 static const command *const commands[] = {
-    &run_command,      &inspect_command, &bench_command,  &params_command, &build_command,
+    &run_command,      &inspect_command, &bench_command,  &PARAMS_COMMAND, &build_command,
     &devices_command,
 #ifdef ROTA_SERVER
     &serve_command,    &load_command,    &unload_command, &start_command,  &stop_command,
@@ -215,6 +222,16 @@ static void hand_over(char **argv) {
 #endif
 }
 
+/* The server's `params` takes a file too, so only the plain case of that need stay here. */
+static bool may_be_for_served_params(int argc, char **argv) {
+    if (strcmp(argv[1], "help") == 0)
+        return argc > 2 && strcmp(argv[2], "params") == 0;
+    bool may_be = argc < 3 || !is_program_path(argv[2]);
+    for (int i = 2; i < argc; i++)
+        may_be |= strncmp(argv[i], "--s", 3) == 0; /* --server or --state-dir */
+    return may_be && strcmp(argv[1], "params") == 0;
+}
+
 static const char *hint_for(const char *unknown) {
     if (strcmp(unknown, "export") == 0 || strcmp(unknown, "compile") == 0)
         return ": in Python, rota.export takes a function, and `python -m rota compile` StableHLO";
@@ -224,7 +241,7 @@ static const char *hint_for(const char *unknown) {
 }
 
 static exit_code choose(int argc, char **argv) {
-    if (argc < 2 || !find_command(argv[1]))
+    if (argc < 2 || !find_command(argv[1]) || may_be_for_served_params(argc, argv))
         hand_over(argv);
     if (argc < 2)
         return misuse(NULL, "a command is missing");

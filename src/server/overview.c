@@ -1,6 +1,7 @@
 /* What `rota ps`, `rota top` and the dashboard show. */
 #include "base/checked.h"
 #include "formats/contents.h"
+#include "inference/datatype.h"
 #include "server/routes.h"
 #include "store/models.h"
 
@@ -49,17 +50,16 @@ static json_t *describe_batch_sizes(const rota_entry *entry) {
     return sizes;
 }
 
-/* One row, with the text of each axis that varies in place of a length. */
-static json_t *describe_axes(const rota_entry *entry, const rota_buffers *ports) {
-    json_t *list = describe_ports(entry, ports);
-    for (size_t i = 0; i < ports->count; i++) {
-        const rota_port *port = &ports->items[i].port;
-        json_t *shape = json_object_get(json_array_get(list, i), "shape");
-        if (entry->is_batched)
-            json_array_remove(shape, 0);
-        for (size_t axis = 0; axis < port->type.rank; axis++)
-            if (rota_port_axis(port, axis))
-                json_array_set_new(shape, axis, json_string(rota_port_axis(port, axis)));
+/* One row at the bounds, with the text of each axis that varies. */
+static json_t *describe_axes(const rota_buffers *ports) {
+    json_t *list = json_array();
+    for (const rota_buffer *each = ports->items; each < ports->items + ports->count; each++) {
+        wire_type wire = to_wire(each->port.type, NO_ROWS);
+        json_t *axes = each->axes ? json_array() : NULL;
+        for (size_t axis = 0; axes && axis < wire.rank; axis++)
+            json_array_append_new(axes, json_pack("s?", rota_port_axis(&each->port, axis)));
+        json_array_append_new(list, json_pack("{ss ss so so*}", "name", each->port.name, "datatype",
+                                              wire.name, "shape", wire_shape(&wire), "axes", axes));
     }
     return list;
 }
@@ -68,11 +68,11 @@ static json_t *describe_entry(const char *name, const rota_entry *entry) {
     json_t *bounds = json_object();
     for (size_t i = 0; i < entry->size_count; i++)
         json_object_set_new(bounds, entry->size_names[i], json_integer(entry->bounds.of[i]));
-    return json_pack(
-        "{ss so ss sb sb so so so so}", "name", entry->name, "model", model_of_entry(name, entry),
-        "kind", rota_kind_name(entry->kind), "reads_state", entry->reads_state, "writes_state",
-        entry->writes_state, "batch_sizes", describe_batch_sizes(entry), "sizes", bounds, "inputs",
-        describe_axes(entry, &entry->inputs), "outputs", describe_axes(entry, &entry->outputs));
+    return json_pack("{ss so ss sb sb so so so so}", "name", entry->name, "model",
+                     model_of_entry(name, entry), "kind", rota_kind_name(entry->kind),
+                     "reads_state", entry->reads_state, "writes_state", entry->writes_state,
+                     "batch_sizes", describe_batch_sizes(entry), "sizes", bounds, "inputs",
+                     describe_axes(&entry->inputs), "outputs", describe_axes(&entry->outputs));
 }
 
 static void add_entries(json_t *json, const char *name, const rota_program *program) {

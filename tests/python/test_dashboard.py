@@ -11,6 +11,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from examples.scene import walk
+from notes import notes
 from serving import COUNTDOWN, HALVE, UNRULY, adder
 
 SEGFAULT = 7  # in tests/c/unruly/orders.h
@@ -87,6 +88,23 @@ def test_calls_are_answered_and_plotted(serve, page):
 def test_large_integers_keep_their_digits(serve, page, tmp_path):
     page.goto(serve(adder(tmp_path, 1)).url)
     expect(call(page, str(2**62 + 1))).to_contain_text(str(2**62 + 1))
+
+
+def test_a_modules_entries_and_sessions(serve, page):
+    server = serve()
+    server.must("PUT", "/rota/programs/notes", notes())
+    page.goto(server.url)
+    page.get_by_label("Entry").select_option("spell")
+    expect(page.locator("#inputs code")).to_have_text("INT64[n ≤ 8]")
+    expect(call(page, "[1]")).to_contain_text("needs a session")
+    page.get_by_label("Session").fill("<img src=x>")
+    expect(call(page, "[1]")).to_contain_text('session "<img src=x>" is unknown')
+    page.get_by_label("Session").fill(str(2**64 - 1))
+    page.get_by_label("Start").check()
+    expect(call(page, "[1, 2]")).to_contain_text('"logs":[1, 12]')
+    expect(call(page, "[3]")).to_contain_text('"logs":[123]')
+    expect(page.locator("#facts")).to_contain_text("1 of 4,096 sessions")
+    assert server.must("GET", f"/rota/programs/notes/state?session={2**64 - 1}&format=json")
 
 
 def test_samples_come_from_the_growth_of_totals(serve, page):

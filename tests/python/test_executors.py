@@ -8,6 +8,7 @@ import signal
 import pytest
 
 from helpers import build
+from notes import Notes, notes, request
 from serving import until
 
 CALL, PROGRAM = "/v2/models/log/generate", "/rota/programs/log"
@@ -250,3 +251,217 @@ def test_state_and_numbers_follow_an_upgrade_and_a_rollback(site):
     assert site.ask(3)[1]["answer"] == [123, 3, 1]
     site.kill_and_restart()
     assert site.ask(4)[1]["answer"] == [1234, 4, 1]
+
+
+NOTES = "/rota/programs/notes"
+
+
+class ModuleSite(Site, Notes):
+    """The same for the module of notes.py."""
+
+    ask, must = Notes.ask, Notes.must
+
+    def find_server(self):
+        return self.front
+
+    def load(self, contents, settings=""):
+        self.back.must("PUT", f"{NOTES}?{settings}", contents)
+        if self.kind == "pinned":
+            self.back.place("notes", "pin", "a")
+
+    def kill_and_restart(self):
+        for server in self.servers:
+            server.kill()
+        self.boot()
+        until(lambda: self.ask("peek", {"x": 0})[0] != 503)
+        until(lambda: self.ask("peek", {"x": 0}, "nobody")[0] != 503)
+
+    def send(self, entry, inputs, *session, route="generate", **parameters):
+        connection = self.front.connect()
+        body = json.dumps(request(inputs, *session, **parameters))
+        connection.request("POST", f"/v2/models/notes.{entry}/{route}", body)
+        self.front.program("notes")
+        return contextlib.closing(connection)
+
+    @contextlib.contextmanager
+    def frozen(self):
+        """A call of a session of its own stays in the worker meanwhile."""
+        self.append(1, "frozen", start=True)
+        worker = self.back.program("notes")["pid"]
+        os.kill(worker, signal.SIGSTOP)
+        with self.send("append", {"x": 1, "ms": 0}, "frozen", end=True) as first:
+            until(lambda: self.back.program("notes")["active"] == 1)
+            try:
+                yield
+            finally:
+                os.kill(worker, signal.SIGCONT)
+            assert first.getresponse().status == 200
+
+    def sessions(self):
+        return self.back.program("notes")["sessions"]
+
+    def stream(self, inputs, *session, **parameters):
+        reply = self.must("count", inputs, *session, route="generate_stream", **parameters)
+        events = [json.loads(each) for each in reply.split(b"data: ")[1:]]
+        return [each.get("seen", each.get("error")) for each in events]
+
+
+@pytest.fixture(params=["lone", "member", "pinned"])
+def module(request):
+    return ModuleSite(request.param, request, None)
+
+
+@pytest.mark.parametrize("padding", [0, 1 << 12], ids=["small", "large"])
+def test_entries_of_any_size_share_a_state_that_outlasts_a_kill(module, padding):
+    module.load(notes(False, padding=padding))
+    number = {"client_id": "c", "sequence_number": 1}
+    assert module.append(1) == 1
+    assert module.must("spell", {"xs": [2, 3, 4]})["logs"] == [12, 123, 1234]
+    assert module.must("spell", {"xs": [5]}, **number)["logs"] == [12345]
+    assert module.ask("append", {"x": CRASH, "ms": 0})[0] == 500
+    assert module.must("scale", {"xs": [[1, 2], [3, 4]]})["ys"] == [[1, 2], [3, 4]]
+    assert module.stream({"times": 2, "ms": 0}) == [12345, 12345]
+    module.kill_and_restart()
+    rows = {"inputs": [{"name": "x", "datatype": "INT64", "shape": [3], "data": [0, 1, 2]}]}
+    assert module.must("peek", rows, route="infer")["outputs"][0]["data"] == [12345, 12346, 12347]
+    assert module.must("spell", {"xs": [5]}, **number)["logs"] == [12345]
+    for entry, inputs in [("spell", {"xs": [5, 6]}), ("append", {"x": 5, "ms": 0})]:
+        status, reply = module.ask(entry, inputs, **number)
+        assert status == 400 and "a number of its own" in reply["error"]
+    status, reply = module.ask("peek", {"x": 0}, 1, start=True)
+    assert status == 400 and "sessions=True" in reply["error"]
+
+    module.front.must("PUT", f"{NOTES}/state", {"log": [9] + [0] * padding})
+    assert module.append(1) == 91
+    module.kill_and_restart()
+    assert module.front.must("GET", f"{NOTES}/state?format=json&name=tag") == {"tag": 7}
+    assert module.must("spell", {"xs": [5]}, **number)["logs"] == [12345]
+    assert module.peek() == 91
+
+
+def test_a_session_begins_and_ends_only_when_a_call_says_so_and_succeeds(module):
+    module.load(notes())
+    assert module.is_gone(7)
+    for x in (FAIL, CRASH):
+        assert module.try_append(x, 7, start=True)[0] == 500
+        assert module.is_gone(7)
+    assert module.append(1, 7, start=True) == 1
+    assert module.append(2, "7", start=True) == 2
+    assert module.must("spell", {"xs": [3, 4]}, 7)["logs"] == [13, 134]
+    for x, flags in [(FAIL, {"start": True}), (FAIL, {"end": True}), (CRASH, {})]:
+        assert module.try_append(x, 7, **flags)[0] == 500
+    assert (module.peek(7), module.peek("7")) == (134, 2)
+    assert module.append(5, 7, start=True) == 5
+    assert module.peek("7", end=True) == 2
+    assert module.append(6, "once", start=True, end=True) == 6
+
+    scale = ("scale", {"xs": [[1, 2]]})
+    assert module.must(*scale)["total"] == module.must(*scale, "s", start=True)["total"] == 3
+    assert module.ask(*scale, "absent")[0] == 400
+    for session in [(), (0,), ("",)]:
+        status, reply = module.ask(
+            "peek", {"x": 0}, *session, **({"start": True} if session else {})
+        )
+        assert status == 400 and "needs a session" in reply["error"]
+    for _ in range(2):
+        assert (module.peek(7), module.peek("s"), module.sessions()["count"]) == (5, 0, 2)
+        assert module.is_gone("7") and module.is_gone("once")
+        module.kill_and_restart()
+
+
+def test_calls_of_a_session_keep_their_order_and_those_of_others_share_steps(module):
+    module.load(notes())
+    with contextlib.ExitStack() as stack:
+        with module.frozen():
+            before = module.back.program("notes")["steps"]
+            calls = [
+                stack.enter_context(module.send(entry, inputs, session, **parameters))
+                for entry, inputs, parameters in [
+                    ("append", {"x": 1, "ms": 0}, {"start": True, "priority": 1000}),
+                    ("spell", {"xs": [2]}, {"priority": 1}),
+                    ("append", {"x": 3, "ms": 0}, {"priority": 500}),
+                    ("peek", {"x": 0}, {"end": True, "priority": 1}),
+                    ("peek", {"x": 0}, {}),
+                ]
+                for session in "abcd"
+                if session == "a" or entry != "spell"
+            ]
+            with module.send("append", {"x": 9, "ms": 0}, "e", start=True):
+                until(lambda: module.back.program("notes")["queued"] > 4)
+            until(lambda: module.front.program("notes")["requests"]["cancelled"] == 1)
+        replies = [json.load(each.getresponse()) for each in calls]
+    assert [each["seen"] for each in replies[-8:-4]] == [123, 13, 13, 13]
+    assert all("has ended" in each["error"] for each in replies[-4:])
+    if module.kind == "lone":  # a fleet counts calls
+        assert module.back.program("notes")["steps"] - before < 10
+
+
+def test_a_stream_changes_its_session_only_once_it_is_done(module):
+    module.load(notes())
+    assert module.stream({"times": 2, "ms": 0}, "a", start=True) == [2, 21]
+    *steps, failure = module.stream({"times": 5, "ms": 0}, "a")
+    assert steps == [215, 2154] and "three are left" in failure
+    assert module.must("count", {"times": 1, "ms": 0}, "a")["seen"] == 211
+    module.kill_and_restart()
+    assert module.peek("a") == 211
+
+
+def test_a_start_past_the_limit_is_refused_and_idle_sessions_expire_for_good(module):
+    module.load(notes(), "sessions=2")
+    assert [module.append(1, each, start=True) for each in "aba"] == [1] * 3
+    status, reply = module.try_append(1, "c", start=True)
+    assert status == 503 and "limit of 2 sessions" in reply["error"]
+    assert module.peek("a", end=True) == module.append(1, "c", start=True) == 1
+
+    module.front.must("PUT", f"{NOTES}?sessions=&session-idle=1", notes())
+    assert module.must("append", {"x": 2, "ms": 1200}, "d", start=True)["answer"][0] == 2
+    assert module.must("append", {"x": 3, "ms": 1200}, "d")["answer"][0] == 23
+    until(lambda: module.sessions()["count"] == 0)
+    assert module.sessions()["expired"] == 3 and module.is_gone("d")
+    module.kill_and_restart()
+    assert all(module.is_gone(each) for each in "bcd")
+
+
+def test_sessions_and_numbers_follow_upgrades_new_parameters_and_rollbacks(module):
+    module.load(notes())
+    first, last = ({"client_id": each, "sequence_number": 1} for each in "fl")
+    assert module.append(1, "a", start=True, **first) == 1
+    assert module.append(2, "b", start=True) == 2
+    assert module.append(3, "b", end=True, **last) == 23
+
+    def check(x, answer):
+        assert module.try_append(x, "a")[1]["answer"] == answer
+        assert module.append(1, "a", start=True, **first) == 1
+        assert module.append(3, "b", end=True, **last) == 23
+        assert module.try_append(3, "a", **last)[0] == 400
+
+    assert module.front.must("PUT", f"{NOTES}/params", {"gain": 50})["kept_state"]
+    check(2, [12, 50, 1])
+    assert module.front.must("PUT", NOTES, notes(version=2, is_reversed=True))["kept_state"]
+    check(3, [123, 2, 2])
+    module.front.must("POST", f"{NOTES}/rollback")
+    module.kill_and_restart()
+    check(4, [1234, 50, 1])
+    assert module.is_gone("b")
+
+
+def test_the_owner_lists_reads_sets_and_ends_sessions(module):
+    module.load(notes())
+    module.append(1, 2**64 - 1, start=True)
+    module.append(2, "12", start=True)
+    state = f"{NOTES}/state?session="
+    assert module.front.must("GET", f"{state}%2212%22&format=json") == {"log": [2], "tag": 7}
+    for method, body in [("GET", None), ("PUT", {"tag": 1})]:
+        status, reply = module.front.ask(method, f"{state}12", body)
+        assert status == 400 and "session 12 is unknown" in reply["error"]
+    module.front.must("PUT", f"{state}{2**64 - 1}", {"log": [8]})
+    module.front.must("PUT", f"{state}new&start=true", {"tag": 1})
+    module.front.must("DELETE", f"{NOTES}/sessions?session=%2212%22")
+    module.kill_and_restart()
+    listed = module.front.must("GET", f"{NOTES}/sessions")["sessions"]
+    assert {each["id"]: each["is_number"] for each in listed} == {
+        f"{2**64 - 1}": True,
+        "new": False,
+    }
+    assert module.front.must("GET", f"{state}new&format=json") == {"log": [0], "tag": 1}
+    assert module.append(1, 2**64 - 1) == 81

@@ -8,6 +8,7 @@ import pytest
 
 from fleets import STRIPES
 from helpers import ROOT, build
+from notes import notes, request
 from serving import COUNTDOWN, HALVE, until
 
 API = json.loads((ROOT / "docs/openapi.json").read_text())
@@ -159,6 +160,14 @@ def test_every_route_replies_as_documented(serve, tmp_path):
         ask("POST", f"{program}/{action}", "counter")
     ask("GET", f"{model}/ready", "counter", status=400)
     ask("GET", program, "counter")
+
+    ask("PUT", program, "notes", notes())
+    ask("POST", f"{model}/generate", "notes.spell", request({"xs": [1]}, "a", start=True))
+    ask("GET", f"{model}/config", "notes.append")
+    ask("PUT", f"{program}/params", "notes", ask("GET", f"{program}/params", "notes"))
+    ask("PUT", f"{program}/state", "notes", {"tag": 1}, "?session=a")
+    assert ask("GET", f"{program}/sessions", "notes")["sessions"]
+    ask("DELETE", f"{program}/sessions", "notes", query="?session=a")
     ask("GET", "/rota/programs")
     ask("POST", "/v2/repository/models/{name}/unload")
     ask("POST", "/v2/repository/index", body={"ready": False})

@@ -1,12 +1,11 @@
-/* rota call. Tensors travel as binary data, so they arrive bit for bit. */
-#include "base/json.h"
-#include "base/stream.h"
+/* rota call */
 #include "cli/inputs.h"
 #include "cli/outputs.h"
 #include "cli/server/client.h"
 #include "cli/server/display.h"
+#include "cli/server/exchange.h"
 #include "cli/server/signature.h"
-#include "inference/datatype.h"
+#include "state/sessions.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -17,142 +16,118 @@
 typedef struct remote_call {
     client *server;
     const options *given;
+    json_t *model; /* its name */
+    rota_arena arena;
     signature signature;
     stack requests;
 
     json_int_t sequence; /* of the first request, or 0 without --client */
+    session_id session;
     size_t provisional_count;
-
-    /* The requests that are on their way. */
-    size_t first, count;
 } remote_call;
 
-static json_t *describe_tensors(const remote_call *self, const rota_buffers *ports) {
-    json_t *list = json_array();
-    for (const rota_buffer *each = ports->items; each < ports->items + ports->count; each++) {
-        bool has_axis = self->requests.has_axis && self->signature.is_batched;
-        wire_type wire = to_wire(each->port.type, has_axis ? (int64_t)self->count : NO_ROWS);
-        size_t size = each->size * self->count;
-        json_array_append_new(list, json_pack("{ss ss so s{sI}}", "name", each->port.name,
-                                              "datatype", wire.name, "shape", wire_shape(&wire),
-                                              "parameters", "binary_data_size", (json_int_t)size));
+static void add_session(const remote_call *self, const exchange *sent, buffer *to) {
+    bool starts = own_value(self->given, "start") && sent->first == 0;
+    bool ends = own_value(self->given, "end") && sent->first + 1 == self->requests.count;
+    buffer_printf(to, ",\"sequence_start\":%s,\"sequence_end\":%s,\"sequence_id\":",
+                  starts ? "true" : "false", ends ? "true" : "false");
+    if (self->session.is_text)
+        buffer_add_json(to, json_stringn(self->session.bytes, self->session.size));
+    else
+        buffer_add(to, self->session.bytes, self->session.size);
+}
+
+/* As text, since a session's number may be past those of jansson. */
+static void write_parameters(const remote_call *self, const exchange *sent, buffer *to) {
+    buffer_printf(to, "{\"binary_data_output\":true,\"timeout\":%.0f",
+                  ceil(self->given->timeout * 1e6));
+    if (self->sequence) {
+        buffer_printf(to, ",\"sequence_number\":%lld,\"client_id\":",
+                      self->sequence + (json_int_t)sent->first);
+        buffer_add_json(to, json_string(own_value(self->given, "client")));
     }
-    return list;
+    if (self->session.size > 0)
+        add_session(self, sent, to);
+    buffer_add(to, "}", sizeof "}");
 }
 
-static rota_status write_body(const remote_call *self, rota_bytes *body, long *json_length,
-                              rota_error *error) {
-    FILE *stream = rota_open_memory_stream((char **)&body->data, &body->size);
-    if (!stream)
-        return rota_fail_memory(error);
-    const rota_buffers *ports = &self->signature.entry.inputs;
-    json_t *json =
-        json_pack("{so s{sb sI}}", "inputs", describe_tensors(self, ports), "parameters",
-                  "binary_data_output", 1, "timeout", (json_int_t)ceil(self->given->timeout * 1e6));
-    if (self->sequence)
-        json_object_update_new(json_object_get(json, "parameters"),
-                               json_pack("{ss sI}", "client_id", own_value(self->given, "client"),
-                                         "sequence_number",
-                                         self->sequence + (json_int_t)self->first));
-    bool is_whole = json_dumpf(json, stream, JSON_COMPACT) == 0;
-    json_decref(json);
-    *json_length = ftell(stream);
-    for (size_t i = 0; is_whole && i < ports->count; i++) {
-        size_t row = ports->items[i].size;
-        is_whole = fwrite((char *)self->requests.inputs.whole[i].data + self->first * row, 1,
-                          self->count * row, stream) == self->count * row;
-    }
-    return fclose(stream) == 0 && is_whole ? ROTA_OK : rota_fail_memory(error);
-}
-
-/* Reads the JSON before the tensors. Returns whether it describes the outputs that are expected. */
-static bool read_head(remote_call *self, const char *text, size_t length) {
-    json_t *json;
-    rota_json_parse(text, length, 0, &json, NULL);
-    json_t *expected = describe_tensors(self, &self->signature.entry.outputs);
-    bool is_same = json_equal(json_object_get(json, "outputs"), expected);
-    if (json_is_true(json_object_get(json_object_get(json, "parameters"), "provisional")))
-        self->provisional_count += self->count;
-    json_decref(expected);
-    json_decref(json);
-    return is_same;
-}
-
-static rota_status read_reply(remote_call *self, rota_error *error) {
-    const rota_buffers *ports = &self->signature.entry.outputs;
-    rota_bytes reply = self->server->reply;
-    size_t binary_size = 0;
-    for (size_t i = 0; i < ports->count; i++)
-        binary_size += ports->items[i].size * self->count;
-    if (binary_size > reply.size || !read_head(self, reply.data, reply.size - binary_size))
-        return rota_fail(error, ROTA_FAILED,
-                         "the outputs are not those that the program had before the call");
-    const char *from = reply.data + reply.size - binary_size;
-    for (size_t i = 0; i < ports->count; i++) {
-        size_t row = ports->items[i].size;
-        memcpy((char *)self->requests.outputs.whole[i].data + self->first * row, from,
-               self->count * row);
-        from += self->count * row;
-    }
-    return ROTA_OK;
-}
-
-static exit_code infer(remote_call *self) {
+static exit_code infer(remote_call *self, exchange *sent) {
     char header[64];
-    client_request asked = {"POST",  "v2/models",      self->given->operands[0],
-                            "infer", .header = header, .gives_bytes = true};
-    long json_length = 0;
-    rota_error error;
-    rota_status status = write_body(self, &asked.body, &json_length, &error);
-    snprintf(header, sizeof header, "Inference-Header-Content-Length: %ld", json_length);
-    exit_code code =
-        status ? report(EXIT_FAILED, &error) : ask_server(self->server, &asked, EXIT_BAD_INPUT);
-    free((void *)asked.body.data);
-    if (code == EXIT_DONE && read_reply(self, &error) != ROTA_OK)
+    buffer parameters = {0}, body = {0};
+    write_parameters(self, sent, &parameters);
+    size_t json_length = parameters.has_failed ? 0 : write_exchange(sent, parameters.data, &body);
+    snprintf(header, sizeof header, "Inference-Header-Content-Length: %zu", json_length);
+    client_request asked = {"POST",
+                            "v2/models",
+                            json_string_value(self->model),
+                            "infer",
+                            .body = {body.data, body.size},
+                            header,
+                            .gives_bytes = true};
+    rota_error error = {ROTA_NO_MEMORY, "out of memory"};
+    exit_code code = parameters.has_failed || body.has_failed
+                         ? report(EXIT_FAILED, &error)
+                         : ask_server(self->server, &asked, EXIT_BAD_INPUT);
+    buffer_free(&parameters);
+    buffer_free(&body);
+    if (code == EXIT_DONE && read_exchange(sent, self->server->reply, &error) != ROTA_OK)
         return report(EXIT_FAILED, &error);
+    self->provisional_count += code == EXIT_DONE && sent->is_provisional ? sent->count : 0;
     return code;
+}
+
+/* Metadata has neither the names nor the bounds of axes that vary. */
+static exit_code fetch_signature(remote_call *self) {
+    const char *model = json_string_value(self->model);
+    TRY_EXIT(ask_server(self->server, &(client_request){"GET", "v2/models", model}, EXIT_FAILED));
+    json_t *metadata = json_incref(self->server->json);
+    rota_error error;
+    json_t *entry = has_free_axis(metadata) && fetch_programs(self->server, 0, &error) == ROTA_OK
+                        ? find_described_entry(self->server->json, model)
+                        : NULL;
+    rota_status status =
+        read_signature(entry ? entry : metadata, &self->arena, &self->signature, &error);
+    json_decref(metadata);
+    return status ? report_foreign(EXIT_FAILED, &error) : EXIT_DONE;
 }
 
 static exit_code prepare(remote_call *self) {
     const options *given = self->given;
     const rota_entry *entry = &self->signature.entry;
-    exit_code code = ask_server(
-        self->server, &(client_request){"GET", "v2/models", given->operands[0]}, EXIT_FAILED);
-    if (code != EXIT_DONE)
-        return code;
+    TRY_EXIT(fetch_signature(self));
     rota_error error;
-    if (read_signature(self->server->json, &self->requests.arena, &self->signature, &error) ||
-        begin_stack(&self->requests, entry, NULL, NULL, &error))
+    if (begin_stack(&self->requests, entry, NULL, NULL, &error))
         return report_foreign(EXIT_FAILED, &error);
-    if (read_inputs(&self->requests, true, given->operands + 1, given->operand_count - 1, &error) ||
-        find_stack_sizes(&self->requests, &error))
+    if (read_inputs(&self->requests, true, given->operands + 1, given->operand_count - 1, &error))
         return report_foreign(EXIT_BAD_INPUT, &error);
-    if (make_outputs(&self->requests, &error) ||
-        (given->output && make_output_directory(given->output, &error)))
+    if (given->output && make_output_directory(given->output, &error))
         return report_foreign(EXIT_FAILED, &error);
     return EXIT_DONE;
 }
 
-/* A program that does not batch takes a stack's requests one at a time, in order. */
+/* A stack goes as one message if it can, and otherwise one request at a time, in order. */
 static exit_code infer_all(remote_call *self) {
-    self->count = self->signature.is_batched ? self->requests.count : 1;
-    for (; self->first < self->requests.count; self->first += self->count) {
-        exit_code code = infer(self);
-        if (code != EXIT_DONE && self->count < self->requests.count)
-            fprintf(stderr, "rota: that was request %zu, and none after it was sent\n",
-                    self->first);
-        if (code != EXIT_DONE)
-            return code;
+    stack *requests = &self->requests;
+    bool has_rows = requests->has_axis && self->signature.is_batched && !requests->is_ragged &&
+                    self->session.size == 0;
+    exchange sent = {requests, 0, has_rows ? requests->count : 1, has_rows};
+    for (; sent.first < requests->count; sent.first += sent.count) {
+        exit_code code = infer(self, &sent);
+        if (code != EXIT_DONE && sent.count < requests->count)
+            fprintf(stderr, "rota: that was request %zu, and none after it was sent\n", sent.first);
+        TRY_EXIT(code);
     }
     return EXIT_DONE;
 }
 
-static exit_code deliver(const remote_call *self) {
+static exit_code deliver(remote_call *self) {
+    const char *directory = self->given->output;
     rota_error error;
-    if (!self->given->output)
-        print_outputs(&self->requests, NULL);
-    else if (write_outputs(self->given->output, &self->requests, &error) != ROTA_OK)
+    if (join_outputs(&self->requests, &error) ||
+        (directory && write_outputs(directory, &self->requests, &error)))
         return report_foreign(EXIT_FAILED, &error);
+    if (!directory)
+        print_outputs(&self->requests, NULL);
     return EXIT_DONE;
 }
 
@@ -175,8 +150,18 @@ static json_int_t first_sequence(const options *given) {
     return number > 0 && number <= MAX_SEQUENCE && !*end ? number : 0;
 }
 
+static json_t *model_of(const options *given) {
+    bool is_main = !given->entry || strcmp(given->entry, "main") == 0;
+    return is_main ? json_string_nocheck(given->operands[0])
+                   : json_sprintf("%s.%s", given->operands[0], given->entry);
+}
+
 static exit_code call_program(client *server, const options *given) {
-    remote_call self = {server, given, .sequence = first_sequence(given)};
+    remote_call self = {server, given, model_of(given), .sequence = first_sequence(given)};
+    if (!self.model)
+        return misuse(&call_command, "NAME and --entry must be UTF-8");
+    if (own_value(given, "session"))
+        parse_session_id(own_value(given, "session"), &self.session, NULL);
     exit_code code = prepare(&self);
     if (code == EXIT_DONE)
         code = infer_all(&self);
@@ -184,7 +169,26 @@ static exit_code call_program(client *server, const options *given) {
     if (code == EXIT_DONE)
         code = deliver(&self);
     rota_arena_free(&self.requests.arena);
+    rota_arena_free(&self.arena);
+    json_decref(self.model);
     return code;
+}
+
+static bool is_name(const char *text) {
+    json_t *checked = json_string(text);
+    bool is_valid = json_string_length(checked) > 0;
+    json_decref(checked);
+    return is_valid;
+}
+
+static exit_code check_session(const options *given) {
+    const char *id = own_value(given, "session");
+    rota_error error;
+    if (!id && (own_value(given, "start") || own_value(given, "end")))
+        return misuse(&call_command, "--start and --end need --session");
+    if (id && parse_session_id(id, &(session_id){0}, &error) != ROTA_OK)
+        return misuse(&call_command, "%s", error.message);
+    return EXIT_DONE;
 }
 
 static exit_code run(const options *given) {
@@ -192,18 +196,19 @@ static exit_code run(const options *given) {
     const char *sequence = own_value(given, "sequence");
     if (!id != !sequence)
         return misuse(&call_command, "--client and --sequence go together");
-    json_t *text = json_string(id);
-    bool is_named = json_string_length(text) > 0;
-    json_decref(text);
-    if (id && !is_named)
+    if (id && !is_name(id))
         return misuse(&call_command, "--client needs a name, in UTF-8");
     if (sequence && !first_sequence(given))
         return misuse(&call_command, "--sequence needs a whole number from 1 to %lld, not \"%s\"",
                       MAX_SEQUENCE, sequence);
+    TRY_EXIT(check_session(given));
     return with_client(given, call_program);
 }
 
 static const own_option call_options[] = {
+    {"session", "ID", "the session to call on: a number, or text"},
+    {"start", NULL, "begin that session with the first request"},
+    {"end", NULL, "end it with the last"},
     {"client", "ID", "who calls, so that a fleet applies a repeated request once"},
     {"sequence", "N", "that client's number for the request; a stack takes N, N+1, ..."},
     ADDRESS_OPTIONS,
@@ -215,9 +220,10 @@ const command call_command = {
     .usage = "NAME [INPUT...] [-o DIR]",
     .summary = "Send one request, or a stack of them, to a served program",
     .details =
-        "The outputs are printed as JSON, or with -o written as DIR/NAME.npy.\n"
+        "NAME may be PROGRAM.ENTRY. The outputs are printed as JSON, or with -o written\n"
+        "as DIR/NAME.npy.\n"
         "If every input has an extra leading axis, it is a stack of requests.\n\n" INPUTS_HELP,
-    .option_letters = "oT",
+    .option_letters = "oeT",
     .own_options = call_options,
     .takes_inputs = true,
     .run = run,

@@ -57,3 +57,24 @@ static int put_json(const char *text, size_t size, void *stream) {
 void print_json(FILE *stream, json_t *json, size_t flags) {
     json_dump_callback(json, put_json, stream, flags | JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
 }
+
+void print_change(json_t *program) {
+    printf("%s: %s, version %s\n", field_text(program, "name").text,
+           field_text(program, "state").text, field_text(program, "version").text);
+    if (json_is_true(json_object_get(program, "kept_state")) && fflush(stdout) == 0)
+        fputs("rota: the state was carried over\n", stderr);
+}
+
+void print_models(json_t *program, const char *before) {
+    json_t *models = json_object_get(program, "models");
+    size_t count = json_array_size(models);
+    if (count == 0 ||
+        (count == 1 && json_equal(json_array_get(models, 0), json_object_get(program, "name"))))
+        return;
+    printf("%s%s: serves", before, field_text(program, "name").text);
+    for (size_t i = 0; i < count; i++) {
+        const char *model = json_string_value(json_array_get(models, i));
+        printf("%s %s", i ? "," : "", make_plain(model ? model : "-").text);
+    }
+    putchar('\n');
+}

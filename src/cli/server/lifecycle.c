@@ -29,10 +29,11 @@ static exit_code change(client *server, const options *given, client_request ask
     json_decref(asked.query);
     json_t *program = server->json;
     if (code == EXIT_DONE && json_object_get(program, "version"))
-        printf("%s: %s, version %s\n", field_text(program, "name").text,
-               field_text(program, "state").text, field_text(program, "version").text);
+        print_change(program);
     else if (code == EXIT_DONE)
         printf("%s: forgotten\n", asked.name);
+    if (code == EXIT_DONE && given->command == &load_command)
+        print_models(program, "");
     return code;
 }
 

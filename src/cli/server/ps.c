@@ -3,27 +3,40 @@
 #include "cli/server/display.h"
 #include "cli/server/table.h"
 
+static bool has_any_sessions(json_t *programs) {
+    size_t index;
+    json_t *each;
+    json_array_foreach(programs, index, each) {
+        if (json_object_get(each, "sessions"))
+            return true;
+    }
+    return false;
+}
+
 static void print_programs(json_t *overview) {
     json_t *programs = json_object_get(overview, "programs");
     bool has_roles = json_is_true(json_object_get(json_object_get(overview, "server"), "in_fleet"));
+    bool has_sessions = has_any_sessions(programs);
     json_t *table = json_array();
-    add_program_row(
-        table, NULL,
-        json_pack("[sssss*]", "CPU", "MEMORY", "REQUESTS", "CRASHES", has_roles ? "ROLE" : NULL));
+    add_program_row(table, NULL,
+                    json_pack("[sssss*s*]", "CPU", "MEMORY", "REQUESTS", "CRASHES",
+                              has_sessions ? "SESSIONS" : NULL, has_roles ? "ROLE" : NULL));
     size_t index;
     json_t *each;
     json_array_foreach(programs, index, each) {
         plain_text role = field_text(each, "role");
-        add_program_row(table, each,
-                        json_pack("[ososs*]",
-                                  json_sprintf("%.2fs", field_number(each, "cpu_seconds")),
-                                  bytes_text(field_number(each, "memory_bytes")).text,
-                                  json_sprintf("%.0f", all_requests(each)),
-                                  field_text(each, "crashes").text, has_roles ? role.text : NULL));
+        plain_text sessions = field_text(json_object_get(each, "sessions"), "count");
+        add_program_row(
+            table, each,
+            json_pack("[ososs*s*]", json_sprintf("%.2fs", field_number(each, "cpu_seconds")),
+                      bytes_text(field_number(each, "memory_bytes")).text,
+                      json_sprintf("%.0f", all_requests(each)), field_text(each, "crashes").text,
+                      has_sessions ? sessions.text : NULL, has_roles ? role.text : NULL));
     }
-    print_table(stdout, table, PROGRAM_SIDES "rrrr");
+    print_table(stdout, table, has_sessions ? PROGRAM_SIDES "rrrrr" : PROGRAM_SIDES "rrrr");
     json_decref(table);
     json_array_foreach(programs, index, each) {
+        print_models(each, "\n");
         if (json_string_length(json_object_get(each, "reason")) > 0)
             printf("\n%s: %s\n", field_text(each, "name").text, field_text(each, "reason").text);
         if (json_is_false(json_object_get(each, "durable")))
