@@ -1,6 +1,6 @@
 /* Loading and calling programs of each kind. */
 #include "base/cpu.h"
-#include "program/program.h"
+#include "program/params.h"
 #include "sweep.h"
 
 static rota_status call(rota_instance *instance, const rota_entry *entry) {
@@ -91,6 +91,65 @@ SCENARIO(program_of_library_steps_in_memory) {
     return ROTA_OK;
 }
 
+static rota_status push(rota_program *program, float due) {
+    OWNED(instance, instance);
+    ROTA_TRY(rota_instance_create(program, NULL, &instance, &error));
+    const rota_entry *entry = rota_program_main(program);
+    *(float *)rota_instance_inputs(instance, entry)->data = 10;
+    ROTA_TRY(call(instance, entry));
+    expect(*(float *)rota_instance_outputs(instance, entry)->data == due);
+    return ROTA_OK;
+}
+
+SCENARIO(program_of_c_kernels_with_new_parameters) {
+    OWNED(program, program);
+    OWNED(program, next);
+    ROTA_TRY(rota_program_load(GAINS, &program, &error));
+    ROTA_TRY(rota_program_with_params(
+        program, &(rota_named_tensor){"mass", {{ROTA_F32}, &(float){5}}}, 1, &next, &error));
+    return push(next, 6);
+}
+
+static char with_weights[] =
+    "{'cpu': {'arch': '" ROTA_ARCH "', 'features': []}, 'params': [{'name': 'w', 'type': "
+    "'f32[64,64]', 'value': {'offset': 0, 'size': 16384}}, {'name': 'gain', 'type': 'f32[1,1]', "
+    "'value': {'offset': 16384, 'size': 4}}], 'prepare': {'outputs': [{'name': 'square', 'type': "
+    "'f32[1,1]'}], 'steps': [{'op': 'matmul', 'a': 'gain', 'b': 'gain', 'out': 'square'}]}, "
+    "'entries': [{'sizes': {'n': 1}, 'inputs': [{'name': 'x', 'type': 'f32[n,64]'}], 'outputs': "
+    "[{'name': 'y', 'type': 'f32[1,1]'}], 'scratch': [{'name': 't', 'type': 'f32[1,64]'}], "
+    "'steps': [{'op': 'matmul', 'a': 'x', 'b': 'w', 'out': 't', 'live': [{'axis': -2, 'size': "
+    "'n'}]}, {'op': 'matmul', 'a': {'buffer': 't', 'type': 'f32[1,1]'}, 'b': 'square', 'out': "
+    "'y'}]}]}";
+
+SCENARIO(program_with_a_new_gain_and_then_new_weights) {
+    static float weights[64 * 64] = {2};
+    static rota_pages file;
+    static size_t size;
+    if (!size) {
+        swap_quotes(with_weights);
+        const rota_bytes pieces[] = {{(char *)weights, sizeof weights}, {(char *)&(float){1}, 4}};
+        ROTA_TRY(rota_file_assemble((rota_bytes){with_weights, strlen(with_weights)}, pieces, 2,
+                                    &file, &size, &error));
+    }
+    OWNED(program, program);
+    OWNED(program, tuned);
+    OWNED(program, trained);
+    ROTA_TRY(rota_program_load_memory(file.data, size, &program, &error));
+    rota_named_tensor gain = {"gain", {rota_program_param(program, 1)->type, &(float){3}}};
+    ROTA_TRY(rota_program_with_params(program, &gain, 1, &tuned, &error));
+    ROTA_TRY(push(tuned, 180));
+    rota_named_tensor w = {"w", {rota_program_param(program, 0)->type, weights}};
+    weights[0] = 5;
+    ROTA_TRY(rota_program_with_params(tuned, &w, 1, &trained, &error));
+    ROTA_TRY(push(trained, 450));
+    rota_pages again;
+    size_t new_size;
+    ROTA_TRY(rota_file_with_params(trained, NULL, 0, &again, &new_size, &error));
+    rota_pages_unmap(&again);
+    expect(new_size == size);
+    return ROTA_OK;
+}
+
 int test_programs(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(program_of_c_kernels_and_control_flow),
@@ -98,6 +157,8 @@ int test_programs(void) {
         cmocka_unit_test(program_of_frames),
         cmocka_unit_test(program_that_iterates),
         cmocka_unit_test(program_of_library_steps_in_memory),
+        cmocka_unit_test(program_of_c_kernels_with_new_parameters),
+        cmocka_unit_test(program_with_a_new_gain_and_then_new_weights),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
