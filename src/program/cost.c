@@ -2,6 +2,7 @@
 
 #include "base/checked.h"
 #include "program/sizes.h"
+#include "program/step_live.h"
 
 #include <math.h>
 #include <string.h>
@@ -10,10 +11,16 @@
 #define CALL_NS 40.0
 #define STEP_NS 15.0
 #define BYTES_PER_NS 16.0
-#define WEIGHT_BYTES_PER_NS 20.0
-#define PRODUCTS_PER_NS 30.0
+#define PRODUCTS_PER_NS 46.0
+#define SKIPPED_SHARE 0.9  /* of a spare row's products, since its results are still cleared */
 #define SLOW_OP_FACTOR 8.0 /* a sort, an FFT or a factorization, against a copy */
 #define UNKNOWN_TURNS 8.0
+#define MOST_NS 1e30
+
+/* What reading the weights adds to the products, from a cache and from memory. */
+#define CACHED_WEIGHT_BYTES_PER_NS 140.0
+#define WEIGHT_BYTES_PER_NS 60.0
+#define CACHED_BYTES ((size_t)16 << 20)
 
 /* Code that cannot be seen into is taken to work by the row, and to cost two rows to start. */
 #define OPAQUE_ROW_NS 1000.0
@@ -32,40 +39,58 @@ static double moving_cost(const rota_operand *operands, size_t count) {
     return bytes / BYTES_PER_NS;
 }
 
+typedef struct step_cost {
+    double whole, skipped;
+} step_cost;
+
 /* The operands are the left, the right and the result. */
-static double product_cost(const rota_operand *operands, bool is_convolution) {
+static step_cost product_cost(const rota_variant *variant, const rota_step *step,
+                              bool is_convolution) {
+    const rota_operand *operands = &variant->operands[step->first_operand];
     rota_type right = operands[1].view.type;
     double terms = (double)right.dims[right.rank - 2];
     for (uint32_t axis = 1; is_convolution && axis + 2 < right.rank; axis++)
         terms *= (double)right.dims[axis];
-    return elements(&operands[2]) * terms / PRODUCTS_PER_NS +
-           (double)operands[1].size / WEIGHT_BYTES_PER_NS;
+    double products = elements(&operands[2]) * terms / PRODUCTS_PER_NS;
+    bool is_cached = variant->program->file.data.size <= CACHED_BYTES;
+    double reading =
+        (double)operands[1].size / (is_cached ? CACHED_WEIGHT_BYTES_PER_NS : WEIGHT_BYTES_PER_NS);
+    return (step_cost){STEP_NS + products + reading,
+                       step->skips_rows ? SKIPPED_SHARE * products : 0};
 }
 
-static double control_cost(const rota_step *step) {
-    double sum = 0;
-    for (uint32_t i = 0; i < step->plan_count; i++)
-        sum += step->plans[i].cost;
-    if (strcmp(step->op, "while") != 0)
-        return sum / step->plan_count;
-    return sum * (step->plan_count == 1 ? (double)*(const size_t *)step->detail : UNKNOWN_TURNS);
+static step_cost control_cost(const rota_step *step) {
+    double runs = 1.0 / step->plan_count;
+    if (strcmp(step->op, "while") == 0)
+        runs = step->plan_count == 1 ? (double)*(const size_t *)step->detail : UNKNOWN_TURNS;
+    step_cost sum = {0};
+    for (uint32_t i = 0; i < step->plan_count; i++) {
+        sum.whole += runs * step->plans[i].cost;
+        sum.skipped += runs * step->plans[i].skipped_cost;
+    }
+    return sum;
 }
 
-double rota_step_cost(const rota_variant *variant, const rota_step *step) {
+static step_cost cost_of(const rota_variant *variant, const rota_step *step) {
     if (step->plan_count > 0)
         return control_cost(step);
     if (step->operand_count == 0)
-        return STEP_NS;
-    const rota_operand *operands = &variant->operands[step->first_operand];
+        return (step_cost){STEP_NS};
     bool is_convolution = strcmp(step->op, "convolution") == 0;
     if (is_convolution || strcmp(step->op, "matmul") == 0)
-        return STEP_NS + product_cost(operands, is_convolution);
-    double cost = moving_cost(operands, step->operand_count);
+        return product_cost(variant, step, is_convolution);
+    double cost = moving_cost(&variant->operands[step->first_operand], step->operand_count);
     if (strcmp(step->op, "kernel") != 0 && strcmp(step->op, "copy") != 0)
         cost *= SLOW_OP_FACTOR;
     if (step->is_opaque)
         cost += OPAQUE_START_NS + OPAQUE_ROW_NS * (double)rota_max(variant->rows, 1);
-    return STEP_NS + cost;
+    return (step_cost){STEP_NS + cost};
+}
+
+void rota_add_step_cost(const rota_variant *variant, const rota_step *step, rota_plan *plan) {
+    step_cost cost = cost_of(variant, step);
+    plan->cost = fmin(plan->cost + cost.whole, MOST_NS);
+    plan->skipped_cost = fmin(plan->skipped_cost + cost.skipped, SKIPPED_SHARE * plan->cost);
 }
 
 const rota_variant *rota_cheapest_variant(rota_variants all, const rota_sizes *sizes) {
@@ -74,6 +99,14 @@ const rota_variant *rota_cheapest_variant(rota_variants all, const rota_sizes *s
         if ((!best || all.items[i]->cost < best->cost) && rota_serves(all.items[i], sizes))
             best = all.items[i];
     return best;
+}
+
+static double cost_of_rows(const rota_variant *variant, size_t count) {
+    if (count >= variant->rows || variant->plan.skipped_cost == 0 ||
+        !rota_skips_spare_rows(variant))
+        return variant->cost;
+    return variant->cost -
+           variant->plan.skipped_cost * (double)(variant->rows - count) / (double)variant->rows;
 }
 
 /* From the last request back, each takes the variant that is cheapest together with the rest. */
@@ -91,7 +124,7 @@ void rota_split_requests(rota_variants all, const rota_sizes *const *sizes, size
             size_t taken = rota_min(rows, served[i]);
             if (taken == 0 || rows > room - first)
                 continue;
-            double cost = CALL_NS + variant->cost + splits[first + taken].cost;
+            double cost = CALL_NS + cost_of_rows(variant, taken) + splits[first + taken].cost;
             if (cost <= best.cost * (1 + 1e-12)) /* of equals, the larger goes first */
                 best = (rota_split){variant, taken, cost};
         }

@@ -60,7 +60,7 @@ rota_status rota_load_plan(rota_loader *loader, json_t *list, rota_plan *plan) {
     for (size_t i = 0; fits && i < plan->count; i++) {
         ROTA_TRY_IN(load_step(loader, json_array_get(list, i), &steps[i]), loader->error,
                     "step %zu", i);
-        plan->cost = fmin(plan->cost + rota_step_cost(loader->variant, &steps[i]), 1e30);
+        rota_add_step_cost(loader->variant, &steps[i], plan);
         /* A plan that was loaded for an earlier call brings its depth with it. */
         for (uint32_t inner = 0; inner < steps[i].plan_count; inner++)
             plan->depth = (unsigned)rota_max(plan->depth, steps[i].plans[inner].depth + 1);

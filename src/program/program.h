@@ -73,8 +73,9 @@ typedef struct rota_run rota_run;
 typedef struct rota_plan {
     const rota_step *steps;
     size_t count;
-    unsigned depth; /* of nesting, counting itself */
-    double cost;    /* in nanoseconds, as estimated */
+    unsigned depth;      /* of nesting, counting itself */
+    double cost;         /* in nanoseconds, as estimated */
+    double skipped_cost; /* of that, what would be saved if all of its rows were spare */
 } rota_plan;
 
 /* `args` are the step's operands, as addresses in this call. */

@@ -23,7 +23,10 @@ static rota_status try_live(const char *live, const char *more, rota_program **p
     char keys[2048];
     snprintf(keys, sizeof keys,
              "'entries': [{'batch': [1, 4], 'rows': 1, " PORTS ", 'steps': [{'op': 'copy', 'from': "
-             "'x', 'to': 'y'}]}, {'rows': 4, " PORTS ", %s 'steps': [{'op': 'matmul', 'a': " FLAT("x") ", 'b': {'buffer': 'x', 'type': 'f32[8,8]', 'strides': [0, 1]}, 'out': " FLAT("y") ", 'live': [%s]}]}]",
+             "'x', 'to': 'y'}]}, {'rows': 4, " PORTS ", %s 'steps': [{'op': 'matmul', 'a': " FLAT(
+                 "x") ", 'b': {'buffer': 'x', 'type': "
+                      "'f32[8,8]', 'strides': [0, 1]}, "
+                      "'out': " FLAT("y") ", 'live': [%s]}]}]",
              more, live);
     return try_load_keys(keys, program);
 }
@@ -91,8 +94,8 @@ TEST(a_wrong_key_is_refused) {
                  "16 axes");
 }
 
-/* The rows of the first call, for five requests that each multiply by a 256 x 256 matrix. */
-static size_t rows_for_five(const char *live) {
+/* The rows of the first call, for nine requests that each multiply by a 256 x 256 matrix. */
+static size_t rows_for_nine(const char *live) {
     char keys[1024];
     snprintf(keys, sizeof keys,
              "'state': [{'name': 'w', 'type': 'f32[256,256]'}], 'entries': [{'batch': [1, 4, 16], "
@@ -101,16 +104,16 @@ static size_t rows_for_five(const char *live) {
              "[%s]}]}]",
              live);
     rota_program *program = load_keys(keys);
-    rota_split splits[6];
-    rota_split_requests(program->main->variants, NULL, 5, SIZE_MAX, splits);
+    rota_split splits[10];
+    rota_split_requests(program->main->variants, NULL, 9, SIZE_MAX, splits);
     size_t rows = splits[0].variant->rows;
     rota_program_release(program);
     return rows;
 }
 
 TEST(rows_that_are_skipped_are_not_paid_for) {
-    assert_int_equal(rows_for_five(""), 4);
-    assert_int_equal(rows_for_five("{'axis': -2, 'size': 'rows'}"), 16);
+    assert_int_equal(rows_for_nine(""), 4);
+    assert_int_equal(rows_for_nine("{'axis': -2, 'size': 'rows'}"), 16);
 }
 
 int main(void) {

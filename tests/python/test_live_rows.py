@@ -113,7 +113,9 @@ def test_live_results_keep_their_bits(export_one_rung, name):
     assert {mark["axis"] for mark in marks(path, rows=1)} == axes
     assert {mark["size"] for mark in marks(path, rows=4)} > {"rows"}
     batches = [[2], [17], [BOUND], [17, 2, BOUND, 9], [9, 9, 2, 17]]
-    assert assert_skips_only_padding(path, fn, batches) or name == "sum"
+    has_skipped = assert_skips_only_padding(path, fn, batches)
+    # These two have zeros in the padding anyway.
+    assert has_skipped or name in ("sum", "convolution")
 
 
 def test_an_invariant_batch_skips_each_requests_padding(export_one_rung):
