@@ -1,9 +1,11 @@
 """Programs from libraries that we did not write."""
 
 import equinox as eqx
+import flax.linen as nn
 import jax
 import numpy as np
 import pytest
+from flax import nnx
 
 import rota
 from bench import library_workloads as workloads
@@ -80,3 +82,28 @@ def test_resnet18_matches_jax_and_onnx_runtime(export):
     logits = rota.load(path)(*work.args)
     assert_same(logits, jax.jit(work.fn)(work.weights, *work.args), 1e-5)
     assert_same(logits, work.other_peers["ONNX Runtime"](), 1e-5)
+
+
+def from_linen():
+    model = nn.Sequential([nn.Dense(40), nn.LayerNorm(), nn.relu, nn.Dense(3)])
+    return model.apply, model.init(jax.random.key(0), normal(64))
+
+
+def from_nnx():
+    graph, params = nnx.split(nnx.Linear(64, 40, rngs=nnx.Rngs(0)))
+    return lambda p, x: nnx.merge(graph, p)(x), params
+
+
+def from_equinox():
+    params, rest = eqx.partition(eqx.nn.MLP(64, 3, 40, 2, key=jax.random.key(0)), eqx.is_array)
+    return lambda p, x: eqx.combine(p, rest)(x), params
+
+
+@pytest.mark.parametrize("make", [from_linen, from_nnx, from_equinox])
+def test_a_librarys_weights_can_be_parameters(load, make):
+    fn, params = make()
+    program = load(fn, normal(64), params=params)
+    assert_same(program(normal(64)), fn(params, normal(64)), 1e-5)
+    others = jax.tree.map(lambda leaf: normal(*leaf.shape, seed=7), params)
+    program.set_params(others)
+    assert_same(program(normal(64)), fn(others, normal(64)), 1e-5)

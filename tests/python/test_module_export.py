@@ -123,6 +123,7 @@ HANDED_THROUGH = {
         ],
         True,
     ),
+    "sum": (lambda s, x: lax.scan(lambda c, y: (c + y * x, c), s, jnp.ones(3))[0], False),
     "one branch": (lambda s, x: lax.cond(x > 0, lambda a, b: a, lambda a, b: b, s, x), False),
     "swap": (lambda s, x: lax.fori_loop(0, 3, lambda _, c: c[::-1], (s, x))[0], False),
     "rounding": (lambda s, x: s.astype(jnp.bfloat16).astype(s.dtype), False),

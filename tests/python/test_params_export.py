@@ -1,12 +1,9 @@
 """Export with params=: they are stored once, never folded, and prepared where that pays."""
 
-import equinox as eqx
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from flax import nnx
 from jax import lax
 
 import rota
@@ -124,27 +121,6 @@ def test_a_lone_array_is_named_params(export):
     path = export(jnp.multiply, 1.0, params=normal(3))
     assert [param["name"] for param in split_file(path)[0]["params"]] == ["params"]
     assert_follows_its_params(path, jnp.multiply, normal(3), 2.0)
-
-
-def from_linen():
-    model = nn.Sequential([nn.Dense(40), nn.LayerNorm(), nn.relu, nn.Dense(3)])
-    return model.apply, model.init(jax.random.key(0), normal(64))
-
-
-def from_nnx():
-    graph, params = nnx.split(nnx.Linear(64, 40, rngs=nnx.Rngs(0)))
-    return lambda p, x: nnx.merge(graph, p)(x), params
-
-
-def from_equinox():
-    params, rest = eqx.partition(eqx.nn.MLP(64, 3, 40, 2, key=jax.random.key(0)), eqx.is_array)
-    return lambda p, x: eqx.combine(p, rest)(x), params
-
-
-@pytest.mark.parametrize("make", [from_linen, from_nnx, from_equinox])
-def test_the_parameters_of_libraries(export, make):
-    fn, params = make()
-    assert_follows_its_params(export(fn, normal(64), params=params), fn, params, normal(64))
 
 
 def test_iterative_and_frames_programs_take_parameters(tmp_path):

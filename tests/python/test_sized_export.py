@@ -104,6 +104,11 @@ def test_a_size_at_which_a_result_has_another_rank_is_not_served(export):
         program(normal(1))
 
 
+def test_a_bound_at_which_jax_fails_is_named(export):
+    with pytest.raises(rota.ExportError, match="with n = 9, JAX cannot trace"):
+        export(lambda x: x + jnp.arange(6)[: x.shape[0]], normal(3), shapes="n", sizes={"n": 9})
+
+
 def spectrum(x):
     return jnp.abs(jnp.fft.rfft(x))
 

@@ -25,6 +25,12 @@ def _carried(body: Any, first: int, count: int, first_outside: int) -> Origins:
     ]
 
 
+def _unstacked(outside: Sequence[Any], inside: Sequence[Any]) -> int:
+    """How many of a scan's operands or results have no axis of steps."""
+    pairs = zip(outside, inside, strict=True)
+    return sum(getattr(a.aval, "ndim", 0) == getattr(b.aval, "ndim", 0) for a, b in pairs)
+
+
 def _through(eqn: Any) -> Sequence[int | None]:
     name, params = eqn.primitive.name, eqn.params
     if jaxprs.is_identity(eqn) or name in _REINTERPRETATIONS:
@@ -37,9 +43,11 @@ def _through(eqn: Any) -> Sequence[int | None]:
     if name == "while":
         consts, carries = params["body_nconsts"], len(eqn.outvars)
         return _carried(params["body_jaxpr"].jaxpr, consts, carries, len(eqn.invars) - carries)
-    if name == "scan" and "num_carry" in params:
-        consts = params["num_consts"]
-        return _carried(params["jaxpr"].jaxpr, consts, params["num_carry"], consts)
+    if name == "scan":  # its parameters differ between versions of JAX
+        (body,) = jaxprs.inner_jaxprs(eqn)
+        carries = _unstacked(eqn.outvars, body.outvars)
+        consts = _unstacked(eqn.invars, body.invars) - carries
+        return _carried(body, consts, carries, consts)
     return [None] * len(eqn.outvars)
 
 

@@ -20,7 +20,7 @@ from rota._jax.padding import Piece
 from rota._jax.sizes import Sizes
 from rota._jax.tracing import Traced
 from rota._ports import Port
-from rota._report import warn
+from rota._report import labelled, warn
 
 MOST_VARIANTS = 1024  # the loader's limit
 
@@ -41,7 +41,9 @@ class Source:
     invariant: bool = False
 
     def trace_at(self, dims: Mapping[str, Any]) -> Traces:
-        return self.trace(self.sizes.inputs_at(self.examples, dims))
+        is_concrete = dims and all(isinstance(dim, int) for dim in dims.values())
+        with labelled(f"with {describe_sizes(dims)}, " if is_concrete else ""):
+            return self.trace(self.sizes.inputs_at(self.examples, dims))
 
     def rows(self, stage: str) -> list[int]:
         """Those that the stage has definitions for, or 0 if it is not batched. A call of one
@@ -79,9 +81,13 @@ def check_count(count: int) -> None:
         )
 
 
-def describe(ranges: Ranges) -> str:
+def _describe(ranges: Ranges) -> str:
     spans = {name: str(a) if a == b else f"{a} to {b}" for name, (a, b) in ranges.items()}
     return ", ".join(f"{name} = {span}" for name, span in spans.items())
+
+
+def describe_sizes(sizes: Mapping[str, int]) -> str:
+    return _describe({name: (size, size) for name, size in sizes.items()})
 
 
 def _pieces(source: Source, exact: Mapping[str, Sequence[int]]) -> Iterator[Piece[Traces]]:
@@ -118,8 +124,8 @@ def _alike(pieces: list[Piece[Traces]], source: Source) -> list[Piece[Traces]]:
             kept.append(piece)
             continue
         finding = (
-            f"with {describe(piece.ranges)}, the function's results have another structure, "
-            f"rank or type than with {describe(first.ranges)}"
+            f"with {_describe(piece.ranges)}, the function's results have another structure, "
+            f"rank or type than with {_describe(first.ranges)}"
         )
         if all(
             a == b and a in source.sizes.listed.get(n, ()) for n, (a, b) in piece.ranges.items()

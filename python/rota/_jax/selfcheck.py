@@ -15,7 +15,7 @@ from rota import _ports, _progress, _variants
 from rota._errors import Error, ExportError
 from rota._jax import jaxprs, padding, samples, verdict
 from rota._jax.flat import spec_of
-from rota._jax.planning import Plan, describe
+from rota._jax.planning import Plan, describe_sizes
 from rota._jax.tracing import Shared, Traced
 from rota._jax.verdict import Arrays, Reference
 from rota._load import load
@@ -53,12 +53,8 @@ def _check_shapes(variant: Variant, ports: Sequence[Port], sizes: Mapping[str, i
         if shape != theirs.shape:
             raise ExportError(
                 f'"{ours.name}" would be {_ports.type_text(ours.dtype, shape)} with '
-                f"{_describe(sizes)}, and in JAX is {theirs.type}. List the exact sizes in sizes="
+                f"{describe_sizes(sizes)}, and in JAX is {theirs.type}. List the exact sizes"
             )
-
-
-def _describe(sizes: Mapping[str, int]) -> str:
-    return describe({name: (size, size) for name, size in sizes.items()})
 
 
 @dataclasses.dataclass
@@ -113,7 +109,7 @@ class _Checker:
             )
             where = " after begin" if variant.stage == "begin" else ""
             if variant.most:
-                where += f" with {_describe(sizes)} (of {', '.join(map(str, variant.most))})"
+                where += f" with {describe_sizes(sizes)} (of {', '.join(map(str, variant.most))})"
             if variant.rows:
                 reference.compare_rows(results, variant.rows, where)
             else:
@@ -147,8 +143,8 @@ class _Checker:
                 if not self._is_made_up(sizes):
                     raise
                 warn(
-                    f"{self.plan.source.label}the program was not checked with {_describe(sizes)}: "
-                    f"cut or repeated to that size, {error}"
+                    f"{self.plan.source.label}the program was not checked with "
+                    f"{describe_sizes(sizes)}: cut or repeated to that size, {error}"
                 )
 
 
