@@ -2,12 +2,22 @@
  * bytecode unless there is a pytree to take apart or to build. */
 #include "native.h"
 
+static unsigned upgrade_count;
+
+PyObject *forget_entries(PyObject *module, PyObject *unused) {
+    (void)module;
+    (void)unused;
+    upgrade_count++;
+    Py_RETURN_NONE;
+}
+
 typedef struct callee_object {
     PyObject_HEAD
     PyObject *loaded;  /* its `version.native` is the Program that serves now */
     PyObject *name;    /* None for the main entry */
     PyObject *session; /* or None */
     PyObject *bound;   /* a Module's dict of the entries that have been taken, or null */
+    unsigned upgrades; /* `upgrade_count`, when it last used that */
 } callee_object;
 
 static int callee_init(PyObject *object, PyObject *args, PyObject *keywords) {
@@ -86,6 +96,9 @@ static PyObject *module_subscript(PyObject *object, PyObject *name) {
     callee_object *self = (callee_object *)object;
     if (!self->bound && !(self->bound = PyDict_New()))
         return NULL;
+    if (self->upgrades != upgrade_count)
+        PyDict_Clear(self->bound); /* a name may be gone */
+    self->upgrades = upgrade_count;
     PyObject *entry = PyUnicode_Check(name) ? PyDict_GetItemWithError(self->bound, name) : NULL;
     if (entry)
         return Py_NewRef(entry);
@@ -93,14 +106,6 @@ static PyObject *module_subscript(PyObject *object, PyObject *name) {
     if (entry && PyDict_SetItem(self->bound, name, entry) != 0)
         Py_CLEAR(entry);
     return entry;
-}
-
-static PyObject *module_forget_entries(PyObject *object, PyObject *unused) {
-    (void)unused;
-    PyObject *bound = ((callee_object *)object)->bound;
-    if (bound)
-        PyDict_Clear(bound);
-    Py_RETURN_NONE;
 }
 
 static PyType_Slot callee_slots[] = {
@@ -113,14 +118,8 @@ static PyType_Slot callee_slots[] = {
 PyType_Spec callee_spec = {"rota._native.Callee", sizeof(callee_object), 0,
                            Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, callee_slots};
 
-static PyMethodDef module_methods[] = {
-    {"_forget_entries", module_forget_entries, METH_NOARGS, NULL},
-    {0},
-};
-
 static PyType_Slot module_slots[] = {
     {Py_mp_subscript, module_subscript},
-    {Py_tp_methods, module_methods},
     {0},
 };
 

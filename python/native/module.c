@@ -153,6 +153,7 @@ PyMODINIT_FUNC PyInit__native(void) {
         {"replace_file", replace_file, METH_VARARGS, NULL},
         {"cpu_has", cpu_has, METH_O, NULL},
         {"cpu_count", cpu_count, METH_NOARGS, NULL},
+        {"forget_entries", forget_entries, METH_NOARGS, NULL},
         {0},
     };
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "rota._native", NULL, -1, functions};

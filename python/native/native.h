@@ -142,6 +142,10 @@ void free_glue(program_object *self);
 /* The attached entry that has this index. */
 const rota_entry *entry_at(const program_object *self, PyObject *index);
 
+/* callee.c */
+
+PyObject *forget_entries(PyObject *module, PyObject *unused);
+
 /* describe.c */
 
 /* Takes over `item`. After any failure `*list` is null. */

@@ -150,7 +150,9 @@ class Module(Callee, _native.Module):
         super().__init__(loaded, None, state)
 
     def _bind(self, name: str) -> BoundEntry:
-        return BoundEntry(self._loaded, self._loaded.version.entry(name).name, self._state)
+        if name not in self:
+            raise self._loaded.version.unknown(name)
+        return BoundEntry(self._loaded, name, self._state)
 
     def __contains__(self, name: object) -> bool:
         return isinstance(name, str) and name in self._loaded.version.entries

@@ -9,7 +9,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from rota import _ports
-from rota._errors import InputError, UnknownNameError
+from rota._errors import InputError, LoadError, UnknownNameError
 from rota._ports import Port
 from rota._trees import LEAF, Structure, Tree
 
@@ -32,6 +32,8 @@ class Group:
         self._role = "parameter" if name == "params" else "state"
         self._tree = Tree(structure, name)
         leaves = [tree for tree in _walk(self._tree) if tree.kind == LEAF]
+        if len(leaves) != len(ports):
+            raise LoadError(f"the program is damaged: its pytrees do not fit its {name}")
         self._indices = {leaf: index for index, leaf in enumerate(leaves)}
         self._by_name = {tree.name: tree for tree in _walk(self._tree)}
         self._by_name |= {port.name: leaf for port, leaf in zip(ports, leaves, strict=True)}

@@ -182,7 +182,7 @@ class Resident(Program):
                 old, loaded.version = loaded.version, Version(self._host.view())
                 if self._has_runs and old.entry(None).outputs != self.outputs:
                     self._stale_runs = status["runs"]
-                self._forget_entries()
+                _native.forget_entries()
                 kept_state = status["kept_state"]
 
         try:

@@ -51,13 +51,13 @@ class Version:
         entry = self.main if name is None else isinstance(name, str) and self.entries.get(name)
         if entry:
             return entry
-        listed = f"(entries: {', '.join(self.listed)})"
         if name is None:
-            example = f'program["{next(iter(self.entries))}"]'
-            raise UnknownNameError(
-                f'no entry is named "main" {listed}: choose one, as in {example}'
-            )
-        raise UnknownNameError(f'no entry is named "{name}" {listed}')
+            raise self.unknown("main", f': choose one, as in program["{self.listed[0]}"]')
+        raise self.unknown(name)
+
+    def unknown(self, name: object, advice: str = "") -> UnknownNameError:
+        listed = ", ".join(self.listed)
+        return UnknownNameError(f'no entry is named "{name}" (entries: {listed}){advice}')
 
     def describe(self) -> str:
         return "; ".join(entry.describe() for entry in self.entries.values() if not entry.is_stage)
