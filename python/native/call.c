@@ -86,10 +86,11 @@ static rota_status run_in_turn(call *self, way_to_call *way) {
         claims[count++] = claim_on(self->session, self->entry->writes_state);
     if (way == call_by_batcher)
         claims[count++] = (claim){&host->batching.turns, !has_far_mapper(self->owner)};
+    self->has_had_turn = count == 0 || take_turns(claims, count, self->deadline);
+    if (!self->has_had_turn)
+        return ROTA_BUSY;
     if (count == 0)
         return way(self);
-    if (!take_turns(claims, count, self->deadline))
-        return ROTA_BUSY;
     if (host)
         host->session_calls += self->session != NULL;
     rota_status status = way(self);
@@ -99,14 +100,14 @@ static rota_status run_in_turn(call *self, way_to_call *way) {
     return status;
 }
 
-/* A mapper counts for itself. A call that never got its turn is none. */
+/* A mapper counts its own requests. */
 static void count_call(const call *self, way_to_call *way, rota_status status) {
-    if (way != call_by_instance && way != call_by_task)
+    if (!self->has_had_turn || (way != call_by_instance && way != call_by_task))
         return;
     program_object *owner = self->owner;
     call_totals *totals = owner->host ? &owner->host->totals : &owner->lineage->totals;
-    totals->calls += status != ROTA_BUSY || owner->host;
-    totals->failures += status != ROTA_OK && (status != ROTA_BUSY || owner->host);
+    totals->calls++;
+    totals->failures += status != ROTA_OK;
 }
 
 /* After Ctrl-C, if the user's handler does not raise, the call starts again, unless it has left

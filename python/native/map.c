@@ -156,13 +156,21 @@ static void point_at_states(const holdings *self, bool is_list, rota_map *map) {
     map->session = is_list ? NULL : self->sessions[0]->session;
 }
 
+/* A map whose time ran out in the wait ends as any other that did not get to its requests. */
+static PyObject *end_without_turn(rota_deadline deadline) {
+    if (!rota_has_passed(deadline) || !PyErr_ExceptionMatches(PyExc_TimeoutError))
+        return NULL;
+    PyErr_Clear();
+    Py_RETURN_TRUE;
+}
+
 static PyObject *run_in_turn(program_object *owner, mapping *self, const holdings *held,
                              bool is_list) {
     size_t count = held->session_count;
     if (owner->host)
         held->claims[count++] = (claim){&owner->host->batching.turns, true};
     if (!take_turns(held->claims, count, self->map.deadline))
-        return NULL;
+        return end_without_turn(self->map.deadline);
     point_at_states(held, is_list, &self->map);
     rota_status status = run(owner, self);
     end_turns(held->claims, count);

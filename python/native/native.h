@@ -198,6 +198,7 @@ typedef struct call {
     rota_tensor *tensors;
     size_t view_count;
     rota_sizes sizes;
+    bool has_had_turn;
     rota_error error;
 } call;
 

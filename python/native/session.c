@@ -32,6 +32,12 @@ static PyObject *session_close(PyObject *object, PyObject *unused) {
     Py_RETURN_NONE;
 }
 
+static PyObject *session_check_is_open(PyObject *object, PyObject *unused) {
+    (void)unused;
+    session_object *self;
+    return to_session(object, (void *)&self) ? Py_NewRef(Py_None) : NULL;
+}
+
 static PyObject *make_session(const rota_program *program, bool is_own) {
     session_object *self = (session_object *)PyType_GenericAlloc(session_type, 0);
     if (!self)
@@ -123,6 +129,7 @@ PyObject *program_reset(PyObject *object, PyObject *session) {
 }
 
 static PyMethodDef methods[] = {
+    {"check_is_open", session_check_is_open, METH_NOARGS, NULL},
     {"close", session_close, METH_NOARGS, NULL},
     {0},
 };

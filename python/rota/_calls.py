@@ -81,6 +81,8 @@ class Callee(_native.Callee):
         version = self._loaded.version
         entry = version.entry(self._name)
         inputs = _stacks.stack_inputs(entry.inputs, entry.leaves(args, kwargs))
+        if self._state is not None:
+            self._state.check_is_open()
         states = self._state if sessions is None else self._states_of(sessions)
         return _map.run(version, entry, inputs, states, options)
 

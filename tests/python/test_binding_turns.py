@@ -142,6 +142,8 @@ def test_readers_run_at_once_and_a_writer_is_not_overtaken(path, threads, gate):
     writer = threads.submit(program["add"], 5, 0)
     while not has_to_wait(program["look"], 0):
         os.sched_yield()
+    with pytest.raises(rota.MapDeadlineError, match="with 1 of 1 requests not done"):
+        program["look"].map([0], timeout=0.01)
     late = threads.submit(program["look"], 0)
     gate.open()
     assert [int(each.result()) for each in (*readers, writer, late)] == [0, 0, 0, 5, 5]
