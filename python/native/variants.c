@@ -48,28 +48,39 @@ typedef struct trial {
     rota_deadline deadline;
 } trial;
 
-static rota_status run(const trial *self, rota_instance *instance, void **places,
-                       rota_error *error) {
-    const rota_program *program = self->variant->program;
-    rota_session *session = rota_instance_session(instance);
-    const arrays *state = &self->state;
+static rota_status run(const trial *self, rota_instance *instance, rota_session *session,
+                       void **places, rota_error *error) {
     void **place = places;
     for (const arrays *some = self->ports; some < self->ports + ROTA_COUNT(self->ports); some++)
         for (size_t i = 0; i < some->count; i++)
             *place++ = some->tensors[i].data;
-    if (state->count > 0)
-        ROTA_TRY(rota_session_set_state(session, program, state->named, state->count, error));
     bool watches = watch_interrupts();
-    rota_call_extras extras = {.deadline = self->deadline, .cancel = watches ? &interrupted : NULL};
+    rota_call_extras extras = {self->deadline, watches ? &interrupted : NULL, session};
     PyThreadState *thread = PyEval_SaveThread();
     rota_status status = rota_call_variant(instance, self->variant, places, self->sizes,
                                            rota_max(self->variant->rows, 1), &extras, error);
     PyEval_RestoreThread(thread);
     if (watches)
         unwatch_interrupts();
-    if (status != ROTA_OK || state->count == 0)
-        return status;
-    return rota_session_get_state(session, program, state->named, state->count, error);
+    return status;
+}
+
+static rota_status run_on_state(const trial *self, rota_instance *instance, void **places,
+                                rota_error *error) {
+    const rota_program *program = self->variant->program;
+    const arrays *state = &self->state;
+    if (!rota_keeps_state(program))
+        return run(self, instance, NULL, places, error);
+    rota_session *session;
+    ROTA_TRY(rota_session_create(program, &session, error));
+    rota_status status =
+        rota_session_set_state(session, program, state->named, state->count, error);
+    if (status == ROTA_OK)
+        status = run(self, instance, session, places, error);
+    if (status == ROTA_OK)
+        status = rota_session_get_state(session, program, state->named, state->count, error);
+    rota_session_destroy(session);
+    return status;
 }
 
 static PyObject *run_on_an_instance(program_object *owner, const trial *self) {
@@ -79,7 +90,7 @@ static PyObject *run_on_an_instance(program_object *owner, const trial *self) {
     PyObject *result = places ? NULL : PyErr_NoMemory();
     if (instance) {
         rota_error error;
-        rota_status status = run(self, instance, places, &error);
+        rota_status status = run_on_state(self, instance, places, &error);
         return_instance(owner, instance);
         result = PyErr_CheckSignals() == 0 ? none_or_raise(status, &error) : NULL;
     }

@@ -29,8 +29,13 @@ static size_t entry_size(const rota_entry *entry) {
     return port_size(entry) + (entry->kind == ROTA_KIND_ITERATIVE ? rota_rows_size(entry) : 0);
 }
 
+/* Which copies of the state an instance has room for. */
+typedef struct state_room {
+    bool own, saved;
+} state_room;
+
 /* The state comes first. Variants never run at once, so they share all that they borrow. */
-static layout lay_out(const rota_program *program, unsigned threads, bool has_state) {
+static layout lay_out(const rota_program *program, unsigned threads, state_room room) {
     layout most = {.sizes = sizeof(rota_sizes)};
     for (size_t i = 0; i < program->variants.count; i++) {
         const rota_variant *variant = program->variants.items[i];
@@ -41,13 +46,13 @@ static layout lay_out(const rota_program *program, unsigned threads, bool has_st
         most.spares = rota_max(most.spares, variant->inputs.size + variant->outputs.size +
                                                 variant->carried.size);
     }
-    layout at = {.scratch = has_state ? program->state.size : 0};
+    layout at = {.scratch = room.own ? program->state.size : 0};
     at.shared_workspace = at.scratch + most.scratch;
     at.thread_workspace = rota_add_capped(at.shared_workspace, most.shared_workspace);
     at.saved_state =
         rota_add_capped(at.thread_workspace, rota_mul_capped(most.thread_workspace, threads));
     /* An iterative request of a session begins on a copy. */
-    bool saves = rota_keeps_state(program) && (has_state || program->has_sessions);
+    bool saves = rota_keeps_state(program) && (room.saved || program->has_sessions);
     at.mailbox = rota_add_capped(at.saved_state, saves ? program->state.size : 0);
     at.sizes = rota_add_capped(at.mailbox, program->uses_mailbox
                                                ? rota_round_up(sizeof(rota_mailbox), ROTA_ALIGNMENT)
@@ -135,12 +140,12 @@ static bool prepare_frames(rota_instance *instance, layout at) {
                             arena, rota_most_ports(program), sizeof(void *)));
 }
 
-static rota_status prepare(rota_instance *instance, bool has_state, rota_error *error) {
+static rota_status prepare(rota_instance *instance, state_room room, rota_error *error) {
     const rota_program *program = instance->program;
-    layout at = lay_out(program, rota_pool_threads(instance->pool), has_state);
+    layout at = lay_out(program, rota_pool_threads(instance->pool), room);
     ROTA_TRY(rota_pages_map(at.end, &instance->pages, error));
     char *memory = instance->pages.data;
-    if (has_state)
+    if (room.own)
         instance->session = rota_session_over(memory, program->state.size, program->state_hash);
     instance->saved_state = memory + at.saved_state;
     instance->shared_workspace = memory + at.shared_workspace;
@@ -149,12 +154,12 @@ static rota_status prepare(rota_instance *instance, bool has_state, rota_error *
     if (!prepare_frames(instance, at))
         return rota_fail_memory(error);
     rota_instance_use_mailbox(instance, (rota_mailbox *)(memory + at.mailbox));
-    if (has_state)
+    if (room.own)
         rota_fill_fresh_state(program, memory);
     return ROTA_OK;
 }
 
-static rota_status create(rota_program *program, rota_pool *pool, bool has_state,
+static rota_status create(rota_program *program, rota_pool *pool, state_room room,
                           rota_instance **created, rota_error *error) {
     *created = NULL;
     if (!program)
@@ -168,7 +173,7 @@ static rota_status create(rota_program *program, rota_pool *pool, bool has_state
     instance->program = program;
     instance->pool = pool;
     atomic_init(&instance->references, 1);
-    rota_status status = prepare(instance, has_state, error);
+    rota_status status = prepare(instance, room, error);
     if (status == ROTA_OK)
         *created = instance;
     else
@@ -178,12 +183,14 @@ static rota_status create(rota_program *program, rota_pool *pool, bool has_state
 
 rota_status rota_instance_create(rota_program *program, rota_pool *pool, rota_instance **instance,
                                  rota_error *error) {
-    return create(program, pool, true, instance, error);
+    return create(program, pool, (state_room){true, true}, instance, error);
 }
 
 rota_status rota_instance_create_stateless(rota_program *program, rota_pool *pool,
-                                           rota_instance **instance, rota_error *error) {
-    return create(program, pool, !rota_keeps_state(program), instance, error);
+                                           bool caller_undoes, rota_instance **instance,
+                                           rota_error *error) {
+    return create(program, pool, (state_room){!rota_keeps_state(program), !caller_undoes}, instance,
+                  error);
 }
 
 void rota_instance_destroy(rota_instance *instance) {

@@ -49,10 +49,12 @@ struct rota_instance {
     rota_turns turns;          /* of submitted calls */
 };
 
-/* For a caller that gives every call a session, and undoes a failed one itself. The instance has no
- * room for state that outlasts a request. Otherwise as rota_instance_create. */
+/* For a caller that gives every call a session. The instance has no room for state that outlasts a
+ * request, nor with `caller_undoes` for a way back from a failed call. Otherwise as
+ * rota_instance_create. */
 rota_status rota_instance_create_stateless(rota_program *program, rota_pool *pool,
-                                           rota_instance **instance, rota_error *error);
+                                           bool caller_undoes, rota_instance **instance,
+                                           rota_error *error);
 
 /* The most inputs and outputs that an entry has. */
 size_t rota_most_ports(const rota_program *program);

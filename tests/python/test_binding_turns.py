@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import rota
-from helpers import build
+from helpers import build, python
 
 SOURCE = """
     #include <sched.h>
@@ -325,3 +325,18 @@ def test_no_reference_leaks(path, backend):
     for _ in range(20):
         use()
     assert list(map(sys.getrefcount, watched)) == before
+
+
+def test_an_instance_has_no_copy_of_the_state(tmp_path):
+    source = """
+        import os, sys, rota
+        def used():
+            return int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGESIZE")
+        program = rota.load(sys.argv[1])
+        before = used()
+        program()
+        print(used() - before)
+    """
+    np.save(tmp_path / "ones", np.ones(16_000_000, np.uint8))
+    state = [{"name": "large", "type": "u8[16000000]", "file": "ones.npy"}]
+    assert int(python(source, build(tmp_path, "", {"state": state, "steps": []}))) < 8_000_000
