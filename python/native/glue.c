@@ -41,7 +41,9 @@ PyObject *program_attach(PyObject *object, PyObject *entries) {
     if (self->glue)
         return PyErr_Format(PyExc_ValueError, "the entries are attached already");
     self->glue = PyMem_Calloc(program->entry_count, sizeof *self->glue);
-    PyObject *indices = self->glue ? PyDict_New() : PyErr_NoMemory();
+    if (!self->glue)
+        return PyErr_NoMemory();
+    PyObject *indices = PyDict_New();
     for (size_t i = 0; indices && i < program->entry_count; i++) {
         const rota_entry *entry = &program->entries[i];
         if (!read_glue(&self->glue[i], entry, PyTuple_GetItem(entries, (Py_ssize_t)i)) ||

@@ -5,9 +5,9 @@
 
 int to_session(PyObject *object, void *session) {
     session_object *self = object == Py_None ? NULL : (session_object *)object;
+    *(session_object **)session = self;
     if (self && !Py_IS_TYPE(object, session_type))
         return PyErr_Format(PyExc_TypeError, "expected a session or None") != NULL;
-    *(session_object **)session = self;
     return !self || !self->is_closed ||
            refuse(ROTA_CLOSED, "the session is closed: open another with program.session()");
 }

@@ -57,7 +57,9 @@ static bool place_requests(stacks *self, rota_map *map, size_t ports, bool has_l
     self->places = (void **)PyMem_Calloc(count, (ports + 1) * sizeof *self->places);
     self->sizes = PyMem_Calloc(count, sizeof *self->sizes);
     rota_tensor *tensors = PyMem_Calloc(ports + 1, sizeof *tensors);
-    bool are_placed = (self->places && self->sizes && tensors) || PyErr_NoMemory();
+    bool are_placed = self->places && self->sizes && tensors;
+    if (!are_placed)
+        PyErr_NoMemory();
     for (size_t i = 0; are_placed && i < count; i++)
         are_placed = place_request(self, map, i, tensors);
     PyMem_Free(tensors);
@@ -80,7 +82,9 @@ bool hold_stacks(stacks *self, PyObject *list, rota_map *map) {
     for (size_t i = 0; i < ports; i++)
         lists += PyList_Check(PyList_GetItem(list, (Py_ssize_t)i));
     self->views = PyMem_Calloc(ports + lists * map->count + 1, sizeof *self->views);
-    bool is_held = self->views || PyErr_NoMemory();
+    bool is_held = self->views != NULL;
+    if (!is_held)
+        PyErr_NoMemory();
     for (size_t i = 0; is_held && i < ports; i++)
         is_held = hold_stack(self, PyList_GetItem(list, (Py_ssize_t)i), map, i);
     return is_held && place_requests(self, map, ports, lists > 0);
