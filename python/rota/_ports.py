@@ -62,18 +62,17 @@ def type_text(dtype: np.dtype[Any], shape: Sequence[int | str]) -> str:
     return f"{_ROTA_NAMES.get(dtype.name, dtype.name)}[{','.join(map(str, shape))}]"
 
 
-class _PortFields(NamedTuple):
+class _Fields(NamedTuple):
     name: str
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
-    varying: tuple[str | None, ...]  # `axes`, or empty if all are fixed
 
 
-class Port(_PortFields):
-    """The name and type of an input, an output, a parameter or a piece of state. Where an axis
-    varies, `shape` has its bound."""
+class Port(_Fields):
+    """The name and type of an input, an output, a parameter or a piece of state. It unpacks as
+    `(name, dtype, shape)`. Where an axis varies, `shape` has its bound."""
 
-    __slots__ = ()
+    _varying: tuple[str | None, ...] = ()  # `axes`, or empty if all are fixed
 
     def __new__(
         cls,
@@ -82,16 +81,29 @@ class Port(_PortFields):
         shape: tuple[int, ...],
         axes: Sequence[str | None] = (),
     ) -> Self:
-        return super().__new__(cls, name, dtype, shape, tuple(axes) if any(axes) else ())
+        port = super().__new__(cls, name, dtype, shape)
+        port._varying = tuple(axes) if any(axes) else ()
+        return port
+
+    def _replace(self, **changes: Any) -> Self:  # type: ignore[override]
+        return type(self)(**{**self._asdict(), "axes": self._varying, **changes})
+
+    def __eq__(self, other: object) -> bool:
+        return super().__eq__(other) is True and self._varying == getattr(other, "_varying", ())
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = _Fields.__hash__
 
     @property
     def axes(self) -> tuple[str | None, ...]:
         """For each axis, a size such as "n" or an expression of sizes; None if it is fixed."""
-        return self.varying or (None,) * len(self.shape)
+        return self._varying or (None,) * len(self.shape)
 
     @property
     def varies(self) -> bool:
-        return bool(self.varying)
+        return bool(self._varying)
 
     @property
     def type(self) -> str:
@@ -101,13 +113,14 @@ class Port(_PortFields):
 
     def _fits(self, shape: tuple[int, ...]) -> bool:
         """Whether the fixed axes are right. The runtime checks those that vary."""
-        if not self.varying or len(shape) != len(self.shape):
+        if not self._varying or len(shape) != len(self.shape):
             return shape == self.shape
-        axes = zip(self.varying, shape, self.shape, strict=True)
+        axes = zip(self._varying, shape, self.shape, strict=True)
         return all(varies or given == fixed for varies, given, fixed in axes)
 
     def __repr__(self) -> str:
-        return f"<rota.Port {self.name}: {self.type}>"
+        fields = super().__repr__()
+        return f"{fields[:-1]}, axes={self.axes})" if self.varies else fields
 
 
 def as_ports(described: Sequence[Sequence[Any]]) -> tuple[Port, ...]:

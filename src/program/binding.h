@@ -60,12 +60,12 @@ rota_run_variant(rota_instance *instance, const rota_variant *variant, rota_stat
     /* Steps change the state where it lies. Only a call that can fail needs a way back. */
     bool saves = variant->writes_state && use.is_undone && (variant->may_fail || run.is_watched);
     if (saves)
-        memcpy(instance->saved_state, use.state, instance->session.size);
+        memcpy(instance->saved_state, use.state, instance->program->state.size);
     rota_float_mode mode = rota_float_mode_enter();
     rota_status status = rota_run_plan(&variant->plan, &run);
     rota_float_mode_set(mode);
     if (status != ROTA_OK && saves)
-        memcpy(use.state, instance->saved_state, instance->session.size);
+        memcpy(use.state, instance->saved_state, instance->program->state.size);
     if (status == ROTA_OK && frame->has_copies)
         rota_copy_spares(variant, frame, false);
     return status;

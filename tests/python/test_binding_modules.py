@@ -104,6 +104,7 @@ def test_every_size_gives_what_jax_gives(module):
     entry = module["score"]
     (port,) = entry.inputs
     assert (port.type, port.shape, port.axes) == ("f32[n,3]", (12, 3), ("n", None))
+    assert pickle.loads(pickle.dumps(port)) == port._replace(name="points") != rota.Port(*port)
     assert entry.sizes == {"n": 12} and [each.varies for each in entry.outputs] == [False, True]
     requests = [normal(n, 3) for n in (*range(1, 13), 2, 12, 1)]
     expected = [score(PARAMS, STATE, points)[1] for points in requests]

@@ -209,7 +209,7 @@ def test_the_reference_has_every_python_name():
     names = [f"rota.{name}" for name in rota.__all__] + [
         f"{kind.__name__}.{member}"
         for kind, base in [
-            (rota.Port, type("Fields", (tuple,), {"varying": ()})),
+            (rota.Port, tuple),
             (rota.Program, object),
             (rota.BoundEntry, object),
             (rota.Session, rota.Program),
