@@ -85,7 +85,7 @@ class Port(_Fields):
         port._varying = tuple(axes) if any(axes) else ()
         return port
 
-    def _replace(self, **changes: Any) -> Self:  # type: ignore[override]
+    def _replace(self, **changes: Any) -> Self:
         return type(self)(**{**self._asdict(), "axes": self._varying, **changes})
 
     def __eq__(self, other: object) -> bool:
