@@ -1,10 +1,13 @@
 """Who waits for whom: threads and maps at a program's state, and at its sessions."""
 
+import contextlib
 import ctypes
 import gc
+import itertools
 import os
 import signal
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -340,3 +343,49 @@ def test_an_instance_has_no_copy_of_the_state(tmp_path):
     np.save(tmp_path / "ones", np.ones(16_000_000, np.uint8))
     state = [{"name": "large", "type": "u8[16000000]", "file": "ones.npy"}]
     assert int(python(source, build(tmp_path, "", {"state": state, "steps": []}))) < 8_000_000
+
+
+@everywhere
+def test_many_sessions_lose_no_call_to_timeouts_and_new_parameters(path, backend):
+    """There are more threads than the resident's batcher has seats."""
+    program, is_over = rota.load(path, backend=backend), threading.Event()
+
+    def client(seed):
+        session, total = program.session(), 0
+        for timeout in itertools.cycle([None, 1e-4 * seed, None]):
+            with contextlib.suppress(rota.DeadlineError):
+                total += int(session["add"].call(1, 0, timeout=timeout) == total + 1)
+            with contextlib.suppress(rota.DeadlineError):
+                total += 2 * int(session["drip"].call(2, timeout=timeout) == total + 2)
+            assert session.state["total"] == total
+            if is_over.is_set() and total:
+                return
+
+    with ThreadPoolExecutor(20) as pool:
+        clients = [pool.submit(client, seed) for seed in range(20)]
+        try:
+            for _ in range(4):
+                program.set_params({"scale": 1})
+                assert program["look"].map([0] * 3).tolist() == [0] * 3
+        finally:
+            is_over.set()
+        assert [each.result() for each in clients] == [None] * 20
+
+
+def test_ctrl_c_ends_a_sessions_call_on_a_resident(path, threads):
+    """The first call is a task, and the second a request of the batcher. Both wait for a resume."""
+    program = rota.load(path, backend="process")
+    session = program.session()
+
+    def press():
+        while not has_to_wait(session["look"], 0):
+            os.sched_yield()
+        os.kill(os.getpid(), signal.SIGINT)
+
+    for call in (lambda: session["add"](1, 0), lambda: session["drip"](1)):
+        program.halt()
+        threads.submit(press)
+        with pytest.raises(KeyboardInterrupt):
+            call()
+        program.resume()
+    assert session["add"](5, 0) == 5
