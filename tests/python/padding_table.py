@@ -141,7 +141,7 @@ CASES = {
         x.sum() / len(x), x * len(x) ** -0.5, x / np.sqrt(len(x)), x * math.log(len(x)),
         x[len(x) // 2], x.at[len(x) - 1].set(0), jnp.pad(x, (2, 9), "wrap"),
         jnp.convolve(x, TABLE[0], "same")), FINITE),
-    "squeeze": Case("f32[n,1]", lambda x: x.squeeze()),
+    "squeeze": Case("f32[n,1]", lambda x: x.squeeze().ravel()),
     "associative scan": Case(X, lambda x: (
         lax.associative_scan(lambda a, b: (a[0] * b[0], a[1] * b[0] + b[1]), (x, x + 1)),
         lax.associative_scan(jnp.maximum, x.T, True, 1)), FINITE),

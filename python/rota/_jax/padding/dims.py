@@ -26,7 +26,7 @@ Functions = Mapping[str, Callable[[Any, Any], Any]]
 
 # Combinations of sizes are tried one by one: a few at once, and up to the most as a last resort.
 FEW_POINTS, MOST_POINTS = 1 << 16, 1 << 21
-MOST_PARTS = 256  # of a box, in the search for an expression's largest value
+MOST_HALVINGS = 256  # of a box, in the search for an expression's largest value
 
 _OPERATORS = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul}
 
@@ -158,7 +158,7 @@ def _most(text: str, box: Box) -> int:
         return -_Interval.of(evaluate(text, sizes, _INTERVALS)).most, count(part), next(order), part
 
     parts = [bounded(box)]
-    while parts[0][1] > 1 and len(parts) < MOST_PARTS:
+    while parts[0][1] > 1 and len(parts) < MOST_HALVINGS:
         part = heapq.heappop(parts)[-1]
         name, (least, most) = max(part.items(), key=lambda item: item[1][1] - item[1][0])
         for half in (least, (least + most) // 2), ((least + most) // 2 + 1, most):
