@@ -69,13 +69,13 @@ static rota_status fetch_state(engine *self, rota_error *error) {
 static rota_status call_entry(engine *self, const rota_entry *entry, const blob *input,
                               blob **output, bool *is_refused, rota_error *error) {
     release_blob(*output);
-    if ((*is_refused = !(*output = new_blob_for(&entry->outputs))))
+    if ((*is_refused = !(*output = new_outputs(entry))))
         return rota_fail_memory(error);
-    rota_tensor *outputs = self->tensors + entry->inputs.count;
+    describe_request(&self->request, entry, input, *output);
     rota_status status =
-        rota_resident_call(self->resident, entry->name, over(&entry->inputs, input, self->tensors),
-                           entry->inputs.count, over(&entry->outputs, *output, outputs),
-                           entry->outputs.count, ROTA_CALL_OPTIONS(.cancel = &self->cancel), error);
+        rota_resident_call(self->resident, entry->name, self->request.inputs, entry->inputs.count,
+                           self->request.outputs, entry->outputs.count,
+                           ROTA_CALL_OPTIONS(.cancel = &self->cancel), error);
     *is_refused = status == ROTA_CLOSED || status == ROTA_CANCELLED;
     return status;
 }
@@ -89,7 +89,7 @@ static rota_status render(engine *self, engine_job *job) {
         bool is_refused;
         blob index = {.data = (char *)&part, .size = sizeof part};
         rota_status status = call_entry(self, self->program->frames.part, &index,
-                                        &job->outputs[part], &is_refused, &job->outcome);
+                                        &job->rendered[part], &is_refused, &job->outcome);
         job->done = is_refused ? 0 : job->done + 1;
         ROTA_TRY_IN(status, &job->outcome, "part %d", part);
     }
@@ -97,51 +97,80 @@ static rota_status render(engine *self, engine_job *job) {
     return ROTA_OK;
 }
 
-/* The resident puts back the exact state after a call that fails. A refusal after some successes is
- * left for the next job to meet. */
-static void take_inputs(engine *self, engine_job *job) {
-    const rota_entry *entry = job->is_whole ? self->program->main : self->program->frames.advance;
-    rota_deadline until = rota_after(rota_max(JOB_NS, job->gives_state ? self->fetch_ns : 0));
-    while (job->done < job->count && (job->done == 0 || rota_now() < until)) {
-        bool is_refused;
-        rota_error failure;
-        replace_blob(&self->loaded, NULL);
-        self->has_observed = false;
-        if (call_entry(self, entry, job->inputs[job->done], &job->outputs[job->done], &is_refused,
-                       &failure) != ROTA_OK) {
-            if (!is_refused || job->done == 0)
-                job->outcome = failure;
-            job->done += !is_refused;
-            return;
-        }
-        job->done++;
-        self->number++;
-    }
+/* Returns false if the program was never asked. The resident puts back the exact state after a
+ * call that fails. */
+static bool take_input(engine *self, const engine_job *job, job_input *given, rota_error *failure) {
+    bool is_refused;
+    replace_blob(&self->loaded, NULL);
+    self->has_observed = false;
+    if (call_entry(self, job->is_whole ? given->entry : self->program->frames.advance, given->data,
+                   &given->reply, &is_refused, failure) == ROTA_OK)
+        self->number += given->entry == self->program->main;
+    else
+        fail_input(given, failure);
+    return !is_refused;
 }
 
-static rota_status step(engine *self, engine_job *job) {
-    ROTA_TRY(load_state(self, job->state, &job->outcome));
-    /* With no state to go back to, one that cannot be got afterwards would be lost. */
-    if (job->gives_state ? !job->state : self->program->frames.number && !self->knows_number)
-        ROTA_TRY(fetch_state(self, &job->outcome));
-    if (job->gives_state && !job->state)
-        job->state = retain_blob(self->loaded);
-    take_inputs(self, job);
-    rota_error failure;
-    if (!job->gives_state || (job->outcome.status != ROTA_OK && job->done <= 1))
-        return job->outcome.status;
-    if (fetch_state(self, &failure) == ROTA_OK) {
-        job->next_state = retain_blob(self->loaded);
-    } else {
-        job->outcome = failure;
-        job->done = 0;
+/* A refusal after some successes is left for the next job to meet. */
+static rota_status take_inputs(engine *self, engine_job *job, bool *has_changed) {
+    rota_deadline until = rota_after(rota_max(JOB_NS, job->gives_state ? self->fetch_ns : 0));
+    for (; job->done < job->count && (job->done == 0 || rota_now() < until); job->done++) {
+        rota_error failure;
+        if (!take_input(self, job, &job->inputs[job->done], &failure))
+            return job->done == 0 ? (job->outcome = failure).status : ROTA_OK;
+        *has_changed |= job->inputs[job->done].status == ROTA_OK;
     }
+    return ROTA_OK;
+}
+
+/* With no state to go back to, one that cannot be got afterwards would be lost. */
+static rota_status secure_state(engine *self, engine_job *job) {
+    if (job->state)
+        return load_state(self, job->state, &job->outcome);
+    if (job->gives_state || (self->program->frames.number && !self->knows_number))
+        ROTA_TRY(fetch_state(self, &job->outcome));
+    job->state = job->gives_state ? retain_blob(self->loaded) : NULL;
+    return ROTA_OK;
+}
+
+static rota_status call_in_turn(engine *self, engine_job *job) {
+    bool has_changed = false;
+    ROTA_TRY(secure_state(self, job));
+    ROTA_TRY(take_inputs(self, job, &has_changed));
+    if (!job->gives_state || (job->count > 0 && !has_changed))
+        return ROTA_OK;
+    if (fetch_state(self, &job->outcome) == ROTA_OK)
+        job->next_state = retain_blob(self->loaded);
+    else
+        job->done = 0;
     return job->outcome.status;
+}
+
+static rota_status call_at_once(engine *self, engine_job *job) {
+    ROTA_TRY(load_state(self, job->state, &job->outcome));
+    return run_engine_batch(&self->batch, &job->outcome);
+}
+
+/* The next job loads the result, as it would any other state. */
+static rota_status edit(engine *self, engine_job *job) {
+    if (!job->state)
+        ROTA_TRY(secure_state(self, job));
+    if (!(job->next_state = edited(self->program, job->state, job->inputs->data)))
+        fail_input(job->inputs, &(rota_error){ROTA_NO_MEMORY, "out of memory"});
+    job->done = 1;
+    return ROTA_OK;
 }
 
 static rota_status keep(engine *self, engine_job *job) {
     return self->keep(self, job->state, &job->outcome);
 }
+
+static rota_status (*const workers[])(engine *self,
+                                      engine_job *job) = {[CALLS_IN_TURN] = call_in_turn,
+                                                          [CALLS_AT_ONCE] = call_at_once,
+                                                          [EDITS] = edit,
+                                                          [RENDERS] = render,
+                                                          [KEEPS] = keep};
 
 static void *work(void *argument) {
     engine *self = argument;
@@ -150,7 +179,7 @@ static void *work(void *argument) {
         engine_job *job = self->job;
         if (!job)
             return NULL;
-        (job->parts ? render : job->keeps ? keep : step)(self, job);
+        workers[job->kind](self, job);
         job->number = self->number;
         self->job = NULL;
         self->jobs_done++;
@@ -161,12 +190,12 @@ static void *work(void *argument) {
 
 rota_status start_engine(engine *self, rota_error *error) {
     const rota_program *program = self->program;
-    const rota_entry *ports = program->main;
-    size_t most = rota_max(program->state.count, ports->inputs.count + ports->outputs.count + 1);
     sem_init(&self->has_job, 0, 0);
-    if (!(self->tensors = calloc(most, sizeof *self->tensors)))
+    ROTA_TRY(open_engine_batch(&self->batch, error));
+    ROTA_TRY(open_request_tensors(&self->request, program, error));
+    if (!(self->tensors = calloc(program->state.count, sizeof *self->tensors)))
         return rota_fail_memory(error);
-    if (program->state.size <= ROTA_SMALL_STATE_BYTES) {
+    if (!program->has_sessions && program->state.size <= ROTA_SMALL_STATE_BYTES) {
         if (!(self->observed = new_blob(program->state.size)))
             return rota_fail_memory(error);
         rota_resident_observe(self->resident, observe, self);
@@ -180,6 +209,8 @@ void halt_engine(engine *self, rota_deadline until) {
     for (uint32_t seen = self->jobs_done; self->job && rota_now() < until; seen = self->jobs_done)
         rota_shared_sleep(&self->jobs_done, seen, until);
     rota_cancel_request(&self->cancel);
+    for (size_t i = 0; self->job && i < MAX_CALLS_OUT; i++)
+        cancel_in_batch(&self->batch, i);
     if (self->has_thread) {
         sem_post(&self->has_job);
         pthread_join(self->thread, NULL);
@@ -194,10 +225,13 @@ void end_engine(engine *self) {
     replace_blob(&self->observed, NULL);
     replace_blob(&self->loaded, NULL);
     free(self->tensors);
-    self->tensors = NULL;
+    close_request_tensors(&self->request);
+    close_engine_batch(&self->batch);
 }
 
 void give_job(engine *self, engine_job *job) {
+    if (job->kind == CALLS_AT_ONCE)
+        reset_engine_batch(&self->batch, job);
     self->job = job;
     sem_post(&self->has_job);
 }

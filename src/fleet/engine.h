@@ -2,8 +2,7 @@
 #ifndef ROTA_FLEET_ENGINE_H
 #define ROTA_FLEET_ENGINE_H
 
-#include "fleet/packing.h"
-#include "threads/inbox.h"
+#include "fleet/engine_batch.h"
 
 #include <rota/resident.h>
 
@@ -16,6 +15,7 @@ typedef struct engine {
     inbox *box;
     void (*on_done)(inbox_item *done);
     rota_status (*keep)(struct engine *self, const blob *state, rota_error *error);
+    engine_batch batch;
 
     inbox_item done;
     pthread_t thread;
@@ -24,7 +24,8 @@ typedef struct engine {
     engine_job *_Atomic job;    /* until it is done */
     _Atomic uint32_t jobs_done; /* for a halt to sleep on */
     rota_cancel cancel;
-    rota_tensor *tensors;
+    rota_tensor *tensors; /* of the state */
+    request_tensors request;
     blob *loaded;    /* the state that the worker has, if that is known */
     uint64_t number; /* the worker's frame number */
     bool knows_number;

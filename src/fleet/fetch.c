@@ -37,9 +37,10 @@ struct fetch {
 
 rota_status open_shared_file(shared_file *self, const program_version *version, rota_error *error) {
     const rota_program *program = version->program;
-    *self = (shared_file){{"", program->place, (uint8_t)program->frames.part_count,
-                           alone_policy_named(version->alone), version->period_ns},
-                          open(version->file, O_RDONLY | O_CLOEXEC)};
+    *self =
+        (shared_file){{"", program->place, (uint8_t)program->frames.part_count,
+                       alone_policy_named(version->alone), version->period_ns, version->sessions},
+                      open(version->file, O_RDONLY | O_CLOEXEC)};
     snprintf(self->program.hash, HASH_ROOM, "%s", version->hash);
     struct stat facts;
     if (self->descriptor < 0 || fstat(self->descriptor, &facts) != 0)

@@ -39,10 +39,10 @@ typedef struct fleet_host {
     void *context;
     void (*load)(void *context, fetched_program *fetched);
 
-    /* Stores a state that is about to be replaced, and returns once it is on the disk. It runs on
-     * that program's own thread. */
+    /* Stores a state, or an encoded table of sessions, that is about to be replaced, and returns
+     * once it is on the disk. It runs on that program's own thread. */
     rota_status (*keep)(void *context, const char *name, const rota_program *program,
-                        const char *state, rota_error *error);
+                        rota_bytes state, rota_error *error);
 
     void (*log)(const char *event, const char *program, const char *text); /* on any thread */
 } fleet_host;
@@ -94,6 +94,7 @@ typedef struct program_version {
     uint64_t period_ns; /* as a run schedule has it */
     const char *alone;  /* the setting */
     json_t *settings;   /* for machines that fetch it */
+    session_limits sessions;
 } program_version;
 
 /* Upgrades of a placed program. One thread takes each through these three in turn. */
@@ -124,10 +125,15 @@ typedef struct attachment {
     journal *journal;        /* it outlives the attachment */
     bool is_durable;
     const state_extras *stored;
+    session_table *sessions; /* the journal's. It is the fleet's until the program is detached. */
+
+    /* The resident's, on the host's thread, with room for MAX_CALLS_OUT of the fleet's calls. Null
+     * if every entry writes the shared state. It outlives the attachment. */
+    rota_batcher *batcher;
 } attachment;
 
-/* From then on only the fleet may call the resident, touch its state, or append to the journal.
- * Fails with ROTA_LIMIT if a piece of it is too large for a message, with ROTA_INVALID or
+/* From then on only the fleet may touch the state, by a call or otherwise, or append to the
+ * journal. Fails with ROTA_LIMIT if a piece of it is too large for a message, with ROTA_INVALID or
  * ROTA_UNSUPPORTED for a stored placement that it cannot read, and with ROTA_SYSTEM or
  * ROTA_NO_MEMORY. */
 rota_status fleet_attach(fleet *self, const attachment *given, hosted **attached,
@@ -146,29 +152,14 @@ void hosted_refresh(hosted *self);
 rota_status hosted_get_state(hosted *self, rota_deadline until, blob **state, uint64_t *mark,
                              rota_error *error);
 
-/* The rest are for the host's thread, and never wait. */
+/* Copies them into an empty table. Fails with ROTA_NO_MEMORY. */
+rota_status hosted_get_sessions(hosted *self, session_table *into, rota_error *error);
 
-typedef struct hosted_call {
-    const char *client; /* or null */
-    uint64_t sequence;
-    bool sets_run_input;
-    int32_t priority;
-    rota_deadline deadline;
-    char *const *inputs;  /* by port; copied at once */
-    char *const *outputs; /* by port; written just before `on_end` */
-    void (*on_end)(void *context, const rota_error *outcome, bool is_provisional);
-    void *context;
-} hosted_call;
+/* It goes to the owner as a call does, and fails as one does. Not on the host's thread. */
+rota_status hosted_edit_state(hosted *self, const state_edit *edit, rota_deadline until,
+                              rota_error *error);
 
-/* It lasts until `on_end`. */
-typedef struct submitted_call submitted_call;
-
-/* Fails with ROTA_NO_MEMORY, and then never calls back. */
-rota_status hosted_submit(hosted *self, const hosted_call *wanted, submitted_call **submitted,
-                          rota_error *error);
-
-/* It then ends soon. It is not applied if it is still queued. */
-void hosted_cancel(submitted_call *call);
+/* The rest are for the host's thread, and never wait. Calls are in hosted_calls.h. */
 
 /* Copies out the frame on show. Fails with ROTA_NOT_FOUND before the first. */
 rota_status hosted_get_frame(hosted *self, char *const *outputs, rota_frame_info *info,
@@ -179,7 +170,7 @@ typedef struct hosted_status {
     const char *refusal; /* why it takes no calls although its worker would, or null; static */
     rota_error failure;  /* why its runs were given up, if they were */
     bool has_runs;
-    uint64_t runs, overruns, steps, queued, active;
+    uint64_t runs, overruns, steps, queued, active, sessions, expired_sessions;
 } hosted_status;
 
 hosted_status hosted_get_status(hosted *self);

@@ -71,8 +71,8 @@ struct hosted {
     replica *replica;
     rota_program *program;
     engine engine;
-    blob *heading; /* the first piece of its messages */
-    rota_show_writer *show;
+    blob *heading;          /* the first piece of its messages */
+    rota_show_writer *show; /* null if no entry suits one */
     shared_file file;
     bool is_faulty;
     uint64_t check_at;
@@ -166,6 +166,7 @@ void log_role(hosted *self);
 
 /* hosted_calls.c */
 void return_call(void *hosted, placed_call *answered);
+bool return_step(void *hosted, placed_call *call, step_output given);
 
 /* fetch.c */
 

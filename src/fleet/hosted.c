@@ -1,6 +1,5 @@
 /* A program that is attached: the host of its replica, and what the server asks of it. */
 #include "fleet/fleet_state.h"
-#include "program/instance.h"
 #include "resident/hosting.h"
 
 #include <stdlib.h>
@@ -26,10 +25,40 @@ static void start_job(void *context, engine_job *job) {
     give_job(&((hosted *)context)->engine, job);
 }
 
+static void cancel_input(void *context, size_t index) {
+    cancel_in_batch(&((hosted *)context)->engine.batch, index);
+}
+
+typedef struct posted_output {
+    inbox_item item;
+    hosted *hosted;
+    size_t index;
+    step_output output;
+} posted_output;
+
+static void take_output(inbox_item *opened) {
+    posted_output *self = ROTA_CONTAINER(opened, posted_output, item);
+    replica_note_output(self->hosted->replica, self->index, self->output, rota_now());
+    release_blob(self->output.outputs);
+    free(self);
+}
+
+/* One that is dropped is a gap, by which its stream fails. */
+static void post_output(engine_batch *from, size_t index, step_output given) {
+    hosted *self = ROTA_CONTAINER(from, hosted, engine.batch);
+    posted_output *made = malloc(sizeof *made);
+    if (!made)
+        return;
+    *made = (posted_output){.hosted = self, index, given};
+    retain_blob(given.outputs);
+    inbox_post(&self->fleet->box, &made->item, take_output);
+}
+
 static rota_status keep(engine *from, const blob *state, rota_error *error) {
     hosted *self = ROTA_CONTAINER(from, hosted, engine);
     const fleet_host *host = &self->fleet->host;
-    if (host->keep(host->context, self->placement->name, self->program, state->data, error))
+    if (host->keep(host->context, self->placement->name, self->program,
+                   (rota_bytes){state->data, state->size}, error))
         self->keeping = *error;
     return self->keeping.status;
 }
@@ -67,11 +96,7 @@ static void give_state(void *context, blob *state) {
 }
 
 static blob *make_initial_state(void *context) {
-    const rota_program *program = ((const hosted *)context)->program;
-    blob *state = new_blob_for(&program->state);
-    if (state)
-        rota_write_initial_state(program, state->data);
-    return state;
+    return new_initial_state(((const hosted *)context)->program);
 }
 
 /* A change that is awaited breaks a journal with a fault. One that holds no call can wait instead.
@@ -134,9 +159,16 @@ void check_resident(hosted *self) {
 
 void publish_status(hosted *self) {
     replica_status now = describe_replica(self->replica);
-    hosted_status status = {now.role,   now.refusal,  .has_runs = now.period_ns != ROTA_NO_RUNS,
-                            now.runs,   now.overruns, now.steps,
-                            now.queued, now.active};
+    hosted_status status = {now.role,
+                            now.refusal,
+                            .has_runs = now.period_ns != ROTA_NO_RUNS,
+                            now.runs,
+                            now.overruns,
+                            now.steps,
+                            now.queued,
+                            now.active,
+                            now.sessions,
+                            now.expired_sessions};
     if (now.has_given_up)
         rota_error_set(&status.failure, ROTA_FAILED, "%s",
                        *now.trouble ? now.trouble : now.refusal);
@@ -186,17 +218,22 @@ static rota_status compare_with_initial(hosted *self, bool *is_initial, rota_err
     return status;
 }
 
-static rota_status make_replica(hosted *self, const state_extras *stored, rota_error *error) {
+static rota_status make_replica(hosted *self, const attachment *given, rota_error *error) {
+    const state_extras *stored = given->stored;
     replica_options options = {{self, send_to_peer, start_job, show, return_call, give_state,
-                                make_initial_state, store_in_journal},
+                                make_initial_state, store_in_journal, return_step, cancel_input},
                                self->file.program,
                                sizes_of(self->program),
                                stored,
-                               .stores_calls = self->program->state.size > ROTA_SMALL_STATE_BYTES,
-                               MOST_FAILED_RUNS};
+                               .stores_calls =
+                                   sizes_of(self->program).state > ROTA_SMALL_STATE_BYTES,
+                               MOST_FAILED_RUNS,
+                               .sessions = given->sessions};
     if (getrandom(&options.incarnation, sizeof options.incarnation, 0) < 0)
         return rota_fail_errno(error, "cannot get random bytes");
-    if (!stored->placement || stored->placement->size == 0)
+    if (self->program->has_sessions)
+        options.is_initial = given->sessions->count == 0;
+    else if (!stored->placement || stored->placement->size == 0)
         ROTA_TRY(compare_with_initial(self, &options.is_initial, error));
     return create_replica(&options, rota_now(), &self->replica, error);
 }
@@ -207,10 +244,11 @@ static rota_status prepare(hosted *self, const attachment *given, rota_error *er
     if (!(self->heading = new_heading(FOR_THE_REPLICA, given->version.name)))
         return rota_fail_memory(error);
     ROTA_TRY(rota_timeline_create(0, NULL, &self->states_given, error));
-    ROTA_TRY(
-        rota_show_writer_create(given->show, &self->program->main->outputs, &self->show, error));
+    const rota_entry *shown = sizes_of(self->program).main;
+    if (shown)
+        ROTA_TRY(rota_show_writer_create(given->show, &shown->outputs, &self->show, error));
     ROTA_TRY(start_engine(&self->engine, error));
-    return make_replica(self, given->stored, error);
+    return make_replica(self, given, error);
 }
 
 /* What another thread hands to the fleet's, and gets back. */
@@ -218,7 +256,8 @@ typedef struct visit {
     hosted *hosted;
     const char *name;
     blob *state;
-    bool wants_mark;
+    session_table *sessions;
+    bool wants_mark, is_copied;
     uint64_t count, mark;
 } visit;
 
@@ -245,7 +284,12 @@ rota_status fleet_attach(fleet *in, const attachment *given, hosted **attached, 
     rota_program *program = rota_resident_program(given->resident);
     *self = (hosted){in,
                      .program = program,
-                     .engine = {given->resident, program, &in->box, finish_job, keep},
+                     .engine = {given->resident,
+                                program,
+                                &in->box,
+                                finish_job,
+                                keep,
+                                {program, given->batcher, in->host.box, post_output}},
                      .journal = given->journal,
                      .is_durable = given->is_durable,
                      .lock = PTHREAD_MUTEX_INITIALIZER};
@@ -281,7 +325,7 @@ static void move_out(void *argument) {
 static void leave_in_resident(const hosted *self, blob *state, rota_deadline until) {
     const rota_buffers *ports = &self->program->state;
     rota_error error;
-    if (!state || state == self->engine.loaded)
+    if (!state || state == self->engine.loaded || self->program->has_sessions)
         return;
     rota_describe_buffers(ports, state->data, self->engine.tensors);
     if (rota_resident_set_state(self->engine.resident, self->engine.tensors, ports->count, until,
@@ -338,6 +382,17 @@ rota_status hosted_get_state(hosted *self, rota_deadline until, blob **state, ui
     if (mark)
         *mark = asked.mark;
     return *state ? ROTA_OK : rota_fail(error, ROTA_FAILED, "the worker did not give its state");
+}
+
+static void copy_all_sessions(void *argument) {
+    visit *given = argument;
+    given->is_copied = replica_copy_sessions(given->hosted->replica, given->sessions, rota_now());
+}
+
+rota_status hosted_get_sessions(hosted *self, session_table *into, rota_error *error) {
+    visit asked = {self, .sessions = into};
+    inbox_call(&self->fleet->box, copy_all_sessions, &asked);
+    return asked.is_copied ? ROTA_OK : rota_fail_memory(error);
 }
 
 rota_status hosted_get_frame(hosted *self, char *const *outputs, rota_frame_info *info,

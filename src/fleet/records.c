@@ -38,10 +38,15 @@ static json_t *write_spec(const spec *self) {
                      write_machines(self->machines, self->count));
 }
 
+static json_t *write_limits(const session_limits *self) {
+    return json_pack("{sI sI sI}", "count", (json_int_t)self->count, "bytes",
+                     (json_int_t)self->bytes, "idle_ns", (json_int_t)self->idle_ns);
+}
+
 static json_t *write_offer(const offer *self) {
-    return json_pack("{ss ss si ss sI}", "sha256", self->hash, "place", modes[self->place], "parts",
-                     self->part_count, "alone", policies[self->alone], "period_ns",
-                     (json_int_t)self->period_ns);
+    return json_pack("{ss ss si ss sI so}", "sha256", self->hash, "place", modes[self->place],
+                     "parts", self->part_count, "alone", policies[self->alone], "period_ns",
+                     (json_int_t)self->period_ns, "sessions", write_limits(&self->sessions));
 }
 
 static json_t *write_position(position at) {
@@ -163,12 +168,21 @@ static alone_policy read_policy(json_t *json, bool *is_sound) {
     return truth_at(json, "stops_alone") ? ALONE_STOPS : ALONE_UNSTATED;
 }
 
+/* A record of version 1 has none. */
+static session_limits read_limits(json_t *json, bool *is_sound) {
+    if (!json)
+        return (session_limits){0};
+    return (session_limits){read_count(json_object_get(json, "count"), MAX_SESSIONS, is_sound),
+                            count_at(json, "bytes", is_sound), count_at(json, "idle_ns", is_sound)};
+}
+
 static offer read_offer(json_t *json, bool *is_sound) {
     offer read = {.place = WORD_AT(json, "place", modes, is_sound),
                   .part_count =
                       (uint8_t)read_count(json_object_get(json, "parts"), ROTA_MAX_PARTS, is_sound),
                   .alone = read_policy(json, is_sound),
-                  .period_ns = count_at(json, "period_ns", is_sound)};
+                  .period_ns = count_at(json, "period_ns", is_sound),
+                  .sessions = read_limits(json_object_get(json, "sessions"), is_sound)};
     read_text(json_object_get(json, "sha256"), read.hash, sizeof read.hash, is_sound);
     return read;
 }

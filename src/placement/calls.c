@@ -24,7 +24,7 @@ static void fail_waiting(replica *self, placed_call *call, const rota_error *cau
     self->host.answer(self->host.context, call);
 }
 
-static void fail_out(replica *self, size_t slot, const rota_error *cause) {
+void fail_out(replica *self, size_t slot, const rota_error *cause) {
     placed_call *call = self->out[slot];
     withdraw_input(self, call->input.client, call->input.sequence);
     if (self->role.kind == IN_EPOCH && !self->role.is_owner)
@@ -74,11 +74,15 @@ const rota_error *why_refusing(const replica *self) {
 /* A program that does not run may need other inputs before it can. */
 static const rota_error *why_refusing_call(const replica *self, const placed_call *call) {
     bool has_state = self->role.kind == RUNS_LOCALLY || self->role.kind == IN_EPOCH;
-    return call->input.sets_run_input && has_state ? NULL : why_refusing(self);
+    return call->input.kind == SETS_RUN_INPUT && has_state ? NULL : why_refusing(self);
 }
 
 void add_call(replica *self, placed_call *call) {
     call->input.rank = (int64_t)self->now - call->priority * (int64_t)PRIORITY_NS;
+    call->input.origin = NO_MACHINE;
+    call->input.sent_after = UINT64_MAX;
+    if (!is_change(&call->input))
+        call->input.sequence = 0;
     insert_by_rank(&self->waiting, &call->input);
     self->first_deadline = rota_earlier(self->first_deadline, call->deadline);
 }
@@ -110,12 +114,17 @@ void resend_calls(replica *self) {
 /* Returns whether the call has its answer. */
 static bool read_reply(replica *self, placed_call *call, const receipt *found) {
     call->is_provisional = self->role.kind == RUNS_ALONE;
-    if (check_repeat(found, call->input.sequence, 0, call->input.sets_run_input, &call->outcome) !=
-            ROTA_OK ||
-        call->input.sets_run_input)
+    const placed_input *asked = &call->input;
+    if (check_repeat(found, asked->sequence, asked->fingerprint, !asked->entry, &call->outcome) ||
+        !asked->entry)
         return true;
+    if (found->kind == REPLY_OUTPUTS && found->reply->size != asked->entry->outputs.size) {
+        rota_error_set(&call->outcome, ROTA_INVALID, "its number was that of another entry's call");
+        return true;
+    }
     if (found->kind == REPLY_OUTPUTS) {
-        call->reply = (frame){found->step, true, 1, {retain_blob(found->reply)}};
+        if (end_stream(call, found->reply))
+            call->reply = (frame){found->step, true, 1, {retain_blob(found->reply)}};
     } else {
         call->state = retain_blob(found->reply);
         call->step = found->step;
@@ -134,21 +143,23 @@ static bool find_frame(const replica *self, placed_call *call) {
     return false;
 }
 
+static void send_to_owner(replica *self, const placed_input *input) {
+    message_head head = {SAYS_CALL, .nanoseconds = self->now - (uint64_t)input->rank};
+    stamp_head(self, &head);
+    blob *pieces[] = {write_call(head, input), input->data};
+    if (pieces[0])
+        self->host.send(self->host.context, self->role.owner, BULK_LANE, pieces, 2);
+    release_blob(pieces[0]);
+}
+
 static void send_call(replica *self, placed_call *call) {
-    call->input.sent_after =
-        call->was_sent ? rota_min(call->input.sent_after, self->step) : self->step;
-    call->was_sent = true;
+    call->input.sent_after = rota_min(call->input.sent_after, self->step);
     call->patience = call->patience ? rota_min(2 * call->patience, MOST_RESEND_NS) : RESEND_NS;
     call->due_at = self->now + call->patience;
     if (self->role.is_owner)
-        queue_input(self, call->input);
+        queue_input(self, &call->input);
     else
-        send_message(self, self->role.owner, BULK_LANE,
-                     (message_head){SAYS_CALL, call->input.sets_run_input ? SETS_RUN_INPUT : 0,
-                                    .base = call->input.sent_after,
-                                    .nanoseconds = self->now - (uint64_t)call->input.rank,
-                                    .client = call->input.client, .sequence = call->input.sequence},
-                     &call->input.data, 1);
+        send_to_owner(self, &call->input);
 }
 
 /* A call that was applied in this role needs no more than the disks, whatever else has failed. */
@@ -157,7 +168,7 @@ static void tend_call(replica *self, size_t slot) {
     static const rota_error forgotten = {
         ROTA_CLOSED, "too many other clients were served while this call was under way"};
     const receipt *found = call->state ? NULL : find_receipt(&self->ledger, call->input.client);
-    bool is_applied = found && found->sequence >= call->input.sequence && self->role.has_begun;
+    bool is_applied = found && settles(found, &call->input) && self->role.has_begun;
     const rota_error *refusal = why_refusing_call(self, call);
     bool may_finish = self->role.kind != RUNS_ALONE || policy_alone(self) == ALONE_RUNS;
     if (refusal && (call->state ? self->fault.status != ROTA_OK : !(is_applied && may_finish)))
@@ -165,8 +176,7 @@ static void tend_call(replica *self, size_t slot) {
     else if ((is_applied && is_durable(self, found->step) && read_reply(self, call, found)) ||
              (call->state && find_frame(self, call)))
         answer(self, slot);
-    else if (!call->state && !found && call->was_sent &&
-             may_have_forgotten(&self->ledger, call->input.sent_after))
+    else if (!call->state && !found && may_have_forgotten(&self->ledger, call->input.sent_after))
         fail_out(self, slot, &forgotten);
     else if (!call->state && !is_applied && self->role.has_begun && self->now >= call->due_at)
         send_call(self, call);
@@ -174,8 +184,7 @@ static void tend_call(replica *self, size_t slot) {
 
 /* The ledger must have room for the replies of all calls that the fleet has out. */
 static size_t most_calls_out(replica *self) {
-    size_t reply = rota_max(self->sizes.output, self->sizes.part_count ? self->sizes.state : 1);
-    size_t round = rota_mul_capped(reply, count_machines(self->role.others) + 1);
+    size_t round = rota_mul_capped(self->largest_reply, count_machines(self->role.others) + 1);
     self->ledger.most_bytes = rota_max(KEPT_REPLY_BYTES, rota_mul_capped(round, 2));
     return rota_min(self->ledger.most_bytes / 2 / rota_max(round, 1), MAX_CALLS_OUT);
 }
@@ -186,6 +195,16 @@ static bool must_wait(const replica *self, const placed_call *call) {
         if (self->out[slot] && is_same_client(self->out[slot]->input.client, call->input.client) &&
             self->out[slot]->input.sequence < call->input.sequence)
             return true;
+    return false;
+}
+
+/* Calls that are out may be applied in any order, so a session has one at a time. */
+static bool has_session_out(const replica *self, const session_id *id) {
+    for (size_t slot = 0, left = id->size ? self->out_count : 0; left > 0; slot++) {
+        if (self->out[slot] && is_same_session(&self->out[slot]->input.session.id, id))
+            return true;
+        left -= self->out[slot] != NULL;
+    }
     return false;
 }
 
@@ -208,7 +227,8 @@ static void let_calls_out(replica *self) {
     EACH_INPUT (each, &self->waiting) {
         if (self->role.kind == WAITS || self->out_count >= most || must_wait(self, call_of(each)))
             return;
-        let_out(self, call_of(each));
+        if (!has_session_out(self, &each->session.id))
+            let_out(self, call_of(each));
     }
 }
 
@@ -244,7 +264,7 @@ bool prepare_reply(replica *self) {
         if (!call || !call->state || may_get_frame(self, call))
             continue;
         if (self->state)
-            self->job = (engine_job){retain_blob(call->state), all_parts(self)};
+            self->job = (engine_job){RENDERS, retain_blob(call->state), all_parts(self)};
         else /* rendering would write over the only copy */
             self->job.gives_state = true;
         return true;
@@ -255,7 +275,7 @@ bool prepare_reply(replica *self) {
 void finish_reply(replica *self) {
     frame made = {.count = self->job.outcome.status ? 0 : self->sizes.part_count};
     for (size_t part = 0; part < made.count; part++)
-        made.parts[part] = self->job.outputs[part];
+        made.parts[part] = self->job.rendered[part];
     for (size_t slot = 0; slot < MAX_CALLS_OUT; slot++) {
         placed_call *call = self->out[slot];
         if (!call || call->state != self->job.state)

@@ -19,8 +19,14 @@ void store_change(replica *self, state_change change) {
     self->last_serial = self->host.store(self->host.context, is_whole ? &change : NULL);
     self->has_new_provenance = !is_whole;
     release_blob(change.placement);
+    if (change.is_awaited)
+        self->awaited_serial = self->last_serial;
     if (change.is_awaited && self->role.has_begun)
-        await_step(&self->role, self->last_serial, self->step);
+        await_earlier_changes(self);
+}
+
+void await_earlier_changes(replica *self) {
+    await_step(&self->role, self->awaited_serial, self->step);
 }
 
 void report_once_stored(replica *self) {

@@ -4,8 +4,6 @@
  * not the step proves a loss. A mark draws out such an ack when nothing else is on its way. */
 #include "placement/replica_state.h"
 
-#include <stdlib.h>
-
 static machine_set fed_by(const replica *self) {
     const role *present = &self->role;
     if (present->is_owner)
@@ -28,26 +26,37 @@ static uint64_t next_serial(replica *self, peer *to, stream *along, uint64_t ste
     return to->serial;
 }
 
-void send_update(replica *self, machine to, uint8_t flags) {
+static bool write_news(const replica *self, message_head head, piece_list *made) {
+    uint64_t base = head.base;
+    bool needs_all = self->sizes.has_sessions && (base == 0 || base < self->role.forgotten_step);
+    session_table changes;
+    open_sessions(&changes);
+    head.flags |= needs_all ? HAS_ALL_SESSIONS : 0;
+    update_contents news = {base == 0 || self->state_step > base ? shared_state(self) : NULL,
+                            base == 0 || self->input_step > base ? self->run_input : NULL,
+                            needs_all ? self->sessions : &changes, &self->ledger};
+    bool is_made = (needs_all || list_changes(self, base, &changes)) &&
+                   write_update(head, &news, &self->sizes, made);
+    clear_sessions(&changes);
+    return is_made;
+}
+
+void send_update(replica *self, machine to, uint16_t flags) {
     peer *fed = &self->role.peers[to];
     message_head head = {SAYS_UPDATE,
-                         flags,
+                         .flags = flags,
                          .serial = next_serial(self, fed, &fed->updates, self->step),
                          .step = self->step,
                          .base = fed->base,
                          .number = self->number};
     stamp_head(self, &head);
     memcpy(head.costs, self->role.costs, sizeof head.costs);
-    bool has_new_input = fed->base == 0 || self->input_step > fed->base;
-    size_t count;
-    blob **pieces = write_update(head, self->state, has_new_input ? self->run_input : NULL,
-                                 &self->ledger, &count);
-    if (!pieces)
-        return;
-    fed->base = self->step;
-    self->host.send(self->host.context, to, BULK_LANE, pieces, count);
-    release_blob(pieces[0]);
-    free(pieces);
+    piece_list pieces = {0};
+    if (write_news(self, head, &pieces)) {
+        fed->base = self->step;
+        self->host.send(self->host.context, to, BULK_LANE, pieces.items, pieces.count);
+    }
+    clear_pieces(&pieces);
 }
 
 void send_mark(replica *self, machine to) {

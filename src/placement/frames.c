@@ -197,7 +197,7 @@ bool prepare_render(replica *self) {
     if (!next || !next->state)
         return false;
     uint32_t lacking = self->role.own_parts & ~next->present;
-    self->job = (engine_job){retain_blob(next->state), lacking & -lacking};
+    self->job = (engine_job){RENDERS, retain_blob(next->state), lacking & -lacking};
     self->job_step = next->frame.step;
     return true;
 }
@@ -214,14 +214,14 @@ void finish_render(replica *self) {
     else if (!self->role.is_owner)
         self->last_failure = job->outcome;
     if (is_made)
-        add_part(self, into, part, job->outputs[part], job->nanoseconds);
+        add_part(self, into, part, job->rendered[part], job->nanoseconds);
     else
         close_frame(into);
     message_head head = {SAYS_PART, .part = (uint8_t)part, .step = self->job_step,
                          .progress = rendered_through(self), .nanoseconds = job->nanoseconds};
     EACH_MACHINE (each, self->role.co_renderers)
         if (is_made)
-            send_message(self, each, BULK_LANE, head, &job->outputs[part], 1);
+            send_message(self, each, BULK_LANE, head, &job->rendered[part], 1);
         else
             send_mark(self, each);
 }

@@ -1,5 +1,30 @@
 #include "placement/inputs.h"
 
+#include <string.h>
+
+bool is_change(const placed_input *self) {
+    return !self->entry || changes_state(self->entry, &self->session);
+}
+
+/* Only success and a kernel's error are final. After a crash or a refusal, an input that was first
+ * sent later is its client's next try. */
+bool settles(const receipt *last, const placed_input *given) {
+    if (last->sequence != given->sequence)
+        return last->sequence > given->sequence;
+    return last->status == ROTA_OK || last->status == ROTA_FAILED || last->step > given->sent_after;
+}
+
+bool is_same_session(const session_id *a, const session_id *b) {
+    return a->size > 0 && compare_session_ids(a, b) == 0;
+}
+
+rota_sizes sizes_in(const rota_entry *entry, const blob *request) {
+    rota_sizes sizes = {0};
+    if (entry->size_count > 0) /* a blob may have any alignment */
+        memcpy(&sizes, (const char *)rota_sizes_in(entry, request->data), sizeof sizes);
+    return sizes;
+}
+
 void open_queue(input_queue *self) {
     TAILQ_INIT(&self->items);
     self->count = 0;
@@ -7,8 +32,11 @@ void open_queue(input_queue *self) {
 
 void insert_by_rank(input_queue *self, placed_input *added) {
     placed_input *before = TAILQ_LAST(&self->items, input_list);
-    while (before && before->rank > added->rank)
-        before = TAILQ_PREV(before, input_list, link);
+    for (; before && before->rank > added->rank; before = TAILQ_PREV(before, input_list, link))
+        if (is_same_session(&before->session.id, &added->session.id)) {
+            added->rank = before->rank;
+            break;
+        }
     if (before)
         TAILQ_INSERT_AFTER(&self->items, before, added, link);
     else

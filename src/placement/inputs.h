@@ -3,19 +3,45 @@
 #ifndef ROTA_PLACEMENT_INPUTS_H
 #define ROTA_PLACEMENT_INPUTS_H
 
+#include "placement/machines.h"
 #include "state/ledger.h"
+#include "state/sessions.h"
+
+/* The numbers are on the wire. */
+typedef enum input_kind {
+    CALLS_ENTRY,
+    SETS_RUN_INPUT,
+    EDITS_STATE, /* only the host reads its data; an empty one changes no piece */
+} input_kind;
 
 typedef struct placed_input {
     client_id client;
     uint64_t sequence; /* 0 if it has no client; it then is given one */
-    bool sets_run_input;
-    blob *data;
+    input_kind kind;
+    const rota_entry *entry; /* null unless it calls one */
+    session_call session;
+    uint64_t fingerprint; /* as a receipt has it */
+    blob *data;           /* a request as bytes, with its sizes */
+    bool streams;         /* only if its entry is iterative */
 
+    machine origin;      /* that took it, or NO_MACHINE for this one */
     int64_t rank;        /* the lowest goes first */
-    uint64_t sent_after; /* if it has been applied, that was at a later step */
+    uint64_t sent_after; /* if it was applied, that was later; the most until it is sent */
     bool is_withdrawn;   /* while a job has it */
     TAILQ_ENTRY(placed_input) link;
 } placed_input;
+
+/* Whether it changes anything, if it succeeds. Any other can simply run again. */
+bool is_change(const placed_input *self);
+
+/* Whether its client's receipt answers it, so that it must not run. */
+bool settles(const receipt *last, const placed_input *given);
+
+/* False for no id. */
+bool is_same_session(const session_id *a, const session_id *b);
+
+/* Those in a request of the right length. They are not checked. */
+rota_sizes sizes_in(const rota_entry *entry, const blob *request);
 
 /* It does not own its inputs. */
 typedef struct input_queue {
@@ -24,7 +50,10 @@ typedef struct input_queue {
 } input_queue;
 
 void open_queue(input_queue *self);
+
+/* It passes no input of its own session. */
 void insert_by_rank(input_queue *self, placed_input *added);
+
 void append_input(input_queue *self, placed_input *added);
 void remove_input(input_queue *self, placed_input *gone);
 

@@ -12,6 +12,9 @@
 #define MAX_MESSAGE_BYTES ((size_t)2 << 30)
 #define MAX_PIECES 20000 /* in a message */
 
+/* Of the states of all of a program's sessions, which move in one message. */
+#define MAX_PLACED_SESSION_BYTES ((size_t)1 << 30)
+
 typedef uint8_t machine;
 typedef uint64_t machine_set;
 

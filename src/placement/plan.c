@@ -73,7 +73,9 @@ upgrade_turn turn_of_upgrade(uint64_t id, const plan *now, const wish *latest) {
 }
 
 bool is_same_offer(const offer *a, const offer *b) {
-    return strcmp(a->hash, b->hash) == 0 && a->alone == b->alone && a->period_ns == b->period_ns;
+    return strcmp(a->hash, b->hash) == 0 && a->alone == b->alone && a->period_ns == b->period_ns &&
+           a->sessions.count == b->sessions.count && a->sessions.bytes == b->sessions.bytes &&
+           a->sessions.idle_ns == b->sessions.idle_ns;
 }
 
 bool is_same_report(const report *a, const report *b) {

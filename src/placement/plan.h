@@ -5,6 +5,7 @@
 
 #include "placement/spec.h"
 #include "resident/schedule.h"
+#include "state/sessions.h"
 
 #define HASH_ROOM 65
 #define REASON_ROOM 400
@@ -23,7 +24,8 @@ typedef struct offer {
     rota_place place;
     uint8_t part_count; /* 0 unless it gives frames */
     alone_policy alone;
-    uint64_t period_ns; /* as a run schedule has it */
+    uint64_t period_ns;      /* as a run schedule has it */
+    session_limits sessions; /* zeros if it has none */
 } offer;
 
 bool is_same_offer(const offer *a, const offer *b);

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #define VERSION 1
-#define STORED_BYTES 455
+#define STORED_BYTES 503
 
 /* Reading and writing walk the same fields. */
 typedef struct cursor {
@@ -37,6 +37,17 @@ static void pass_position(cursor *self, position *at) {
     pass_count(self, &at->step);
 }
 
+static size_t pass_size(cursor *self, uint64_t size) {
+    pass_count(self, &size);
+    return size;
+}
+
+static void pass_limits(cursor *self, session_limits *of) {
+    of->count = pass_size(self, of->count);
+    of->bytes = pass_size(self, of->bytes);
+    pass_count(self, &of->idle_ns);
+}
+
 static void pass_wish(cursor *self, wish *of) {
     of->id = pass_small(self, of->id != 0, 1); /* its revision means nothing to a new etcd */
     of->mode = pass_small(self, of->mode, ROTA_PLACE_SPLIT);
@@ -48,6 +59,7 @@ static void pass_wish(cursor *self, wish *of) {
     pass(self, &of->program.part_count, 1);
     of->program.alone = pass_small(self, of->program.alone, ALONE_UNSTATED);
     pass_count(self, &of->program.period_ns);
+    pass_limits(self, &of->program.sessions);
     pass(self, &of->donor, 1);
     of->is_forced = pass_small(self, of->is_forced, 1);
     of->is_upgrade = pass_small(self, of->is_upgrade, 1);

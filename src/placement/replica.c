@@ -6,14 +6,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-static void clear_job(engine_job *job) {
-    release_blob(job->state);
-    release_blob(job->next_state);
-    for (size_t i = 0; i < MAX_CALLS_OUT; i++) {
-        release_blob(job->inputs[i]);
-        release_blob(job->outputs[i]);
-    }
-    *job = (engine_job){0};
+static job_purpose prepare_keep(replica *self) {
+    blob *whole = self->sizes.has_sessions ? encode_sessions(self->sessions, self->sizes.session)
+                                           : retain_blob(self->state);
+    if (!whole)
+        return NO_JOB;
+    self->job = (engine_job){KEEPS, whole};
+    return TO_KEEP;
 }
 
 static job_purpose prepare_job(replica *self) {
@@ -23,12 +22,11 @@ static job_purpose prepare_job(replica *self) {
         return TO_FETCH;
     }
     set_run_inputs(self);
+    expire_sessions(self);
     if (!can_run)
         return NO_JOB;
-    if (must_keep_copy(self)) {
-        self->job = (engine_job){retain_blob(self->state), .keeps = true};
-        return TO_KEEP;
-    }
+    if (must_keep_copy(self))
+        return prepare_keep(self);
     if (prepare_reply(self))
         return self->job.parts ? TO_REPLY : TO_FETCH;
     if (prepare_render(self))
@@ -67,6 +65,7 @@ static void proceed(replica *self, uint64_t now) {
     self->now = now;
     tend_frames(self);
     follow_plan(self);
+    count_idle_time(self);
     tend_disk(self);
     tend_schedule(self);
     tend_calls(self);
@@ -77,7 +76,7 @@ static void proceed(replica *self, uint64_t now) {
         self->job_began_at = now;
         self->host.start_job(self->host.context, &self->job);
     }
-    if (self->step != step) /* setting the runs' input takes no job */
+    if (self->step != step) /* a step that took no job */
         proceed(self, now);
     tend_feeds(self);
     tend_acks(self);
@@ -93,12 +92,29 @@ static rota_status take_receipts(replica *self, const ledger *stored, rota_error
         return rota_fail_memory(error);
     for (; line; line = TAILQ_NEXT(line, link)) {
         receipt kept = line->receipt;
-        if (!fits_program(&kept, &self->sizes))
-            kept = (receipt){kept.client, kept.sequence, kept.step, NO_REPLY, kept.status};
+        if (!fits_program(&kept, &self->sizes)) {
+            kept.kind = NO_REPLY;
+            kept.reply = NULL;
+        }
         write_receipt(&self->ledger, &spares, &kept);
         self->step = rota_max(self->step, kept.step);
     }
     return ROTA_OK;
+}
+
+static blob *new_zeros(size_t size) {
+    blob *made = new_blob(size);
+    if (made)
+        memset(made->data, 0, size);
+    return made;
+}
+
+static size_t largest_reply(const blob_sizes *sizes) {
+    size_t largest = sizes->part_count ? sizes->state : 1;
+    for (const rota_entry *each = sizes->entries; each < sizes->entries + sizes->entry_count;
+         each++)
+        largest = each->is_stage ? largest : rota_max(largest, each->outputs.size);
+    return largest;
 }
 
 static rota_status take_stored(replica *self, const replica_options *options, rota_error *error) {
@@ -112,11 +128,14 @@ static rota_status take_stored(replica *self, const replica_options *options, ro
     self->has_own_calls = known.has_own_calls;
     self->report.since = known.since;
     self->report.number = known.number;
-    if (!(self->run_input = retain_blob(options->stored->run_input))) {
-        if (!(self->run_input = new_blob(self->sizes.input)))
-            return rota_fail_memory(error);
-        memset(self->run_input->data, 0, self->sizes.input);
-    }
+    if (self->sizes.main && !(self->run_input = retain_blob(options->stored->run_input)) &&
+        !(self->run_input = new_zeros(self->sizes.main->inputs.size)))
+        return rota_fail_memory(error);
+    if (self->sizes.has_sessions &&
+        (!(self->state = new_blob(0)) ||
+         !(self->initial_session = self->host.make_initial_state(self->host.context))))
+        return rota_fail_memory(error);
+    forget_idle_times(self);
     return take_receipts(self, &options->stored->receipts, error);
 }
 
@@ -127,6 +146,8 @@ rota_status create_replica(const replica_options *options, uint64_t now, replica
         return rota_fail_memory(error);
     self->host = options->host;
     self->sizes = options->sizes;
+    self->largest_reply = largest_reply(&self->sizes);
+    self->sessions = options->sessions;
     self->stores_calls = options->stores_calls;
     self->schedule.most_failures = options->most_failed_runs;
     self->incarnation = options->incarnation;
@@ -138,6 +159,7 @@ rota_status create_replica(const replica_options *options, uint64_t now, replica
     open_queue(&self->waiting);
     open_queue(&self->batch);
     open_queue(&self->role.queue);
+    open_sessions(&self->role.changes);
     rota_status status = take_stored(self, options, error);
     if (status == ROTA_OK)
         *created = self;
@@ -158,12 +180,13 @@ void destroy_replica(replica *self) {
     self->is_closed = true;
     take_role(self, WAITS);
     take_early_messages(self);
-    clear_job(&self->job);
+    clear_engine_job(&self->job);
     clear_inputs(&self->batch);
     free_lines(&self->spares);
     clear_ledger(&self->ledger);
     release_blob(self->state);
     release_blob(self->run_input);
+    release_blob(self->initial_session);
     free(self->balancer);
     free(self);
 }
@@ -217,6 +240,12 @@ void replica_want_state(replica *self, uint64_t now) {
     proceed(self, now);
 }
 
+void replica_note_output(replica *self, size_t index, step_output given, uint64_t now) {
+    self->now = now;
+    if (self->purpose == TO_STEP && !self->is_closed)
+        send_output(self, index, given);
+}
+
 void replica_finish_job(replica *self, uint64_t now) {
     engine_job *job = &self->job;
     job_purpose purpose = self->is_closed && self->state ? STALE_JOB : self->purpose;
@@ -244,7 +273,7 @@ void replica_finish_job(replica *self, uint64_t now) {
     }
     if (purpose == TO_FETCH)
         give_state(self);
-    clear_job(job);
+    clear_engine_job(job);
     clear_inputs(&self->batch);
     free_lines(&self->spares);
     proceed(self, now);
@@ -276,27 +305,36 @@ static int64_t rank_of(const replica *self, const message_head *call) {
     return (int64_t)self->now - (waited > most ? most : waited < -most ? -most : waited);
 }
 
-static void hear(replica *self, machine from, const message *said) {
+static void hear_call(replica *self, machine from, const message *said) {
+    placed_input given = read_call(said, &self->sizes);
+    given.origin = from;
+    given.rank = rank_of(self, &said->head);
+    queue_input(self, &given);
+}
+
+static rota_status hear(replica *self, machine from, const message *said, rota_error *error) {
     const message_head *head = &said->head;
     role *present = &self->role;
     if (!is_among(from, present->others))
-        return;
+        return ROTA_OK;
     present->departed &= ~only(from);
     if (head->kind == SAYS_LEFT)
         present->departed |= only(from);
     else if (head->kind == SAYS_CALL && present->is_owner)
-        queue_input(self, (placed_input){head->client, head->sequence, head->flags & SETS_RUN_INPUT,
-                                         said->pieces[0], rank_of(self, head), head->base});
+        hear_call(self, from, said);
     else if (head->kind == SAYS_WITHDRAW)
         withdraw_input(self, head->client, head->sequence);
+    else if (head->kind == SAYS_OUTPUT)
+        hear_output(self, from, said);
     else if (head->kind == SAYS_ACK)
         hear_ack(self, from, head);
     else if (head->kind == SAYS_NUDGE)
         send_mark(self, from);
     if (head->kind == SAYS_UPDATE || head->kind == SAYS_FRAME || head->kind == SAYS_MARK)
-        hear_from_feeder(self, from, said);
+        ROTA_TRY(hear_from_feeder(self, from, said, error));
     if (head->kind == SAYS_PART || head->kind == SAYS_MARK)
         hear_part(self, from, said);
+    return ROTA_OK;
 }
 
 static void keep_for_later(replica *self, machine from, blob *const *pieces, size_t count) {
@@ -319,7 +357,7 @@ void take_early_messages(replica *self) {
         message said;
         if (read_message(each->pieces, each->count, &self->sizes, &said, NULL) == ROTA_OK &&
             said.head.era == self->plan.era && said.head.epoch == self->role.epoch)
-            hear(self, each->from, &said);
+            hear(self, each->from, &said, NULL);
         for (size_t i = 0; i < each->count; i++)
             release_blob(each->pieces[i]);
     }
@@ -343,7 +381,7 @@ rota_status replica_receive(replica *self, machine from, blob *const *pieces, si
         return ROTA_OK;
     self->now = now;
     if (is_present)
-        hear(self, from, &said);
+        ROTA_TRY(hear(self, from, &said, error));
     else if (epoch == self->obeyed && epoch > self->seen_epoch && self->is_current)
         keep_for_later(self, from, pieces, count);
     else if (said.head.kind != SAYS_LEFT)
@@ -396,6 +434,7 @@ replica_status describe_replica(const replica *self) {
     const rota_error *refusal = why_refusing(self);
     bool is_placed = !is_local(&self->plan);
     size_t taken = self->batch.count;
+    size_t active = self->job.kind == CALLS_AT_ONCE ? taken : taken > 0;
     size_t sent = self->role.is_owner ? self->role.queue.count + taken : self->out_count;
     const char *why = refusal && refusal != &self->fault ? refusal->message
                       : is_placed && !self->knows_plan
@@ -411,11 +450,13 @@ replica_status describe_replica(const replica *self) {
                             .overruns = self->overruns,
                             .steps = self->steps,
                             .queued =
-                                self->waiting.count + sent - (self->role.is_owner && taken > 0),
-                            .active = taken > 0,
+                                self->waiting.count + sent - (self->role.is_owner ? active : 0),
+                            .active = active,
                             .runs = self->runs,
                             .frames = self->frames,
                             .period_ns = program_in_force(self)->period_ns,
+                            .sessions = self->sessions->count,
+                            .expired_sessions = self->expired_sessions,
                             .trouble = trouble->status ? trouble->message : "",
                             .refusal = why};
 }

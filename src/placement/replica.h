@@ -3,7 +3,7 @@
 #ifndef ROTA_PLACEMENT_REPLICA_H
 #define ROTA_PLACEMENT_REPLICA_H
 
-#include "placement/inputs.h"
+#include "placement/job.h"
 #include "placement/message.h"
 #include "placement/plan.h"
 #include "placement/timing.h"
@@ -16,7 +16,7 @@
 
 typedef struct replica replica;
 
-/* Outputs: either one blob of the main entry's, or a blob for each part. It holds references. */
+/* Outputs: either one blob of an entry's, or a blob for each part. It holds references. */
 typedef struct frame {
     uint64_t step;
     bool is_whole;
@@ -28,30 +28,17 @@ typedef struct frame {
 void copy_frame(frame *to, const frame *from);
 void clear_frame(frame *self);
 
-/* Work for the program. It depends on nothing but what is here, unless `state` is null. */
-typedef struct engine_job {
-    blob *state;      /* to begin from, or null for whatever the last job left */
-    uint32_t parts;   /* to render; if there are none, it takes the inputs in turn */
-    bool is_whole;    /* by the main entry, with outputs, rather than by "advance" */
-    bool gives_state; /* and then a failed input leaves no trace in it */
-    bool keeps;       /* it only stores `state` as a snapshot, which is about to be replaced */
-    size_t count;
-    blob *inputs[MAX_CALLS_OUT];
-
-    /* The host fills these in. It stops early after an input that fails, or once it has taken
-     * long enough that a more urgent call may have come. A failure
-     * with none done means that the program cannot run here. */
-    size_t done;
-    rota_error outcome;
-    blob *outputs[MAX_CALLS_OUT]; /* by input, or by part */
-    blob *next_state;
-    uint64_t number; /* of the frame */
-    uint64_t nanoseconds;
-} engine_job;
+/* Counts of steps, with hashes of their outputs. */
+typedef struct stream_progress {
+    uint64_t delivered, delivered_hash;
+    position from;              /* of the owner, when the call last began to run */
+    uint64_t heard, heard_hash; /* since then */
+    uint64_t last, last_hash;   /* 0 until that has come */
+} stream_progress;
 
 typedef struct placed_call {
     /* The caller sets these, and zeroes the rest. */
-    placed_input input; /* up to its data */
+    placed_input input; /* up to `streams` */
     rota_deadline deadline;
     int32_t priority; /* as a batcher's request has it */
 
@@ -59,8 +46,8 @@ typedef struct placed_call {
     rota_error outcome;
     frame reply;
     bool is_provisional;
+    stream_progress stream; /* the reply is that of its last step */
 
-    bool was_sent;
     uint64_t due_at, patience;
     blob *state; /* once it is applied, the state whose frame is its reply */
     uint64_t step;
@@ -77,12 +64,19 @@ typedef struct replica_host {
     /* The state after just the changes so far. It is lent, and null if it cannot be had. */
     void (*give_state)(void *context, blob *state);
 
-    /* The caller owns it. Null if memory has run out. */
+    /* Of the program, or of a session. The caller owns it. Null if memory has run out. */
     blob *(*make_initial_state)(void *context);
 
     /* Returns a serial, which rises. `change` is null if memory ran out, and no later serial may
      * then be safe. */
     uint64_t (*store)(void *context, const state_change *change);
+
+    /* Any step of a stream but its last. Returns false if memory has run out. */
+    bool (*stream)(void *context, placed_call *call, step_output given);
+
+    /* Nobody waits for this iterative input of the job. The host may fail it with ROTA_CANCELLED.
+     */
+    void (*cancel_input)(void *context, size_t index);
 } replica_host;
 
 typedef struct replica_options {
@@ -94,6 +88,10 @@ typedef struct replica_options {
     bool stores_calls; /* while it is local, since its state is too large to store each time */
     uint32_t most_failed_runs; /* in a row, before it gives up */
     uint64_t incarnation;      /* no other replica, past or present, has the same */
+
+    /* Those that the disk has, or an empty table. It is the replica's until that is destroyed, and
+     * its times are the replica's own. */
+    session_table *sessions;
 } replica_options;
 
 typedef struct surroundings {
@@ -135,6 +133,9 @@ void replica_call(replica *self, placed_call *call, uint64_t now);
 /* Answers one of its calls with ROTA_CANCELLED. It is not applied if it is still queued. */
 void replica_cancel(replica *self, placed_call *call, uint64_t now);
 
+/* For each step of an input of the job that streams, in order. */
+void replica_note_output(replica *self, size_t index, step_output given, uint64_t now);
+
 void replica_finish_job(replica *self, uint64_t now);
 
 /* `give_state` follows, once for all who have asked. */
@@ -146,6 +147,10 @@ rota_deadline replica_due(const replica *self);
 /* The state after the changes so far, or null if only the engine has it. It is lent. */
 blob *replica_state(const replica *self);
 
+/* Into an empty table, with their last uses as times of the host's. Only an owner counts them as
+ * idle. False if memory has run out. */
+bool replica_copy_sessions(const replica *self, session_table *into, uint64_t now);
+
 const report *replica_report(const replica *self);
 
 /* The latest that it has known, in this life or an earlier one. */
@@ -156,10 +161,11 @@ typedef struct replica_status {
     uint64_t era, epoch; /* that it is in; the epoch is 0 outside one */
     bool is_serving, is_provisional, is_placed, has_given_up;
     uint64_t overruns;
-    uint64_t steps;        /* calls applied here */
+    uint64_t steps;        /* calls taken in turn here */
     size_t queued, active; /* calls: its own, and on the owner everyone's */
     uint64_t runs, frames; /* made here, and shown here */
     uint64_t period_ns;
+    uint64_t sessions, expired_sessions;
     const char *trouble; /* or empty */
     const char *refusal; /* of calls, unless by a fault, or null; static */
 } replica_status;

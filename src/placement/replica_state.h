@@ -79,7 +79,9 @@ typedef struct role {
     size_t unsynced_count;
 
     /* The owner's. */
-    input_queue queue; /* copies, by rank, after any inputs of runs */
+    input_queue queue;       /* copies, by rank, after any inputs of runs */
+    session_table changes;   /* for peers, in the order of their steps */
+    uint64_t forgotten_step; /* those up to this one may have been dropped */
     bool has_just_run;
     uint64_t frames_out[FRAMES_IN_FLIGHT]; /* their steps, the latest first */
     uint32_t costs[ROTA_MAX_PARTS];
@@ -117,6 +119,7 @@ typedef struct early_message {
 struct replica {
     replica_host host;
     blob_sizes sizes;
+    size_t largest_reply;
     bool stores_calls;
     uint64_t incarnation, created_at, now;
 
@@ -134,14 +137,21 @@ struct replica {
     STAILQ_HEAD(, early_message) early;
     size_t early_count;
 
-    /* What is replicated. A large state stays in the engine while it is local, and is null here. */
+    /* What is replicated. A large state stays in the engine while it is local, and is null here.
+     * With sessions it is empty. Without a main entry there is no input of runs. */
     blob *state, *run_input;
-    uint64_t step, input_step, number;
+    session_table *sessions;
+    uint64_t step, number;
+    uint64_t state_step, input_step; /* that last changed them */
     ledger ledger;
     position position;
     bool has_own_calls, is_kept;
 
-    uint64_t last_serial, safe_serial;
+    blob *initial_session;
+    uint64_t served_ns, counted_at; /* the clock of sessions, and when it was last moved on */
+    bool is_counting;
+
+    uint64_t last_serial, awaited_serial, safe_serial;
     bool has_new_provenance;
     unreported unreported;
 
@@ -160,13 +170,18 @@ struct replica {
     bool state_is_wanted;
 
     balancer *balancer;
-    uint64_t runs, overruns, steps, frames;
+    uint64_t runs, overruns, steps, frames, expired_sessions;
     rota_run_schedule schedule;
     bool has_given_up;
 };
 
 static inline uint32_t all_parts(const replica *self) {
     return (uint32_t)(((uint64_t)1 << self->sizes.part_count) - 1);
+}
+
+/* As an update or the disk takes it. */
+static inline blob *shared_state(const replica *self) {
+    return self->sizes.has_sessions ? NULL : self->state;
 }
 
 static inline const offer *program_in_force(const replica *self) {
@@ -209,6 +224,7 @@ void store_step(replica *self, state_change change);
 /* disk.c */
 void store_change(replica *self, state_change change); /* adds the provenance, if that is new */
 void report_once_stored(replica *self);
+void await_earlier_changes(replica *self); /* for a step that has nothing to store */
 void tend_disk(replica *self);
 bool is_durable(const replica *self, uint64_t step);
 
@@ -217,15 +233,47 @@ void add_call(replica *self, placed_call *call);
 void cancel_call(replica *self, placed_call *call);
 const rota_error *why_refusing(const replica *self); /* null if it takes calls */
 void tend_calls(replica *self);
+void fail_out(replica *self, size_t slot, const rota_error *cause);
 void fail_calls(replica *self, const rota_error *cause);
 void resend_calls(replica *self);
 bool prepare_reply(replica *self);
 void finish_reply(replica *self);
 
-/* steps.c */
-void queue_input(replica *self, placed_input wanted);
+/* streams.c */
+void send_output(replica *self, size_t index, step_output given);
+void hear_output(replica *self, machine from, const message *said);
+
+/* Returns false, and fails the call, if its steps did not all come. */
+bool end_stream(placed_call *call, const blob *reply);
+
+/* batches.c */
+void queue_input(replica *self, const placed_input *wanted);
 void withdraw_input(replica *self, client_id client, uint64_t through_sequence);
+void withdraw_batch(replica *self);
+void drop_input(input_queue *queue, placed_input *gone);
 void clear_inputs(input_queue *queue);
+bool is_new(const replica *self, const placed_input *given);
+void gather_batch(replica *self);
+
+/* sessions.c. Those that return false have changed no session, since memory ran out. */
+void count_idle_time(replica *self);
+void forget_idle_times(replica *self);
+void expire_sessions(replica *self); /* between jobs */
+
+/* Gives an input of the next job its session's state, or fails it. */
+void lend_session(replica *self, const session_call *call, job_input *into);
+
+/* Takes what the job has made of its sessions, as the next step. `changes` begins empty. */
+bool settle_sessions(replica *self, session_table *changes);
+
+/* Those of this role, after a step that is not forgotten. */
+bool list_changes(const replica *self, uint64_t after_step, session_table *into);
+
+/* Takes another's sessions, or changes to them. `given` then has just what has changed here. */
+bool replace_sessions(replica *self, session_table *given, bool are_all);
+
+/* steps.c */
+bool may_change_state(const replica *self);
 void tend_schedule(replica *self);
 void note_run_end(replica *self, const rota_error *outcome);
 void set_run_inputs(replica *self);
@@ -235,13 +283,13 @@ void finish_step(replica *self);
 
 /* feeds.c */
 void tend_feeds(replica *self);
-void send_update(replica *self, machine to, uint8_t flags);
+void send_update(replica *self, machine to, uint16_t flags);
 void send_mark(replica *self, machine to);
 void hear_ack(replica *self, machine from, const message_head *ack);
 
 /* updates.c */
 void tend_acks(replica *self);
-void hear_from_feeder(replica *self, machine from, const message *said);
+rota_status hear_from_feeder(replica *self, machine from, const message *said, rota_error *error);
 bool prepare_probe(replica *self);
 void finish_probe(replica *self);
 

@@ -5,8 +5,12 @@
 
 /* A step on state that only the engine has cannot be taken back, so it is always seen through. */
 static void drop_job(replica *self) {
-    if (self->purpose != NO_JOB && self->purpose != TO_REPLY && self->state)
-        self->purpose = STALE_JOB;
+    if (self->purpose == NO_JOB || self->purpose == TO_REPLY ||
+        (!self->state && self->job.kind != CALLS_AT_ONCE))
+        return;
+    self->purpose = STALE_JOB;
+    if (!self->is_closed)
+        withdraw_batch(self);
 }
 
 void take_role(replica *self, role_kind next) {
@@ -14,7 +18,9 @@ void take_role(replica *self, role_kind next) {
     drop_job(self);
     clear_inputs(&present->queue);
     clear_frames(self);
+    clear_sessions(&present->changes);
     memset(present, 0, sizeof *present);
+    open_sessions(&present->changes);
     open_queue(&present->queue);
     present->kind = next;
     present->is_owner = present->has_begun = next == RUNS_LOCALLY || next == RUNS_ALONE;
@@ -88,17 +94,23 @@ static void begin_measuring(replica *self) {
 
 /* Returns false, with a fault, if memory has run out. */
 static bool reset_state(replica *self) {
-    blob *initial = self->host.make_initial_state(self->host.context);
-    if (!initial)
-        return !rota_fail_memory(&self->fault);
-    release_blob(self->state);
-    self->state = initial;
-    clear_ledger(&self->ledger);
-    self->position = (position){0};
-    self->has_own_calls = false;
-    self->has_new_provenance = true;
-    store_change(self, (state_change){self->state, .replaces_receipts = true});
-    return true;
+    session_table ended;
+    open_sessions(&ended);
+    blob *initial = self->sizes.has_sessions ? retain_blob(self->state)
+                                             : self->host.make_initial_state(self->host.context);
+    bool has_room = initial && replace_sessions(self, &ended, true);
+    if (has_room) {
+        replace_blob(&self->state, initial);
+        clear_ledger(&self->ledger);
+        self->position = (position){0};
+        self->has_own_calls = false;
+        self->has_new_provenance = true;
+        store_change(self, (state_change){shared_state(self), .replaces_receipts = true,
+                                          .sessions = &ended});
+    }
+    release_blob(initial);
+    clear_sessions(&ended);
+    return has_room || !rota_fail_memory(&self->fault);
 }
 
 static void enter_epoch(replica *self) {

@@ -1,46 +1,6 @@
 /* Advancing the state, on the machine that owns it: by inputs, and by the program's own runs. */
 #include "placement/replica_state.h"
 
-#include <stdlib.h>
-
-#define MAX_QUEUED_INPUTS (2 * MAX_CALLS_OUT * MAX_MACHINES)
-
-static void drop_input(input_queue *queue, placed_input *gone) {
-    remove_input(queue, gone);
-    release_blob(gone->data);
-    free(gone);
-}
-
-void withdraw_input(replica *self, client_id client, uint64_t through_sequence) {
-    EACH_INPUT (each, &self->batch)
-        each->is_withdrawn |=
-            each->sequence <= through_sequence && is_same_client(each->client, client);
-    EACH_INPUT (each, &self->role.queue)
-        if (each->sequence <= through_sequence && is_same_client(each->client, client))
-            drop_input(&self->role.queue, each);
-}
-
-/* One that is dropped here is sent again. A client that sends another has given up on the last. */
-void queue_input(replica *self, placed_input wanted) {
-    input_queue *queue = &self->role.queue;
-    EACH_INPUT (each, queue)
-        if (each->sequence >= wanted.sequence && is_same_client(each->client, wanted.client))
-            return;
-    withdraw_input(self, wanted.client, wanted.sequence - 1);
-    placed_input *copy = queue->count < MAX_QUEUED_INPUTS ? malloc(sizeof *copy) : NULL;
-    if (!copy)
-        return;
-    *copy = wanted;
-    retain_blob(copy->data);
-    copy->rank = copy->sets_run_input ? INT64_MIN : copy->rank;
-    insert_by_rank(queue, copy);
-}
-
-void clear_inputs(input_queue *queue) {
-    EACH_INPUT (each, queue)
-        drop_input(queue, each);
-}
-
 static bool renders_parts(const replica *self) {
     return self->role.kind == IN_EPOCH && self->sizes.part_count > 0;
 }
@@ -55,7 +15,7 @@ static bool has_room_for_a_frame(const replica *self) {
     return finished_through(self) >= oldest;
 }
 
-static bool may_change_state(const replica *self) {
+bool may_change_state(const replica *self) {
     const role *present = &self->role;
     return present->is_owner && present->has_begun &&
            (present->kind != IN_EPOCH ||
@@ -65,12 +25,6 @@ static bool may_change_state(const replica *self) {
 static bool may_step(const replica *self) {
     return may_change_state(self) && self->fault.status == ROTA_OK && !self->has_given_up &&
            (self->role.kind != IN_EPOCH || has_room_for_a_frame(self));
-}
-
-static bool is_new(const replica *self, const placed_input *given) {
-    const receipt *last = find_receipt(&self->ledger, given->client);
-    return last ? last->sequence < given->sequence
-                : !may_have_forgotten(&self->ledger, given->sent_after);
 }
 
 static void set_run_input(replica *self, const placed_input *given) {
@@ -90,41 +44,16 @@ static void set_run_input(replica *self, const placed_input *given) {
 
 void set_run_inputs(replica *self) {
     EACH_INPUT (each, &self->role.queue) {
-        if (!each->sets_run_input || !may_change_state(self))
+        if (each->kind != SETS_RUN_INPUT || !may_change_state(self))
             return;
         set_run_input(self, each);
         drop_input(&self->role.queue, each);
     }
 }
 
-static bool is_in_batch(const replica *self, client_id client) {
-    EACH_INPUT (each, &self->batch)
-        if (is_same_client(each->client, client))
-            return true;
-    return false;
-}
-
-static void gather_batch(replica *self) {
-    input_queue *queue = &self->role.queue;
-    engine_job *job = &self->job;
-    size_t room = self->sizes.part_count ? 1 : MAX_CALLS_OUT;
-    EACH_INPUT (each, queue) {
-        if (job->count == room || is_in_batch(self, each->client))
-            return;
-        ROTA_ASSERT(!each->sets_run_input);
-        if (!is_new(self, each)) {
-            drop_input(queue, each);
-            continue;
-        }
-        remove_input(queue, each);
-        append_input(&self->batch, each);
-        job->inputs[job->count++] = retain_blob(each->data);
-    }
-}
-
 void tend_schedule(replica *self) {
     rota_run_schedule *schedule = &self->schedule;
-    uint64_t period = program_in_force(self)->period_ns;
+    uint64_t period = self->sizes.main ? program_in_force(self)->period_ns : ROTA_NO_RUNS;
     bool has_runs = may_change_state(self) && !self->fault.status && !self->has_given_up;
     if (!has_runs || period != schedule->period_ns)
         rota_run_schedule_stop(schedule);
@@ -147,6 +76,13 @@ void note_run_end(replica *self, const rota_error *outcome) {
         rota_error_prefix(&self->last_failure, "%u runs in a row failed", self->schedule.failures);
 }
 
+static void prepare_run(replica *self) {
+    const rota_entry *main = self->sizes.main;
+    self->overruns += rota_run_schedule_advance(&self->schedule, self->now, true);
+    self->job.kind = main->writes_state ? CALLS_IN_TURN : CALLS_AT_ONCE;
+    self->job.inputs[self->job.count++] = (job_input){main, retain_blob(self->run_input)};
+}
+
 bool prepare_step(replica *self) {
     if (!may_step(self))
         return false;
@@ -157,44 +93,52 @@ bool prepare_step(replica *self) {
         gather_batch(self);
     if (job->count > 0 && !reserve_lines(&self->spares, job->count)) {
         clear_inputs(&self->batch);
-        while (job->count > 0)
-            replace_blob(&job->inputs[--job->count], NULL);
+        clear_engine_job(job);
     }
     if (job->count == 0 && !is_run_due)
         return false;
-    if ((present->has_just_run = job->count == 0)) {
-        self->overruns += rota_run_schedule_advance(&self->schedule, self->now, true);
-        job->inputs[job->count++] = retain_blob(self->run_input);
-    }
-    job->state = retain_blob(self->state);
-    job->is_whole = !renders_parts(self);
-    if (!(job->gives_state = present->kind != RUNS_LOCALLY || !self->stores_calls))
+    if ((present->has_just_run = job->count == 0))
+        prepare_run(self);
+    job->state = retain_blob(shared_state(self));
+    job->is_whole = !renders_parts(self) || job->inputs->entry != self->sizes.main;
+    bool stores_calls = present->kind == RUNS_LOCALLY && self->stores_calls;
+    job->gives_state = job->kind == EDITS || (job->kind == CALLS_IN_TURN && !stores_calls);
+    if (job->kind == CALLS_IN_TURN && stores_calls)
         replace_blob(&self->state, NULL);
     return true;
 }
 
-static void write_receipts(replica *self, size_t successes) {
-    const engine_job *job = &self->job;
-    placed_input *each = first_input(&self->batch);
-    for (size_t i = 0; each && i < job->done; i++, each = next_input(each)) {
-        receipt made = {each->client, each->sequence, self->step};
-        if (i < successes) {
-            made.kind = job->is_whole ? REPLY_OUTPUTS : REPLY_STATE;
-            made.reply = retain_blob(job->is_whole ? job->outputs[i] : self->state);
-        } else {
-            made.status = job->outcome.status;
-            made.reply = copy_to_blob(job->outcome.message, strlen(job->outcome.message));
-            made.kind = made.reply ? REPLY_FAILURE : NO_REPLY;
-        }
-        write_receipt(&self->ledger, &self->spares, &made);
-        release_blob(made.reply);
+static receipt receipt_for(const replica *self, const placed_input *asked, const job_input *done) {
+    receipt made = {asked->client,
+                    asked->sequence,
+                    self->step,
+                    NO_REPLY,
+                    done->status,
+                    done->reply,
+                    asked->entry ? asked->entry->index : 0,
+                    asked->fingerprint};
+    if (done->status == ROTA_OK && !self->job.is_whole) {
+        made.kind = REPLY_STATE;
+        made.reply = self->state;
+    } else if (done->reply) {
+        made.kind = done->status == ROTA_OK ? REPLY_OUTPUTS : REPLY_FAILURE;
     }
-    for (placed_input *next; each && self->role.is_owner; each = next) {
-        next = next_input(each);
-        if (each->is_withdrawn)
-            continue;
-        remove_input(&self->batch, each);
-        insert_by_rank(&self->role.queue, each);
+    return made;
+}
+
+/* Inputs that the job did not get to go back to the queue. One that was cancelled has no receipt,
+ * so that a repeat of it runs. */
+static void write_receipts(replica *self) {
+    size_t index = 0;
+    EACH_INPUT (each, &self->batch) {
+        if (index < self->job.done) {
+            receipt made = receipt_for(self, each, &self->job.inputs[index++]);
+            if (made.status != ROTA_CANCELLED || !each->is_withdrawn)
+                write_receipt(&self->ledger, &self->spares, &made);
+        } else if (self->role.is_owner && !each->is_withdrawn) {
+            remove_input(&self->batch, each);
+            insert_by_rank(&self->role.queue, each);
+        }
     }
 }
 
@@ -206,19 +150,39 @@ static bool has_receipts_to_store(const replica *self) {
     return false;
 }
 
-static void store_job(replica *self, size_t successes, bool is_run) {
+/* A session that is only read is kept alive here, and may have expired in other copies. */
+static bool has_set_copy_apart(const replica *self) {
     const engine_job *job = &self->job;
+    for (const job_input *each = job->inputs; each < job->inputs + job->done; each++)
+        if (each->status == ROTA_OK && (job->kind != CALLS_AT_ONCE || each->session))
+            return true;
+    return false;
+}
+
+static size_t list_calls_to_replay(const engine_job *job, applied_call *calls) {
+    size_t count = 0;
+    for (const job_input *each = job->inputs; each < job->inputs + job->done; each++)
+        if (each->status == ROTA_OK && job->kind == CALLS_IN_TURN && !job->gives_state)
+            calls[count++] = (applied_call){{each->data->data, each->data->size},
+                                            {each->reply->data, each->reply->size},
+                                            each->entry->index};
+    return count;
+}
+
+static void store_job(replica *self, const session_table *sessions, bool is_run) {
     applied_call calls[MAX_CALLS_OUT];
-    size_t count = job->gives_state ? 0 : successes;
-    for (size_t i = 0; i < count; i++)
-        calls[i] = (applied_call){{job->inputs[i]->data, job->inputs[i]->size},
-                                  {job->outputs[i]->data, job->outputs[i]->size}};
-    ROTA_ASSERT(job->next_state || count == successes);
-    if (!is_run && successes > 0 && self->role.kind != IN_EPOCH)
+    size_t count = list_calls_to_replay(&self->job, calls);
+    bool has_receipts = has_receipts_to_store(self);
+    if (!is_run && self->role.kind != IN_EPOCH && has_set_copy_apart(self))
         note_own_call(self);
-    store_step(self,
-               (state_change){job->next_state, calls, count, .receipts = &self->ledger,
-                              self->step - has_receipts_to_store(self), .is_awaited = !is_run});
+    if (self->role.kind == IN_EPOCH || self->job.next_state || count > 0 || sessions->count > 0 ||
+        has_receipts || self->has_new_provenance)
+        store_step(self, (state_change){self->job.next_state, calls, count,
+                                        .receipts = &self->ledger, self->step - has_receipts,
+                                        .is_awaited = !is_run, .sessions = sessions,
+                                        .keeps_state = self->job.kind == CALLS_AT_ONCE});
+    else if (self->role.has_begun)
+        await_earlier_changes(self);
 }
 
 static void send_out_frame(replica *self, bool is_run) {
@@ -231,31 +195,56 @@ static void send_out_frame(replica *self, bool is_run) {
     begin_frame(self, self->step, self->number, self->state, is_run);
 }
 
-void finish_step(replica *self) {
+/* One session's outputs are not for others to see. */
+static void show_outputs(replica *self, bool is_run) {
     const engine_job *job = &self->job;
-    bool is_run = self->batch.count == 0;
-    size_t successes = job->done - (job->outcome.status != ROTA_OK);
-    if (is_run)
-        self->overruns += rota_run_schedule_advance(&self->schedule, self->now, false);
-    if (is_run && (job->is_whole || successes == 0)) /* or else it ends with its frame */
-        note_run_end(self, &job->outcome);
-    if (is_run && successes == 0)
+    const job_input *last = NULL;
+    uint64_t count = 0;
+    for (const job_input *each = job->inputs; each < job->inputs + job->done; each++)
+        if (each->status == ROTA_OK && each->entry && each->entry == self->sizes.main &&
+            !each->session) {
+            last = each;
+            count++;
+        }
+    if (!last)
         return;
-    if (job->next_state)
-        replace_blob(&self->state, job->next_state);
-    self->step++;
-    self->steps += is_run ? 0 : job->done;
-    write_receipts(self, successes);
-    store_job(self, successes, is_run);
-    if (successes == 0)
-        return;
-    self->number = self->sizes.part_count ? job->number : self->number + successes;
+    self->number = self->sizes.part_count ? job->number : self->number + count;
     if (!job->is_whole)
         send_out_frame(self, is_run);
     else if (is_run || self->sizes.part_count || !self->schedule.period_ns)
-        show_frame(self, &(frame){self->step,
-                                  true,
-                                  1,
-                                  {retain_blob(job->outputs[successes - 1])},
-                                  .info.number = self->number});
+        show_frame(
+            self,
+            &(frame){self->step, true, 1, {retain_blob(last->reply)}, .info.number = self->number});
+}
+
+/* Returns whether it succeeded. */
+static bool end_run(replica *self) {
+    rota_error outcome = failure_of(self->job.inputs);
+    self->overruns += rota_run_schedule_advance(&self->schedule, self->now, false);
+    if (self->job.is_whole || outcome.status != ROTA_OK) /* or else it ends with its frame */
+        note_run_end(self, &outcome);
+    return outcome.status == ROTA_OK;
+}
+
+static void take_step(replica *self, const session_table *sessions, bool is_run) {
+    const engine_job *job = &self->job;
+    self->step++;
+    if (job->next_state) {
+        replace_blob(&self->state, job->next_state);
+        self->state_step = self->step;
+    }
+    self->steps += !is_run && job->kind == CALLS_IN_TURN ? job->done : 0;
+    write_receipts(self);
+    store_job(self, sessions, is_run);
+    show_outputs(self, is_run);
+}
+
+/* If sessions cannot be changed, the job has left no trace, and its inputs are sent again. */
+void finish_step(replica *self) {
+    bool is_run = self->batch.count == 0;
+    session_table changes;
+    open_sessions(&changes);
+    if (is_run ? end_run(self) : settle_sessions(self, &changes))
+        take_step(self, &changes, is_run);
+    clear_sessions(&changes);
 }

@@ -17,46 +17,66 @@ static uint64_t held_step(const replica *self) {
     return self->role.has_begun ? self->step : 0;
 }
 
-static void install(replica *self, const message *update) {
-    const message_head *head = &update->head;
-    spare_lines spares;
-    if (head->step <= held_step(self) || is_stopping(self))
-        return;
-    if ((self->role.has_gap =
-             head->base > held_step(self) || !reserve_lines(&spares, head->receipt_count)))
-        return;
-    if (head->base == 0)
+static void take_receipts(replica *self, const message *update, uint64_t known,
+                          spare_lines *spares) {
+    if (update->head.base == 0)
         clear_ledger(&self->ledger);
-    uint64_t known = head->base ? self->step : 0;
-    for (size_t i = 0, piece = 0; i < head->receipt_count; i++) {
+    for (size_t i = 0, piece = 0; i < update->head.receipt_count; i++) {
         receipt each = read_receipt(update, i, &piece);
         if (each.step > known)
-            write_receipt(&self->ledger, &spares, &each);
+            write_receipt(&self->ledger, spares, &each);
     }
-    free_lines(&spares);
-    replace_blob(&self->state, update->pieces[0]);
-    if (head->flags & HAS_RUN_INPUT) {
-        replace_blob(&self->run_input, update->pieces[1]);
-        self->input_step = head->step;
-    }
-    self->number = head->number;
-    self->step = head->step + self->role.is_owner;
-    bool is_awaited = head->receipt_count > 0;
-    store_step(self,
-               (state_change){self->state,
-                              .run_input = head->flags & HAS_RUN_INPUT ? self->run_input : NULL,
-                              &self->ledger, known, head->base == 0, .is_awaited = is_awaited});
 }
 
-static void hear_update(replica *self, const message *update) {
+/* Returns false, with nothing changed, if memory has run out. */
+static bool install(replica *self, const message *update, session_table *sessions) {
+    const message_head *head = &update->head;
+    bool has_all = head->flags & HAS_ALL_SESSIONS;
+    uint64_t known = head->base ? self->step : 0;
+    spare_lines spares;
+    bool has_room =
+        reserve_lines(&spares, head->receipt_count) && replace_sessions(self, sessions, has_all);
+    if (has_room)
+        take_receipts(self, update, known, &spares);
+    free_lines(&spares);
+    if (!has_room)
+        return false;
+    if (state_in(update))
+        replace_blob(&self->state, state_in(update));
+    if (run_input_in(update))
+        replace_blob(&self->run_input, run_input_in(update));
+    self->number = head->number;
+    self->state_step = self->input_step = head->step;
+    self->step = head->step + self->role.is_owner;
+    bool is_awaited = head->receipt_count > 0 || head->session_pieces > 0 || has_all;
+    store_step(self, (state_change){state_in(update), .run_input = run_input_in(update),
+                                    &self->ledger, known, head->base == 0, .is_awaited = is_awaited,
+                                    .sessions = sessions, .keeps_state = !state_in(update)});
+    return true;
+}
+
+/* One that cannot be taken counts as lost. */
+static rota_status take_update(replica *self, const message *update, rota_error *error) {
+    if (update->head.step <= held_step(self) || is_stopping(self) ||
+        (self->role.has_gap = update->head.base > held_step(self)))
+        return ROTA_OK;
+    session_table sessions;
+    open_sessions(&sessions);
+    rota_status status = read_sessions(update, &self->sizes, &sessions, error);
+    self->role.has_gap = status != ROTA_OK || !install(self, update, &sessions);
+    clear_sessions(&sessions);
+    return status == ROTA_INVALID ? status : ROTA_OK;
+}
+
+static rota_status hear_update(replica *self, const message *update, rota_error *error) {
     const message_head *head = &update->head;
     role *present = &self->role;
     if (head->flags & BEGINS_FRAME && present->own_parts && !present->is_owner &&
         head->step > present->announced)
-        begin_frame(self, head->step, head->number, update->pieces[0], false);
+        begin_frame(self, head->step, head->number, state_in(update), false);
     if (present->is_measured && head->costs[0] && !present->is_owner)
         note_costs(self->balancer, head->costs, NULL, self->now, NULL);
-    install(self, update);
+    return take_update(self, update, error);
 }
 
 static void hear_frame(replica *self, const message *said) {
@@ -69,12 +89,12 @@ static void hear_frame(replica *self, const message *said) {
     show_frame(self, &whole);
 }
 
-void hear_from_feeder(replica *self, machine from, const message *said) {
+rota_status hear_from_feeder(replica *self, machine from, const message *said, rota_error *error) {
     role *present = &self->role;
     if (from != feeder_of(self))
-        return;
+        return ROTA_OK;
     if (said->head.kind == SAYS_UPDATE)
-        hear_update(self, said);
+        ROTA_TRY(hear_update(self, said, error));
     else if (said->head.kind == SAYS_FRAME)
         hear_frame(self, said);
     if (from == present->owner) {
@@ -85,6 +105,7 @@ void hear_from_feeder(replica *self, machine from, const message *said) {
     present->serial = rota_max(present->serial, said->head.serial);
     present->announced = rota_max(present->announced, said->head.step);
     present->owes_ack = true;
+    return ROTA_OK;
 }
 
 void tend_acks(replica *self) {
@@ -97,9 +118,9 @@ void tend_acks(replica *self) {
         !(present->owes_ack || progress != present->acked_progress || is_doubtful))
         return;
     send_message(self, feeder, CONTROL_LANE,
-                 (message_head){SAYS_ACK, present->has_gap ? HAS_GAP : 0, .serial = present->serial,
-                                .step = held_step(self), .progress = progress,
-                                .nanoseconds = present->probe_ns},
+                 (message_head){SAYS_ACK, .flags = present->has_gap ? HAS_GAP : 0,
+                                .serial = present->serial, .step = held_step(self),
+                                .progress = progress, .nanoseconds = present->probe_ns},
                  NULL, 0);
     present->owes_ack = present->has_gap = false;
     present->acked_progress = progress;
@@ -113,7 +134,7 @@ bool prepare_probe(replica *self) {
         present->recent->step == present->probed_step || self->now < present->probe_at)
         return false;
     self->role.probed_step = present->recent->step;
-    self->job = (engine_job){retain_blob(self->state), all_parts(self)};
+    self->job = (engine_job){RENDERS, retain_blob(self->state), all_parts(self)};
     return true;
 }
 

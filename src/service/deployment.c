@@ -277,9 +277,10 @@ rota_status deployment_get_state(const deployment *self, rota_deadline until, bl
 
 rota_status deployment_checkpoint(deployment *self, rota_deadline until, rota_error *error) {
     executor *running = self->executor;
-    if (!journal_get_status(self->journal).is_dirty)
+    journal_status disk = journal_get_status(self->journal);
+    if (!disk.is_dirty)
         return ROTA_OK;
-    if (!has_shared_state(self->program))
+    if (!disk.has_new_state)
         return journal_flush(self->journal, error);
     blob *state;
     uint64_t mark;

@@ -49,7 +49,8 @@ rota_status act_beside_fleet(job *self, rota_error *error) {
     if (self->action != start_program && self->action != stop_program)
         fleet_explain_absence(in, of->name, "");
     error->status = self->action(self, error);
-    if (error->status == ROTA_OK && self->action == load_program && has_replica(of))
+    bool loads = self->action == load_program || self->action == set_params;
+    if (error->status == ROTA_OK && loads && has_replica(of))
         executor_of(of)->methods->refresh(executor_of(of)); /* a load also starts it */
     const deployment *serving = of->deployment;
     bool is_faulty = serving && serving->program->place != ROTA_PLACE_LOCAL && of->fault.status;
@@ -113,7 +114,7 @@ rota_status await_fleet_drained(model *of, rota_error *error) {
 }
 
 static rota_status keep_replaced(void *context, const char *name, const rota_program *program,
-                                 const char *state, rota_error *error) {
+                                 rota_bytes state, rota_error *error) {
     const store *disk = ((const service *)context)->store;
     struct timespec now;
     struct tm fields;
@@ -122,7 +123,7 @@ static rota_status keep_replaced(void *context, const char *name, const rota_pro
     strftime(moment, sizeof moment, "%Y%m%dT%H%M%S", gmtime_r(&now.tv_sec, &fields));
     snprintf(file, sizeof file, "%s-%s.%06ldZ", name, moment, now.tv_nsec / 1000);
     ROTA_TRY_IN(write_snapshot(disk, "replaced", file, program,
-                               (rota_bytes){state, program->state.size}, error),
+                               state, error),
                 error, "its own copy cannot be kept");
     log_event("replaced", name, path_in_store(disk, "replaced", file).text);
     return ROTA_OK;
@@ -133,15 +134,14 @@ static rota_status keep_own_copy(model *of, rota_error *error) {
         ROTA_TRY_IN(reopen(of, NULL, error), error,
                     "its own copy does not open, so it cannot be kept (mend it, or `rota unload "
                     "--forget` it)");
-    executor *running = executor_of(of);
     blob *state;
     if (!rota_keeps_state(of->deployment->program))
         return ROTA_OK;
     refuse_requests(of, &(rota_error){ROTA_CLOSED, "the fleet's version is replacing this one"});
     deployment_await(of->deployment, after_drain(of->service));
-    ROTA_TRY(running->methods->get_state(running, after_drain(of->service), &state, NULL, error));
+    ROTA_TRY(deployment_get_state(of->deployment, after_drain(of->service), &state, error));
     rota_status status =
-        keep_replaced(of->service, of->name, of->deployment->program, state->data, error);
+        keep_replaced(of->service, of->name, of->deployment->program, (rota_bytes){state->data, state->size}, error);
     release_blob(state);
     return status;
 }

@@ -37,7 +37,8 @@ typedef struct state_change {
 
     blob *placement; /* what a fleet's replica knows of this state; an empty one means nothing */
 
-    bool is_awaited; /* a reply waits for it, so it is written at once */
+    bool is_awaited;  /* a reply waits for it, so it is written at once */
+    bool keeps_state; /* no run or call has changed the shared state since the last change */
 } state_change;
 
 /* New values for some pieces of the shared state, or of one session, which it may also start or

@@ -31,7 +31,8 @@ struct journal {
     batch *deferred; /* what has come since a gap began */
     uint64_t serial;
     uint64_t state_serial, stored_state_serial; /* of the last checkpoint: given, and synced */
-    uint64_t marked_serial;                     /* no later call joins an earlier one's record */
+    uint64_t changed_serial; /* the last that may have changed the shared state */
+    uint64_t marked_serial;  /* no later call joins an earlier one's record */
     _Atomic uint64_t safe_serial;
     uint64_t flushes_asked, flushes_done;
     size_t call_bytes; /* since the last checkpoint */
@@ -142,6 +143,8 @@ static void add_change(journal *self, const state_change *change) {
 uint64_t journal_append(journal *self, const state_change *change) {
     pthread_mutex_lock(&self->lock);
     uint64_t serial = ++self->serial;
+    if (!change->keeps_state)
+        self->changed_serial = serial;
     bool was_urgent = is_urgent(self);
     if (!self->is_broken)
         add_change(self, change);
@@ -295,12 +298,13 @@ journal_status journal_get_status(journal *self) {
     if (!self)
         return (journal_status){0};
     pthread_mutex_lock(&self->lock);
-    bool is_dirty = has_shared_state(self->program)
-                        ? self->serial > self->stored_state_serial
-                        : self->pending->serial || self->writing->serial;
+    bool has_new_state =
+        has_shared_state(self->program) && self->changed_serial > self->stored_state_serial;
+    bool is_dirty = has_new_state || self->pending->serial || self->writing->serial;
     /* The calls of a write that is under way may yet be stored, and must not be refused. */
-    journal_status status = {self->fault, self->snapshot_fault,
-                             self->is_broken && !self->is_writing, is_dirty, is_long(self)};
+    journal_status status = {
+        self->fault, self->snapshot_fault, self->is_broken && !self->is_writing,
+        is_dirty,    has_new_state,        is_long(self)};
     pthread_mutex_unlock(&self->lock);
     return status;
 }
@@ -351,7 +355,7 @@ void clear_extras(state_extras *extras) {
 
 static rota_status start(journal *self, const journal_options *options, rota_error *error) {
     ROTA_TRY(database_open(options, &self->database, &self->serial, &self->state_serial, error));
-    self->safe_serial = self->marked_serial = self->serial;
+    self->safe_serial = self->changed_serial = self->marked_serial = self->serial;
     self->stored_state_serial = self->state_serial;
     ROTA_TRY(database_read_run_input(self->database, &self->run_input, error));
     rota_error cause;

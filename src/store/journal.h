@@ -70,7 +70,8 @@ typedef struct journal_status {
     rota_error fault;          /* with ROTA_CLOSED */
     rota_error snapshot_fault; /* of the last checkpoint; calls are stored all the same */
     bool is_broken;
-    bool is_dirty; /* a checkpoint would store something */
+    bool is_dirty;      /* a checkpoint would store something */
+    bool has_new_state; /* and that includes the shared state */
     bool is_long;
 } journal_status;
 

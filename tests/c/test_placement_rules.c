@@ -116,9 +116,23 @@ TEST(a_ledger_drops_the_oldest_replies_and_then_the_oldest_clients) {
     release_blob(reply);
 }
 
+static const rota_entry entries[] = {
+    {.inputs.size = 6, .outputs.size = 7, .writes_state = true},
+    {.index = 1,
+     .kind = ROTA_KIND_ITERATIVE,
+     .inputs.size = 3,
+     .outputs.size = 9,
+     .reads_state = true},
+    {.index = 2, .is_stage = true, .inputs.size = 3},
+    {.index = 3, .inputs.size = 4},
+};
+static const blob_sizes of_frames = {entries,   entries,        4, .state = 5, .edit = 6,
+                                     .part = 8, .part_count = 2};
+static const blob_sizes of_sessions = {entries,      NULL,      4,
+                                       .session = 5, .edit = 6, .has_sessions = true};
+
 TEST(an_update_carries_its_receipts_and_is_refused_if_any_piece_is_off) {
     static ledger kept;
-    const blob_sizes sizes = {.state = 5, .input = 6, .output = 7, .part = 8, .part_count = 2};
     blob *own[] = {new_blob(5),  new_blob(6), new_blob(7), new_blob(5), copy_to_blob("bad", 3),
                    new_blob(600)};
     memset(own[5]->data, SAYS_UPDATE, own[5]->size);
@@ -128,13 +142,17 @@ TEST(an_update_carries_its_receipts_and_is_refused_if_any_piece_is_off) {
     note(&kept, 3, 3, REPLY_STATE, own[3]);
     note(&kept, 4, 4, REPLY_FAILURE, own[4]);
     note(&kept, 5, 5, REPLY_STATE, own[0]);
-    size_t count;
-    blob **pieces = write_update((message_head){SAYS_UPDATE, .step = 5, .base = 1}, own[0], own[1],
-                                 &kept, &count);
+    piece_list made;
+    assert_true(
+        write_update((message_head){SAYS_UPDATE, .step = 5, .base = 1},
+                     &(update_contents){own[0], own[1], &(session_table){.count = 0}, &kept},
+                     &of_frames, &made));
+    blob **pieces = made.items;
+    size_t count = made.count;
     assert_int_equal(count, 6);
 
     message said;
-    assert_ok(read_message(pieces, count, &sizes, &said, &error));
+    assert_ok(read_message(pieces, count, &of_frames, &said, &error));
     assert_int_equal(said.head.receipt_count, 4);
     for (size_t i = 0, piece = 0; i < 4; i++) {
         receipt each = read_receipt(&said, i, &piece);
@@ -143,21 +161,20 @@ TEST(an_update_carries_its_receipts_and_is_refused_if_any_piece_is_off) {
                     each.status == wanted->status && each.reply == wanted->reply);
     }
     for (size_t i = 0; i < count; i++) {
-        assert_fails(read_message(pieces, i, &sizes, &said, &error), ROTA_INVALID, "a message");
+        assert_fails(read_message(pieces, i, &of_frames, &said, &error), ROTA_INVALID, "a message");
         blob *right = pieces[i];
         pieces[i] = own[5];
-        assert_fails(read_message(pieces, count, &sizes, &said, &error), ROTA_INVALID, "a message");
+        assert_fails(read_message(pieces, count, &of_frames, &said, &error), ROTA_INVALID,
+                     "a message");
         pieces[i] = right;
     }
-    release_blob(pieces[0]);
-    free(pieces);
+    clear_pieces(&made);
     clear_ledger(&kept);
     for (size_t i = 0; i < ROTA_COUNT(own); i++)
         release_blob(own[i]);
 }
 
 TEST(every_kind_of_message_has_its_sizes_checked) {
-    const blob_sizes sizes = {.state = 5, .input = 6, .output = 7, .part = 8, .part_count = 2};
     static const struct {
         uint8_t kind, part;
         size_t count, size;
@@ -170,17 +187,104 @@ TEST(every_kind_of_message_has_its_sizes_checked) {
         {SAYS_FRAME, 0, 1, 8},      {SAYS_FRAME, 0, 3, 8},
         {SAYS_FRAME, 0, 2, 7},      {SAYS_ACK, .is_right = true},
         {SAYS_ACK, 0, 1},           {0},
-        {SAYS_WITHDRAW + 1},
+        {SAYS_OUTPUT, 0, 1, 7},     {SAYS_OUTPUT + 1},
     };
     for (size_t i = 0; i < ROTA_COUNT(cases); i++) {
-        message_head head = {cases[i].kind, .part = cases[i].part};
+        message_head head = {cases[i].kind, .part = cases[i].part, .sequence = 1};
         blob first = {.data = (char *)&head, .size = sizeof head};
         blob piece = {.size = cases[i].size};
         message said;
         rota_status status = read_message((blob *[]){&first, &piece, &piece, &piece},
-                                          1 + cases[i].count, &sizes, &said, NULL);
+                                          1 + cases[i].count, &of_frames, &said, NULL);
         assert_int_equal(status, cases[i].is_right ? ROTA_OK : ROTA_INVALID);
     }
+}
+
+static bool is_accepted(const blob_sizes *sizes, placed_input input, size_t size) {
+    input.sequence = 1;
+    blob *pieces[] = {write_call((message_head){SAYS_CALL}, &input), new_blob(size)};
+    message said;
+    bool is_right = read_message(pieces, 2, sizes, &said, NULL) == ROTA_OK;
+    if (is_right) {
+        placed_input read = read_call(&said, sizes);
+        assert_true(read.entry == input.entry && read.streams == input.streams);
+        assert_memory_equal(&read.session, &input.session, sizeof read.session);
+    }
+    release_blob(pieces[0]);
+    release_blob(pieces[1]);
+    return is_right;
+}
+
+TEST(a_call_must_fit_its_entry_and_have_a_session_just_if_it_may) {
+    const session_call on = {{2, true, "r2"}, .ends = true};
+    assert_true(is_accepted(&of_frames, (placed_input){.entry = &entries[1], .streams = true}, 3));
+    assert_false(is_accepted(&of_frames, (placed_input){.entry = &entries[1]}, 6));
+    assert_false(is_accepted(&of_frames, (placed_input){.entry = entries, .streams = true}, 6));
+    assert_false(is_accepted(&of_frames, (placed_input){.entry = &entries[2]}, 3));
+    assert_false(is_accepted(&of_frames, (placed_input){.entry = &(rota_entry){.index = 4}}, 0));
+    assert_false(is_accepted(&of_frames, (placed_input){.entry = entries, on}, 6));
+    assert_true(is_accepted(&of_frames, (placed_input){.kind = EDITS_STATE}, 6));
+    assert_false(is_accepted(&of_frames, (placed_input){.kind = EDITS_STATE}, 5));
+
+    assert_true(is_accepted(&of_sessions, (placed_input){.entry = entries, on}, 6));
+    assert_true(is_accepted(&of_sessions, (placed_input){.entry = &entries[3]}, 4));
+    assert_false(is_accepted(&of_sessions, (placed_input){.entry = entries}, 6));
+    assert_false(is_accepted(&of_sessions, (placed_input){.kind = EDITS_STATE}, 6));
+    assert_false(is_accepted(&of_sessions, (placed_input){.kind = SETS_RUN_INPUT}, 6));
+    assert_false(
+        is_accepted(&of_sessions, (placed_input){.entry = &entries[3], {.starts = true}}, 4));
+    assert_false(
+        is_accepted(&of_sessions, (placed_input){.entry = entries, {{2, false, "r2"}}}, 6));
+}
+
+TEST(a_call_must_have_sizes_that_its_entry_serves) {
+    rota_program *program = load_keys("'entries': [{'name': 'main', 'sizes': {'n': 8}, 'inputs': "
+                                      "[{'name': 'x', 'type': 'f32[n]'}], 'steps': []}]");
+    const rota_entry *entry = program->main;
+    const blob_sizes sizes = {program->entries, NULL, program->entry_count};
+    blob *pieces[] = {
+        write_call((message_head){SAYS_CALL}, &(placed_input){.sequence = 1, .entry = entry}),
+        new_blob(entry->inputs.size)};
+    for (int32_t size = -1; size <= 9; size++) {
+        *rota_sizes_in(entry, pieces[1]->data) = (rota_sizes){{size}};
+        assert_int_equal(read_message(pieces, 2, &sizes, &(message){0}, NULL),
+                         size >= 1 && size <= 8 ? ROTA_OK : ROTA_INVALID);
+    }
+    release_blob(pieces[0]);
+    release_blob(pieces[1]);
+    rota_program_release(program);
+}
+
+TEST(sessions_too_many_for_one_piece_travel_in_several_and_must_fit_the_state) {
+    static ledger none;
+    blob_sizes sizes = of_sessions;
+    blob *state = new_blob(sizes.session = 3 << 20);
+    memset(state->data, 7, state->size);
+    session_table sent, read;
+    open_ledger(&none, 0);
+    open_sessions(&sent);
+    open_sessions(&read);
+    for (uint64_t number = 7; number > 0; number--) {
+        session_id id = session_id_of_number(number);
+        assert_non_null(put_session(&sent, &id, state, 0));
+    }
+    piece_list made;
+    message said;
+    assert_true(write_update((message_head){SAYS_UPDATE, .flags = HAS_ALL_SESSIONS, .step = 1},
+                             &(update_contents){.sessions = &sent, &none}, &sizes, &made));
+    assert_int_equal(made.count, 1 + 3);
+    assert_ok(read_message(made.items, made.count, &sizes, &said, &error));
+    assert_ok(read_sessions(&said, &sizes, &read, &error));
+    assert_int_equal(read.count, 7);
+    assert_memory_equal(TAILQ_FIRST(&read.all)->state->data, state->data, state->size);
+    sizes.session++;
+    assert_fails(read_sessions(&said, &sizes, &read, &error), ROTA_INVALID, "damaged");
+    assert_fails(read_message(made.items, made.count, &of_frames, &said, &error), ROTA_INVALID,
+                 "fit");
+    clear_pieces(&made);
+    clear_sessions(&sent);
+    clear_sessions(&read);
+    release_blob(state);
 }
 
 /* What the leader makes of a stop that three machines have obeyed, a second after it. */
@@ -236,8 +340,10 @@ static const plan split_in_three = {
     {20, 8},
     10,
     {5, 6},
-    .wish = {
-        1, ROTA_PLACE_SPLIT, {LISTED, 3, {1, 0, 2}}, {"hash", ROTA_PLACE_SPLIT, 4, ALONE_RUNS, 9}}};
+    .wish = {1,
+             ROTA_PLACE_SPLIT,
+             {LISTED, 3, {1, 0, 2}},
+             {"hash", ROTA_PLACE_SPLIT, 4, ALONE_RUNS, 9, {10, 11, 12}}}};
 
 TEST(a_lost_plan_follows_machines_that_have_come_back_with_other_numbers) {
     report reports[3];
@@ -293,6 +399,9 @@ int main(void) {
         cmocka_unit_test(a_ledger_drops_the_oldest_replies_and_then_the_oldest_clients),
         cmocka_unit_test(an_update_carries_its_receipts_and_is_refused_if_any_piece_is_off),
         cmocka_unit_test(every_kind_of_message_has_its_sizes_checked),
+        cmocka_unit_test(a_call_must_fit_its_entry_and_have_a_session_just_if_it_may),
+        cmocka_unit_test(a_call_must_have_sizes_that_its_entry_serves),
+        cmocka_unit_test(sessions_too_many_for_one_piece_travel_in_several_and_must_fit_the_state),
         cmocka_unit_test(
             an_owner_that_is_cut_off_gives_way_only_to_machines_that_have_all_that_was_answered),
         cmocka_unit_test(a_failed_start_rolls_back_only_if_its_owner_never_began),

@@ -36,18 +36,33 @@ static void wish_to_place(bool is_forced) {
     make_wish(kind ? ROTA_PLACE_SPLIT : ROTA_PLACE_PIN, kind == 3 ? "auto" : text, is_forced);
 }
 
+static void cancel_at_times(node *origin, placed_call *call) {
+    if (call && below(2)) {
+        replica_cancel(origin->replica, call, world.now);
+        after_event(origin);
+    }
+}
+
+static void use_shared_state(void) {
+    if (below(20) == 0)
+        set_run_input(any_node(), below(1000));
+    for (uint64_t calls = 1 + below(3); calls > 0; calls--)
+        call_from(any_node(), below(2) ? 0 : (unsigned)below(8), below(30) == 0);
+    node *hasty = any_node();
+    cancel_at_times(hasty, below(8) ? NULL : call_with_priority(hasty, (int32_t)below(5) - 2));
+    if (world.options.form == SHARED_MODULE) {
+        read_from(any_node(), READS, false);
+        cancel_at_times(hasty, below(2) ? NULL : read_from(hasty, ITERATES, below(2)));
+    }
+}
+
 static void keep_busy_for(uint64_t nanoseconds) {
     for (uint64_t until = world.now + nanoseconds; world.now < until;) {
-        if (below(20) == 0)
-            set_run_input(any_node(), below(1000));
-        for (uint64_t calls = 1 + below(3); calls > 0; calls--)
-            call_from(any_node(), below(2) ? 0 : (unsigned)below(8), below(30) == 0);
-        node *hasty = any_node();
-        placed_call *call = below(8) ? NULL : call_with_priority(hasty, (int32_t)below(5) - 2);
-        if (call && below(2)) {
-            replica_cancel(hasty->replica, call, world.now);
-            after_event(hasty);
-        }
+        if (world.options.form != SESSIONS_MODULE)
+            use_shared_state();
+        else
+            for (uint64_t calls = 1 + below(3); calls > 0; calls--)
+                use_any_session(any_node());
         pass_time(rota_min(until - world.now, below(MILLISECONDS(below(4) ? 120 : 4))));
     }
 }
@@ -143,11 +158,12 @@ static bool needs_a_user(void) {
     return is_plan_lost(&view) && !recover_plan(&view, &(plan){0});
 }
 
-static size_t losses, user_decisions;
+static size_t losses, user_decisions, streamed, expired, crowded_out;
 
 static void settle(bool (*is_so)(void)) {
     if (!pass_until(is_so, MILLISECONDS(12000)) && needs_a_user()) {
         user_decisions++;
+        world.has_one_line = false;
         make_wish(ROTA_PLACE_PIN, "0", true);
     }
     ensure(pass_until(is_so, MILLISECONDS(120000)));
@@ -191,32 +207,61 @@ static void check_going_local(void) {
         crash(each);
         if (each != dead)
             check_lineage(stored_state(each));
+        if (each != dead && world.has_one_line)
+            check_live_sessions(stored_sessions(each));
     }
 }
 
-static void begin_schedule(uint64_t seed) {
+static world_options options_for(uint64_t seed) {
     uint64_t bits = rota_mix(seed + 1);
     unsigned machines = seed % 100 == 99 ? 64 : seed % 25 == 24 ? 7 + bits % 20 : 2 + bits % 4;
     unsigned parts = (unsigned[]){0, 0, 1, 4, 4, 5, 8, machines > 6 ? 32 : 3}[bits >> 8 & 7];
-    begin_world((world_options){
-        seed, machines, parts, .period_ns = bits >> 12 & 3 ? MILLISECONDS(100) : ROTA_NO_RUNS,
-        .alone =
-            (alone_policy[]){ALONE_SHOWS, ALONE_SHOWS, ALONE_RUNS, ALONE_STOPS}[bits >> 16 & 3],
-        .stores_calls = bits >> 18 & 1, .call_ns = bits >> 19 & 1 ? MILLISECONDS(1) : 0,
-        .loss = (unsigned[]){0, 0, 10, parts > 8 ? 2 : 50}[bits >> 20 & 3],
-        .delay_ns = MILLISECONDS(bits >> 24 & 1 ? 2 : 40), .reorders = (bits >> 28 & 3) == 0,
-        .has_failing_parts = parts <= 8 && (bits >> 32 & 3) == 0});
-    if (bits >> 36 & 1)
+    return (world_options){seed,
+                           machines,
+                           parts,
+                           .period_ns = bits >> 12 & 3 ? MILLISECONDS(100) : ROTA_NO_RUNS,
+                           .alone = (alone_policy[]){ALONE_SHOWS, ALONE_SHOWS, ALONE_RUNS,
+                                                     ALONE_STOPS}[bits >> 16 & 3],
+                           .stores_calls = bits >> 18 & 1,
+                           .call_ns = bits >> 19 & 1 ? MILLISECONDS(1) : 0,
+                           .loss = (unsigned[]){0, 0, 10, parts > 8 ? 2 : 50}[bits >> 20 & 3],
+                           .delay_ns = MILLISECONDS(bits >> 24 & 1 ? 2 : 40),
+                           .reorders = (bits >> 28 & 3) == 0,
+                           .has_failing_parts = parts <= 8 && (bits >> 32 & 3) == 0,
+                           .form = parts == 0 && bits >> 40 & 3 ? SHARED_MODULE : ONE_ENTRY};
+}
+
+static void begin_with_shared_state(uint64_t seed) {
+    begin_world(options_for(seed));
+    if (below(2))
         keep_busy_for(MILLISECONDS(200));
 }
 
-static void for_each_seed(void (*run)(void)) {
+static void begin_with_sessions(uint64_t seed) {
+    world_options chosen = options_for(seed);
+    chosen.form = SESSIONS_MODULE;
+    chosen.parts = chosen.period_ns = chosen.stores_calls = 0;
+    chosen.sessions = (session_limits){seed % 3 ? 64 : ROBOTS - 2, 1 << 20,
+                                       MILLISECONDS(seed % 2 ? 600 : 600000)};
+    begin_world(chosen);
+}
+
+/* A provisional answer may be taken back, and so may any before the first placement. */
+static void begin_with_placed_sessions(uint64_t seed) {
+    begin_with_sessions(seed);
+    pass_time(MILLISECONDS(200));
+    place_until_granted(ROTA_PLACE_PIN);
+    world.has_one_line = world.options.alone != ALONE_RUNS;
+}
+
+static void for_each_seed(void (*begin)(uint64_t seed), void (*run)(void), uint64_t one_in) {
     uint64_t first = setting("ROTA_SEED", 0);
     uint64_t count = setting("ROTA_SCHEDULES", USUAL_SCHEDULES);
+    count = (count + one_in - 1) / one_in;
     size_t answered = 0, provisional = 0, epochs = 0, upgrades = 0, recoveries = 0, kept = 0;
-    losses = user_decisions = 0;
+    losses = user_decisions = streamed = expired = crowded_out = 0;
     for (uint64_t seed = first; seed < first + count; seed++) {
-        begin_schedule(seed);
+        begin(seed);
         run();
         check_nothing_is_lost();
         answered += world.answered;
@@ -225,12 +270,20 @@ static void for_each_seed(void (*run)(void)) {
         upgrades += world.upgrades;
         recoveries += world.recoveries;
         kept += world.kept;
+        streamed += world.streamed;
+        expired += world.expired;
+        crowded_out += world.crowded_out;
         end_world();
     }
     print_message("%ju schedules: %zu epochs, %zu upgrades, %zu answers (%zu provisional), %zu "
                   "copies kept; %zu losses of etcd, %zu recovered and %zu left to a user\n",
                   count, epochs, upgrades, answered, provisional, kept, losses, recoveries,
                   user_decisions);
+    print_message("%zu steps streamed, %zu sessions found expired, %zu starts refused\n", streamed,
+                  expired, crowded_out);
+    assert_true(count < 100 || streamed >= count);
+    assert_true(count < 100 || world.options.form != SESSIONS_MODULE ||
+                (expired >= count / 4 && crowded_out >= count));
     assert_true(count < 100 || (epochs >= 2 * count && upgrades >= count / 20 &&
                                 provisional < answered / 4 && user_decisions < recoveries / 4));
 }
@@ -308,17 +361,28 @@ static void do_anything(void) {
 }
 
 TEST(answered_input_is_applied_once_through_any_crashes_and_upgrades) {
-    for_each_seed(fail_in_rounds);
+    for_each_seed(begin_with_shared_state, fail_in_rounds, 1);
 }
 
 TEST(whatever_a_user_replaces_is_kept_and_the_fleet_mends_after_any_faults) {
-    for_each_seed(do_anything);
+    for_each_seed(begin_with_shared_state, do_anything, 1);
+}
+
+TEST(each_session_goes_on_from_its_last_answer_through_any_crashes_and_upgrades) {
+    for_each_seed(begin_with_placed_sessions, fail_in_rounds, 2);
+}
+
+TEST(sessions_keep_their_limit_and_match_the_disk_whatever_a_user_replaces) {
+    for_each_seed(begin_with_sessions, do_anything, 4);
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(answered_input_is_applied_once_through_any_crashes_and_upgrades),
         cmocka_unit_test(whatever_a_user_replaces_is_kept_and_the_fleet_mends_after_any_faults),
+        cmocka_unit_test(
+            each_session_goes_on_from_its_last_answer_through_any_crashes_and_upgrades),
+        cmocka_unit_test(sessions_keep_their_limit_and_match_the_disk_whatever_a_user_replaces),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -7,22 +7,24 @@
 #define MACHINES 3
 
 enum {
-    PLACEMENTS = 3, /* pinned; split between 0 and 1; and that again, measured */
+    PLACEMENTS = 4, /* pinned; split between 0 and 1; that again, measured; pinned with sessions */
+    WITH_SESSIONS = 3,
     EPOCH = 5,
     MOST_PIECES = 8,
     MOST_MESSAGES = 64
 };
 
 static unsigned parts_in(size_t placement) {
-    return placement ? 4 : 0;
+    return placement && placement != WITH_SESSIONS ? 4 : 0;
 }
 
 /* Machine 1 has the state, and 0 is to be the owner. */
 static void enter_epoch(host *self, size_t placement) {
-    rota_place mode = placement ? ROTA_PLACE_SPLIT : ROTA_PLACE_PIN;
+    rota_place mode = parts_in(placement) ? ROTA_PLACE_SPLIT : ROTA_PLACE_PIN;
     plan shown = {
         1, EPOCH, STOPPING,
-        .layout = {mode, only(MACHINES) - 1, 1, .renderers = {0, 0, 1, 1}, placement ? 4 : 1},
+        .layout = {mode, only(MACHINES) - 1, 1, .renderers = {0, 0, 1, 1},
+                   parts_in(placement) ? 4 : 1},
         .wish = {
             1, mode, {placement == 2 ? MEASURED : ALL_MACHINES}, offer_with(parts_in(placement))}};
     show_plan(self, &shown);
@@ -67,7 +69,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     size_t choice = take_word(&rest);
     size_t placement = choice / MACHINES % PLACEMENTS;
     host self;
-    open_host(&self, choice % MACHINES, parts_in(placement));
+    open_host(&self, choice % MACHINES, parts_in(placement), placement == WITH_SESSIONS);
     enter_epoch(&self, placement);
     bool are_sound = rest.size > 0;
     for (size_t i = 0; i < MOST_MESSAGES && rest.size > 0; i++) {
@@ -82,7 +84,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
 
 /* By receiver, all that was sent to it. */
 static struct {
-    char data[6144];
+    char data[8192];
     size_t size, heard;
 } tapes[MACHINES];
 
@@ -114,7 +116,7 @@ static void add_conversation(size_t placement) {
     for (machine each = 0; each < MACHINES; each++) {
         put(each, &(uint64_t){placement * MACHINES + each}, 8);
         tapes[each].heard = 8;
-        open_host(&hosts[each], each, parts_in(placement));
+        open_host(&hosts[each], each, parts_in(placement), placement == WITH_SESSIONS);
         hosts[each].on_send = record;
     }
     for (machine each = 0; each < MACHINES; each++)
@@ -126,7 +128,8 @@ static void add_conversation(size_t placement) {
         work(self, TICK_NS);
     }
     for (machine each = 0; each < MACHINES; each++) {
-        ensure(describe_replica(hosts[each].replica).frames > 0);
+        ensure(describe_replica(hosts[each].replica).frames > 0 ||
+               (placement == WITH_SESSIONS && hosts[each].calls > 1));
         add_seed((rota_bytes){tapes[each].data, tapes[each].size});
         close_host(&hosts[each]);
     }

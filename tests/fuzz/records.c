@@ -69,7 +69,7 @@ static bool lead(records *self, leader_clock *clock, uint64_t now) {
 static void follow(const plan *given) {
     for (machine each = 0; each < 2; each++) {
         host self;
-        open_host(&self, each, each ? 4 : 0);
+        open_host(&self, each, each ? 4 : 0, false);
         plan stop = *given;
         stop.phase = STOPPING;
         stop.serial = given->epoch;

@@ -6,6 +6,7 @@ typedef struct written_change {
     STAILQ_ENTRY(written_change) link;
     uint64_t serial, state;
     blob *run_input, *placement;
+    session_table sessions;
     bool replaces_receipts;
     size_t receipt_count;
     receipt receipts[];
@@ -13,6 +14,7 @@ typedef struct written_change {
 
 typedef struct disk {
     uint64_t state, latest_state; /* synced, and after all changes */
+    session_table sessions, latest_sessions;
     state_extras extras;
     STAILQ_HEAD(, written_change) unsynced;
     uint64_t serial, awaited;
@@ -25,6 +27,7 @@ static void apply(disk *self, const written_change *next) {
     spare_lines spares;
     ensure(reserve_lines(&spares, next->receipt_count));
     self->state = next->state;
+    ensure(apply_sessions(&self->sessions, &next->sessions, 0));
     if (next->run_input)
         replace_blob(&self->extras.run_input, next->run_input);
     if (next->placement)
@@ -43,6 +46,7 @@ static void take_through(disk *self, uint64_t serial, bool applies) {
             apply(self, next);
         release_blob(next->run_input);
         release_blob(next->placement);
+        clear_sessions(&next->sessions);
         for (size_t i = 0; i < next->receipt_count; i++)
             release_blob(next->receipts[i].reply);
     }
@@ -80,6 +84,18 @@ static uint64_t replay(uint64_t state, const state_change *change) {
     return state;
 }
 
+/* The changes must lead to just the sessions that the replica has. */
+static void write_sessions(node *self, const state_change *change, written_change *into) {
+    disk *own = &disks[self->number];
+    open_sessions(&into->sessions);
+    ensure(!change->sessions || copy_sessions(&into->sessions, change->sessions));
+    ensure(apply_sessions(&own->latest_sessions, &into->sessions, 0));
+    ensure(has_same_sessions(&own->latest_sessions, sessions_on(self)));
+    ensure(own->latest_sessions.count <= world.options.sessions.count);
+    ensure(!change->state || world.options.form != SESSIONS_MODULE);
+    world.sessions_stored += into->sessions.count;
+}
+
 uint64_t store_on_disk(void *context, const state_change *change) {
     node *self = context;
     disk *own = &disks[self->number];
@@ -89,15 +105,18 @@ uint64_t store_on_disk(void *context, const state_change *change) {
     written_change *made = malloc(sizeof *made + count * sizeof *made->receipts);
     ensure(made);
     own->latest_state = change->state ? value_in(change->state) : replay(own->latest_state, change);
+    ensure(!change->keeps_state || (!change->state && change->call_count == 0));
+    world.states_stored += change->state && change->receipts;
     if (change->replaces_receipts)
         check_replacement(self, own->latest_state);
     *made = (written_change){.serial = ++own->serial,
                              own->latest_state,
                              retain_blob(change->run_input),
                              retain_blob(change->placement),
-                             change->replaces_receipts};
+                             .replaces_receipts = change->replaces_receipts};
     for (; line; line = TAILQ_NEXT(line, link))
         retain_blob((made->receipts[made->receipt_count++] = line->receipt).reply);
+    write_sessions(self, change, made);
     STAILQ_INSERT_TAIL(&own->unsynced, made, link);
     own->awaited = change->is_awaited ? own->serial : own->awaited;
     if (change->is_awaited && !own->is_syncing)
@@ -116,6 +135,8 @@ void cut_power(node *self) {
         take_through(own, oldest->serial + below(own->serial - oldest->serial + 1), true);
     take_through(own, UINT64_MAX, false);
     own->latest_state = own->state;
+    clear_sessions(&own->latest_sessions);
+    ensure(copy_sessions(&own->latest_sessions, &own->sessions));
     own->is_syncing = false;
     own->awaited = 0;
 }
@@ -125,6 +146,12 @@ void erase_disk(node *self) {
     own->state = own->latest_state = self->own_tip = 0;
     replace_blob(&own->extras.placement, NULL);
     clear_ledger(&own->extras.receipts);
+    clear_sessions(&own->sessions);
+    clear_sessions(&own->latest_sessions);
+}
+
+const session_table *stored_sessions(const node *self) {
+    return &disks[self->number].sessions;
 }
 
 uint64_t stored_state(const node *self) {
@@ -139,6 +166,8 @@ void begin_disks(void) {
     for (disk *each = disks; each < disks + world.options.machines; each++) {
         *each = (disk){.extras.run_input = blob_with(0)};
         open_ledger(&each->extras.receipts, SIZE_MAX);
+        open_sessions(&each->sessions);
+        open_sessions(&each->latest_sessions);
         STAILQ_INIT(&each->unsynced);
     }
 }

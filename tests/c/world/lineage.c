@@ -97,6 +97,23 @@ void note_acknowledged(node *by, uint64_t input, uint64_t state) {
         *own = (line){state, status.epoch};
 }
 
+void note_tip(request *made) {
+    made->line = epoch_count ? epochs[epoch_count - 1].line : 0;
+    made->tip = epoch_count ? lines[made->line].tip : 0;
+}
+
+/* What a reader has seen is never taken back, like a write that was answered. */
+void check_read(const node *by, const request *asked, uint64_t state) {
+    replica_status status = describe_replica(by->replica);
+    if (!status.epoch)
+        return;
+    line *own = line_of(status.era, status.epoch);
+    ensure(own != &lines[asked->line] || descends_from(state, asked->tip));
+    ensure(descends_from(stored_state(by), state));
+    if (state > own->tip)
+        *own = (line){state, status.epoch};
+}
+
 void check_step(const node *owner, uint64_t state) {
     replica_status status = describe_replica(owner->replica);
     const line *own = line_of(status.era, status.epoch);

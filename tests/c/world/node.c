@@ -13,11 +13,11 @@ typedef struct packet {
     blob *pieces[];
 } packet;
 
-typedef struct request {
-    placed_call call;
-    unsigned client;
-    uint64_t input;
-} request;
+typedef struct pending_output {
+    uint64_t incarnation;
+    size_t index;
+    step_output output;
+} pending_output;
 
 static struct {
     uint64_t sequence, input; /* the input is 0 once it has its answer */
@@ -50,6 +50,8 @@ static void send(void *context, machine number, lane by, blob *const *pieces, si
     node *to = &world.nodes[number];
     if (!are_linked(self, to) || below(1000) < world.options.loss)
         return;
+    message_head head;
+    world.states_sent += read_head(pieces, count, &head) && head.flags & HAS_STATE;
     packet *sent = malloc(sizeof *sent + count * sizeof *pieces);
     ensure(sent);
     *sent = (packet){self->number, count};
@@ -80,6 +82,57 @@ static void finish_job(node *self, void *incarnation) {
     replica_finish_job(self->replica, world.now);
 }
 
+static void note_output(node *self, void *data) {
+    pending_output *made = data;
+    if (self && self->incarnation == made->incarnation)
+        replica_note_output(self->replica, made->index, made->output, world.now);
+    release_blob(made->output.outputs);
+    free(made);
+}
+
+static void schedule_outputs(node *self, size_t index, uint64_t job_ns) {
+    const job_input *call = &self->job->inputs[index];
+    uint64_t state = value_in(call->reply);
+    state = call->entry->writes_state ? world.history[state].parent : state;
+    for (uint64_t step = 1; step <= ITERATIONS; step++) {
+        pending_output *made = malloc(sizeof *made);
+        ensure(made);
+        bool is_last = step == ITERATIONS;
+        *made = (pending_output){
+            self->incarnation,
+            index,
+            {step, is_last, is_last ? retain_blob(call->reply) : iterated(state, step)}};
+        schedule(world.now + job_ns * step / ITERATIONS, self, note_output, made);
+    }
+}
+
+static bool stream(void *context, placed_call *call, step_output given) {
+    (void)context;
+    request *asked = ROTA_CONTAINER(call, request, call);
+    if (given.number == 1)
+        asked->streamed_from = value_in(given.outputs);
+    blob *wanted = iterated(asked->streamed_from, ++asked->steps);
+    ensure(given.number == asked->steps &&
+           !memcmp(given.outputs->data, wanted->data, wanted->size));
+    release_blob(wanted);
+    world.streamed++;
+    return true;
+}
+
+/* Only a numbered repeat has no steps. */
+void check_stream(const request *asked, uint64_t state) {
+    if (asked->steps > 0)
+        ensure(asked->steps == ITERATIONS - 1 && asked->streamed_from == state);
+    else
+        ensure(!asked->call.input.streams || asked->call.input.client.words[0] == 1);
+}
+
+static void cancel_input(void *context, size_t index) {
+    const node *self = context;
+    if (below(2))
+        fail_input(&self->job->inputs[index], &(rota_error){ROTA_CANCELLED, "it was cancelled"});
+}
+
 static void start_job(void *context, engine_job *job) {
     node *self = context;
     ensure(!self->job);
@@ -91,7 +144,11 @@ static void start_job(void *context, engine_job *job) {
         *owner = self->incarnation;
         check_step(self, value_in(job->state));
     }
-    schedule(world.now + do_job(self, job), self, finish_job, (void *)self->incarnation);
+    uint64_t job_ns = do_job(self, job);
+    for (size_t i = 0; i < job->done && i < job->count; i++)
+        if (job->inputs[i].streams && job->inputs[i].status == ROTA_OK)
+            schedule_outputs(self, i, job_ns);
+    schedule(world.now + job_ns, self, finish_job, (void *)self->incarnation);
 }
 
 static void show(void *context, const frame *shown) {
@@ -130,17 +187,24 @@ static void check_answer(node *self, const request *asked) {
     world.answered++;
     world.provisional += call->is_provisional;
     ensure(!call->is_provisional || world.options.alone == ALONE_RUNS);
-    if (call->input.sets_run_input)
+    if (call->input.kind == SETS_RUN_INPUT)
         return;
     uint64_t state = check_frame(&call->reply);
-    ensure(world.history[state].input == asked->input);
-    if (!call->is_provisional)
+    bool writes = call->input.entry->writes_state;
+    ensure(!writes || world.history[state].input == asked->input);
+    check_stream(asked, state);
+    if (!writes)
+        check_read(self, asked, state);
+    else if (!call->is_provisional)
         note_acknowledged(self, asked->input, state);
 }
 
 static void answer(void *context, placed_call *call) {
     request *asked = ROTA_CONTAINER(call, request, call);
-    check_answer(context, asked);
+    if (asked->robot)
+        check_session_answer(asked);
+    else
+        check_answer(context, asked);
     clients[asked->client].is_out = false;
     if (call->outcome.status != ROTA_CLOSED)
         clients[asked->client].input = 0;
@@ -154,7 +218,7 @@ static void answer(void *context, placed_call *call) {
 
 /* A host makes a checkpoint of it. */
 static void give_state(void *context, blob *state) {
-    if (state)
+    if (state && state->size > 0)
         store_on_disk(context, &(state_change){state});
 }
 
@@ -163,11 +227,15 @@ static blob *make_initial_state(void *context) {
     return blob_with(0);
 }
 
-static placed_call *hand_in(node *origin, request wanted) {
+placed_call *hand_in(node *origin, request wanted) {
     request *asked = malloc(sizeof *asked);
     ensure(asked);
     *asked = wanted;
-    asked->call.input.data = blob_with(asked->input);
+    placed_input *given = &asked->call.input;
+    const rota_entry *entry = given->entry ? given->entry : simulated_entry(WRITES);
+    given->entry = given->kind == CALLS_ENTRY ? entry : NULL;
+    given->data = copy_to_blob((uint64_t[2]){asked->input}, entry->inputs.size);
+    note_tip(asked);
     world.calls_out++;
     origin->calls_out++;
     replica_call(origin->replica, latest_call = &asked->call, world.now);
@@ -179,7 +247,7 @@ bool is_up(const node *self) {
     return self->replica && self->thaws_at <= world.now;
 }
 
-static uint64_t new_input(void) {
+uint64_t new_input(void) {
     world.inputs = grown(world.inputs, world.input_count, sizeof *world.inputs);
     world.inputs[world.input_count] = (tracked_input){0};
     return world.input_count++;
@@ -204,6 +272,12 @@ placed_call *call_with_priority(node *origin, int32_t priority) {
     return hand_in(origin, (request){{.priority = priority}, 0, new_input()});
 }
 
+placed_call *read_from(node *origin, unsigned entry, bool streams) {
+    if (!is_up(origin) || origin->is_holding)
+        return NULL;
+    return hand_in(origin, (request){{{.entry = simulated_entry(entry), .streams = streams}}});
+}
+
 void call_as_stranger(node *origin) {
     uint64_t input = new_input();
     hand_in(origin, (request){{{{{0, CLIENTS + input}}, 1}}, 0, input});
@@ -211,7 +285,7 @@ void call_as_stranger(node *origin) {
 
 void set_run_input(node *origin, uint64_t value) {
     if (is_up(origin) && !origin->is_holding)
-        hand_in(origin, (request){{.input.sets_run_input = true}, 0, RUN_INPUT | value});
+        hand_in(origin, (request){{.input.kind = SETS_RUN_INPUT}, 0, RUN_INPUT | value});
 }
 
 void forget_clients(void) {
@@ -272,15 +346,18 @@ void after_event(node *self) {
 static void open_replica(node *self) {
     self->incarnation = ++lives;
     self->engine_state = stored_state(self);
-    replica_options options = {
-        {self, send, start_job, show, answer, give_state, make_initial_state, store_on_disk},
-        simulated_program(self->version),
-        simulated_sizes(),
-        stored_extras(self),
-        self->engine_state == 0,
-        world.options.stores_calls,
-        10,
-        self->incarnation};
+    replica_options options = {{self, send, start_job, show, answer, give_state, make_initial_state,
+                                store_on_disk, stream, cancel_input},
+                               simulated_program(self->version),
+                               simulated_sizes(),
+                               stored_extras(self),
+                               self->engine_state == 0,
+                               world.options.stores_calls,
+                               10,
+                               self->incarnation,
+                               sessions_on(self)};
+    clear_sessions(sessions_on(self));
+    ensure(copy_sessions(sessions_on(self), stored_sessions(self)));
     ensure(create_replica(&options, world.now, &self->replica, NULL) == ROTA_OK);
 }
 

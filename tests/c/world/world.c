@@ -123,6 +123,7 @@ void begin_world(world_options options) {
     begin_etcd();
     begin_disks();
     begin_lineage();
+    begin_sessions();
     for (machine each = 0; each < options.machines; each++) {
         world.nodes[each].number = each;
         world.nodes[each].part_ns = MILLISECONDS(2);
@@ -142,6 +143,7 @@ void end_world(void) {
     end_etcd();
     end_disks();
     end_lineage();
+    end_sessions();
     free(world.history);
     free(world.inputs);
 }

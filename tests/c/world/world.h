@@ -10,6 +10,8 @@
 
 #define LEASE_NS MILLISECONDS(2000)
 #define MAX_VERSIONS 32
+#define ROBOTS 6
+#define ITERATIONS 4
 #define FAILING_INPUT ((uint64_t)1 << 63)
 #define RUN_INPUT ((uint64_t)1 << 62)
 
@@ -76,6 +78,30 @@ typedef struct node {
     uint64_t frames, shown_era, shown_epoch, shown_number, shown_at, shown_node, longest_gap;
 } node;
 
+typedef enum program_form {
+    ONE_ENTRY,
+    SHARED_MODULE,   /* its iterative entry only reads */
+    SESSIONS_MODULE, /* that one writes, and there is no main */
+} program_form;
+
+enum {
+    WRITES,
+    READS,
+    ITERATES,
+    ENTRIES
+};
+
+typedef struct request {
+    placed_call call;
+    unsigned client;
+    uint64_t input;
+    struct robot *robot; /* or null */
+    uint64_t session, made_at;
+    size_t line;                   /* of the fleet's states, when it was made */
+    uint64_t tip;                  /* that had been answered from then */
+    uint64_t steps, streamed_from; /* of its stream, and the state that they came from */
+} request;
+
 typedef struct world_options {
     uint64_t seed;
     machine machines;
@@ -89,6 +115,8 @@ typedef struct world_options {
     bool reorders;
     bool has_failing_parts;
     bool has_heavy_parts; /* the later ones cost up to four times the first */
+    program_form form;
+    session_limits sessions;
 } world_options;
 
 typedef struct world_state {
@@ -101,6 +129,9 @@ typedef struct world_state {
     tracked_input *inputs;
     size_t history_count, input_count;
     size_t calls_out, answered, provisional, failed, epochs, upgrades, recoveries, kept;
+    size_t streamed, expired, crowded_out, largest_batch;
+    size_t states_sent, states_stored, sessions_stored;
+    bool has_one_line; /* no user has replaced a state since the sessions began */
     unsigned versions;
     unsigned shapes[MAX_VERSIONS]; /* the state carries over between versions of one shape */
 } world_state;
@@ -138,9 +169,35 @@ void after_event(node *self);
 /* Clients 1 and up have an id, and try another machine if theirs dies. Client 0 has none. */
 placed_call *call_from(node *origin, unsigned client, bool fails); /* null unless it is still out */
 placed_call *call_with_priority(node *origin, int32_t priority);
+placed_call *read_from(node *origin, unsigned entry, bool streams);
 void call_as_stranger(node *origin); /* with a client id that is never used again */
 void set_run_input(node *origin, uint64_t value);
 void forget_clients(void);
+uint64_t new_input(void);
+placed_call *hand_in(node *origin, request wanted);
+
+/* For a call that has succeeded, and ran on this state. */
+void check_stream(const request *asked, uint64_t state);
+
+/* sessions.c */
+void begin_sessions(void);
+void end_sessions(void);
+session_table *sessions_on(const node *self);
+bool has_same_sessions(const session_table *a, const session_table *b);
+
+/* A numbered call. If that robot's last may not have been applied, it makes that one again. */
+void call_on_session(node *origin, unsigned robot, unsigned entry, bool starts, bool ends);
+
+/* Calls with no numbers and any priorities, all at once. */
+void burst_on_session(node *origin, unsigned robot, unsigned count);
+void use_any_session(node *origin);
+void check_session_answer(const request *asked);
+
+/* Every robot begins afresh, with a new id. */
+void abandon_sessions(void);
+
+/* The table has each robot's session as it was last answered, unless that may have expired. */
+void check_live_sessions(const session_table *stored);
 
 /* etcd.c */
 void begin_etcd(void);
@@ -168,6 +225,7 @@ void cut_power(node *self);
 void erase_disk(node *self);
 uint64_t stored_state(const node *self);
 const state_extras *stored_extras(const node *self);
+const session_table *stored_sessions(const node *self);
 
 /* upgrades.c */
 void ask_for_upgrade(node *asked, bool resets, bool changes_shape);
@@ -180,6 +238,8 @@ void end_lineage(void);
 bool descends_from(uint64_t state, uint64_t ancestor);
 void note_plan(const plan *before, const plan *next);
 void note_acknowledged(node *by, uint64_t input, uint64_t state);
+void note_tip(request *made);
+void check_read(const node *by, const request *asked, uint64_t state);
 void note_kept(uint64_t state);
 void check_step(const node *owner, uint64_t state);
 void check_replacement(node *self, uint64_t state);
@@ -195,8 +255,12 @@ void check_nothing_is_lost(void);
 offer simulated_program(unsigned version);
 unsigned version_of(const offer *program);
 blob_sizes simulated_sizes(void);
+const rota_entry *simulated_entry(unsigned index);
 uint64_t value_in(const blob *of);
 blob *blob_with(uint64_t value);
+
+/* Its outputs after a step before the last. The caller owns them. */
+blob *iterated(uint64_t state, uint64_t step);
 
 /* Does the job, and returns how long it takes. */
 uint64_t do_job(node *self, engine_job *job);

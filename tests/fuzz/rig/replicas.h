@@ -12,14 +12,15 @@ typedef struct host {
     uint64_t now, serial;
     engine_job *job;
     placed_call call;
+    session_table sessions;
+    uint64_t calls;
     void (*on_send)(machine from, machine to, blob *const *pieces, size_t count);
 } host;
 
-blob_sizes sizes_with(unsigned parts);
 offer offer_with(unsigned parts);
 
 /* What it sends must be readable, and what it shows must have the program's sizes. */
-void open_host(host *self, machine number, unsigned parts);
+void open_host(host *self, machine number, unsigned parts, bool has_sessions);
 void close_host(host *self);
 
 void show_plan(host *self, const plan *shown);

@@ -1,0 +1,154 @@
+#include "fleet/engine_batch.h"
+
+#include "base/error.h"
+#include "base/wait.h"
+#include "program/session.h"
+
+#include <string.h>
+
+static void give_held(batch_row *self, bool is_last) {
+    engine_batch *in = self->batch;
+    if (self->held)
+        in->on_output(in, (size_t)(self - in->rows),
+                      (step_output){self->steps, is_last, self->held});
+    replace_blob(&self->held, NULL);
+}
+
+/* A step that cannot be copied is a gap, by which the stream fails. */
+static bool hold_step(void *data, uint64_t step) {
+    batch_row *self = data;
+    give_held(self, false);
+    self->held = copy_to_blob(self->input->reply->data, self->input->reply->size);
+    self->steps = step;
+    return true;
+}
+
+static void end_row(batch_row *self, const rota_error *outcome) {
+    give_held(self, outcome->status == ROTA_OK);
+    if (outcome->status != ROTA_OK)
+        fail_input(self->input, outcome);
+    sem_post(&self->batch->ended);
+}
+
+static void complete_row(const rota_result *result) {
+    rota_error outcome = {0};
+    if (result->status != ROTA_OK)
+        rota_error_set(&outcome, result->status, "%s", result->message);
+    end_row(result->data, &outcome);
+}
+
+static rota_status submit_row(batch_row *self, rota_error *error) {
+    engine_batch *in = self->batch;
+    const job_input *given = self->input;
+    const rota_entry *entry = given->entry;
+    if (self->is_cancelled)
+        return rota_fail(error, ROTA_CANCELLED, "the request was cancelled");
+    describe_request(&in->tensors, entry, given->data, given->reply);
+    return rota_batcher_submit(
+        in->batcher, in->tensors.inputs, entry->inputs.count, in->tensors.outputs,
+        entry->outputs.count,
+        ROTA_BATCHER_REQUEST(.data = self, .on_step = given->streams ? hold_step : NULL,
+                             .complete = complete_row, .entry = entry->name,
+                             .session = given->session ? self->session : NULL),
+        ROTA_NO_WAIT, &self->handle, error);
+}
+
+static bool is_to_run(const job_input *given) {
+    return given->status == ROTA_OK && given->entry;
+}
+
+/* On the driver's thread, so that no step begins before all of them are in. */
+static void submit_rows(void *argument) {
+    engine_batch *self = argument;
+    pthread_mutex_lock(&self->lock);
+    for (batch_row *each = self->rows; each < self->rows + self->job->count; each++) {
+        rota_error failure;
+        if (is_to_run(each->input) && !(each->is_submitted = submit_row(each, &failure) == ROTA_OK))
+            end_row(each, &failure);
+    }
+    pthread_mutex_unlock(&self->lock);
+}
+
+static rota_status edit_session(const rota_program *program, job_input *given, rota_error *error) {
+    blob *next = edited(program, given->session, given->data);
+    if (!next)
+        return rota_fail_memory(error);
+    release_blob(given->session);
+    given->session = next;
+    return ROTA_OK;
+}
+
+static rota_status prepare_row(batch_row *self, rota_error *error) {
+    const rota_program *program = self->batch->program;
+    job_input *given = self->input;
+    if (!given->entry)
+        return edit_session(program, given, error);
+    if (!(given->reply = new_outputs(given->entry)))
+        return rota_fail_memory(error);
+    if (given->session && !self->session)
+        ROTA_TRY(rota_session_create(program, &self->session, error));
+    if (given->session)
+        memcpy(self->session->state, given->session->data, given->session->size);
+    return ROTA_OK;
+}
+
+static void take_session(const batch_row *self) {
+    job_input *given = self->input;
+    if (!is_to_run(given) || !given->session || !given->entry->writes_state)
+        return;
+    blob *next = copy_to_blob(self->session->state, given->session->size);
+    release_blob(given->session);
+    if (!(given->session = next))
+        fail_input(given, &(rota_error){ROTA_NO_MEMORY, "out of memory"});
+}
+
+rota_status run_engine_batch(engine_batch *self, rota_error *error) {
+    engine_job *job = self->job;
+    size_t count = 0;
+    for (batch_row *each = self->rows; each < self->rows + job->count; each++) {
+        rota_error failure;
+        if (each->input->status == ROTA_OK && prepare_row(each, &failure) != ROTA_OK)
+            fail_input(each->input, &failure);
+        count += is_to_run(each->input);
+    }
+    if (count > 0)
+        inbox_call(self->driver_box, submit_rows, self);
+    for (; count > 0; count--)
+        rota_await_semaphore(&self->ended);
+    for (const batch_row *each = self->rows; each < self->rows + job->count; each++) {
+        if (each->input->status == ROTA_CLOSED)
+            return (*error = failure_of(each->input)).status;
+        take_session(each);
+    }
+    job->done = job->count;
+    return ROTA_OK;
+}
+
+void reset_engine_batch(engine_batch *self, engine_job *job) {
+    self->job = job;
+    pthread_mutex_lock(&self->lock);
+    for (size_t i = 0; i < job->count; i++)
+        self->rows[i] = (batch_row){self, &job->inputs[i], self->rows[i].session};
+    pthread_mutex_unlock(&self->lock);
+}
+
+void cancel_in_batch(engine_batch *self, size_t index) {
+    batch_row *row = &self->rows[index];
+    pthread_mutex_lock(&self->lock);
+    row->is_cancelled = true;
+    if (row->is_submitted)
+        rota_group_cancel(rota_batcher_group(self->batcher), row->handle);
+    pthread_mutex_unlock(&self->lock);
+}
+
+rota_status open_engine_batch(engine_batch *self, rota_error *error) {
+    sem_init(&self->ended, 0, 0);
+    pthread_mutex_init(&self->lock, NULL);
+    return open_request_tensors(&self->tensors, self->program, error);
+}
+
+void close_engine_batch(engine_batch *self) {
+    for (size_t i = 0; i < MAX_CALLS_OUT; i++)
+        rota_session_destroy(self->rows[i].session);
+    close_request_tensors(&self->tensors);
+}
