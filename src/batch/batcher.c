@@ -79,7 +79,7 @@ static rota_status share(rota_batcher *self, rota_session *session, rota_error *
                          "a resident's batcher shares the resident's state: give the session to "
                          "each request instead");
     ROTA_TRY(rota_session_check(session, self->program, error));
-    rota_local_step_share(&self->local, self->shared = session);
+    self->local.shared = self->shared = session;
     return ROTA_OK;
 }
 

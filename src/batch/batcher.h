@@ -19,6 +19,8 @@ typedef struct rota_booking {
     uint64_t max_steps;
     bool (*on_step)(void *data, uint64_t step);
     void (*complete)(const rota_result *result);
+
+    /* From here on, all begins as zeros. */
     uint64_t sat_out;       /* iterations in which it was a member and took no step */
     uint64_t state_changes; /* of the shared state, at its first step */
     rota_claim_kind access;
@@ -62,7 +64,7 @@ typedef struct rota_entry_lane {
 /* What takes a batcher's steps in this process. */
 typedef struct rota_local_step {
     rota_roster *roster;
-    rota_session shared;    /* its state is null unless that is another's, who has marked it */
+    rota_session *shared; /* null for the roster's own */
     uint64_t state_changes; /* of the shared state */
     const rota_cancel *cancel;
     rota_cancel is_going;
@@ -134,10 +136,6 @@ void rota_batcher_complete(void *batcher, const rota_result *result);
 
 rota_status rota_local_step_create(rota_batcher *batcher, rota_pool *pool, rota_error *error);
 rota_step_callback rota_take_local_step;
-
-/* Between steps, makes that session the shared state, or the batcher's own if it is null. The
- * caller keeps others from using it. */
-void rota_local_step_share(rota_local_step *local, const rota_session *session);
 
 /* members.c: what both kinds of batcher do for a member, before and after a step.
  *

@@ -42,11 +42,6 @@ rota_status rota_local_step_create(rota_batcher *self, rota_pool *pool, rota_err
     return rota_roster_create(instance, rota_most_members(self->program), &local->roster, error);
 }
 
-void rota_local_step_share(rota_local_step *local, const rota_session *session) {
-    local->shared = session ? rota_session_over(session->state, session->size, session->state_hash)
-                            : (rota_session){0};
-}
-
 static rota_deadline ready_members(const rota_batcher *self, const rota_member *members,
                                    size_t count) {
     rota_deadline first = ROTA_NO_DEADLINE;
@@ -70,7 +65,7 @@ static rota_call_options prepare_step(rota_batcher *self, const rota_member *mem
     rota_call_options options = {.size = sizeof options,
                                  .deadline = ready_members(self, members, count),
                                  .cancel = local->cancel,
-                                 .session = local->shared.state ? &local->shared : NULL};
+                                 .session = local->shared};
     /* Other writers work on copies. Here a call that can be stopped has to save the state first,
      * and one in place cannot. */
     bool writes_directly = entry->writes_state && !entry->is_batched;
@@ -86,16 +81,32 @@ static rota_call_options prepare_step(rota_batcher *self, const rota_member *mem
     return options;
 }
 
-static void judge(rota_local_step *local, rota_member *member) {
+static void note_write(rota_local_step *local, const rota_member *member) {
     const rota_entry *entry = local->entry;
     rota_booking *booking = rota_booking_of(member);
-    if (rota_after_step(member, entry->reads_state ? local->state_changes : 0))
-        rota_roster_finish(local->roster, member);
-    if (!entry->writes_state)
-        return;
     booking->is_applied = member->verdict == ROTA_DONE;
     bool may_be_torn = entry->program->in_place && !entry->is_batched;
     local->state_changes += !booking->session && (booking->is_applied || may_be_torn);
+}
+
+/* One that was stopped goes on, unless the group finds that it has gone. */
+static bool goes_on(const rota_local_step *local, rota_member *member) {
+    if (!rota_was_stopped(member) || rota_is_cancelled(local->cancel))
+        return false;
+    if (stops_for_leavers(local->entry))
+        rota_sit_out(member);
+    else if (rota_stops_for_any(local->entry))
+        rota_run_again(member);
+    return member->verdict == ROTA_CONTINUE;
+}
+
+static void judge(rota_local_step *local, rota_member *members, size_t count) {
+    uint64_t state_changes = local->entry->reads_state ? local->state_changes : 0;
+    for (rota_member *member = members; member < members + count; member++)
+        if (!goes_on(local, member) && rota_after_step(member, state_changes))
+            rota_roster_finish(local->roster, member);
+    for (size_t i = 0; local->entry->writes_state && i < count; i++)
+        note_write(local, &members[i]);
 }
 
 rota_status rota_take_local_step(void *context, rota_member *members, size_t count,
@@ -111,15 +122,10 @@ rota_status rota_take_local_step(void *context, rota_member *members, size_t cou
     rota_roster_step(local->roster, members + range.first, range.end - range.first, &options);
     if (began && members[range.first].verdict != ROTA_ERROR)
         rota_time_step(lane_of(self), began);
-    for (size_t i = 0; i < count; i++) {
-        /* One that was stopped goes on, unless the group finds that it has gone. */
-        bool goes_on = rota_was_stopped(&members[i]) && !rota_is_cancelled(local->cancel);
-        if (i < range.first || i >= range.end || (goes_on && stops_for_leavers(entry)))
-            rota_sit_out(&members[i]);
-        else if (goes_on && rota_stops_for_any(entry))
-            rota_run_again(&members[i]);
-        else
-            judge(local, &members[i]);
-    }
+    judge(local, members + range.first, range.end - range.first);
+    for (size_t i = 0; i < range.first; i++)
+        rota_sit_out(&members[i]);
+    for (size_t i = range.end; i < count; i++)
+        rota_sit_out(&members[i]);
     return ROTA_OK;
 }

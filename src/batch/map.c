@@ -251,7 +251,7 @@ rota_status rota_mapper_run(rota_mapper *self, const rota_map *map, rota_error *
     rota_session *shared = entry->reads_state && !self->batcher->remote ? map->session : NULL;
     if (shared)
         ROTA_TRY(rota_session_enter(shared, self->program, entry->writes_state, error));
-    rota_local_step_share(local, shared);
+    local->shared = shared;
     local->cancel = map->cancel;
     rota_status status = run_until_stopped(self, error);
     end_run(self);

@@ -96,7 +96,7 @@ bool rota_after_step(rota_member *member, uint64_t state_changes) {
         /* The group expires it before another step, and so counts it with the others. */
         if (rota_was_stopped(member) && rota_has_passed(booking->deadline))
             member->verdict = ROTA_CONTINUE;
-    } else if (is_stale(member, state_changes)) {
+    } else if (state_changes > 0 && is_stale(member, state_changes)) {
         fail(member, ROTA_FAILED,
              "a step failed, and the request cannot be run again, since the state that it read has "
              "changed");

@@ -21,7 +21,7 @@ rota_status rota_find_request_entry(const rota_program *program, const char *nam
 /* The session that the batcher holds for the request's sake, if any. */
 static rota_session *session_used(const rota_batcher *self, const rota_entry *entry,
                                   rota_session *session) {
-    return session || !entry->reads_state ? session : self->shared;
+    return session || !self->shared || !entry->reads_state ? session : self->shared;
 }
 
 static rota_status hold(const rota_batcher *self, rota_session *session, rota_error *error) {
@@ -32,37 +32,46 @@ static rota_status hold(const rota_batcher *self, rota_session *session, rota_er
     return rota_session_hold(session, self->holder, error);
 }
 
-/* Takes a seat, and fills in all but the addresses of the tensors. */
-static inline rota_status reserve(rota_batcher *self, const rota_entry *entry,
-                                  const rota_sizes *sizes, const rota_batcher_request *request,
-                                  rota_deadline until, rota_seat **reserved, rota_error *error) {
-    rota_session *session = request->session == self->shared ? NULL : request->session;
-    rota_session *used = session_used(self, entry, session);
+static inline rota_status take_seat(rota_batcher *self, rota_session *used,
+                             const rota_batcher_request *request, rota_deadline until,
+                             rota_seat **seat, rota_error *error) {
     if (used)
         ROTA_TRY(hold(self, used, error));
     rota_status status =
         rota_group_reserve(self->group,
                            ROTA_REQUEST(.priority = request->priority,
                                         .deadline = request->deadline, .signal = request->signal),
-                           until, reserved, error);
-    if (status != ROTA_OK) {
-        if (used)
-            rota_session_let_go(used);
-        return status;
-    }
+                           until, seat, error);
+    if (status != ROTA_OK && used)
+        rota_session_let_go(used);
+    return status;
+}
+
+/* Takes a seat, and fills in all but the addresses of the tensors. Field by field, since zeroing a
+ * whole booking would take longer than a small request's step. */
+__attribute__((always_inline)) static inline rota_status
+reserve(rota_batcher *self, const rota_entry *entry, const rota_sizes *sizes,
+        const rota_batcher_request *request, rota_deadline until, rota_seat **reserved,
+        rota_error *error) {
+    rota_session *session = request->session == self->shared ? NULL : request->session;
+    ROTA_TRY(take_seat(self, session_used(self, entry, session), request, until, reserved, error));
     rota_seat *seat = *reserved;
     seat->lane = self->has_lanes ? entry->index : 0;
     rota_booking *booking = seat->data = &self->bookings[seat - self->group->hand_in.seats];
-    const void **inputs = booking->order.arguments.inputs;
-    uint64_t max_steps = request->max_steps ? request->max_steps : UINT64_MAX;
-    *booking = (rota_booking){{{entry, inputs, (void **)inputs + entry->inputs.count, *sizes,
-                                session ? session->state : NULL}},
-                              session,
-                              request->data,
-                              request->deadline,
-                              rota_min(max_steps, entry->max_steps),
-                              request->on_step,
-                              request->complete};
+    rota_arguments *arguments = &booking->order.arguments;
+    arguments->entry = entry;
+    arguments->outputs = (void **)arguments->inputs + entry->inputs.count;
+    arguments->sizes = *sizes;
+    arguments->state = session ? session->state : NULL;
+    booking->order.steps = 0;
+    booking->session = session;
+    booking->data = request->data;
+    booking->deadline = request->deadline;
+    booking->max_steps =
+        request->max_steps ? rota_min(request->max_steps, entry->max_steps) : entry->max_steps;
+    booking->on_step = request->on_step;
+    booking->complete = request->complete;
+    memset(&booking->sat_out, 0, sizeof *booking - offsetof(rota_booking, sat_out));
     return ROTA_OK;
 }
 
@@ -82,22 +91,26 @@ rota_status rota_batcher_book(rota_batcher *self, const rota_arguments *given,
 
 rota_status rota_batcher_submit(rota_batcher *self, const rota_tensor *inputs, size_t input_count,
                                 const rota_tensor *outputs, size_t output_count,
-                                const rota_batcher_request *given, rota_deadline until,
+                                const rota_batcher_request *request, rota_deadline until,
                                 rota_handle *handle, rota_error *error) {
-    if (!self || !given)
+    if (!self || !request)
         return rota_fail(error, ROTA_INVALID, "the %s is null", self ? "request" : "batcher");
-    rota_batcher_request request;
-    ROTA_TRY(rota_read_options(rota_batcher_request, entry, given, &request, error));
-    if (!request.complete && !request.signal.timeline)
+    rota_batcher_request copy;
+    if (request->size != sizeof copy) {
+        ROTA_TRY(rota_read_options(rota_batcher_request, entry, request, &copy, error));
+        request = &copy;
+    }
+    if (!request->complete && !request->signal.timeline)
         return rota_fail(
             error, ROTA_INVALID,
             "nothing would tell when the request ends: give it `complete` or `signal`");
-    const rota_entry *entry;
+    const rota_entry *entry = self->program->main;
     rota_sizes sizes;
     rota_seat *seat;
-    ROTA_TRY(rota_find_request_entry(self->program, request.entry, &entry, error));
+    if (request->entry || !entry)
+        ROTA_TRY(rota_find_request_entry(self->program, request->entry, &entry, error));
     ROTA_TRY(rota_check_ports(entry, inputs, input_count, outputs, output_count, &sizes, error));
-    ROTA_TRY(reserve(self, entry, &sizes, &request, until, &seat, error));
+    ROTA_TRY(reserve(self, entry, &sizes, request, until, &seat, error));
     const rota_arguments *kept = &((rota_booking *)seat->data)->order.arguments;
     for (size_t i = 0; i < entry->inputs.count; i++)
         kept->inputs[i] = inputs[i].data;

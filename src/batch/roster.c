@@ -16,13 +16,14 @@ typedef struct candidate {
 struct rota_roster {
     rota_instance *instance;
     rota_iteration **iterations; /* by entry, or null */
-    rota_session *shared;        /* in the last step */
     rota_turn turn;
     rota_member **chosen;
     candidate *candidates;
     const rota_arguments **requests;
     const rota_sizes **sizes;
     rota_split *splits;
+    const rota_entry *split_entry; /* for `split_count` of whose requests those are */
+    size_t split_count;
     rota_arena arena;
 };
 
@@ -131,72 +132,67 @@ static void call_chosen(rota_roster *self, const rota_entry *entry, size_t count
         self->requests[i] = arguments_of(self->chosen[i]);
         self->sizes[i] = &self->requests[i]->sizes;
     }
-    rota_split_requests(entry->variants, entry->size_count ? self->sizes : NULL, count, SIZE_MAX,
-                        self->splits);
+    if (entry->size_count > 0 || entry != self->split_entry || count != self->split_count)
+        rota_split_requests(entry->variants, entry->size_count ? self->sizes : NULL, count,
+                            SIZE_MAX, self->splits);
+    self->split_entry = entry;
+    self->split_count = count;
     for (size_t first = 0; first < count; first += self->splits[first].count)
         call(self, self->splits[first].variant, first, self->splits[first].count);
 }
 
-static bool uses_shared_state(const rota_member *member) {
-    return arguments_of(member)->entry->reads_state && !arguments_of(member)->state;
+/* Without "sessions", a variant's rows all see one state, so a member with another runs alone. So
+ * does one that writes the shared state. */
+static bool runs_alone(const rota_arguments *request) {
+    return request->state ? !request->entry->program->has_sessions : request->entry->writes_state;
 }
 
-static void run_chosen(rota_roster *self, size_t count) {
-    if (count == 0)
-        return;
-    const rota_entry *entry = arguments_of(self->chosen[0])->entry;
-    bool is_shared = false;
-    for (size_t i = 0; entry->reads_state && i < count; i++)
-        is_shared |= uses_shared_state(self->chosen[i]);
-    rota_error error;
-    if (is_shared &&
-        rota_session_enter(self->shared, entry->program, entry->writes_state, &error) != ROTA_OK) {
-        for (size_t i = 0; i < count; i++)
-            rota_fail_member(&self->turn, self->chosen[i], &error);
-        return;
+static void step_function(rota_roster *self, const rota_entry *entry, rota_member *members,
+                          size_t count) {
+    size_t chosen = 0;
+    for (rota_member *each = members; each < members + count; each++) {
+        bool is_alone = count > 1 && entry->reads_state && runs_alone(arguments_of(each));
+        if (is_alone && chosen > 0) {
+            call_chosen(self, entry, chosen);
+            chosen = 0;
+        }
+        self->chosen[chosen++] = each;
+        if (is_alone || each + 1 == members + count) {
+            call_chosen(self, entry, chosen);
+            chosen = 0;
+        }
     }
-    if (entry->kind == ROTA_KIND_ITERATIVE)
-        rota_iteration_step(self->iterations[entry->index], &self->turn, self->chosen, count);
-    else
-        call_chosen(self, entry, count);
-    if (is_shared)
-        rota_session_leave(self->shared, entry->writes_state);
 }
 
-/* Without "sessions", a variant's rows all see one state, so a member with another runs alone. */
-static bool has_foreign_state(const rota_member *member) {
-    const rota_arguments *its = arguments_of(member);
-    return its->state && its->entry->reads_state && !its->entry->program->has_sessions;
+static void step_iterative(rota_roster *self, const rota_entry *entry, rota_member *members,
+                           size_t count) {
+    static const rota_error refusal = {
+        ROTA_INVALID,
+        "an iterative entry's requests can have sessions only in a program made with them"};
+    bool refuses_sessions = entry->reads_state && !entry->program->has_sessions;
+    size_t chosen = 0;
+    for (rota_member *each = members; each < members + count; each++)
+        if (refuses_sessions && arguments_of(each)->state)
+            rota_fail_member(&self->turn, each, &refusal);
+        else
+            self->chosen[chosen++] = each;
+    if (chosen > 0)
+        rota_iteration_step(self->iterations[entry->index], &self->turn, self->chosen, chosen);
 }
 
 void rota_roster_step(rota_roster *self, rota_member *members, size_t count,
                       const rota_call_options *options) {
     static const rota_call_options none;
     options = options ? options : &none;
-    self->shared = options->session ? options->session : &self->instance->session;
     self->turn.members = members;
-    self->turn.shared_state = self->shared->state;
-    self->turn.extras = (rota_call_extras){options->deadline, options->cancel};
-    size_t chosen = 0;
-    for (rota_member *each = members; each < members + count; each++) {
-        const rota_entry *entry = arguments_of(each)->entry;
-        bool is_iterative = entry->kind == ROTA_KIND_ITERATIVE;
-        if (is_iterative && has_foreign_state(each)) {
-            rota_fail_member(&self->turn, each,
-                             &(rota_error){ROTA_INVALID,
-                                           "an iterative entry's requests can have "
-                                           "sessions only in a program made with them"});
-        } else if (!is_iterative &&
-                   (has_foreign_state(each) || (uses_shared_state(each) && entry->writes_state))) {
-            run_chosen(self, chosen);
-            self->chosen[0] = each;
-            run_chosen(self, 1);
-            chosen = 0;
-        } else {
-            self->chosen[chosen++] = each;
-        }
-    }
-    run_chosen(self, chosen);
+    self->turn.shared_state = (options->session ? options->session : &self->instance->session)->state;
+    self->turn.extras.deadline = options->deadline;
+    self->turn.extras.cancel = options->cancel;
+    if (count == 0)
+        return;
+    const rota_entry *entry = arguments_of(members)->entry;
+    (entry->kind == ROTA_KIND_ITERATIVE ? step_iterative : step_function)(self, entry, members,
+                                                                          count);
 }
 
 bool rota_roster_finish(rota_roster *self, const rota_member *member) {

@@ -39,7 +39,7 @@ rota_instance *rota_roster_instance(rota_roster *roster);
 /* Gives each member a step and a verdict. All are of one entry, and those of other entries keep
  * their rows. Those that continue come again in the same order. A
  * message lasts until the next step. `options` may be null; its session, or else the instance's
- * own, is the state of members that have none.
+ * own, is the state of members that have none. The caller keeps others from using it.
  *
  * Members that write that shared state run alone, after those before them and before the rest.
  * The caller sees to it that no two members have one session, that an

@@ -36,29 +36,35 @@ static size_t row_size_of(const rota_variant *variant, const rota_buffer *buffer
     return buffer->size / rota_max(variant->rows, 1);
 }
 
-/* Copies between the request's tensor for `port`, and one row of the variant's buffer for it. */
-static rota_status copy_port(const rota_variant *variant, const rota_buffer *buffer,
-                             const rota_buffer *port, const rota_arguments *request, char *dense,
-                             char *row, rota_error *error) {
-    corner shapes = {.inwards = port->kind == ROTA_INPUT};
-    size_t size = port->size;
+static rota_status copy_varying(const rota_variant *variant, const rota_buffer *buffer,
+                                const rota_buffer *port, const rota_arguments *request, char *dense,
+                                char *row, rota_error *error) {
     int64_t dims[ROTA_MAX_RANK];
-    if (port->axes) {
-        rota_type type = rota_true_type(request->entry, port, &request->sizes, dims);
-        size = rota_type_size(type);
-        shapes.dims = type.dims;
-        shapes.padded_dims = buffer->port.type.dims + (variant->rows > 0);
-        for (uint32_t axis = 0; axis < type.rank; axis++) {
-            if (type.dims[axis] > shapes.padded_dims[axis])
-                return rota_fail(error, ROTA_FAILED,
-                                 "\"%s\" is %s, and the program has room for %s", port->port.name,
-                                 rota_type_text(type).text, rota_type_text(buffer->port.type).text);
-            if (type.dims[axis] < shapes.padded_dims[axis])
-                shapes.last_axis = axis;
-        }
+    rota_type type = rota_true_type(request->entry, port, &request->sizes, dims);
+    corner shapes = {type.dims, buffer->port.type.dims + (variant->rows > 0),
+                     .inwards = port->kind == ROTA_INPUT};
+    for (uint32_t axis = 0; axis < type.rank; axis++) {
+        if (type.dims[axis] > shapes.padded_dims[axis])
+            return rota_fail(error, ROTA_FAILED, "\"%s\" is %s, and the program has room for %s",
+                             port->port.name, rota_type_text(type).text,
+                             rota_type_text(buffer->port.type).text);
+        if (type.dims[axis] < shapes.padded_dims[axis])
+            shapes.last_axis = axis;
     }
+    size_t size = rota_type_size(type);
     if (size > 0)
-        copy_corner(&shapes, 0, dense, size, row, port->axes ? row_size_of(variant, buffer) : size);
+        copy_corner(&shapes, 0, dense, size, row, row_size_of(variant, buffer));
+    return ROTA_OK;
+}
+
+/* Copies between the request's tensor for `port`, and one row of the variant's buffer for it. */
+static inline rota_status copy_port(const rota_variant *variant, const rota_buffer *buffer,
+                                    const rota_buffer *port, const rota_arguments *request,
+                                    char *dense, char *row, bool inwards, rota_error *error) {
+    if (port->axes)
+        return copy_varying(variant, buffer, port, request, dense, row, error);
+    if (port->size > 0)
+        memcpy(inwards ? row : dense, inwards ? dense : row, port->size);
     return ROTA_OK;
 }
 
@@ -79,7 +85,7 @@ rota_status rota_pad_inputs(rota_instance *instance, const rota_variant *variant
         if (buffer->first_use)
             ROTA_TRY(copy_port(
                 variant, buffer, port, request, (char *)request->inputs[i],
-                spare + row * (port->axes ? row_size_of(variant, buffer) : port->size), error));
+                spare + row * (port->axes ? row_size_of(variant, buffer) : port->size), true, error));
     }
     put_sizes(instance, variant, row, &request->sizes);
     return ROTA_OK;
@@ -88,11 +94,11 @@ rota_status rota_pad_inputs(rota_instance *instance, const rota_variant *variant
 rota_status rota_unpad_output(const rota_variant *variant, size_t index, const char *row,
                               const rota_arguments *request, rota_error *error) {
     return copy_port(variant, &variant->outputs.items[index], &request->entry->outputs.items[index],
-                     request, request->outputs[index], (char *)row, error);
+                     request, request->outputs[index], (char *)row, false, error);
 }
 
 /* Only the pieces that the steps use are copied in, and those that they write copied out. */
-static void copy_state(const rota_instance *instance, const rota_variant *variant, size_t row,
+static inline void copy_state(const rota_instance *instance, const rota_variant *variant, size_t row,
                        char *state, bool inwards) {
     const rota_binding *carried =
         instance->frames[variant->index].bindings + variant->inputs.count + variant->outputs.count;
@@ -147,7 +153,8 @@ rota_status rota_call_padded(rota_instance *instance, const rota_variant *varian
 
     const rota_binding *outputs = instance->frames[variant->index].bindings + variant->inputs.count;
     for (size_t i = 0; i < variant->outputs.count; i++) {
-        size_t size = row_size_of(variant, outputs[i].buffer);
+        const rota_buffer *port = &requests[0]->entry->outputs.items[i];
+        size_t size = port->axes ? row_size_of(variant, outputs[i].buffer) : port->size;
         for (size_t row = 0; row < count; row++)
             ROTA_TRY(
                 rota_unpad_output(variant, i, outputs[i].spare + row * size, requests[row], error));

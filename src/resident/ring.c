@@ -343,7 +343,7 @@ static void read_failure(rota_task *task, uint32_t status) {
     } else if (status == ROTA_CLOSED && task->is_run) {
         rota_error_set(&task->answer, ROTA_CLOSED, "the program is stopped");
     } else if (status == ROTA_FAILED || status == ROTA_INVALID ||
-               (status == ROTA_LIMIT && rota_task_entry(task)->kind == ROTA_KIND_ITERATIVE)) {
+               (status == ROTA_LIMIT && task->entry && task->entry->kind == ROTA_KIND_ITERATIVE)) {
         task->answer.status = status;
         rota_copy_foreign_text(task->answer.message, sizeof task->answer.message,
                                self->block->worker.messages[task->slot]);
