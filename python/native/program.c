@@ -10,8 +10,8 @@ rota_instance *take_instance(program_object *self) {
         PyMem_Realloc(self->idle, (self->instance_count + 1) * sizeof(rota_instance *));
     if (idle)
         self->idle = idle;
-    if (idle && !rota_instance_create_stateless(self->program, self->lineage->pool, false,
-                                                &instance, &error))
+    if (idle &&
+        !rota_instance_create_stateless(self->program, self->lineage->pool, &instance, &error))
         self->instance_count++;
     else
         raise_error(&error);

@@ -64,7 +64,7 @@ typedef struct rota_entry_lane {
 /* What takes a batcher's steps in this process. */
 typedef struct rota_local_step {
     rota_roster *roster;
-    rota_session *shared; /* null for the roster's own */
+    rota_session *shared;   /* null for the roster's own */
     uint64_t state_changes; /* of the shared state */
     const rota_cancel *cancel;
     rota_cancel is_going;

@@ -33,8 +33,8 @@ static rota_status hold(const rota_batcher *self, rota_session *session, rota_er
 }
 
 static inline rota_status take_seat(rota_batcher *self, rota_session *used,
-                             const rota_batcher_request *request, rota_deadline until,
-                             rota_seat **seat, rota_error *error) {
+                                    const rota_batcher_request *request, rota_deadline until,
+                                    rota_seat **seat, rota_error *error) {
     if (used)
         ROTA_TRY(hold(self, used, error));
     rota_status status =

@@ -185,7 +185,8 @@ void rota_roster_step(rota_roster *self, rota_member *members, size_t count,
     static const rota_call_options none;
     options = options ? options : &none;
     self->turn.members = members;
-    self->turn.shared_state = (options->session ? options->session : &self->instance->session)->state;
+    self->turn.shared_state =
+        (options->session ? options->session : &self->instance->session)->state;
     self->turn.extras.deadline = options->deadline;
     self->turn.extras.cancel = options->cancel;
     if (count == 0)

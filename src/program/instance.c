@@ -25,20 +25,34 @@ size_t rota_most_ports(const rota_program *program) {
     return most;
 }
 
-static size_t entry_size(const rota_entry *entry) {
-    return port_size(entry) + (entry->kind == ROTA_KIND_ITERATIVE ? rota_rows_size(entry) : 0);
+/* What an instance has room for. */
+typedef struct instance_room {
+    bool own, saved;  /* copies of the state */
+    bool one_request; /* of each iterative entry, rather than a batch */
+} instance_room;
+
+static size_t rows_for(const rota_entry *entry, instance_room room) {
+    return room.one_request ? entry->batch[0] : entry->most_rows;
 }
 
-/* Which copies of the state an instance has room for. */
-typedef struct state_room {
-    bool own, saved;
-} state_room;
+static size_t entry_size(const rota_entry *entry, instance_room room) {
+    return port_size(entry) + (entry->kind == ROTA_KIND_ITERATIVE
+                                   ? rota_rows_size(entry, rows_for(entry, room), room.own)
+                                   : 0);
+}
+
+static bool may_run(const rota_variant *variant, instance_room room) {
+    return variant->entry->kind != ROTA_KIND_ITERATIVE ||
+           variant->rows <= rows_for(variant->entry, room);
+}
 
 /* The state comes first. Variants never run at once, so they share all that they borrow. */
-static layout lay_out(const rota_program *program, unsigned threads, state_room room) {
+static layout lay_out(const rota_program *program, unsigned threads, instance_room room) {
     layout most = {.sizes = sizeof(rota_sizes)};
     for (size_t i = 0; i < program->variants.count; i++) {
         const rota_variant *variant = program->variants.items[i];
+        if (!may_run(variant, room))
+            continue;
         most.scratch = rota_max(most.scratch, variant->scratch.size);
         most.shared_workspace = rota_max(most.shared_workspace, variant->shared_workspace);
         most.thread_workspace = rota_max(most.thread_workspace, variant->thread_workspace);
@@ -60,7 +74,7 @@ static layout lay_out(const rota_program *program, unsigned threads, state_room 
     at.spares = rota_add_capped(at.sizes, rota_round_up(most.sizes, ROTA_ALIGNMENT));
     at.end = at.entries = rota_add_capped(at.spares, most.spares);
     for (size_t i = 0; i < program->entry_count; i++)
-        at.end = rota_add_capped(at.end, entry_size(&program->entries[i]));
+        at.end = rota_add_capped(at.end, entry_size(&program->entries[i], room));
     return at;
 }
 
@@ -98,7 +112,8 @@ static bool prepare_variant(rota_instance *instance, const rota_variant *variant
     return true;
 }
 
-static bool prepare_entry(rota_instance *instance, const rota_entry *entry, char *memory) {
+static bool prepare_entry(rota_instance *instance, const rota_entry *entry, instance_room room,
+                          char *memory) {
     rota_entry_frame *frame = &instance->entries[entry->index];
     frame->own = rota_arena_alloc(&instance->arena, entry->inputs.count + entry->outputs.count,
                                   sizeof *frame->own);
@@ -108,20 +123,21 @@ static bool prepare_entry(rota_instance *instance, const rota_entry *entry, char
     rota_describe_buffers(&entry->outputs, memory + entry->inputs.size,
                           frame->own + entry->inputs.count);
     return entry->kind != ROTA_KIND_ITERATIVE ||
-           (frame->rows = rota_rows_create(instance, entry, memory + port_size(entry)));
+           (frame->rows = rota_rows_create(instance, entry, rows_for(entry, room),
+                                           memory + port_size(entry)));
 }
 
 void rota_instance_use_mailbox(rota_instance *instance, rota_mailbox *mailbox) {
     const rota_program *program = instance->program;
     for (size_t i = 0; program->uses_mailbox && i < program->variants.count; i++) {
         const rota_variant *variant = program->variants.items[i];
-        for (size_t j = 0; j < variant->operand_count; j++)
+        for (size_t j = 0; instance->frames[i].args && j < variant->operand_count; j++)
             if (variant->operands[j].buffer->kind == ROTA_MAILBOX)
                 instance->frames[i].args[j].data = (char *)mailbox + variant->operands[j].offset;
     }
 }
 
-static bool prepare_frames(rota_instance *instance, layout at) {
+static bool prepare_frames(rota_instance *instance, instance_room room, layout at) {
     const rota_program *program = instance->program;
     char *memory = instance->pages.data;
     rota_arena *arena = &instance->arena;
@@ -129,18 +145,19 @@ static bool prepare_frames(rota_instance *instance, layout at) {
     instance->entries = rota_arena_alloc(arena, program->entry_count, sizeof *instance->entries);
     bool has_room = instance->frames && instance->entries;
     for (size_t i = 0; has_room && i < program->variants.count; i++)
-        has_room = prepare_variant(instance, program->variants.items[i], memory + at.scratch,
+        has_room = !may_run(program->variants.items[i], room) ||
+                   prepare_variant(instance, program->variants.items[i], memory + at.scratch,
                                    memory + at.spares);
     for (size_t i = 0; has_room && i < program->entry_count; i++) {
         const rota_entry *entry = &program->entries[i];
-        has_room = prepare_entry(instance, entry, memory + at.entries);
-        at.entries += entry_size(entry);
+        has_room = prepare_entry(instance, entry, room, memory + at.entries);
+        at.entries += entry_size(entry, room);
     }
     return has_room && (instance->addresses = (void **)rota_arena_alloc(
                             arena, rota_most_ports(program), sizeof(void *)));
 }
 
-static rota_status prepare(rota_instance *instance, state_room room, rota_error *error) {
+static rota_status prepare(rota_instance *instance, instance_room room, rota_error *error) {
     const rota_program *program = instance->program;
     layout at = lay_out(program, rota_pool_threads(instance->pool), room);
     ROTA_TRY(rota_pages_map(at.end, &instance->pages, error));
@@ -151,7 +168,7 @@ static rota_status prepare(rota_instance *instance, state_room room, rota_error 
     instance->shared_workspace = memory + at.shared_workspace;
     instance->thread_workspace = memory + at.thread_workspace;
     instance->sizes = (int32_t *)(memory + at.sizes);
-    if (!prepare_frames(instance, at))
+    if (!prepare_frames(instance, room, at))
         return rota_fail_memory(error);
     rota_instance_use_mailbox(instance, (rota_mailbox *)(memory + at.mailbox));
     if (room.own)
@@ -159,7 +176,7 @@ static rota_status prepare(rota_instance *instance, state_room room, rota_error 
     return ROTA_OK;
 }
 
-static rota_status create(rota_program *program, rota_pool *pool, state_room room,
+static rota_status create(rota_program *program, rota_pool *pool, instance_room room,
                           rota_instance **created, rota_error *error) {
     *created = NULL;
     if (!program)
@@ -183,14 +200,18 @@ static rota_status create(rota_program *program, rota_pool *pool, state_room roo
 
 rota_status rota_instance_create(rota_program *program, rota_pool *pool, rota_instance **instance,
                                  rota_error *error) {
-    return create(program, pool, (state_room){true, true}, instance, error);
+    return create(program, pool, (instance_room){true, true}, instance, error);
 }
 
 rota_status rota_instance_create_stateless(rota_program *program, rota_pool *pool,
-                                           bool caller_undoes, rota_instance **instance,
-                                           rota_error *error) {
-    return create(program, pool, (state_room){!rota_keeps_state(program), !caller_undoes}, instance,
+                                           rota_instance **instance, rota_error *error) {
+    return create(program, pool, (instance_room){!rota_keeps_state(program), true}, instance,
                   error);
+}
+
+rota_status rota_instance_create_for_tasks(rota_program *program, rota_pool *pool,
+                                           rota_instance **instance, rota_error *error) {
+    return create(program, pool, (instance_room){.one_request = true}, instance, error);
 }
 
 void rota_instance_destroy(rota_instance *instance) {

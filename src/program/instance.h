@@ -50,11 +50,15 @@ struct rota_instance {
 };
 
 /* For a caller that gives every call a session. The instance has no room for state that outlasts a
- * request, nor with `caller_undoes` for a way back from a failed call. Otherwise as
- * rota_instance_create. */
+ * request. Otherwise as rota_instance_create. */
 rota_status rota_instance_create_stateless(rota_program *program, rota_pool *pool,
-                                           bool caller_undoes, rota_instance **instance,
-                                           rota_error *error);
+                                           rota_instance **instance, rota_error *error);
+
+/* The same for a caller that undoes a failed call itself, and that calls neither a roster nor an
+ * iterative program's stages. It has room for one request of each iterative entry, rather than for
+ * a batch. */
+rota_status rota_instance_create_for_tasks(rota_program *program, rota_pool *pool,
+                                           rota_instance **instance, rota_error *error);
 
 /* The most inputs and outputs that an entry has. */
 size_t rota_most_ports(const rota_program *program);

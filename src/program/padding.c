@@ -83,9 +83,10 @@ rota_status rota_pad_inputs(rota_instance *instance, const rota_variant *variant
         char *spare = frame->bindings[i].spare;
         rota_give(frame, i, spare);
         if (buffer->first_use)
-            ROTA_TRY(copy_port(
-                variant, buffer, port, request, (char *)request->inputs[i],
-                spare + row * (port->axes ? row_size_of(variant, buffer) : port->size), true, error));
+            ROTA_TRY(
+                copy_port(variant, buffer, port, request, (char *)request->inputs[i],
+                          spare + row * (port->axes ? row_size_of(variant, buffer) : port->size),
+                          true, error));
     }
     put_sizes(instance, variant, row, &request->sizes);
     return ROTA_OK;
@@ -98,8 +99,8 @@ rota_status rota_unpad_output(const rota_variant *variant, size_t index, const c
 }
 
 /* Only the pieces that the steps use are copied in, and those that they write copied out. */
-static inline void copy_state(const rota_instance *instance, const rota_variant *variant, size_t row,
-                       char *state, bool inwards) {
+static inline void copy_state(const rota_instance *instance, const rota_variant *variant,
+                              size_t row, char *state, bool inwards) {
     const rota_binding *carried =
         instance->frames[variant->index].bindings + variant->inputs.count + variant->outputs.count;
     for (size_t i = 0; i < variant->carried.count; i++) {

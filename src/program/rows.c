@@ -24,6 +24,7 @@ typedef struct row_status {
 struct rota_rows {
     rota_instance *instance;
     const rota_entry *entry;
+    size_t room;
     columns outputs; /* the last is "done" */
     columns carried; /* a session's state, and then the member */
     size_t state_count;
@@ -50,30 +51,48 @@ static const rota_variant *largest(const rota_entry *entry) {
 }
 
 /* The members of an iterative program are its state, for callers of its stages. */
-static bool is_in_state(const rota_entry *entry) {
-    return entry->carried.items == entry->program->state.items;
+static bool is_in_state(const rota_entry *entry, bool has_state) {
+    return has_state && entry->carried.items == entry->program->state.items;
 }
 
-size_t rota_rows_size(const rota_entry *entry) {
-    return largest(entry)->outputs.size + (is_in_state(entry) ? 0 : entry->carried.size);
+static size_t column_size(const rota_entry *entry, const rota_buffer *buffer, size_t room) {
+    return rota_round_up(buffer->size / entry->most_rows * room, ROTA_ALIGNMENT);
+}
+
+static size_t size_of(const rota_entry *entry, const rota_buffers *buffers, size_t room) {
+    size_t size = 0;
+    for (size_t i = 0; i < buffers->count; i++)
+        size += column_size(entry, &buffers->items[i], room);
+    return size;
+}
+
+size_t rota_rows_size(const rota_entry *entry, size_t room, bool has_state) {
+    return size_of(entry, &largest(entry)->outputs, room) +
+           (is_in_state(entry, has_state) ? 0 : size_of(entry, &entry->carried, room));
 }
 
 static bool lay_out(rota_rows *self, const rota_buffers *buffers, char *memory, columns *all) {
     *all = (columns){rota_arena_alloc(&self->instance->arena, buffers->count, sizeof(column)),
                      buffers->count};
-    for (size_t i = 0; all->items && i < all->count; i++)
-        all->items[i] = (column){memory + buffers->items[i].offset,
-                                 buffers->items[i].size / self->entry->most_rows};
+    for (size_t i = 0; all->items && i < all->count; i++) {
+        all->items[i] = (column){memory, buffers->items[i].size / self->entry->most_rows};
+        memory += column_size(self->entry, &buffers->items[i], self->room);
+    }
     return all->items;
 }
 
-rota_rows *rota_rows_create(rota_instance *instance, const rota_entry *entry, char *memory) {
+rota_rows *rota_rows_create(rota_instance *instance, const rota_entry *entry, size_t room,
+                            char *memory) {
     rota_rows *self = rota_arena_alloc(&instance->arena, 1, sizeof *self);
     if (!self)
         return NULL;
     size_t state_count = entry->program->has_sessions ? entry->program->state.count : 0;
-    *self = (rota_rows){instance, entry, .state_count = state_count,
-                        .first_kept = entry->reads_state ? 0 : state_count, .epoch = 1};
+    *self = (rota_rows){instance,
+                        entry,
+                        room,
+                        .state_count = state_count,
+                        .first_kept = entry->reads_state ? 0 : state_count,
+                        .epoch = 1};
     /* A batch of one has no padding, and is the only size to keep a branch as a branch. */
     for (size_t i = 0; i < entry->variants.count; i++)
         if (entry->variants.items[i]->rows > 1)
@@ -82,7 +101,9 @@ rota_rows *rota_rows_create(rota_instance *instance, const rota_entry *entry, ch
     self->statuses = rota_arena_alloc(&instance->arena, entry->most_rows, sizeof *self->statuses);
     self->splits = rota_arena_alloc(&instance->arena, entry->most_rows + 1, sizeof *self->splits);
     const rota_buffers *outputs = &largest(entry)->outputs;
-    char *carried = is_in_state(entry) ? instance->session.state : memory + outputs->size;
+    char *carried = is_in_state(entry, instance->session.state != NULL)
+                        ? instance->session.state
+                        : memory + size_of(entry, outputs, room);
     bool has_room = self->statuses && self->splits &&
                     lay_out(self, outputs, memory, &self->outputs) &&
                     lay_out(self, &entry->carried, carried, &self->carried);
@@ -157,8 +178,7 @@ static rota_status step_from(const rota_rows *self, size_t first, size_t count, 
 /* Returns the rows that a step of `count` takes, with its padding. */
 static size_t plan_step(rota_rows *self, size_t count) {
     if (self->split_count != count)
-        rota_split_requests(self->entry->variants, NULL, count, self->entry->most_rows,
-                            self->splits);
+        rota_split_requests(self->entry->variants, NULL, count, self->room, self->splits);
     self->split_count = count;
     size_t last = 0;
     while (last + self->splits[last].count < count)

@@ -7,7 +7,8 @@
  * are copies of row 0 that keep step with it, and are copied again only when row 0 changes hands.
  *
  * The caller has the instance to itself. Nothing here allocates after creation. A `row` is below
- * the entry's `most_rows`. `shared_state` is for a request that has no state of its own. */
+ * the `room` that they were made with. `shared_state` is for a request that has no state of its
+ * own. */
 #ifndef ROTA_PROGRAM_ROWS_H
 #define ROTA_PROGRAM_ROWS_H
 
@@ -17,11 +18,13 @@
 
 typedef struct rota_rows rota_rows;
 
-/* The bytes that the rows of an iterative entry need. */
-size_t rota_rows_size(const rota_entry *entry);
+/* The bytes that an iterative entry needs for `room` rows, which is one of its batch sizes. An
+ * instance that has state of its own needs the largest. */
+size_t rota_rows_size(const rota_entry *entry, size_t room, bool has_state);
 
 /* For an instance that is being made. It owns the result, which is null if memory runs out. */
-rota_rows *rota_rows_create(rota_instance *instance, const rota_entry *entry, char *memory);
+rota_rows *rota_rows_create(rota_instance *instance, const rota_entry *entry, size_t room,
+                            char *memory);
 
 /* Begins a request in `row`, in place of whatever was there. Its inputs are not used afterwards.
  * After a failure that row is empty and the others are untouched. Fails as rota_call does. */

@@ -16,8 +16,7 @@ rota_status rota_stepper_create(rota_worker *worker, rota_error *error) {
     for (size_t row = 0; row < rows; row++)
         stepper->orders[row].arguments.inputs = addresses + row * ports;
     rota_instance *instance;
-    ROTA_TRY(
-        rota_instance_create_stateless(worker->program, worker->pool, false, &instance, error));
+    ROTA_TRY(rota_instance_create_stateless(worker->program, worker->pool, &instance, error));
     return rota_roster_create(instance, rows, &stepper->roster, error);
 }
 

@@ -49,8 +49,8 @@ static rota_status make_nodes(rota_worker *worker, uint32_t count, rota_error *e
         node->index = i;
         if (!(node->tensors = rota_arena_alloc(&worker->arena, ports, sizeof *node->tensors)))
             return rota_fail_memory(error);
-        ROTA_TRY(rota_instance_create_stateless(worker->program, worker->pool, true,
-                                                &node->instance, error));
+        ROTA_TRY(
+            rota_instance_create_for_tasks(worker->program, worker->pool, &node->instance, error));
         if (i > 0) {
             ROTA_TRY(rota_thread_start(&node->thread, "rota-node", follow_launches, node, error));
             worker->threads_started = i;
