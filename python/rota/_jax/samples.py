@@ -47,7 +47,7 @@ def resized(array: NDArray[Any], shape: Sequence[int]) -> NDArray[Any]:
         return np.zeros(shape, array.dtype)
     for axis, length in enumerate(shape):
         if length != array.shape[axis]:
-            array = array.take(np.arange(length), axis, mode="wrap")
+            array = array.take(np.arange(length) % array.shape[axis], axis)
     return array
 
 
