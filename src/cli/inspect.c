@@ -57,13 +57,20 @@ static void print_request(const rota_program *program) {
     print_ports("gives", &program->main->outputs);
 }
 
+static void print_total(const char *label, const rota_buffers *buffers) {
+    size_t size = 0;
+    for (size_t i = 0; i < buffers->count; i++)
+        size += buffers->items[i].size;
+    printf("%-10s %zu, %s\n", label, buffers->count, memory_text(size).text);
+}
+
 static void print_values(const rota_program *program) {
-    printf("constants  %zu, %s\n", program->constants.count,
-           memory_text(program->constants.size).text);
+    print_total("constants", &program->constants);
     if (program->params.count > 0)
-        printf("parameters %zu, %s\n", program->params.count,
-               memory_text(program->params.size).text);
+        print_total("parameters", &program->params);
     print_ports("parameter", &program->params);
+    if (program->prepare)
+        print_total("prepared", &program->prepare->outputs);
 }
 
 static void print_state(const rota_program *program) {

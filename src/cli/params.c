@@ -29,16 +29,29 @@ static rota_status write_program(const rota_program *program, const tensor_set *
     return status;
 }
 
-/* The program's own values go where none are given. */
-static rota_status write_values(const rota_program *program, tensor_set *values, const char *path,
-                                rota_error *error) {
-    size_t given = values->count;
-    ROTA_TRY(make_whole_tensor_set(values, error));
-    ROTA_TRY(rota_program_get_params(program, values->items + given, values->count - given, error));
-    if (path)
-        return write_tensor_file(path, values->items, values->count, error);
-    print_tensors(values->items, values->count);
+/* All of them, in the program's order, with `changes` in place of its own values. */
+static rota_status gather_values(const rota_program *program, const tensor_set *changes,
+                                 tensor_set *all, rota_error *error) {
+    ROTA_TRY(make_whole_tensor_set(all, error));
+    ROTA_TRY(rota_program_get_params(program, all->items, all->count, error));
+    for (size_t i = 0; i < changes->count; i++) {
+        const char *name = changes->items[i].name;
+        all->items[find_port_name(all->names, name, strlen(name))] = changes->items[i];
+    }
     return ROTA_OK;
+}
+
+/* With a null `path`, it prints them. */
+static rota_status write_values(const rota_program *program, const tensor_set *changes,
+                                const char *path, rota_error *error) {
+    tensor_set all = {&program->params, "params"};
+    rota_status status = gather_values(program, changes, &all, error);
+    if (status == ROTA_OK && path)
+        status = write_tensor_file(path, all.items, all.count, error);
+    else if (status == ROTA_OK)
+        print_tensors(all.items, all.count);
+    tensor_set_free(&all);
+    return status;
 }
 
 static exit_code list(const rota_program *program) {

@@ -282,7 +282,7 @@ def test_params_lists_and_replaces(module):
     forms = ["layers.0.w=w.npy", 'layers=[{"w": [5, 6]}]', '{"params": {"layers/0/w": [5, 6]}}']
     for form in forms:
         values = json.loads(command("params", "p.rota", form, "--json"))
-        assert values == {"gain": 3, "layers.0.w": [5, 6], "spare": 0}
+        assert list(values.items()) == [("gain", 3), ("layers.0.w", [5, 6]), ("spare", 0)]
     command("params", module, "-o", "first.safetensors")
     command("params", "p.rota", "first.safetensors", "-o", "p.rota")
     assert Path("p.rota").read_bytes() == module.read_bytes()
@@ -310,6 +310,7 @@ def test_inspect(module):
     top, *entries = command("inspect", module).split("\nentry ")
     for line in ("parameter  layers.0.w: f32[2]", "state      calls: i32[]", "sessions   each"):
         assert line in top
+    assert "parameters 3, 13 bytes" in top and "prepared   1, 4 bytes" in top
     expected = {
         "add": ["batch    1, 4", "state    written", "variants 2", "steps    1, at 1 row\n"],
         "peek": ["state    only read", "steps    2\n"],

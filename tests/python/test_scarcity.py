@@ -139,6 +139,16 @@ def test_run_and_inspect(shortage, tmp_path, arguments, stride):
     sweep_command(shortage, tmp_path / "work", arguments, stride)
 
 
+@strides(5)
+@pytest.mark.parametrize("output", ["next.rota", "all.npz", "all.safetensors"])
+def test_params(shortage, tmp_path, output, stride):
+    params = [{"name": "w", "type": "f32[3]"}, {"name": "k", "type": "i32[]"}]
+    program = build(tmp_path / "c", "", {"sources": [], "params": params, "steps": []})
+    command("params", program, "w=[1, 2, 3]", "-o", tmp_path / "w.safetensors")
+    arguments = ("params", program, "../w.safetensors", "-o", output)
+    sweep_command(shortage, tmp_path / "work", arguments, stride)
+
+
 @strides(61)
 def test_build(shortage, tmp_path, stride):
     arguments = ("build", ROOT / "tests/c/tame", "-o", "out.rota")
