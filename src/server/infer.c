@@ -13,7 +13,7 @@
 typedef struct http_inference {
     request request;
     http_request *http;
-    inference body;
+    inference *body; /* apart, so that both are small enough for glibc's cache for the thread */
     bool may_be_plain, has_streamed;
 } http_inference;
 
@@ -34,7 +34,7 @@ static rota_status read_session(const sequence_parameters *given, session_call *
 
 static rota_status decode(request *base, request_room room, rota_error *error) {
     http_inference *self = inference_of(base);
-    inference *body = &self->body;
+    inference *body = self->body;
     *body = (inference){room.entry, room.rows, MAX_BYTES_IN_FLIGHT - room.bytes_in_flight};
     ROTA_TRY(
         base->kind == GET_LATEST_RUN
@@ -80,7 +80,7 @@ static rota_status stream_step(request *base, size_t row, uint64_t step, rota_er
     labels.row = row;
     buffer *event = http_output(self->http);
     buffer_add_text(event, "data: ");
-    inference_write(&self->body, &labels, event);
+    inference_write(self->body, &labels, event);
     if (buffer_reserve(event, 2)) {
         send_event(self);
         return ROTA_OK;
@@ -111,7 +111,7 @@ static void send_outputs(const http_inference *self) {
         http_add_header(self->http, "Cache-Control", "no-store");
     }
     buffer *output = http_output(self->http);
-    size_t json_length = inference_write(&self->body, &labels, output);
+    size_t json_length = inference_write(self->body, &labels, output);
     if (output->has_failed) {
         http_reply_error(self->http, 500,
                          "the program ran, but its answer cannot be written: out of memory");
@@ -144,7 +144,8 @@ static void reply(request *base, const rota_error *outcome) {
 
 static void release(request *base) {
     http_inference *self = inference_of(base);
-    inference_free(&self->body);
+    inference_free(self->body);
+    free(self->body);
     http_release(self->http);
     free(self);
 }
@@ -157,11 +158,14 @@ static void hear_hangup(http_request *asked, void *base) {
 static void submit(const routed *asked, request_kind kind, bool may_be_plain) {
     static const request_handlers handlers = {decode, stream_step, reply, release};
     http_inference *self = malloc(sizeof *self);
-    if (!self) {
+    inference *body = self ? malloc(sizeof *body) : NULL;
+    if (!body) {
+        free(self);
         http_reply_error(asked->http, 500, "out of memory");
         return;
     }
-    *self = (http_inference){{&handlers, kind}, asked->http, .may_be_plain = may_be_plain};
+    *self = (http_inference){{&handlers, kind}, asked->http, body, may_be_plain};
+    body->arena = (rota_arena){0};
     http_retain(self->http); /* binary inputs stay in its body */
     http_watch_hangup(self->http, hear_hangup, &self->request);
     submit_request(asked->model, asked->name, &self->request);

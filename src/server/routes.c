@@ -89,13 +89,18 @@ static bool split_path(const char *text, path *self) {
 
 static bool matches(const char *pattern, const path *given, const char **name) {
     for (size_t i = 0; i < given->count; i++) {
-        size_t length = strcspn(pattern, "/");
-        const char *segment = given->segments[i];
-        if (*pattern == '*' || *pattern == '@')
-            *name = segment;
-        else if (length == 0 || strncmp(pattern, segment, length) != 0 || segment[length])
+        const char *rest = given->segments[i];
+        if (*pattern == '*' || *pattern == '@') {
+            *name = rest;
+            rest = "";
+            pattern++;
+        } else if (!*pattern) {
             return false;
-        pattern += length + (pattern[length] == '/');
+        }
+        for (; *rest && *rest == *pattern && *rest != '/'; rest++)
+            pattern++;
+        if (*rest || (*pattern && *pattern++ != '/'))
+            return false;
     }
     return !*pattern;
 }
@@ -103,8 +108,10 @@ static bool matches(const char *pattern, const path *given, const char **name) {
 /* A program with no main entry can still be asked whether it is ready. */
 static bool check_is_served(const routed *asked, const route *by) {
     const model *found = asked->model;
-    if (!found->record || has_model(found->record, found->name, asked->name) ||
-        (by->handle == handle_model_ready && strcmp(found->name, asked->name) == 0))
+    bool is_own_name = strcmp(found->name, asked->name) == 0;
+    bool has_main = found->deployment && found->deployment->program->main;
+    if ((is_own_name && (has_main || by->handle == handle_model_ready)) || !found->record ||
+        has_model(found->record, found->name, asked->name))
         return true;
     rota_error error;
     fail_no_model(found, asked->name, &error);

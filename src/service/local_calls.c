@@ -279,18 +279,27 @@ static call_number number_of(const executor_call *given) {
         entry->index};
 }
 
+/* Not by calloc, which passes over glibc's cache for the thread. */
+static local_call *new_call(local_executor *in, executor_call *given, const state_edit *edit) {
+    local_call *self = malloc(sizeof *self + given->rows * sizeof *self->items);
+    if (!self)
+        return NULL;
+    *self = (local_call){in, given, edit};
+    memset(self->items, 0, given->rows * sizeof *self->items);
+    if (given->session.id.size == 0 ||
+        queue_turn(&in->sessions, &self->turn, &given->session, NULL) == ROTA_OK)
+        return self;
+    free(self);
+    return NULL;
+}
+
 void submit_local_call(local_executor *in, executor_call *given, const state_edit *edit) {
-    local_call *self = given->own = calloc(1, sizeof *self + given->rows * sizeof *self->items);
-    if (!self || (given->session.id.size > 0 &&
-                  queue_turn(&in->sessions, &self->turn, &given->session, NULL) != ROTA_OK)) {
-        free(self);
+    local_call *self = given->own = new_call(in, given, edit);
+    if (!self) {
         rota_error_set(&given->outcome, ROTA_NO_MEMORY, "out of memory");
         given->on_end(given);
         return;
     }
-    self->executor = in;
-    self->given = given;
-    self->edit = edit;
     in->waiting_count++;
     /* A repeat of a call that changes nothing can simply run again. */
     if (given->client && is_change(given)) {
