@@ -63,7 +63,7 @@ static inline size_t true_size_in(const inference *self, const rota_buffer *port
 rota_status inference_read(inference *self, rota_bytes body, const char *header_length,
                            bool may_be_plain, rota_error *error);
 
-/* Instead of reading: makes room for one row of every output, of an entry with no sizes. */
+/* Instead of reading: makes room for one row of every output, at `sizes`. */
 rota_status inference_request_all(inference *self, bool is_binary, rota_error *error);
 
 void inference_free(inference *self);

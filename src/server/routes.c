@@ -179,7 +179,7 @@ static const route *find_route(routed *asked, path *given, bool is_admitted) {
 /* The route is found again, since its program may have gone while the body came. */
 static void handle(http_request *http, void *self) {
     path given;
-    routed asked = {self, http};
+    routed asked = {self, http, ""};
     const route *found = find_route(&asked, &given, true);
     if (found)
         found->handle(&asked);
@@ -188,7 +188,7 @@ static void handle(http_request *http, void *self) {
 /* Routes that anyone may use take no body, so a stranger's is never read. */
 void route_request(http_request *http, void *self) {
     path given;
-    routed asked = {self, http};
+    routed asked = {self, http, ""};
     const route *found = find_route(&asked, &given, false);
     if (found && found->level == FOR_ANYONE)
         found->handle(&asked);

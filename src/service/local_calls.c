@@ -86,8 +86,9 @@ static void end_synced_calls(local_executor *self) {
     journal_status disk =
         journal_has_fault(self->journal) ? journal_get_status(self->journal) : (journal_status){0};
     uint64_t safe = journal_safe_serial(self->journal);
-    for (local_call *call;
-         (call = TAILQ_FIRST(&self->unsynced)) && (call->serial <= safe || disk.is_broken);) {
+    for (local_call *call = TAILQ_FIRST(&self->unsynced), *next;
+         call && (call->serial <= safe || disk.is_broken); call = next) {
+        next = TAILQ_NEXT(call, link);
         TAILQ_REMOVE(&self->unsynced, call, link);
         if (call->serial > safe)
             call->given->outcome = disk.fault;

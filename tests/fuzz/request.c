@@ -10,11 +10,15 @@ enum {
 };
 
 static const struct {
-    const char *batch, *types[2];
+    const char *batch, *types[2], *sizes;
 } shapes[] = {
-    {"", {"f32[2,3]", "i64[]"}},  {"'batch':[1,4],", {"f32[3]", "bool[]"}},
-    {"", {"f64[2]", "u64[2]"}},   {"'batch':[2],", {"c64[]", "f16[2,1]"}},
-    {"", {"bf16[2]", "i8[0,3]"}}, {"'batch':[1],", {"f8e5m2[2]", "u16[]"}},
+    {"", {"f32[2,3]", "i64[]"}},
+    {"'batch':[1,4],", {"f32[3]", "bool[]"}},
+    {"", {"f64[2]", "u64[2]"}},
+    {"'batch':[2],", {"c64[]", "f16[2,1]"}},
+    {"", {"bf16[2]", "i8[0,3]"}},
+    {"'batch':[1],", {"f8e5m2[2]", "u16[]"}},
+    {"'batch':[1,4],", {"f32[n,2]", "c64[m,n + 1]"}, "'sizes':{'n':3,'m':2},"},
 };
 
 #define PORTS(id)                                                                                  \
@@ -26,11 +30,12 @@ static const rota_entry *entry_for(size_t index) {
         const char *const *types = shapes[index].types;
         char keys[1024];
         snprintf(keys, sizeof keys,
-                 "%s'entries':[{'inputs':" PORTS("") ",'outputs':" PORTS(
+                 "%s'entries':[{%s'inputs':" PORTS("") ",'outputs':" PORTS(
                      "2") ",'steps':["
                           "{'op':'copy','from':'x','to':'x2'},{'op':'copy','from':'data','to':'"
                           "data2'}]}]",
-                 shapes[index].batch, types[0], types[1], types[0], types[1]);
+                 shapes[index].batch, shapes[index].sizes ? shapes[index].sizes : "", types[0],
+                 types[1], types[0], types[1]);
         programs[index] = program_with(keys);
     }
     return programs[index]->main;
@@ -63,7 +68,8 @@ static void rename_outputs(rota_bytes answer) {
 }
 
 static rota_tensor all_rows(const inference *asked, size_t port, int64_t *count) {
-    rota_type type = asked->entry->inputs.items[port].port.type;
+    int64_t dims[ROTA_MAX_RANK];
+    rota_type type = true_type_in(asked, &asked->entry->inputs.items[port], dims);
     *count = (int64_t)(rota_type_count(type) * asked->rows);
     return (rota_tensor){{type.dtype, 1, count}, asked->inputs[port]};
 }
@@ -148,6 +154,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
 
 static void add_answer(size_t index, bool is_binary) {
     inference asked = {entry_for(index), MOST_ROWS, MAX_BYTES_IN_FLIGHT};
+    asked.sizes = asked.entry->bounds;
     ensure(succeeds(inference_request_all(&asked, is_binary, &error)));
     for (size_t port = 0; port < 2; port++)
         memset(asked.outputs[port], 0x41, asked.entry->outputs.items[port].size);
@@ -168,6 +175,8 @@ void make_seeds(void) {
     for (size_t i = 0; i < 2 * ROTA_COUNT(shapes); i++)
         add_answer(i / 2, i % 2);
     add_quoted_seed("0\n{'x':[[1,2.5,NaN],[4,5e3,-6]],'data':7,'id':'a'}");
+    add_quoted_seed("6\n{'x':[[1,2]],'data':[[[1,0],[2,0]]],'parameters':{'sequence_id':'a',"
+                    "'sequence_start':true,'sequence_end':false}}");
     add_quoted_seed("3\n{'x':[1,2],'data':[[0.5],[1]],'parameters':{'timeout':5}}");
     add_quoted_seed(
         "1\n{'id':'a\\'[','parameters':{'priority':3,'timeout':9,'client_id':'c','sequence_number':"

@@ -8,7 +8,7 @@ static json_t *describe_tensor(const exchange *self, const char *name, rota_type
     wire_type wire = to_wire(one, self->has_rows ? (int64_t)self->count : NO_ROWS);
     return json_pack("{ss ss so s{sI}}", "name", name, "datatype", wire.name, "shape",
                      wire_shape(&wire), "parameters", "binary_data_size",
-                     (json_int_t)(rota_type_size(one) * self->count));
+                     (json_int_t)rota_type_size(one) * (json_int_t)self->count);
 }
 
 /* The requests of one message have the same shapes, and lie side by side. */
