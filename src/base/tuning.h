@@ -103,6 +103,8 @@
 #define ROTA_MATMUL_DEPTH 704
 /* Elements that one task of a sort or a top-k takes, if its rows are shorter. */
 #define ROTA_SORT_TASK_ELEMENTS 2048
+/* Elements below which a softmax is not worth sharing. */
+#define ROTA_SOFTMAX_TASK_ELEMENTS 4096
 /* Numbers below which an FFT's lines are not worth moving to another core's cache. */
 #define ROTA_FFT_TASK_POINTS 8192
 /* Bytes that one task of a copy moves. */

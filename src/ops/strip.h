@@ -61,6 +61,19 @@ typedef struct rota_taps {
 
 typedef void rota_taps_kernel(const rota_taps *taps);
 
+#define ROTA_SOFTMAX_ROWS 8
+
+/* Up to that many neighbouring rows of a softmax, of `input` times `scale`. From `length` to
+ * `width`, `out` gets zeros. */
+typedef struct rota_softmax_rows {
+    const float *input;
+    float *out;
+    size_t count, length, width;
+    float scale;
+} rota_softmax_rows;
+
+typedef void rota_softmax_kernel(const rota_softmax_rows *rows);
+
 typedef struct rota_typed_kernels {
     rota_strip_kernel *strip;
     rota_taps_kernel *taps;
@@ -72,6 +85,7 @@ typedef struct rota_strip_kernels {
     const char *needs[2]; /* CPU features */
     bool fused;
     const rota_typed_kernels *f32, *f64, *u32;
+    rota_softmax_kernel *softmax;
 } rota_strip_kernels;
 
 extern const rota_strip_kernels rota_strip_avx512, rota_strip_avx2, rota_strip_neon,

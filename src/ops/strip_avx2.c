@@ -18,6 +18,7 @@ static inline __m256i first_words(size_t count) {
 
 #define KERNEL f32
 #define ELEMENT float
+#define WITH_SOFTMAX
 #define MULTIPLY_ADD(a, b, sum) IN_PLACE("vfmadd231ps", a, b, sum)
 #define LOAD_PART(from, lanes) _mm256_maskload_ps(from, first_words(lanes))
 #define STORE_PART(to, vector, lanes) _mm256_maskstore_ps(to, first_words(lanes), vector)
@@ -38,4 +39,5 @@ static inline __m256i first_words(size_t count) {
     _mm256_maskstore_epi32((int *)(to), first_words(lanes), (__m256i)(vector))
 #include "ops/strip_template.h"
 
-const rota_strip_kernels rota_strip_avx2 = {"avx2", {"avx2", "fma"}, true, &f32, &f64, &u32};
+const rota_strip_kernels rota_strip_avx2 = {"avx2", {"avx2", "fma"}, true, &f32, &f64,
+                                            &u32,   softmax};

@@ -10,6 +10,7 @@
 
 #define KERNEL f32
 #define ELEMENT float
+#define WITH_SOFTMAX
 #define MULTIPLY_ADD _mm512_fmadd_ps
 #define LOAD_PART(from, lanes) _mm512_maskz_loadu_ps((__mmask16)FIRST(lanes), from)
 #define STORE_PART(to, vector, lanes) _mm512_mask_storeu_ps(to, (__mmask16)FIRST(lanes), vector)
@@ -30,4 +31,5 @@
     _mm512_mask_storeu_ps(to, (__mmask16)FIRST(lanes), (__m512)(vector))
 #include "ops/strip_template.h"
 
-const rota_strip_kernels rota_strip_avx512 = {"avx512", {"avx512f", "fma"}, true, &f32, &f64, &u32};
+const rota_strip_kernels rota_strip_avx512 = {"avx512", {"avx512f", "fma"}, true, &f32, &f64, &u32,
+                                              softmax};

@@ -5,6 +5,7 @@
 
 #define KERNEL f32
 #define ELEMENT float
+#define WITH_SOFTMAX
 #define MULTIPLY_ADD(a, b, sum) vfmaq_f32(sum, a, b)
 #include "ops/strip_template.h"
 
@@ -18,4 +19,4 @@
 #define MULTIPLY_ADD(a, b, sum) vmlaq_u32(sum, a, b)
 #include "ops/strip_template.h"
 
-const rota_strip_kernels rota_strip_neon = {"neon", {"neon"}, true, &f32, &f64, &u32};
+const rota_strip_kernels rota_strip_neon = {"neon", {"neon"}, true, &f32, &f64, &u32, softmax};

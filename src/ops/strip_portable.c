@@ -7,6 +7,7 @@
 
 #define KERNEL f32
 #define ELEMENT float
+#define WITH_SOFTMAX
 #define MULTIPLY_ADD UNFUSED
 #include "ops/strip_template.h"
 
@@ -20,4 +21,5 @@
 #define MULTIPLY_ADD UNFUSED
 #include "ops/strip_template.h"
 
-const rota_strip_kernels rota_strip_portable = {"portable", {NULL}, false, &f32, &f64, &u32};
+const rota_strip_kernels rota_strip_portable = {"portable", {NULL}, false,  &f32,
+                                                &f64,       &u32,   softmax};

@@ -3,6 +3,7 @@
  *
  *   VECTOR_BYTES, ACCUMULATORS   the register file: 12 or 24 registers may hold sums
  *   KERNEL, ELEMENT              the rota_typed_kernels to define, and its element type
+ *   WITH_SOFTMAX                 for f32, to define `softmax` too
  *   MULTIPLY_ADD(a, b, sum)      on vectors
  *   LOAD_PART(from, lanes), STORE_PART(to, vector, lanes)   if the set has masked moves */
 #include "ops/strip.h"
@@ -226,9 +227,13 @@ static void OWN(strip)(const rota_strip *strip) {
 }
 
 #include "ops/taps_template.h"
+#ifdef WITH_SOFTMAX
+#include "ops/softmax_template.h"
+#endif
 
 static const rota_typed_kernels KERNEL = {OWN(strip), OWN(taps)};
 
+#undef WITH_SOFTMAX
 #undef KERNEL
 #undef ELEMENT
 #undef MULTIPLY_ADD

@@ -1,11 +1,11 @@
-/* The "live" key of a product's step: which of its axes have padding, and their true lengths. */
+/* The "live" key of a step: which of its axes have padding, and their true lengths. */
 #ifndef ROTA_PROGRAM_STEP_LIVE_H
 #define ROTA_PROGRAM_STEP_LIVE_H
 
 #include "ops/live.h"
 #include "program/step.h"
 
-/* How a product's axes make up its loops. */
+/* How a step's axes make up its loops. A softmax has those of a product with no sum. */
 typedef struct rota_product_axes {
     rota_type out; /* its batch axes, then those of its rows, and then its columns */
     uint32_t batch_axes;

@@ -87,7 +87,8 @@ if(NOT ROTA_SANITIZE)
 endif()
 
 # These need no test library, so that they can also be built for Arm.
-set(products check_products.c check_matmul.c check_convolution.c check_padding.c)
+set(products check_products.c check_matmul.c check_convolution.c check_padding.c
+  check_softmax.c)
 add_executable(check_products ${products})
 target_link_libraries(check_products PRIVATE rota_static)
 add_test(check_products check_products)

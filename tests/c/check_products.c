@@ -1,10 +1,11 @@
-/* Checks matmul and convolution with every kernel set that this CPU can run. */
+/* Checks matmul, convolution and softmax with every kernel set that this CPU can run. */
 #include "check_products.h"
 
 #include <stdio.h>
 
 static bool check_all(const rota_strip_kernels *kernels, rota_pool *const pools[3]) {
-    bool is_right = check_matmuls(kernels, pools) && check_convolutions(kernels, pools);
+    bool is_right = check_matmuls(kernels, pools) && check_convolutions(kernels, pools) &&
+                    check_softmaxes(kernels, pools);
     printf("%s: %s\n", kernels->name, is_right ? "right" : "WRONG");
     return is_right;
 }

@@ -22,7 +22,7 @@ def convolve(x, kernel, stride=1, padding="SAME", groups=1):
 
 
 def attend(x):
-    query, key = (x @ W).reshape(-1, 2, 2, 12).swapaxes(0, 1)
+    query, key = (x @ W).reshape(-1, 2, 4, 6).swapaxes(0, 1)
     weights = jax.nn.softmax(jnp.einsum("qhd,khd->hqk", query, key) / 30)
     return jnp.einsum("hqk,khd->qhd", weights, key)
 
@@ -116,6 +116,13 @@ def test_live_results_keep_their_bits(export_one_rung, name):
     has_skipped = assert_skips_only_padding(path, fn, batches)
     # These two have zeros in the padding anyway.
     assert has_skipped or name in ("sum", "convolution")
+
+
+def test_a_softmax_skips_the_rows_that_its_reader_does(export_one_rung):
+    for definition in split_file(export_one_rung(attend, batch=(1, 4)))[0]["entries"]:
+        (step,) = (step for step in definition["steps"] if step["op"] == "softmax")
+        assert "lengths" in step
+        assert step["live"][-1] == {"axis": -2, "size": "n"}
 
 
 def test_an_invariant_batch_skips_each_requests_padding(export_one_rung):

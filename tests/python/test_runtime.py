@@ -124,7 +124,7 @@ def test_neon_under_qemu(tmp_path):
             *sources,
             *(
                 ROOT / f"tests/c/check_{name}.c"
-                for name in ("products", "matmul", "convolution", "padding")
+                for name in ("products", "matmul", "convolution", "padding", "softmax")
             ),
             "-lm",
             "-o",

@@ -10,6 +10,7 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
 from rota import _ports
+from rota._xla.products import Dot
 from rota._xla.views import View
 
 # A function this short, such as relu, may hide the end of a pattern.
@@ -140,6 +141,44 @@ def compute_in(operation: Any, working: Callable[[str], str]) -> None:
 
 def integers(operation: Any, name: str) -> list[int]:
     return list(ir.DenseI64ArrayAttr(operation.attributes[name]))
+
+
+def dot_axes(operation: Any) -> Dot:
+    numbers = stablehlo.DotDimensionNumbers(operation.attributes["dot_dimension_numbers"])
+    return Dot(
+        numbers.lhs_batching_dimensions,
+        numbers.rhs_batching_dimensions,
+        numbers.lhs_contracting_dimensions,
+        numbers.rhs_contracting_dimensions,
+    )
+
+
+def splat(value: Any) -> float | None:
+    """The one value of a constant of floats, however it is repeated."""
+    while (operation := made_by(value, "broadcast_in_dim", "convert")) is not None:
+        if element(operation.operands[0]) != element(value):
+            return None
+        value = operation.operands[0]
+    operation = made_by(value, "constant")
+    if operation is None or element(value) not in ("f32", "f64"):
+        return None
+    elements = ir.DenseElementsAttr(operation.attributes["value"])
+    return float(ir.FloatAttr(elements.get_splat_value()).value) if elements.is_splat else None
+
+
+def row_reducer(operation: Any) -> str | None:
+    """If it reduces one tensor along its last axis with one operation, the name of that."""
+    if operation.name != "stablehlo.reduce" or len(operation.results) != 1:
+        return None
+    block = operation.regions[0].blocks[0]
+    *body, ending = children(block)
+    is_plain = (
+        integers(operation, "dimensions") == [len(shape(operation.operands[0])) - 1]
+        and len(body) == 1
+        and set(body[0].operands) == set(block.arguments)
+        and list(ending.operands) == list(body[0].results)
+    )
+    return str(body[0].name) if is_plain else None
 
 
 def is_zero(value: Any) -> bool:

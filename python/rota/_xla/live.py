@@ -94,6 +94,24 @@ def _in_convolution(operation: Any, convolution: Convolution, batch: Batch) -> l
     return requests + sorted(found)
 
 
+def _unread(value: Any, batch: Batch) -> Iterator[Padded]:
+    """Where only the padding of one dot's result depends on the value."""
+    user = graph.sole_user(value, "dot_general")
+    if user is None:
+        return
+    dot = graph.dot_axes(user)
+    sides = ((dot.lhs_batch, dot.lhs_contracting), (dot.rhs_batch, dot.rhs_contracting))
+    sources: list[int | None] = list(sides[user.operands[0] != value][0])
+    for operand, (batched, summed) in zip(user.operands, sides, strict=True):
+        free = (
+            axis for axis in range(len(graph.shape(operand))) if axis not in (*batched, *summed)
+        )
+        sources += [axis if operand == value else None for axis in free]
+    for each in _in_dot(user, batch):
+        if each.length != "rows" and (axis := sources[each.axis]) is not None:
+            yield each._replace(axis=axis)
+
+
 def _in_output(step: Own, out: View, padded: Sequence[Padded]) -> Iterator[Json]:
     """The step has merged and sorted the axes, but an output's strides tell them apart."""
     view = step.operands["out"][1]
@@ -146,3 +164,8 @@ def mark_convolution(
 ) -> Own:
     padded = _in_convolution(operation, convolution, batch)
     return _with_keys(step, list(_in_output(step, out, padded)))
+
+
+def mark_softmax(step: Own, result: Any, batch: Batch) -> Own:
+    padded = [*_requests(result, batch), *_unread(result, batch)]
+    return _with_keys(step, list(_in_output(step, step.operands["out"][1], padded)))

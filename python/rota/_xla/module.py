@@ -151,7 +151,7 @@ def prepare(source: str, signature: Signature, polls: polling.Polls) -> Prepared
         warnings = drop_prints(module)
         substitutes.substitute_calls(module)
         updates.fence_updates(module, len(signature.state))
-        own_steps = rewrite.take_products(module, signature)
+        own_steps = rewrite.take_steps(module, signature)
         reductions.cut_into_vectors(module)
         polling.add_polls(module, polls)
         return Prepared(to_bytecode(module), signature, polls, own_steps, warnings)

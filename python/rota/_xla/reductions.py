@@ -22,15 +22,11 @@ _REDUCERS = ("stablehlo.add", "stablehlo.maximum", "stablehlo.minimum")
 
 def _lanes(operation: Any) -> int | None:
     """How many to cut the rows by, if the operation is a reduction that gains by it."""
-    if operation.name != "stablehlo.reduce" or len(operation.results) != 1:
+    if graph.row_reducer(operation) not in _REDUCERS:
         return None
-    rows, body = operation.operands[0], graph.children(operation.regions[0].blocks[0])
-    shape = graph.shape(rows)
+    shape = graph.shape(operation.operands[0])
     if (
-        graph.integers(operation, "dimensions") != [len(shape) - 1]
-        or graph.element(rows) not in ("f32", "f64")
-        or len(body) != 2
-        or body[0].name not in _REDUCERS
+        graph.element(operation.operands[0]) not in ("f32", "f64")
         or shape[-1] <= _LONGEST_UNCUT
         or math.prod(shape) < updates.LEAST_FENCED_ELEMENTS
         or graph.is_inside_a_kernel(operation)

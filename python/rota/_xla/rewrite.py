@@ -1,8 +1,8 @@
-"""Takes matmuls and convolutions out of a module before XLA sees it.
+"""Takes matmuls, convolutions and softmaxes out of a module before XLA sees it.
 
-Each becomes an opaque call, along with the transposes around it, its bias and its relu. Left alone,
-XLA would copy for the transposes, compile a matrix-vector product that reads unpacked weights, and
-expand a depthwise convolution into a dense one.
+Each becomes an opaque call. A product takes along the transposes around it, its bias and its relu.
+Left alone, XLA would copy for the transposes, compile a matrix-vector product that reads unpacked
+weights, and expand a depthwise convolution into a dense one.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
 from rota._manifest import Signature
-from rota._xla import graph, live, products, request_axis, substitutes
+from rota._xla import graph, live, products, request_axis, softmax, substitutes
 from rota._xla.products import Convolution, Dot, Own
 from rota._xla.views import View
 
@@ -121,16 +121,6 @@ def _endings(operation: Any) -> list[_Ending]:
     return found[::-1]
 
 
-def _dot(operation: Any) -> Dot:
-    numbers = stablehlo.DotDimensionNumbers(operation.attributes["dot_dimension_numbers"])
-    return Dot(
-        numbers.lhs_batching_dimensions,
-        numbers.rhs_batching_dimensions,
-        numbers.lhs_contracting_dimensions,
-        numbers.rhs_contracting_dimensions,
-    )
-
-
 def _convolution(operation: Any) -> Convolution:
     attributes = operation.attributes
     axes = products.convolution_axes(
@@ -174,19 +164,23 @@ def _working_element(operation: Any) -> str | None:
 
 def _depth(operation: Any) -> int:
     shape = graph.shape(operation.operands[0])
-    return math.prod(shape[axis] for axis in _dot(operation).lhs_contracting)
+    return math.prod(shape[axis] for axis in graph.dot_axes(operation).lhs_contracting)
 
 
 def _matrices(operation: Any) -> list[int]:
     """The sides that are more than one vector for each index of the batch."""
-    batch = math.prod(graph.shape(operation.results[0])[: len(_dot(operation).lhs_batch)])
+    batch = math.prod(graph.shape(operation.results[0])[: len(graph.dot_axes(operation).lhs_batch)])
     sizes = [math.prod(graph.shape(operand)) for operand in operation.operands]
     return [index for index in (0, 1) if sizes[index] > batch * _depth(operation)]
 
 
 def _reduce_vectors(operation: Any) -> None:
     """XLA adds up a reduction as a tree. Only newer versions make one of a dot by themselves."""
-    dot, depth, shape = _dot(operation), _depth(operation), graph.shape(operation.results[0])
+    dot, depth, shape = (
+        graph.dot_axes(operation),
+        _depth(operation),
+        graph.shape(operation.results[0]),
+    )
 
     def rows(side: Any, axes: list[int]) -> Any:
         return jax.numpy.moveaxis(side, axes, range(len(axes))).reshape(*shape, depth)
@@ -199,7 +193,7 @@ def _reduce_vectors(operation: Any) -> None:
 
 
 def _is_too_long_for_xla(operation: Any, sides: Sequence[_Operand]) -> bool:
-    dot, depth, element = _dot(operation), _depth(operation), _working_element(operation)
+    dot, depth, element = graph.dot_axes(operation), _depth(operation), _working_element(operation)
     matrices = _matrices(operation)
     if element == "i32" or not matrices:
         return False
@@ -221,7 +215,7 @@ def _is_candidate(operation: Any) -> bool:
         return False
     if operation.name == "stablehlo.convolution":
         return True
-    depth, batch = _depth(operation), len(_dot(operation).lhs_batch)
+    depth, batch = _depth(operation), len(graph.dot_axes(operation).lhs_batch)
     return depth > 1 and depth * math.prod(out[batch:]) >= LEAST_MATMUL_WORK
 
 
@@ -261,7 +255,7 @@ class _Rewriter:
         return [*range(batch), *range(split, rank), *range(batch, split)]
 
     def take_dot(self, operation: Any) -> None:
-        dot = _dot(operation)
+        dot = graph.dot_axes(operation)
         seen_through = [_Operand(*graph.underlying(operand)) for operand in operation.operands]
         layout = self._layout_for_packing(dot, operation, seen_through)
         choices = [seen_through, list(map(_Operand.laid_out, operation.operands))]
@@ -300,14 +294,34 @@ class _Rewriter:
         if depth > MOST_TERMS_IN_XLA:
             graph.compute_in(operation, lambda element: "f64" if element == "f32" else element)
 
+    def take_softmax(self, found: softmax.Softmax) -> None:
+        last, out = graph.producer(found.result), _Operand.laid_out(found.result)
+        operands = {"input": _Operand.laid_out(found.rows)}
+        if found.scale is not None:
+            with ir.InsertionPoint(last), last.location:
+                operands["scale"] = _Operand.laid_out(softmax.factor(found))
+        if found.lengths:
+            operands["lengths"] = _Operand(*found.lengths)
+        places = enumerate({**operands, "out": out}.items())
+        step = Own("softmax", {key: (index, each.view) for index, (key, each) in places}, {})
+        step = live.mark_softmax(step, found.result, self._batch)
+        self._call(step, list(operands.values()), out, ir.Location.name("softmax"))
+
     def _replace(self, ending: _Ending, step: Own, sides: list[_Operand], out: _Operand) -> None:
         if ending.relu:
             step.options["relu"] = True
+        operands = sides + ([ending.addend] if ending.addend else [])
+        self._call(step, operands, out, ending.chain[0].location)
+        # What the step absorbed must go, or it would count as a user of the operands.
+        for absorbed in reversed(ending.chain):
+            absorbed.erase()
+
+    def _call(self, step: Own, operands: list[_Operand], out: _Operand, location: Any) -> None:
+        """Puts the step in the place of `out`."""
         # Equal steps share a number, so that XLA can still merge equal calls.
         if step not in self.steps:
             self.steps.append(step)
         number = ir.IntegerAttr.get(ir.IntegerType.get_signless(64), self.steps.index(step))
-        operands = sides + ([ending.addend] if ending.addend else [])
         call = ir.Operation.create(
             "stablehlo.custom_call",
             results=[out.value.type],
@@ -319,13 +333,10 @@ class _Rewriter:
                 "operand_layouts": ir.ArrayAttr.get([operand.layout for operand in operands]),
                 "result_layouts": ir.ArrayAttr.get([out.layout]),
             },
-            loc=ending.chain[0].location,
-            ip=ir.InsertionPoint(ending.chain[-1]),
+            loc=location,
+            ip=ir.InsertionPoint(graph.producer(out.value)),
         )
         out.value.replace_all_uses_with(call.results[0])
-        # What the step absorbed must go, or it would count as a user of the operands.
-        for absorbed in reversed(ending.chain):
-            absorbed.erase()
 
 
 def _batch(module: Any, signature: Signature, count: int) -> live.Batch:
@@ -338,16 +349,26 @@ def _batch(module: Any, signature: Signature, count: int) -> live.Batch:
     return live.Batch(signature.rows, request_axis.find_axes(module, axes, signature.rows))
 
 
-def take_products(module: Any, signature: Signature) -> list[Own]:
+def _may_be_taken(operation: Any) -> bool:
+    return _is_candidate(operation) or softmax.is_candidate(operation)
+
+
+def take_steps(module: Any, signature: Signature) -> list[Own]:
     """Returns the steps that the module's new calls to TARGET stand for."""
     register_target(TARGET)
-    if not any(map(_is_candidate, graph.operations(module.operation))):
+    if not any(map(_may_be_taken, graph.operations(module.operation))):
         return []
-    graph.inline_calls(module, _is_candidate)
+    graph.inline_calls(module, _may_be_taken)
     main = graph.functions(module)["main"]
     arguments = list(main.regions[0].blocks[0].arguments)
     weights = arguments[len(arguments) - len(signature.weights) :]
     rewriter = _Rewriter(weights, signature.is_batched, _batch(module, signature, len(arguments)))
+    # These go first, while the dots that read them still say where their padding is.
+    for operation in list(filter(softmax.is_candidate, graph.operations(main))):
+        if found := softmax.find(operation):
+            rewriter.take_softmax(found)
+    if rewriter.steps:
+        softmax.erase_replaced(main)
     for operation in list(filter(_is_candidate, graph.operations(main))):
         if graph.is_inside_a_kernel(operation):
             continue
