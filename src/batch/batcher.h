@@ -128,7 +128,7 @@ rota_status rota_batcher_book(rota_batcher *batcher, const rota_arguments *argum
 
 /* The group's callbacks. */
 bool rota_batcher_holds(void *batcher, rota_seat *seat);
-void rota_batcher_release_due(void *batcher);
+void rota_batcher_release_due(void *batcher, rota_group *group);
 bool rota_batcher_note_leaver(void *batcher, rota_seat *seat, rota_status status);
 void rota_batcher_complete(void *batcher, const rota_result *result);
 

@@ -57,8 +57,8 @@ typedef struct rota_group_layer {
     /* Whether a seat that has arrived stays out of its queue until `rota_schedule_release`. */
     bool (*holds)(void *context, rota_seat *seat);
 
-    /* Before each step is chosen. */
-    void (*release_due)(void *context);
+    /* Before each step is chosen, and perhaps before the group's creation has returned. */
+    void (*release_due)(void *context, rota_group *group);
 
     /* The last moment at which the seat is this request's. Returns whether `status` stands even if
      * the request has been cancelled. */

@@ -136,9 +136,9 @@ bool rota_batcher_holds(void *context, rota_seat *seat) {
                              booking->session);
 }
 
-void rota_batcher_release_due(void *context) {
+void rota_batcher_release_due(void *context, rota_group *group) {
     rota_batcher *self = context;
-    rota_ordering_release(&self->ordering, self->group);
+    rota_ordering_release(&self->ordering, group);
 }
 
 /* The session is let go before `complete`, which may destroy it. */

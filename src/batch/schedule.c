@@ -179,7 +179,7 @@ bool rota_schedule_choose(rota_group *group, rota_moment *now) {
         group->has_stepped = false;
     }
     if (group->layer.release_due)
-        group->layer.release_due(group->options.context);
+        group->layer.release_due(group->options.context, group);
     return has_lanes ? choose_among_lanes(group, now) : has_step(group, group->lane, now);
 }
 
