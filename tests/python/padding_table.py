@@ -179,14 +179,19 @@ CASES = {
     "pooling's gradients": Case(X, lambda x: [jax.grad(summed(f))(x) for f in (
         lambda x: pool(x, -np.inf, lax.max), lambda x: pool(x, np.inf, lax.min, 3, 1),
         lambda x: pool(x, 0.0, lax.add))], FINITE),
+    "pooling's choice": Case(X, lambda x: jax.grad(lambda x: pool(x, -np.inf, lax.max).sum())(x)),
     "pooling's tangent": Case(X, lambda x: jax.jvp(
         lambda x: pool(x, -np.inf, lax.max), [x], [x * 2]), FINITE),
     "scan": Case(X, lambda x: (recurrent(x), recurrent(x, reverse=True))),
     "scan with a varying carry": Case(V, lambda x: (
         lax.scan(lambda c, a: (c + a * c.mean(), c.max()), x, x),
         lax.scan(lambda c, _: (c - c.max(), c), x, length=2)), FINITE),
+    "counted loops": Case(V, lambda x: (
+        lax.scan(lambda c, _: (c * 2, c), x[0], length=len(x), reverse=True),
+        lax.scan(lambda c, ab: (c + ab[0] * ab[1], c), 0.0, (x[1:], x[:-1])),
+        jax.grad(lambda x: lax.fori_loop(2, len(x), lambda i, s: s * x[i], 1.0))(x)), FINITE),
     "loops": Case(V, lambda x: (
-        lax.fori_loop(0, x.shape[0], lambda i, s: s * 2 + x[i], 0.0),
+        lax.fori_loop(x.argmax(), x.shape[0], lambda i, s: s * 2 + x[i], 0.0),
         lax.while_loop(lambda y: abs(y).max() > 0.3, lambda y: y / 2, x)), FINITE),
     "loop for each row": Case(V, lambda x: (jax.vmap(halvings)(x), lax.map(halvings, x)), FINITE),
     "branches": Case(V, lambda x: (

@@ -101,6 +101,11 @@ def test_an_output_may_not_shrink_as_its_size_grows():
         padding.pad(piece.traced, {"n": 9})
 
 
+def test_a_test_of_a_sizes_type_is_refused_if_it_shows():
+    with pytest.raises(padding.Refused, match="other types"):
+        ranges(lambda x: x if isinstance(len(x), int) else x.sum())
+
+
 def test_an_unused_operation_needs_no_rule():
     assert check(lambda x: (jnp.fft.fft(x), x)[1], "f32[n]") == [{"n": (1, 7)}]
 

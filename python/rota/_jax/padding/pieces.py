@@ -204,8 +204,11 @@ class _Search(Generic[T]):
 
         if dims.count(box) == 1 or not is_odd(_corner(box, 0)):
             return []
-        if self._traces > MOST_TRACES:
-            raise self._refuse("the function does not treat a symbolic size as a number", "")
+        is_all_odd = dims.count(box) > FEW_POINTS and is_odd(_corner(box, 1))
+        if is_all_odd or self._traces > MOST_TRACES:
+            raise self._refuse(
+                "the results have other types for a symbolic size than for an int", ""
+            )
         names = [name for name, (least, most) in box.items() if least < most]
         odd = (name for name in names[1:] if is_odd({**_corner(box, 1), name: box[name][0]}))
         name = next(odd, names[0])

@@ -113,6 +113,22 @@ def _constant(original: Function, example: Any, value: Any) -> Any:
     return original(example, value)
 
 
+def _at_bound(dim: Dim) -> Dim:
+    scope = scope_of(dim)
+    return dims.span(dim, scope.box)[1] if scope else dim
+
+
+@_stands_for("int_dtype_for_dim", _inside("lax.utils"))
+def _index_type_for_axis(original: Function, dim: Dim, **options: Any) -> Any:
+    """With 64-bit types on, JAX would give a symbolic axis wider indices than a fixed one."""
+    return original(_at_bound(dim), **options)
+
+
+@_stands_for("int_dtype_for_shape", _inside("lax.utils"))
+def _index_type_for_shape(original: Function, shape: Any, **options: Any) -> Any:
+    return original(tuple(map(_at_bound, shape)), **options)
+
+
 @_stands_for("_parse_indices", _inside("numpy.indexing"))
 def _parse_indices(original: Function, indices: Any, *rest: Any) -> Any:
     """For `x[n // 2]`."""
@@ -136,6 +152,33 @@ def _pad_wrap(original: Function, array: Any, widths: Any) -> Any:
         places = (jnp.arange(before + length + after) - before) % length
         array = jnp.take(array, places, axis, mode="clip") if before or after else array
     return array
+
+
+@_stands_for("_infer_scan_length", _inside("lax.control_flow.loops"))
+def _scan_length(original: Function, xs: Any, avals: Any, length: Any) -> Any:
+    """For `length=n`, and for equal lengths that are written in different ways."""
+    lengths = [*([] if length is None else [length]), *(n for x in xs for n in np.shape(x)[:1])]
+    if any(map(scope_of, lengths)) and all(map(np.ndim, xs)):
+        if any(other != lengths[0] for other in lengths):
+            raise ValueError(f"scan got different lengths: {lengths}")
+        return lengths[0]
+    return original(xs, avals, length)
+
+
+@_stands_for("fori_loop", lax)
+def _fori_loop(
+    original: Function, lower: Any, upper: Any, body_fun: Function, init_val: Any, **options: Any
+) -> Any:
+    """A scan, as it is at any one size, so that it can be differentiated."""
+    ends = lower, upper
+    if not any(map(scope_of, ends)) or not all(scope_of(n) or isinstance(n, int) for n in ends):
+        return original(lower, upper, body_fun, init_val, **options)
+
+    def step(carry: tuple[Any, Any], _: None) -> tuple[tuple[Any, Any], None]:
+        return (carry[0] + 1, body_fun(*carry)), None
+
+    count = jax.core.max_dim(upper - lower, 0)
+    return lax.scan(step, (jnp.asarray(lower), init_val), length=count)[0][1]
 
 
 @_stands_for("associative_scan", lax)

@@ -56,6 +56,8 @@ def _is_dense(sizes: Sizes, shape: Shape) -> bool:
 def _sources(sizes: Sizes, old: Shape, new: Shape) -> Array:
     """For each element of the padded `new`, where it is in the padded `old`. Both are flat."""
     extents = sizes.extents(new)
+    if max(math.prod(extents), math.prod(sizes.extents(old))) > np.iinfo(np.int32).max:
+        raise NoRuleError("for moving more than 2^31 - 1 elements")
     rank = sum(
         (arrays.positions(extents, a) * sizes.value(math.prod(new[a + 1 :])))
         for a in range(len(new))

@@ -43,4 +43,5 @@ def _mask_lowest(sizes: Sizes, value: Padded, axis: int) -> Array:
 def _top_k(op: Operation, operand: Padded) -> Any:
     axis = op.params.get("axis", -1) % len(operand.shape)
     masked = _mask_lowest(op.sizes, operand, axis)
-    return op.bind(masked, k=min(op.extents[axis], masked.shape[axis]))
+    stable = {"is_stable": True} if "is_stable" in op.params else {}  # in newer JAX
+    return op.bind(masked, k=min(op.extents[axis], masked.shape[axis]), **stable)
