@@ -113,6 +113,8 @@ rota_status rota_matmul_prepare(rota_matmul *self, const rota_strip_kernels *ker
     choose_chains(self);
     choose_blocks(self);
     lay_out_workspace(self);
+    rota_matmul_loops loops = {self->batches, self->m, self->n, self->k};
+    self->most_tasks = rota_matmul_plan(self, loops, ROTA_MAX_THREADS).tasks;
     return ROTA_OK;
 }
 
@@ -133,8 +135,8 @@ bool rota_matmul_skips(const rota_matmul *self, rota_padded_axis axis) {
     return false;
 }
 
-rota_matmul_split rota_matmul_plan_loops(const rota_matmul *self, rota_matmul_loops loops,
-                                         unsigned threads) {
+rota_matmul_split rota_matmul_plan(const rota_matmul *self, rota_matmul_loops loops,
+                                   unsigned threads) {
     size_t work = rota_mul_capped(loops.batches * loops.m * loops.n, rota_max(loops.k, 1));
     /* One row is bound by reading `b`, so it counts as several. */
     size_t effort = loops.m < 3 ? rota_mul_capped(work, 3) : work;
@@ -163,9 +165,4 @@ rota_matmul_split rota_matmul_plan_loops(const rota_matmul *self, rota_matmul_lo
         rota_min(rota_max(row_parts, wanted / column_parts), rota_div_up(loops.m, ROTA_STRIP_ROWS));
     return (rota_matmul_split){1, row_parts, column_parts,
                                loops.batches * row_parts * column_parts};
-}
-
-rota_matmul_split rota_matmul_plan(const rota_matmul *self, unsigned threads) {
-    return rota_matmul_plan_loops(
-        self, (rota_matmul_loops){self->batches, self->m, self->n, self->k}, threads);
 }

@@ -43,6 +43,7 @@ typedef struct rota_matmul {
     size_t batches, m, n, k;
     size_t element, panel; /* bytes in an element; columns in a panel */
     size_t work;           /* multiply-adds */
+    size_t most_tasks;
     bool reads_b_in_place, gathers_a;
     size_t chain, section; /* the terms in each but the last: see sums.h */
     size_t depth, width;   /* of a block of `b` */
@@ -65,13 +66,6 @@ void rota_matmul_unpack(const rota_matmul *matmul, const char *packed, void *b);
 
 /* Whether a run may be told of the padding along this axis, which lies within its loop. */
 bool rota_matmul_skips(const rota_matmul *matmul, rota_padded_axis axis);
-
-/* How a matmul is cut into tasks. A task has some batches, or one part of one batch. */
-typedef struct rota_matmul_split {
-    size_t batches_per_task, row_parts, column_parts, tasks;
-} rota_matmul_split;
-
-rota_matmul_split rota_matmul_plan(const rota_matmul *matmul, unsigned threads);
 
 typedef struct rota_matmul_data {
     const void *a, *b, *add;

@@ -15,8 +15,13 @@ typedef struct rota_matmul_loops {
     size_t batches, m, n, k;
 } rota_matmul_loops;
 
-rota_matmul_split rota_matmul_plan_loops(const rota_matmul *matmul, rota_matmul_loops loops,
-                                         unsigned threads);
+/* How a matmul is cut into tasks. A task has some batches, or one part of one batch. */
+typedef struct rota_matmul_split {
+    size_t batches_per_task, row_parts, column_parts, tasks;
+} rota_matmul_split;
+
+rota_matmul_split rota_matmul_plan(const rota_matmul *matmul, rota_matmul_loops loops,
+                                   unsigned threads);
 
 static inline size_t row_step(rota_view view) {
     return (size_t)view.strides[view.type.rank - 2];

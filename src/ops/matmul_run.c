@@ -220,7 +220,7 @@ typedef struct region {
 } region;
 
 /* All the runs of live rows pass over a block of `b` while it is in the cache. */
-static void run_live_passes(const region *self, pass *block) {
+static __attribute__((noinline)) void run_live_passes(const region *self, pass *block) {
     const rota_strip top = block->strip;
     const char *next_b = block->next_b;
     size_t end = self->rows.first + self->rows.count;
@@ -405,20 +405,23 @@ static void matmul_task(const void *context, size_t task, unsigned thread) {
         (data->live ? run_live_part : run_part)(&each, data, batch, rows, columns);
 }
 
-void rota_matmul_run(const rota_matmul *self, const rota_matmul_data *data, rota_pool *pool) {
-    if (self->work == 0)
-        return;
+static __attribute__((noinline)) void run_tasks(const rota_matmul *self,
+                                                const rota_matmul_data *data, rota_pool *pool) {
     matmul_call call = {self, data, {self->batches, self->m, self->n, self->k}};
     if (data->live)
         call.loops = live_loops(self, data->live, data->live->longest);
-    call.split = rota_matmul_plan_loops(self, call.loops, rota_pool_threads(pool));
-    if (call.split.tasks > 1) {
-        rota_pool_for(pool, call.split.tasks, matmul_task, &call, self);
-    } else if (data->live) {
-        matmul_task(&call, 0, 0);
-    } else {
-        region each = {self, .k = self->k, .workspace = data->workspace};
-        for (size_t batch = 0; batch < self->batches; batch++)
-            run_part(&each, data, batch, (rota_span){0, self->m}, (rota_span){0, self->n});
+    call.split = rota_matmul_plan(self, call.loops, rota_pool_threads(pool));
+    rota_pool_for(pool, call.split.tasks, matmul_task, &call, self);
+}
+
+void rota_matmul_run(const rota_matmul *self, const rota_matmul_data *data, rota_pool *pool) {
+    if (self->work == 0)
+        return;
+    if (data->live || (self->most_tasks > 1 && rota_pool_threads(pool) > 1)) {
+        run_tasks(self, data, pool);
+        return;
     }
+    region each = {self, .k = self->k, .workspace = data->workspace};
+    for (size_t batch = 0; batch < self->batches; batch++)
+        run_part(&each, data, batch, (rota_span){0, self->m}, (rota_span){0, self->n});
 }

@@ -270,6 +270,6 @@ rota_status rota_patches_prepare(rota_convolution *self, const rota_strip_kernel
         self->matmul.add = matrices(self, 3, self->add, self->pixels, features, self->add_step);
     ROTA_TRY(rota_matmul_prepare(&self->matmul, kernels, error));
     self->workspace = self->matmul.workspace;
-    self->most_tasks = rota_matmul_plan(&self->matmul, ROTA_MAX_THREADS).tasks;
+    self->most_tasks = self->matmul.most_tasks;
     return ROTA_OK;
 }

@@ -48,7 +48,7 @@ rota_status rota_load_matmul_step(rota_loader *loader, json_t *json, rota_step *
     ROTA_TRY(rota_load_live(loader, live, axes, step, &self->padding));
     ROTA_TRY(rota_pack_weights(loader, step, "panels", matmul));
     rota_reserve_workspace(loader, 0, matmul->workspace);
-    step->workgroups = rota_matmul_plan(matmul, ROTA_MAX_THREADS).tasks;
+    step->workgroups = matmul->most_tasks;
     step->detail = self;
     step->function = run_matmul;
     return ROTA_OK;
