@@ -122,9 +122,8 @@ static rota_status keep_replaced(void *context, const char *name, const rota_pro
     clock_gettime(CLOCK_REALTIME, &now);
     strftime(moment, sizeof moment, "%Y%m%dT%H%M%S", gmtime_r(&now.tv_sec, &fields));
     snprintf(file, sizeof file, "%s-%s.%06ldZ", name, moment, now.tv_nsec / 1000);
-    ROTA_TRY_IN(write_snapshot(disk, "replaced", file, program,
-                               state, error),
-                error, "its own copy cannot be kept");
+    ROTA_TRY_IN(write_snapshot(disk, "replaced", file, program, state, error), error,
+                "its own copy cannot be kept");
     log_event("replaced", name, path_in_store(disk, "replaced", file).text);
     return ROTA_OK;
 }
@@ -140,8 +139,8 @@ static rota_status keep_own_copy(model *of, rota_error *error) {
     refuse_requests(of, &(rota_error){ROTA_CLOSED, "the fleet's version is replacing this one"});
     deployment_await(of->deployment, after_drain(of->service));
     ROTA_TRY(deployment_get_state(of->deployment, after_drain(of->service), &state, error));
-    rota_status status =
-        keep_replaced(of->service, of->name, of->deployment->program, (rota_bytes){state->data, state->size}, error);
+    rota_status status = keep_replaced(of->service, of->name, of->deployment->program,
+                                       (rota_bytes){state->data, state->size}, error);
     release_blob(state);
     return status;
 }

@@ -228,7 +228,7 @@ static world_options options_for(uint64_t seed) {
                            .delay_ns = MILLISECONDS(bits >> 24 & 1 ? 2 : 40),
                            .reorders = (bits >> 28 & 3) == 0,
                            .has_failing_parts = parts <= 8 && (bits >> 32 & 3) == 0,
-                           .form = parts == 0 && bits >> 40 & 3 ? SHARED_MODULE : ONE_ENTRY};
+                           .form = (bits >> 40 & 3) > (parts ? 2 : 0) ? SHARED_MODULE : ONE_ENTRY};
 }
 
 static void begin_with_shared_state(uint64_t seed) {

@@ -392,8 +392,7 @@ def test_calls_of_a_session_keep_their_order_and_those_of_others_share_steps(mod
         replies = [json.load(each.getresponse()) for each in calls]
     assert [each["seen"] for each in replies[-8:-4]] == [123, 13, 13, 13]
     assert all("has ended" in each["error"] for each in replies[-4:])
-    if module.kind == "lone":  # a fleet counts calls
-        assert module.back.program("notes")["steps"] - before < 10
+    assert module.back.program("notes")["steps"] - before < 10
 
 
 def test_a_stream_changes_its_session_only_once_it_is_done(module):
