@@ -204,9 +204,8 @@ static rota_status create_remote(rota_resident *resident, const rota_program *pr
     rota_remote *self = calloc(1, sizeof *self + rota_most_members(program) * sizeof(rota_error));
     if (self)
         self->successors = (const rota_entry **)calloc(program->entry_count, sizeof(rota_entry *));
-    rota_status status = self && self->successors
-                             ? claim_task(resident, &self->task, error)
-                             : rota_fail_memory(error);
+    rota_status status = self && self->successors ? claim_task(resident, &self->task, error)
+                                                  : rota_fail_memory(error);
     if (status != ROTA_OK) {
         free_remote(self);
         return status;
