@@ -59,8 +59,9 @@ KEEPING = [
     lambda x, k: jnp.take(x, _indices(x), 0, fill_value=k),
     lambda x, k: x.at[_indices(x)].add(x, mode=["drop", "clip"][k % 2]),
     lambda x, k: x.at[_indices(x)].max(x - k),
-    lambda x, k: x.at[k:].set(x[:-k]),
-    lambda x, k: lax.dynamic_update_slice_in_dim(x, -x[::k], _indices(x)[0], 0),
+    # Without the sorts, jit may update x in place while it still reads it.
+    lambda x, k: x.at[k:].set(jnp.sort(x[:-k])),
+    lambda x, k: lax.dynamic_update_slice_in_dim(x, jnp.sort(-x[::k]), _indices(x)[0], 0),
     lambda x, k: jnp.tril(x, k - 2),
     lambda x, k: x.reshape(x.shape[::-1]).T,
     lambda x, k: _scan(x, k > 1),
