@@ -238,7 +238,8 @@ PyObject *call_entry(program_object *owner, const rota_entry *entry, session_obj
     self.owner = owner;
     self.entry = entry;
     self.glue = &owner->glue[entry->index];
-    self.session = entry->reads_state ? session : NULL;
+    /* On a resident, an upgrade may make the entry use the state before the call runs. */
+    self.session = entry->reads_state || owner->host ? session : NULL;
     self.deadline = deadline;
     self.sizes = (rota_sizes){0};
     self.view_count = 0;

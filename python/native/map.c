@@ -148,6 +148,7 @@ static bool gather(holdings *self, PyObject *list, size_t count, const rota_entr
 
 /* Only with the turns, since a reset may give a session other memory. */
 static void point_at_states(const holdings *self, bool is_list, rota_map *map) {
+    map->omits_sessions = self->session_count == 0 && self->each[0];
     if (self->session_count == 0)
         return;
     for (size_t i = 0; is_list && i < map->count; i++)

@@ -100,6 +100,7 @@ struct rota_batcher {
     rota_claim *claims;                        /* by seat */
     rota_ordering ordering;
     rota_leaver leaving;
+    bool refuses_state; /* for a map that omits its sessions */
     rota_local_step local;
 };
 

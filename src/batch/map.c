@@ -253,8 +253,10 @@ rota_status rota_mapper_run(rota_mapper *self, const rota_map *map, rota_error *
         ROTA_TRY(rota_session_enter(shared, self->program, entry->writes_state, error));
     local->shared = shared;
     local->cancel = map->cancel;
+    self->batcher->refuses_state = map->omits_sessions;
     rota_status status = run_until_stopped(self, error);
     end_run(self);
+    self->batcher->refuses_state = false;
     local->cancel = NULL;
     if (shared)
         rota_session_leave(shared, entry->writes_state);

@@ -50,6 +50,10 @@ typedef struct rota_map {
     /* Null, or each request's own session or null. After a request has failed, the later ones of
      * its session fail with ROTA_CANCELLED, and do not run. */
     rota_session *const *sessions;
+
+    /* The requests are those of sessions, left out because the entry uses no state. If an upgrade
+     * makes it use any, they fail with ROTA_CLOSED rather than run on the resident's own. */
+    bool omits_sessions;
 } rota_map;
 
 /* Succeeds when every request has ended, well or not. Otherwise fails with ROTA_EXPIRED or

@@ -39,6 +39,10 @@ static rota_status find_entry(rota_remote *self, rota_batcher *batcher, const ro
         find_successors(self, batcher);
     if (!(self->entry = self->successors[ours->index]))
         ROTA_TRY(rota_find_successor(self->version, ours, &self->entry, error));
+    if (batcher->refuses_state && rota_uses_state(self->entry))
+        return rota_fail(error, ROTA_CLOSED,
+                         "an upgrade has made entry \"%s\" use the state: map it again",
+                         ours->name);
     self->lane = &batcher->lanes[ours->index];
     self->rows = rota_lay_out_rows(&self->version->layout, self->entry);
     return ROTA_OK;

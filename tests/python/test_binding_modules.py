@@ -375,6 +375,30 @@ def test_on_a_resident_new_parameters_are_a_version(path, export):
     assert (session(1), session(1), program(1)) == (5, 6, 5)
 
 
+def test_an_upgrade_never_moves_a_sessions_requests_to_the_programs_own_state(export):
+    def version(fn):
+        return export(fn, 0, state=0, sessions=True, batch=(1, 2))
+
+    program = rota.load(version(lambda state, x: (state, x)), backend="process")
+    adding = version(lambda state, x: (state + x, x))
+    session = program.session()
+
+    class LateArgument:
+        def __array__(self, dtype=None, copy=None):
+            program.upgrade(adding)
+            return np.array(5, np.int32)
+
+    assert session(LateArgument()) == 5
+    assert (session.state, program.state) == (5, 0)
+
+    for run in (session.map, functools.partial(program.map, sessions=[session] * 6)):
+        program.rollback()
+        with pytest.raises(rota.MapError, match='made entry "main" use the state') as caught:
+            run(np.ones(6, np.int32), on_step=lambda index, _: index or program.upgrade(adding))
+        assert caught.value.succeeded[0] and not caught.value.succeeded[-1]
+        assert (session.state, program.state) == (5, 0)
+
+
 def test_a_static_argument_is_left_out_or_the_same(load):
     @functools.partial(jax.jit, static_argnames=("power", "mode"))
     def raised(x, power, y, mode):
