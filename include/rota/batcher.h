@@ -75,7 +75,8 @@ typedef struct rota_batcher_request {
     bool (*on_step)(void *data, uint64_t step);
 
     /* It may get, set and reset the state of the request's session, whose next call has not begun,
-     * and get the shared state. It may destroy a session that has no other call out. */
+     * and get the shared state. If an earlier call of the session is still out, as after a cancel,
+     * a set or a reset gets ROTA_BUSY. It may destroy a session that has no other call out. */
     void (*complete)(const rota_result *result);
 
     const char *entry; /* its name, which is not kept; by default the main one */

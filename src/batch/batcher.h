@@ -83,6 +83,7 @@ typedef struct rota_leaver {
     void (*complete)(const rota_result *result);
     uint64_t sat_out;
     rota_session *session;
+    bool may_write; /* that session, in its completion */
 } rota_leaver;
 
 struct rota_batcher {

@@ -141,12 +141,20 @@ void rota_batcher_release_due(void *context, rota_group *group) {
     rota_ordering_release(&self->ordering, group);
 }
 
+/* A call that leaves early may have an earlier one under way, whose result would undo a write. */
+static bool is_first_of_session(const rota_batcher *self, const rota_seat *seat) {
+    const rota_booking *booking = seat->data;
+    return booking->access == ROTA_ON_SESSION ? !claim_of(self, seat)->earlier
+                                              : !booking->session->last_call;
+}
+
 /* The session is let go before `complete`, which may destroy it. */
 bool rota_batcher_note_leaver(void *context, rota_seat *seat, rota_status status) {
     rota_batcher *self = context;
     rota_booking *booking = seat->data;
     rota_session *used = session_used(self, booking->order.arguments.entry, booking->session);
-    self->leaving = (rota_leaver){booking->data, booking->complete, booking->sat_out, used};
+    self->leaving = (rota_leaver){booking->data, booking->complete, booking->sat_out, used,
+                                  booking->session && is_first_of_session(self, seat)};
     if (booking->is_begun)
         self->remote->note_end(self->remote, booking);
     if (booking->access != ROTA_UNORDERED)
@@ -168,8 +176,8 @@ void rota_batcher_complete(void *context, const rota_result *result) {
         leaver->complete(&theirs);
         return;
     }
-    /* Iterative requests may be in the middle of reading the shared state. */
-    rota_session_loan loan = {leaver->session, self->holder, leaver->session != self->shared};
+    /* The shared state is lent only to be read, since iterative requests may be reading it. */
+    rota_session_loan loan = {leaver->session, self->holder, leaver->may_write};
     const rota_session_loan *outer = rota_lent_session;
     rota_lent_session = &loan;
     leaver->complete(&theirs);

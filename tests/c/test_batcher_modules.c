@@ -354,6 +354,28 @@ TEST(a_session_is_in_use_until_its_last_call_completes) {
     assert_gave(&calls[1], 2);
 }
 
+static void try_to_reset(const rota_result *ended) {
+    job *self = ended->data;
+    record(ended);
+    self->status = rota_session_reset(self->session, program, NULL);
+}
+
+TEST(a_completion_cannot_write_under_an_earlier_call_of_its_session) {
+    NEEDS_CPU();
+    start(.has_sessions = true);
+    rota_session *session = open_account(program, 1);
+    job calls[] = {{30, .session = session}, {2, .session = session}, {3, .session = session}};
+    submit(&calls[0], "save", .on_step = stream);
+    submit(&calls[1], "deposit", .complete = try_to_reset);
+    run_until(calls[0].streamed == 3);
+    submit(&calls[2], "deposit", .complete = try_to_reset, .deadline = ROTA_NO_WAIT);
+    assert_true(rota_group_cancel(rota_batcher_group(batcher), calls[1].handle));
+    assert_ended(&calls[1], ROTA_BUSY, "cancelled");
+    assert_ended(&calls[2], ROTA_BUSY, "deadline");
+    assert_gave(&calls[0], 31);
+    rota_session_destroy(session);
+}
+
 TEST(a_refusal_or_a_close_frees_the_session_and_leaves_it_as_it_was) {
     start(0);
     rota_program *other = load_keys("'state': [{'name': 'a', 'type': 'i32[]'}], 'entries': "
@@ -722,6 +744,7 @@ int main(void) {
         bank_test(a_program_with_sessions_has_a_state_of_its_own_too),
         bank_test(any_program_with_state_takes_sessions_one_at_a_time),
         bank_test(a_session_is_in_use_until_its_last_call_completes),
+        bank_test(a_completion_cannot_write_under_an_earlier_call_of_its_session),
         bank_test(a_refusal_or_a_close_frees_the_session_and_leaves_it_as_it_was),
         bank_test(the_shared_state_may_be_the_callers),
         bank_test(a_reader_is_replayed_only_on_the_state_that_it_read),
