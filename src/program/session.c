@@ -76,8 +76,9 @@ rota_status rota_session_check(const rota_session *session, const rota_program *
     if (!session || !program)
         return rota_fail(error, ROTA_INVALID, "the %s is null", session ? "program" : "session");
     if (session->state_hash != program->state_hash || session->size != program->state.size)
-        return rota_fail(error, ROTA_INVALID,
-                         "the session's state has other names or types than the program's");
+        return rota_fail(
+            error, ROTA_INVALID,
+            "the session's state has other names or types than the program's: make a new session");
     return ROTA_OK;
 }
 

@@ -219,6 +219,12 @@ def bump(state):
         ({"a": Entry(bump, batch=(2,))}, {}, 'entry "a": batch= cannot go with state='),
         ({"a": Entry(bump, max_steps=3)}, {}, "max_steps= goes with step="),
         ({"a": Entry(bump, bacth=(2,))}, {}, "bacth= is neither an option nor an argument"),
+        ({"a": Entry(bump, sessions=True)}, {}, "sessions=, give it to rota.export_module"),
+        (
+            {"a": Entry(lambda state, params, x: x, 1.0, params=2.0)},
+            {},
+            "params=, give it to rota.export_module",
+        ),
         ({"a": bump}, {"params": 1.0}, 'entry "a": JAX cannot trace fn(params, state): TypeError'),
         ({"a": bump}, {"state": None, "sessions": True}, "goes with state="),
         ({"a": lambda s: s}, {}, "must return a pair"),

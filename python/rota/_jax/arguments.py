@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from rota import _statics, _trees
 from rota._errors import ExportError
 from rota._jax import structure
 from rota._jax.flat import Flat
+from rota._jax.options import Options
 
 
 def _positional_names(fn: Callable[..., Any], count: int) -> list[str]:
@@ -16,6 +18,13 @@ def _positional_names(fn: Callable[..., Any], count: int) -> list[str]:
     names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     rest = next((p.name for p in parameters if p.kind == p.VAR_POSITIONAL), "args")
     return (names + [f"{rest}.{index}" for index in range(count)])[:count]
+
+
+def _refuse(keyword: str, problem: str) -> ExportError:
+    """The keyword may be a program's option, which is taken for an example anywhere else."""
+    if keyword in (field.name for field in dataclasses.fields(Options)):
+        problem += f". For the program's {keyword}=, give it to rota.export_module"
+    return ExportError(problem)
 
 
 def _keywords_in_order(fn: Callable[..., Any], keywords: Sequence[str]) -> list[str]:
@@ -26,7 +35,9 @@ def _keywords_in_order(fn: Callable[..., Any], keywords: Sequence[str]) -> list[
     own = [p.name for p in parameters if p.name in keywords and p.kind != p.VAR_KEYWORD]
     others = [name for name in keywords if name not in own]
     if others and not any(p.kind == p.VAR_KEYWORD for p in parameters):
-        raise ExportError(f"{others[0]}= is neither an option nor an argument of the function")
+        raise _refuse(
+            others[0], f"{others[0]}= is neither an option nor an argument of the function"
+        )
     return own + others
 
 
@@ -39,7 +50,7 @@ class Arguments:
         self.positional = _positional_names(fn, leading + len(args))[leading:]
         self._keywords = _keywords_in_order(fn, list(kwargs))
         if twice := kwargs.keys() & self.positional:
-            raise ExportError(f'the example "{min(twice)}" is given twice')
+            raise _refuse(min(twice), f'the example "{min(twice)}" is given twice')
         self.names = self.positional + self._keywords
         self.as_written = self.positional + list(kwargs)
         examples = {**dict(zip(self.positional, args, strict=True)), **kwargs}
