@@ -232,7 +232,6 @@ class Resident(Program):
     def stats(self) -> dict[str, Any]:
         """The calls, the worker and its life so far. docs/residents.md lists the keys."""
         status = self._host.status()
-        del status["kept_state"]  # `upgrade` returns it
         limits = status["limits"]
         mask = int.from_bytes(limits["cpus"], "little")
         limits["cpus"] = [cpu for cpu in range(mask.bit_length()) if mask >> cpu & 1]
