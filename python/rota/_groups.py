@@ -24,6 +24,12 @@ def _walk(tree: Tree) -> Iterator[Tree]:
         yield from _walk(child)
 
 
+def _is_bare_variable(tree: Tree, value: Any) -> bool:
+    """Whether an array stands for a Flax NNX variable, as it does in that library's checkpoints."""
+    is_node = tree.is_our_class(value) or isinstance(value, tuple)
+    return tree.kind == "node" and tree.keys == ["value"] and not is_node
+
+
 class Group:
     """A program's "params" or its "state"."""
 
@@ -37,6 +43,8 @@ class Group:
         self._indices = {leaf: index for index, leaf in enumerate(leaves)}
         self._by_name = {tree.name: tree for tree in _walk(self._tree)}
         self._by_name |= {port.name: leaf for port, leaf in zip(ports, leaves, strict=True)}
+        dotted = {name.replace("/", "."): tree for name, tree in self._by_name.items()}
+        self._by_name = dotted | self._by_name
 
     def empty(self) -> dict[int, NDArray[Any]]:
         return {index: _ports.maker(port)() for index, port in enumerate(self.ports)}
@@ -72,6 +80,8 @@ class Group:
                 yield from self._pick(children.get(key) or self._find(tree, key), part)
         elif tree.kind == LEAF:
             yield tree, value
+        elif _is_bare_variable(tree, value):
+            yield from self._pick(tree.children[0], value)
         else:
             for child, part in zip(tree.children, tree.parts(value, self._role), strict=True):
                 if part is not None:
@@ -84,11 +94,13 @@ class Group:
         return not (value and tree.is_our_class(value) and tree.keys == [*range(len(value))])
 
     def _find(self, tree: Tree, key: Any) -> Tree:
+        """As in a file, "/" may stand for ".", and the group's name may be added or left out."""
         path = f"{tree.name}.{key}"
-        found = self._by_name.get(path) or (tree is self._tree and self._by_name.get(key))
-        if not found:
-            raise self._unknown(path.removeprefix(f"{self.name}."))
-        return found
+        paths = [path, str(key), f"{self.name}.{path}"] if tree is self._tree else [path]
+        for name in (*paths, *(each.replace("/", ".") for each in paths)):
+            if found := self._by_name.get(name):
+                return found
+        raise self._unknown(path.removeprefix(f"{self.name}."))
 
     def _has_none(self) -> str:
         what = "parameters" if self.name == "params" else "state"

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from flax import nnx
 from safetensors.numpy import load_file, save_file
 
 import rota
@@ -225,12 +226,29 @@ def test_any_part_of_the_parameters_can_be_given(path):
         {"layers": {1: {"w": w.astype(float)}}},
         {"layers": {"1.w": jnp.asarray(w)}},
         {"layers.1": {"w": w.tolist()}},
+        {"layers/1/w": w},
         {"params.layers.1.w": np.asfortranarray(w)},
     ]:
         program = rota.load(path)
         program.set_params(values)
         program.set_params({})
         assert_same(program.params, with_changes(2, w))
+
+
+def test_a_dict_of_flaxs_parameters_is_read_as_its_file_is(load):
+    x = normal(3)
+    old, new = (nnx.Sequential(nnx.Linear(3, 2, rngs=nnx.Rngs(seed))) for seed in (0, 1))
+    graph, variables = nnx.split(old)
+    pure = nnx.to_pure_dict(nnx.state(new))
+    for values in (nnx.state(new), pure, {"layers.0.kernel": pure["layers"][0]["kernel"]}):
+        program = load(lambda params, x: nnx.merge(graph, params)(x), x, params=variables)
+        program.set_params(values)
+        assert_same(program(x), new(x))
+
+    program = load(lambda params, x: x * params["params"]["w"], 1.0, params={"params": {"w": 1.0}})
+    for value, key in enumerate(["w", "params.w", "params/w", "params.params.w"]):
+        program.set_params({key: value})
+        assert program(1) == value
 
 
 def test_wrong_parameters_are_named_and_change_nothing(program, tmp_path):
@@ -358,10 +376,10 @@ def test_on_a_resident_new_parameters_are_a_version(path, export):
     entry(normal(WIDTH)), session.set_state({"count": 9})
     program.set_params({"gain": 0}, timeout=60)
     assert program.stats()["version"] == 2 and not entry(normal(WIDTH)).any()
-    assert program.rollback() is True
+    assert program.rollback() is True and program.stats()["kept_state"]
     assert (program.params["gain"], program.state["count"]) == (2, 2)
     program.set_params({"gain": 0})
-    assert program.upgrade(path, reset=True) is False
+    assert program.upgrade(path, reset=True) is False and not program.stats()["kept_state"]
     assert (program.params["gain"], program.state["count"], session.state["count"]) == (2, 0, 9)
 
     other = export(lambda state, x: (state + x, state), 1, state=5, sessions=True)
