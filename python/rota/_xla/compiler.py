@@ -20,7 +20,7 @@ from jaxlib.mlir import ir
 from rota import _native
 from rota._errors import ExportError
 from rota._manifest import Compiled, Signature
-from rota._xla import child, known, levels, linker, module, polling, schema, workgroups
+from rota._xla import child, known, levels, linker, module, polling, schema, updates, workgroups
 from rota._xla.executable import Executable
 from rota._xla.thunks import Translator
 
@@ -99,11 +99,18 @@ class Compiler:
     def _compile(
         self, text: str, signature: Signature, interruptible: bool, outlines: bool
     ) -> Compiled:
-        """Only a result shows which loops must poll, and whether the code keeps to the level."""
+        """Only a result shows which loops must poll, whether an update is unsafe, and whether the
+        code keeps to the level."""
         polls = polling.Polls(outlines=outlines)
-        while True:  # loops are only ever added, so this ends
-            prepared = module.prepare(text, signature, polls)
-            compiled, fused = _translate(_for_this_machine(prepared.bytecode), prepared)
+        pins_updates = False
+        while True:  # loops and pins are only ever added, so this ends
+            prepared = module.prepare(text, signature, polls, pins_updates)
+            serialized = _for_this_machine(prepared.bytecode)
+            optimized = schema.parse_executable(serialized).hlo_module.hlo_module
+            if not pins_updates and updates.has_unsafe_kernel(optimized):
+                pins_updates = True
+                continue
+            compiled, fused = _translate(serialized, prepared)
             if (polls := polls.after(fused, interruptible)) == prepared.polls:
                 break
         if self._level.beyond(compiled.image.features):

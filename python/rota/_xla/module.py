@@ -145,7 +145,9 @@ def _set_port_attributes(main: Any, state_count: int) -> None:
     main.attributes["arg_attrs"] = ir.Attribute.parse(f"[{', '.join(attributes)}]")
 
 
-def prepare(source: str, signature: Signature, polls: polling.Polls) -> Prepared:
+def prepare(
+    source: str, signature: Signature, polls: polling.Polls, pins_updates: bool = False
+) -> Prepared:
     with parsed(source) as (module, main):
         _set_port_attributes(main, len(signature.state))
         warnings = drop_prints(module)
@@ -153,5 +155,7 @@ def prepare(source: str, signature: Signature, polls: polling.Polls) -> Prepared
         updates.fence_updates(module, len(signature.state))
         own_steps = rewrite.take_steps(module, signature)
         reductions.cut_into_vectors(module)
+        if pins_updates:
+            updates.pin_new_parts(module)
         polling.add_polls(module, polls)
         return Prepared(to_bytecode(module), signature, polls, own_steps, warnings)

@@ -20,7 +20,7 @@ from jaxlib.mlir.dialects import stablehlo
 from numpy.typing import NDArray
 
 from rota._errors import ExportError
-from rota._xla import child, compiler, graph, module
+from rota._xla import child, compiler, graph, module, schema, updates
 from rota._xla.client import FREE_SIGNS, Trial
 
 _PRODUCTS = ("stablehlo.dot_general", "stablehlo.convolution", "stablehlo.fft")
@@ -143,6 +143,11 @@ def run(text: str, arrays: Sequence[NDArray[Any]], trial: Trial) -> list[NDArray
     options = compiler.options(uses_libraries=not trial.is_precise)
     try:
         executable = client.compile_and_load(bytecode, client.devices()[:1], options)
+        optimized = executable.hlo_modules()[0].as_serialized_hlo_module_proto()
+        if updates.has_unsafe_kernel(schema.parse_module(optimized)):
+            unfused = ("xla_disable_hlo_passes", "fusion")
+            options.env_option_overrides = [*options.env_option_overrides, unfused]
+            executable = client.compile_and_load(bytecode, client.devices()[:1], options)
         signal.alarm(trial.seconds)
         with jax.enable_x64():
             given = jax.device_put([np.zeros(0, np.bool_)] * tokens + list(arrays))

@@ -137,3 +137,51 @@ def fence_updates(module: Any, state_count: int) -> None:
         if parts := [pin(read.results[0]) for read in reads if _hoist(read, update)]:
             update.operands[0] = _fence([old, *parts], update).results[0]
         current.add(pin(update.results[0]))
+
+
+def pin_new_parts(module: Any) -> None:
+    """Has what each update writes computed before it, so that it reads nothing of the old array."""
+    graph.inline_calls(module, lambda operation: operation.name in _UPDATES)
+    for update in list(graph.operations(graph.functions(module)["main"])):
+        if update.name not in _UPDATES or graph.is_inside_a_kernel(update):
+            continue
+        count = len(update.results)
+        places = range(count + 1, 2 * count + 1) if update.name == "stablehlo.scatter" else [1]
+        for place in places:
+            update.operands[place] = _fence([update.operands[place]], update).results[0]
+
+
+def _overwrites_what_it_reads(computation: Any) -> bool:
+    # Newer XLA keeps the computation in an id's high bits, and leaves them out of operands.
+    by_id = {each.id & 0xFFFFFFFF: each for each in computation.instructions}
+
+    def source(id_: int) -> int:
+        """Before any bitcasts."""
+        while (instruction := by_id[id_ & 0xFFFFFFFF]).opcode == "bitcast":
+            id_ = instruction.operand_ids[0]
+        return int(instruction.id)
+
+    update = by_id[source(computation.root_id) & 0xFFFFFFFF]
+    if update.opcode != "dynamic-update-slice":
+        return False
+    ends = (computation.root_id, update.operand_ids[0])
+    users = (each for each in computation.instructions if each.opcode != "bitcast")
+    reads = [source(id_) for user in users for id_ in user.operand_ids]
+    return (
+        any(by_id[id_ & 0xFFFFFFFF].opcode == "bitcast" for id_ in ends)
+        and reads.count(source(update.operand_ids[0])) > 1
+    )
+
+
+def has_unsafe_kernel(compiled: Any) -> bool:
+    """Whether a kernel of XLA's module may overwrite part of an array that it has yet to read.
+    XLA guards against that, but does not see the array through a bitcast."""
+    fused = {
+        each.called_computation_ids[0]
+        for computation in compiled.computations
+        for each in computation.instructions
+        if each.opcode == "fusion"
+    }
+    return any(
+        _overwrites_what_it_reads(each) for each in compiled.computations if each.id in fused
+    )
