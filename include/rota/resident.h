@@ -181,7 +181,8 @@ ROTA_API rota_status rota_task_wait(rota_task *task, rota_deadline until, rota_e
  * same keeps its own answer. Any thread, while the task is open. */
 ROTA_API void rota_task_cancel(rota_task *task);
 
-/* Gives the task back. If it is out, it still runs. Null is ignored. */
+/* Gives the task back. If it is out, it still runs, and then writes to its session: wait for it
+ * first if you will destroy that. Null is ignored. */
 ROTA_API void rota_task_close(rota_task *task);
 
 /* A batcher whose steps run in the resident's worker. `pool` in the options is not used. After an
