@@ -215,7 +215,9 @@ static void put(rota_task *task) {
     TAILQ_INSERT_TAIL(&ring->tasks, task, link);
     task->flags = rota_prepare_change(task) | (task->is_run ? ROTA_CELL_IS_RUN : 0) |
                   (task->entry ? 0 : ROTA_CELL_IS_STEP);
-    ring->has_members |= !task->entry && rota_task_entry(task)->kind == ROTA_KIND_ITERATIVE;
+    /* A drain now waits for this step, so it must pass again if a crash takes it back. */
+    if (!task->entry && rota_task_entry(task)->kind == ROTA_KIND_ITERATIVE)
+        ring->has_members = task->passes_drain = true;
     atomic_store_explicit(&task->stage, ROTA_RINGED, memory_order_relaxed);
     atomic_store_explicit(&task->sponsor.ceiling, task->sequence, memory_order_release);
 

@@ -4,9 +4,11 @@
 
 #include "base/checked.h"
 #include "batch/map.h"
+#include "resident/resident.h"
 
 #include <pthread.h>
 #include <signal.h>
+#include <sys/wait.h>
 
 static bool is_local;
 static rota_program *program;
@@ -549,6 +551,34 @@ TEST(an_upgrade_keeps_sessions_and_the_entries_whose_ports_are_unchanged) {
     rota_session_destroy(saver.session);
 }
 
+static rota_ring ring(void) {
+    pthread_mutex_lock(&resident->lock);
+    rota_ring copy = resident->ring;
+    pthread_mutex_unlock(&resident->lock);
+    return copy;
+}
+
+TEST(an_upgrade_outlasts_a_crash_before_the_first_step_that_it_waits_for) {
+    if (!can_crash() || is_on_device())
+        return;
+    start(0);
+    pid_t worker = status().pid;
+    assert_int_equal(kill(worker, SIGSTOP), 0);
+    assert_int_equal(waitid(P_PID, (id_t)worker, &(siginfo_t){0}, WSTOPPED | WNOWAIT), 0);
+    job ticker = {3};
+    submit(&ticker, "tick");
+    while (!ring().has_members)
+        rota_driver_run(driver, ROTA_NO_WAIT);
+    pthread_t thread;
+    rota_bytes next = BUILD_BANK(0);
+    assert_int_equal(pthread_create(&thread, NULL, upgrade_to, &next), 0);
+    await(ring().is_draining);
+    kill_worker();
+    assert_gave(&ticker, 3);
+    pthread_join(thread, NULL);
+    assert_int_equal(status().version, 2);
+}
+
 TEST(after_a_reset_to_other_state_only_new_sessions_fit) {
     if (is_local || is_on_device())
         return;
@@ -751,6 +781,7 @@ int main(void) {
         bank_test(a_change_from_outside_the_batcher_rules_out_a_replay_too),
         bank_test(requests_of_any_size_share_the_batcher),
         bank_test(an_upgrade_keeps_sessions_and_the_entries_whose_ports_are_unchanged),
+        bank_test(an_upgrade_outlasts_a_crash_before_the_first_step_that_it_waits_for),
         bank_test(after_a_reset_to_other_state_only_new_sessions_fit),
         bank_test(a_session_has_just_its_successes_among_cancels_failures_and_kills),
         bank_test(a_map_takes_an_entry_a_session_and_sizes),
