@@ -69,7 +69,7 @@ static rota_status fetch_state(engine *self, rota_error *error) {
 static rota_status call_entry(engine *self, const rota_entry *entry, const blob *input,
                               blob **output, bool *is_refused, rota_error *error) {
     release_blob(*output);
-    if ((*is_refused = !(*output = new_outputs(entry))))
+    if ((*is_refused = !(*output = new_outputs(entry, input))))
         return rota_fail_memory(error);
     describe_request(&self->request, entry, input, *output);
     rota_status status =

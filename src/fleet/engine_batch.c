@@ -83,7 +83,7 @@ static rota_status prepare_row(batch_row *self, rota_error *error) {
     job_input *given = self->input;
     if (!given->entry)
         return edit_session(program, given, error);
-    if (!(given->reply = new_outputs(given->entry)))
+    if (!(given->reply = new_outputs(given->entry, given->data)))
         return rota_fail_memory(error);
     if (given->session && !self->session)
         ROTA_TRY(rota_session_create(program, &self->session, error));

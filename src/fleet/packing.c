@@ -72,22 +72,22 @@ void close_request_tensors(request_tensors *self) {
 
 void describe_request(request_tensors *self, const rota_entry *entry, const blob *inputs,
                       const blob *outputs) {
-    rota_sizes sizes = sizes_in(entry, inputs);
+    rota_sizes sizes = rota_packed_sizes(entry, bytes_of(inputs));
     size_t count = entry->inputs.count;
     self->outputs = self->inputs + count;
-    for (size_t i = 0; i < count + entry->outputs.count; i++) {
+    for (size_t i = 0, at = 0; i < count + entry->outputs.count; i++) {
         const rota_buffer *port =
             i < count ? &entry->inputs.items[i] : &entry->outputs.items[i - count];
+        at = i == count ? 0 : at;
         self->inputs[i] = (rota_tensor){rota_true_type(entry, port, &sizes, self->dims[i]),
-                                        (i < count ? inputs : outputs)->data + port->offset};
+                                        (i < count ? inputs : outputs)->data + at};
+        at += rota_packed_room(rota_true_size(entry, port, &sizes));
     }
 }
 
-blob *new_outputs(const rota_entry *entry) {
-    blob *made = new_blob_for(&entry->outputs);
-    if (made && entry->size_count > 0)
-        memset(made->data, 0, made->size);
-    return made;
+blob *new_outputs(const rota_entry *entry, const blob *inputs) {
+    rota_sizes sizes = rota_packed_sizes(entry, bytes_of(inputs));
+    return new_packed(entry, &entry->outputs, &sizes);
 }
 
 blob *pack_edit(const rota_program *program, const state_edit *edit) {

@@ -1,4 +1,4 @@
-/* Between a program's tensors and blobs, in which each is at its buffer's offset. */
+/* Between a program's tensors and blobs, in which they are packed. */
 #ifndef ROTA_FLEET_PACKING_H
 #define ROTA_FLEET_PACKING_H
 
@@ -31,8 +31,8 @@ void describe_request(request_tensors *self, const rota_entry *entry, const blob
 
 /* The caller owns what these return, which is null if memory has run out. */
 
-/* What a call leaves unwritten is zeros. */
-blob *new_outputs(const rota_entry *entry);
+/* For a call of those inputs to write. */
+blob *new_outputs(const rota_entry *entry, const blob *inputs);
 
 /* An edit as an input: the state, and a byte for each piece that says whether it is given. */
 blob *pack_edit(const rota_program *program, const state_edit *edit);

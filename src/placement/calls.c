@@ -10,10 +10,16 @@ static placed_call *call_of(placed_input *input) {
     return ROTA_CONTAINER(input, placed_call, input);
 }
 
+/* The reply of a frames program may be its state. */
+static size_t reply_size(const replica *self, const placed_call *call) {
+    return self->sizes.part_count ? self->largest_reply : size_of_outputs(&call->input);
+}
+
 static void answer(replica *self, size_t slot) {
     placed_call *call = self->out[slot];
     self->out[slot] = NULL;
     self->out_count--;
+    self->out_bytes -= reply_size(self, call);
     replace_blob(&call->state, NULL);
     self->host.answer(self->host.context, call);
 }
@@ -118,7 +124,7 @@ static bool read_reply(replica *self, placed_call *call, const receipt *found) {
     if (check_repeat(found, asked->sequence, asked->fingerprint, !asked->entry, &call->outcome) ||
         !asked->entry)
         return true;
-    if (found->kind == REPLY_OUTPUTS && found->reply->size != asked->entry->outputs.size) {
+    if (found->kind == REPLY_OUTPUTS && found->reply->size != size_of_outputs(asked)) {
         rota_error_set(&call->outcome, ROTA_INVALID, "its number was that of another entry's call");
         return true;
     }
@@ -182,11 +188,13 @@ static void tend_call(replica *self, size_t slot) {
         send_call(self, call);
 }
 
-/* The ledger must have room for the replies of all calls that the fleet has out. */
-static size_t most_calls_out(replica *self) {
-    size_t round = rota_mul_capped(self->largest_reply, count_machines(self->role.others) + 1);
-    self->ledger.most_bytes = rota_max(KEPT_REPLY_BYTES, rota_mul_capped(round, 2));
-    return rota_min(self->ledger.most_bytes / 2 / rota_max(round, 1), MAX_CALLS_OUT);
+/* The ledger must have room for the replies of all calls that the fleet has out. This machine's
+ * share holds the largest reply. */
+static size_t room_for_replies(replica *self) {
+    size_t shares = 2 * ((size_t)count_machines(self->role.others) + 1);
+    self->ledger.most_bytes =
+        rota_max(KEPT_REPLY_BYTES, rota_mul_capped(self->largest_reply, shares));
+    return self->ledger.most_bytes / shares;
 }
 
 /* A client's later input would take the place of its earlier one's receipt. */
@@ -219,13 +227,16 @@ static void let_out(replica *self, placed_call *call) {
     }
     self->out[slot] = call;
     self->out_count++;
+    self->out_bytes += reply_size(self, call);
     tend_call(self, slot);
 }
 
 static void let_calls_out(replica *self) {
-    size_t most = most_calls_out(self);
+    size_t room = room_for_replies(self);
     EACH_INPUT (each, &self->waiting) {
-        if (self->role.kind == WAITS || self->out_count >= most || must_wait(self, call_of(each)))
+        if (self->role.kind == WAITS || self->out_count == MAX_CALLS_OUT ||
+            self->out_bytes + reply_size(self, call_of(each)) > room ||
+            must_wait(self, call_of(each)))
             return;
         if (!has_session_out(self, &each->session.id))
             let_out(self, call_of(each));

@@ -1,7 +1,5 @@
 #include "placement/inputs.h"
 
-#include <string.h>
-
 bool is_change(const placed_input *self) {
     return !self->entry || changes_state(self->entry, &self->session);
 }
@@ -18,11 +16,11 @@ bool is_same_session(const session_id *a, const session_id *b) {
     return a->size > 0 && compare_session_ids(a, b) == 0;
 }
 
-rota_sizes sizes_in(const rota_entry *entry, const blob *request) {
-    rota_sizes sizes = {0};
-    if (entry->size_count > 0) /* a blob may have any alignment */
-        memcpy(&sizes, (const char *)rota_sizes_in(entry, request->data), sizeof sizes);
-    return sizes;
+size_t size_of_outputs(const placed_input *self) {
+    if (!self->entry)
+        return 0;
+    rota_sizes sizes = rota_packed_sizes(self->entry, bytes_of(self->data));
+    return rota_packed_size(self->entry, &self->entry->outputs, &sizes);
 }
 
 void open_queue(input_queue *self) {

@@ -21,7 +21,7 @@ typedef struct placed_input {
     const rota_entry *entry; /* null unless it calls one */
     session_call session;
     uint64_t fingerprint; /* as a receipt has it */
-    blob *data;           /* a request as bytes, with its sizes */
+    blob *data;           /* its packed inputs, or an edit */
     bool streams;         /* only if its entry is iterative */
 
     machine origin;      /* that took it, or NO_MACHINE for this one */
@@ -40,8 +40,8 @@ bool settles(const receipt *last, const placed_input *given);
 /* False for no id. */
 bool is_same_session(const session_id *a, const session_id *b);
 
-/* Those in a request of the right length. They are not checked. */
-rota_sizes sizes_in(const rota_entry *entry, const blob *request);
+/* Packed, or 0 if it calls no entry. */
+size_t size_of_outputs(const placed_input *self);
 
 /* It does not own its inputs. */
 typedef struct input_queue {

@@ -38,10 +38,7 @@ static bool is_iterative(const rota_entry *entry) {
 }
 
 static bool fits_entry(const rota_entry *entry, const blob *data) {
-    if (!entry || data->size != entry->inputs.size)
-        return false;
-    rota_sizes given = sizes_in(entry, data);
-    return entry->size_count == 0 || rota_check_sizes(entry, &given, NULL) == ROTA_OK;
+    return entry && rota_check_packed_inputs(entry, bytes_of(data), NULL) == ROTA_OK;
 }
 
 /* Calls */
@@ -138,7 +135,7 @@ bool fits_program(const receipt *kept, const blob_sizes *sizes) {
     const rota_entry *entry = entry_at(sizes, kept->entry);
     switch (kept->kind) {
     case REPLY_OUTPUTS:
-        return !kept->status && entry && kept->reply->size == entry->outputs.size;
+        return !kept->status && entry && rota_may_be_outputs(entry, kept->reply->size);
     case REPLY_STATE:
         return !kept->status && sizes->part_count > 0 && kept->reply->size == sizes->state;
     case REPLY_FAILURE:
@@ -275,7 +272,8 @@ static bool fits_frame(const message *frame, const blob_sizes *sizes) {
 
 static bool fits_output(const message *output, const blob_sizes *sizes) {
     const rota_entry *entry = entry_at(sizes, output->head.entry);
-    return is_iterative(entry) && output->count == 1 && has_piece(output, 0, entry->outputs.size);
+    return is_iterative(entry) && output->count == 1 &&
+           rota_may_be_outputs(entry, output->pieces[0]->size);
 }
 
 static bool fits(const message *self, const blob_sizes *sizes) {

@@ -119,7 +119,7 @@ typedef struct early_message {
 struct replica {
     replica_host host;
     blob_sizes sizes;
-    size_t largest_reply;
+    size_t largest_reply, out_bytes; /* the second is of the replies that calls out await */
     bool stores_calls;
     uint64_t incarnation, created_at, now;
 

@@ -163,9 +163,8 @@ static size_t list_calls_to_replay(const engine_job *job, applied_call *calls) {
     size_t count = 0;
     for (const job_input *each = job->inputs; each < job->inputs + job->done; each++)
         if (each->status == ROTA_OK && job->kind == CALLS_IN_TURN && !job->gives_state)
-            calls[count++] = (applied_call){{each->data->data, each->data->size},
-                                            {each->reply->data, each->reply->size},
-                                            each->entry->index};
+            calls[count++] =
+                (applied_call){bytes_of(each->data), bytes_of(each->reply), each->entry->index};
     return count;
 }
 

@@ -22,7 +22,8 @@ static bool take_output(replica *self, placed_call *call, position from, step_ou
     stream_progress *seen = &call->stream;
     if (given.number == 1)
         *seen = (stream_progress){seen->delivered, seen->delivered_hash, from};
-    if (given.number != ++seen->heard || !is_same_position(from, seen->from))
+    if (given.outputs->size != size_of_outputs(&call->input) || given.number != ++seen->heard ||
+        !is_same_position(from, seen->from))
         return false;
     if (given.is_last) {
         seen->last = given.number;

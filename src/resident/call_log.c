@@ -4,8 +4,6 @@
 #include "base/invariant.h"
 #include "base/tuning.h"
 
-#include <string.h>
-
 /* A full log costs a snapshot, so it grows with the state, and with the largest call. */
 static size_t choose_size(size_t state, size_t largest) {
     size_t wanted = rota_max(rota_mul_capped(state, 8), rota_mul_capped(largest, 16));
@@ -23,12 +21,11 @@ rota_status rota_call_log_create(rota_call_log *log, const rota_program *program
     return rota_pages_map(choose_size(program->state.size, log->largest), &log->pages, error);
 }
 
-rota_logged_call *rota_call_log_append(rota_call_log *log, uint16_t entry, rota_bytes inputs) {
-    ROTA_ASSERT(!rota_call_log_is_full(log) && inputs.size % ROTA_ALIGNMENT == 0);
+rota_logged_call *rota_call_log_append(rota_call_log *log, uint16_t entry, size_t size) {
+    ROTA_ASSERT(!rota_call_log_is_full(log) && size % ROTA_ALIGNMENT == 0);
     rota_logged_call *call = (rota_logged_call *)(log->pages.data + log->used);
-    *call = (rota_logged_call){.size = inputs.size, .entry = entry};
-    memmove(call->inputs, inputs.data, inputs.size);
-    log->used += sizeof *call + inputs.size;
+    *call = (rota_logged_call){.size = size, .entry = entry};
+    log->used += sizeof *call + size;
     return call;
 }
 

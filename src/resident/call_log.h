@@ -10,7 +10,7 @@ typedef struct rota_logged_call {
     uint64_t checksum; /* of the outputs, once it has succeeded */
     uint16_t entry;
     bool has_succeeded;
-    _Alignas(uint64_t) char inputs[];
+    _Alignas(uint64_t) char inputs[]; /* packed */
 } rota_logged_call;
 
 /* All zeros for a version that needs none. */
@@ -28,8 +28,8 @@ static inline bool rota_call_log_is_full(const rota_call_log *log) {
     return log->used + log->largest > log->pages.size;
 }
 
-/* The log must have room. `inputs` may lie further on in the log itself. */
-rota_logged_call *rota_call_log_append(rota_call_log *log, uint16_t entry, rota_bytes inputs);
+/* The log must have room. The caller writes so many bytes of inputs. */
+rota_logged_call *rota_call_log_append(rota_call_log *log, uint16_t entry, size_t size);
 
 /* The next call that succeeded, or null. `*cursor` starts as 0. */
 const rota_logged_call *rota_call_log_next(const rota_call_log *log, size_t *cursor);

@@ -1,4 +1,5 @@
 /* Tasks that use the state, and what the log and the observer get of those that write it. */
+#include "program/packed.h"
 #include "resident/resident.h"
 
 #include <string.h>
@@ -8,12 +9,19 @@ static const rota_entry *writing_entry(const rota_task *task) {
     return task->flags & ROTA_CELL_WRITES_STATE ? rota_task_entry(task) : NULL;
 }
 
-/* Earlier tasks' bytes must not reach a journal, or a checksum. */
-static void zero_unused(const rota_task *task, const rota_buffers *ports, char *data) {
+/* Earlier tasks' bytes must not reach a journal. */
+static void zero_gaps(const rota_task *task, const rota_buffers *ports, char *data) {
     for (const rota_buffer *port = ports->items; port < ports->items + ports->count; port++) {
         size_t used = rota_port_size(task->entry, port, &task->sizes);
-        memset(data + port->offset + used, 0, rota_round_up(port->size, ROTA_ALIGNMENT) - used);
+        memset(data + port->offset + used, 0, rota_packed_room(used) - used);
     }
+}
+
+static void zero_outputs(const rota_task *task, char *data) {
+    const rota_buffers *ports = &task->entry->outputs;
+    for (const rota_buffer *port = ports->items; port < ports->items + ports->count; port++)
+        memset(data + port->offset, 0,
+               rota_packed_room(rota_port_size(task->entry, port, &task->sizes)));
 }
 
 static bool observer_wants_state(const rota_task *task) {
@@ -28,16 +36,16 @@ static uint16_t prepare_write(rota_task *task) {
     const rota_entry *entry = task->entry;
     char *outputs = task->window.data + rota_outputs_offset(entry);
     bool is_logged = rota_version_takes_snapshots(self->version);
-    if ((self->observer || is_logged) && !task->is_replay)
-        zero_unused(task, &entry->inputs, task->window.data);
+    if (self->observer && !task->is_replay)
+        zero_gaps(task, &entry->inputs, task->window.data);
     if (is_logged || self->version->layout.state_size > ROTA_SMALL_STATE_BYTES) {
         /* A replay must give the same outputs, even where the kernels write nothing. */
-        memset(outputs, 0, entry->outputs.size);
+        zero_outputs(task, outputs);
         return self->version->layout.can_undo ? 0 : ROTA_CELL_HAS_NO_UNDO;
     }
     if (!self->observer)
         return 0;
-    zero_unused(task, &entry->outputs, outputs);
+    zero_gaps(task, &entry->outputs, outputs);
     return observer_wants_state(task) ? ROTA_CELL_WANTS_STATE : 0;
 }
 
@@ -59,8 +67,10 @@ void rota_log_change(rota_task *task) {
     task->logged = NULL;
     if (!rota_version_takes_snapshots(self->version) || task->is_replay || !writing_entry(task))
         return;
+    const rota_entry *entry = task->entry;
     task->logged = rota_call_log_append(log, task->entry_index,
-                                        (rota_bytes){task->window.data, task->entry->inputs.size});
+                                        rota_packed_size(entry, &entry->inputs, &task->sizes));
+    rota_pack(entry, &entry->inputs, &task->sizes, task->window.data, task->logged->inputs);
     if (rota_call_log_is_full(log)) {
         rota_ring_write_orders(self);
         rota_resident_ring_bell(self);
@@ -70,8 +80,6 @@ void rota_log_change(rota_task *task) {
 static void tell_observer(const rota_task *task, const rota_entry *entry) {
     const rota_resident *self = task->resident;
     const char *window = task->window.data;
-    if (entry->size_count > 0) /* the worker may have written over them */
-        *rota_sizes_in(entry, window) = task->sizes;
     rota_applied_task applied = {task->request,
                                  task->is_run,
                                  {window, entry->inputs.size},
@@ -94,7 +102,7 @@ void rota_note_success(rota_task *task) {
     self->ring.has_changed = true;
     self->state_changes++;
     if (task->logged) {
-        task->logged->checksum = rota_outputs_checksum(entry, task->window.data);
+        task->logged->checksum = rota_outputs_checksum(entry, &task->sizes, task->window.data);
         task->logged->has_succeeded = true;
     }
     if (self->observer)

@@ -24,14 +24,14 @@ rota_status rota_task_fill(rota_task *task, const rota_tensor *inputs, size_t in
 /* Copies its outputs to tensors that have been checked. */
 void rota_task_read(const rota_task *task, const rota_tensor *outputs);
 
-/* Copies in inputs as the observer gets them, and sets their sizes. Fails with ROTA_INVALID. */
+/* Copies in packed inputs, and sets their sizes. Fails with ROTA_INVALID. */
 rota_status rota_task_set_inputs(rota_task *task, rota_bytes inputs, rota_error *error);
 
 /* A task that wrote the resident's own state, and succeeded. All of it is lent. */
 typedef struct rota_applied_task {
     void *request; /* a batcher's request's `data`, or null */
     bool is_run;
-    rota_bytes inputs, outputs; /* each tensor is at its buffer's offset, and the rest is zeros */
+    rota_bytes inputs, outputs; /* of its window; without sizes, they are also packed */
 
     /* Just after it. Null on a device, if it is not small, or for a run unless some entry only
      * reads the state. */

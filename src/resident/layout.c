@@ -62,6 +62,12 @@ uint64_t rota_state_checksum(const char *state, size_t size) {
     return XXH3_64bits(state, size);
 }
 
-uint64_t rota_outputs_checksum(const rota_entry *entry, const char *window) {
-    return XXH3_64bits(window + rota_outputs_offset(entry), entry->outputs.size);
+uint64_t rota_outputs_checksum(const rota_entry *entry, const rota_sizes *sizes,
+                               const char *window) {
+    const rota_buffers *ports = &entry->outputs;
+    uint64_t hash = 0;
+    for (const rota_buffer *port = ports->items; port < ports->items + ports->count; port++)
+        hash = XXH3_64bits_withSeed(window + rota_outputs_offset(entry) + port->offset,
+                                    rota_port_size(entry, port, sizes), hash);
+    return hash;
 }

@@ -97,6 +97,7 @@ static inline char *rota_row_message_in(char *annex, const rota_annex_layout *la
 }
 
 uint64_t rota_state_checksum(const char *state, size_t size);
-uint64_t rota_outputs_checksum(const rota_entry *entry, const char *window);
+uint64_t rota_outputs_checksum(const rota_entry *entry, const rota_sizes *sizes,
+                               const char *window);
 
 #endif

@@ -2,6 +2,7 @@
  *
  * The worker loads the snapshot and runs the logged calls again, one at a time, while all other
  * tasks are parked. It then halts for a new snapshot. A replay that is cut short starts over. */
+#include "program/packed.h"
 #include "resident/resident.h"
 
 #include <string.h>
@@ -24,10 +25,13 @@ void rota_forget_calls(rota_resident *self) {
     }
     log->used = 0;
     rota_task *task;
-    TAILQ_FOREACH(task, &ring->tasks, link)
-    if (task->logged)
-        task->logged = rota_call_log_append(log, task->logged->entry,
-                                            (rota_bytes){task->logged->inputs, task->logged->size});
+    TAILQ_FOREACH(task, &ring->tasks, link) {
+        if (!task->logged)
+            continue;
+        rota_bytes inputs = {task->logged->inputs, task->logged->size};
+        task->logged = rota_call_log_append(log, task->logged->entry, inputs.size);
+        memmove(task->logged->inputs, inputs.data, inputs.size);
+    }
     ring->is_behind = ring->has_changed = false;
     self->own.replay = (rota_replay){0};
     self->own.busy_ns = 0;
@@ -86,7 +90,7 @@ static void judge(rota_resident *self, const rota_task *task) {
     rota_error cause = task->answer;
     replay->call = NULL;
     if (cause.status == ROTA_OK) {
-        if (rota_outputs_checksum(task->entry, task->window.data) != call->checksum)
+        if (rota_outputs_checksum(task->entry, &task->sizes, task->window.data) != call->checksum)
             rota_lose_state(self, "a call gave other outputs when it was replayed");
         return;
     }
@@ -111,9 +115,12 @@ static void begin_next(rota_resident *self, rota_task *task) {
         return;
     }
     rota_windows_place(&self->windows, task->slot, version->window_size, &task->window);
-    memcpy(task->window.data, call->inputs, call->size);
+    const rota_entry *entry = &version->program->entries[call->entry];
+    rota_bytes inputs = {call->inputs, call->size};
+    rota_unpack_inputs(entry, inputs, task->window.data);
     pthread_mutex_lock(&self->lock);
-    task->entry = &version->program->entries[call->entry];
+    task->entry = entry;
+    task->sizes = rota_packed_sizes(entry, inputs);
     task->entry_index = call->entry;
     unsigned wakes = rota_ring_put_replay(task);
     pthread_mutex_unlock(&self->lock);

@@ -1,5 +1,6 @@
 /* What a task's window holds: its tensors at their sizes, and its session's state. */
 #include "program/instance.h"
+#include "program/packed.h"
 #include "resident/resident.h"
 
 #include <inttypes.h>
@@ -87,18 +88,11 @@ rota_status rota_task_set_sizes(rota_task *task, const int64_t *given, size_t co
 
 rota_status rota_task_set_inputs(rota_task *task, rota_bytes inputs, rota_error *error) {
     const rota_entry *entry = task->entry;
-    if (inputs.size != entry->inputs.size)
-        return rota_fail(error, ROTA_INVALID, "entry \"%s\": expected %zu bytes of inputs, got %zu",
-                         entry->name, entry->inputs.size, inputs.size);
-    if (entry->size_count > 0) {
-        rota_sizes sizes = {0};
-        memcpy(&sizes, (const char *)rota_sizes_in(entry, inputs.data),
-               entry->size_count * sizeof *sizes.of);
-        ROTA_TRY(rota_check_sizes(entry, &sizes, error));
+    ROTA_TRY(rota_check_packed_inputs(entry, inputs, error));
+    rota_sizes sizes = rota_packed_sizes(entry, inputs);
+    if (entry->size_count > 0)
         take_sizes(task, &sizes);
-    }
-    if (inputs.size > 0)
-        memcpy(task->window.data, inputs.data, inputs.size);
+    rota_unpack_inputs(entry, inputs, task->window.data);
     return ROTA_OK;
 }
 

@@ -37,7 +37,7 @@ typedef struct executor_call {
     void *own; /* the executor's */
 } executor_call;
 
-/* One row as a request's bytes, with what is unused zeroed. The caller owns the blob, which is null
+/* One row, packed. The caller owns the blob, which is null
  * if memory has run out. Any thread. */
 blob *pack_inputs(const executor_call *call, size_t row);
 blob *pack_outputs(const executor_call *call, size_t row);

@@ -83,8 +83,8 @@ static uint64_t append(recorder *self, state_change change, receipt made) {
     return serial;
 }
 
-uint64_t record_task(recorder *self, const rota_applied_task *task, call_number number) {
-    applied_call call = {task->inputs, task->outputs, task->entry->index};
+static uint64_t record_call(recorder *self, const rota_applied_task *task, applied_call call,
+                            call_number number) {
     state_change change = {.is_awaited = !task->is_run};
     if (task->state.data)
         change.state = copy_small(task->state);
@@ -94,10 +94,27 @@ uint64_t record_task(recorder *self, const rota_applied_task *task, call_number 
     } else if (!task->is_run && !change.state) {
         journal_break(self->journal, &(rota_error){ROTA_NO_MEMORY, "it could not be copied"});
     }
-    blob *reply = number.sequence ? copy_to_blob(task->outputs.data, task->outputs.size) : NULL;
+    blob *reply = number.sequence ? copy_to_blob(call.output.data, call.output.size) : NULL;
     uint64_t serial = append(self, change, receipt_for(number, REPLY_OUTPUTS, reply));
     release_blob(reply);
     release_blob(change.state);
+    return serial;
+}
+
+/* Without sizes, the window needs no packing. With copies of the state, only a reply is kept. */
+uint64_t record_task(recorder *self, const rota_applied_task *task, call_number number) {
+    const rota_entry *entry = task->entry;
+    if (entry->size_count == 0 || (self->has_state_copies && !number.sequence))
+        return record_call(self, task, (applied_call){task->inputs, task->outputs, entry->index},
+                           number);
+    blob *inputs = pack_window(entry, &entry->inputs, task->sizes, task->inputs.data);
+    blob *outputs = pack_window(entry, &entry->outputs, task->sizes, task->outputs.data);
+    if (!inputs || !outputs)
+        journal_break(self->journal, &(rota_error){ROTA_NO_MEMORY, "out of memory"});
+    uint64_t serial = record_call(
+        self, task, (applied_call){bytes_of(inputs), bytes_of(outputs), entry->index}, number);
+    release_blob(inputs);
+    release_blob(outputs);
     return serial;
 }
 
@@ -143,11 +160,16 @@ void record_failure(recorder *self, call_number number, const rota_error *failur
     release_blob(made.reply);
 }
 
+static bool fits_call(const receipt *found, const executor_call *call) {
+    const rota_entry *entry = call->entry;
+    return found->entry == entry->index &&
+           found->reply->size == rota_packed_size(entry, &entry->outputs, &call->sizes);
+}
+
 static rota_status read_reply(const receipt *found, call_number number, executor_call *call) {
     receipt usable = *found;
     /* Only a fleet renders a frame again. */
-    if (usable.kind == REPLY_STATE ||
-        (usable.kind == REPLY_OUTPUTS && usable.entry != number.entry))
+    if (usable.kind == REPLY_STATE || (usable.kind == REPLY_OUTPUTS && !fits_call(found, call)))
         usable.kind = call->sets_run_input ? REPLY_OUTPUTS : NO_REPLY;
     ROTA_TRY(check_repeat(&usable, number.sequence, number.fingerprint, call->sets_run_input,
                           &call->outcome));

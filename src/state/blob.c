@@ -26,6 +26,21 @@ blob *new_blob_for(const rota_buffers *ports) {
     return made;
 }
 
+blob *new_packed(const rota_entry *entry, const rota_buffers *ports, const rota_sizes *sizes) {
+    blob *made = new_blob(rota_packed_size(entry, ports, sizes));
+    if (made)
+        rota_pad_packed(entry, ports, sizes, made->data);
+    return made;
+}
+
+blob *pack_window(const rota_entry *entry, const rota_buffers *ports, const rota_sizes *sizes,
+                  const char *window) {
+    blob *made = new_blob(rota_packed_size(entry, ports, sizes));
+    if (made)
+        rota_pack(entry, ports, sizes, window, made->data);
+    return made;
+}
+
 blob *copy_to_blob(const void *data, size_t size) {
     blob *self = new_blob(size);
     if (self && size > 0)

@@ -2,7 +2,7 @@
 #ifndef ROTA_STATE_BLOB_H
 #define ROTA_STATE_BLOB_H
 
-#include "program/program.h"
+#include "program/packed.h"
 
 #include <stdatomic.h>
 #include <stddef.h>
@@ -20,6 +20,16 @@ blob *copy_to_blob(const void *data, size_t size);
 
 /* For these tensors, each at its offset. Only the gaps between them are set, to zeros. */
 blob *new_blob_for(const rota_buffers *ports);
+
+/* A request's inputs or outputs, packed. The first leaves the tensors to be written. */
+blob *new_packed(const rota_entry *entry, const rota_buffers *ports, const rota_sizes *sizes);
+blob *pack_window(const rota_entry *entry, const rota_buffers *ports, const rota_sizes *sizes,
+                  const char *window);
+
+/* Null gives none. */
+static inline rota_bytes bytes_of(const blob *of) {
+    return of ? (rota_bytes){of->data, of->size} : (rota_bytes){0};
+}
 
 /* Any thread. Null is ignored. */
 blob *retain_blob(blob *self);

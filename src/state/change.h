@@ -9,8 +9,7 @@
 
 #include <string.h>
 
-/* A call that wrote the shared state. Each tensor is at its buffer's offset, and the bytes that
- * its true shape leaves unused are zeros. */
+/* A call that wrote the shared state. Its inputs and outputs are packed. */
 typedef struct applied_call {
     rota_bytes input;
     rota_bytes output; /* a replay must give the same */

@@ -54,6 +54,7 @@ size_t add_call_to_batch(batch *self, const applied_call *call, uint64_t serial,
     if (before > 0)
         memcpy(&record, calls->data + self->last_call, sizeof record);
     if (record.serial <= joins_after || record.entry != call->entry ||
+        record.input_size != call->input.size ||
         memcmp(calls->data + self->last_call + sizeof record, call->input.data, call->input.size) !=
             0) {
         record.repeats = 0;

@@ -42,7 +42,7 @@ rota_status database_replay(database *self, replayer into, rota_error *error);
 rota_status database_read_run_input(database *self, blob **run_input, rota_error *error);
 rota_status database_read_extras(database *self, state_extras *extras, rota_error *error);
 
-/* It leaves out the gaps between the tensors. */
-uint64_t hash_tensors(const rota_buffers *ports, const char *data);
+/* Of a call's outputs, less the gaps between the tensors. */
+uint64_t hash_outputs(const rota_entry *entry, const applied_call *call);
 
 #endif

@@ -79,7 +79,7 @@ static rota_status read_call(database *self, sqlite3_stmt *row, rota_bytes value
                          "with POST /v2/repository/models/NAME/load");
     call_record call = {0, sql_number(row, 4), sql_number(row, 5), sql_number(row, 6), value.size};
     if (call.entry >= self->program->entry_count ||
-        value.size != self->program->entries[call.entry].inputs.size)
+        rota_check_packed_inputs(&self->program->entries[call.entry], value, NULL))
         return sql_check(self, SQLITE_CORRUPT, error);
     return into->call(into->context, call, value, error);
 }
@@ -126,7 +126,7 @@ static bool fit_reply(const database *self, uint64_t type, size_t size, receipt 
         return type == type_of_reply(self, found->kind, 0) &&
                (found->kind != REPLY_STATE || size == program->state.size);
     for (uint32_t i = 0; i < program->entry_count; i++)
-        if (size == program->entries[i].outputs.size &&
+        if (rota_may_be_outputs(&program->entries[i], size) &&
             type == type_of_reply(self, REPLY_OUTPUTS, i)) {
             found->entry = i;
             return true;

@@ -11,10 +11,6 @@ enum {
     PRUNE_EVERY = 4096 /* receipts */
 };
 
-static rota_bytes bytes_of(const blob *of) {
-    return of ? (rota_bytes){of->data, of->size} : (rota_bytes){0};
-}
-
 /* The statement's further columns are bound already. */
 static rota_status put_row(database *self, statement which, uint64_t serial, uint64_t type,
                            rota_bytes value, rota_error *error) {

@@ -108,7 +108,7 @@ static void add_call(journal *self, const applied_call *call) {
         !self->is_durable || (self->has_fault && self->pending->calls.size > LONG_JOURNAL_BYTES);
     if (self->has_gap)
         return;
-    uint64_t hash = hash_tensors(&self->program->entries[call->entry].outputs, call->output.data);
+    uint64_t hash = hash_outputs(&self->program->entries[call->entry], call);
     self->call_bytes +=
         add_call_to_batch(self->pending, call, self->serial, hash, self->marked_serial);
 }

@@ -1,6 +1,7 @@
 #include "store/replay.h"
 
 #include "base/clock.h"
+#include "base/tensor.h"
 #include "resident/hosting.h"
 
 #include <stdlib.h>
@@ -44,15 +45,35 @@ static rota_status set_session(void *context, const session_id *id, rota_bytes s
     return is_kept ? ROTA_OK : rota_fail_memory(error);
 }
 
-static char *outputs_of(const replay *self) {
-    return self->entry->outputs.count ? rota_task_outputs(self->task)->data : NULL;
+/* Of the call that the task has just made. */
+static rota_status check_outputs(const replay *self, rota_bytes input, uint64_t hash,
+                                 rota_error *error) {
+    const rota_entry *entry = self->entry;
+    rota_sizes sizes = rota_packed_sizes(entry, input);
+    blob *outputs = pack_window(entry, &entry->outputs, &sizes,
+                                entry->outputs.count ? rota_task_outputs(self->task)->data : NULL);
+    if (!outputs)
+        return rota_fail_memory(error);
+    bool is_same = hash_outputs(entry, &(applied_call){input, bytes_of(outputs)}) == hash;
+    release_blob(outputs);
+    if (!is_same)
+        return rota_fail(error, ROTA_INVALID,
+                         "a call gave another answer when it was replayed, so the program is not "
+                         "deterministic");
+    return ROTA_OK;
+}
+
+/* A replay must give the same outputs, even where the kernels write nothing. */
+static void zero_outputs(const replay *self) {
+    const rota_tensor *outputs = rota_task_outputs(self->task);
+    for (size_t i = 0; i < self->entry->outputs.count; i++)
+        memset(outputs[i].data, 0, rota_type_size(outputs[i].type));
 }
 
 /* The resident begins stopped, and a call may ask it to stop again. */
 static rota_status call_once(const replay *self, rota_bytes input, rota_error *error) {
     ROTA_TRY(rota_task_set_inputs(self->task, input, error));
-    if (outputs_of(self)) /* what their true shapes leave unused is hashed too */
-        memset(outputs_of(self), 0, self->entry->outputs.size);
+    zero_outputs(self);
     rota_status status;
     while ((status = rota_task_publish(self->task, ROTA_NO_DEADLINE, error)) == ROTA_CLOSED)
         ROTA_TRY(rota_resident_start(self->resident, ROTA_NO_DEADLINE, error));
@@ -83,11 +104,7 @@ static rota_status call(void *context, call_record record, rota_bytes input, rot
     ROTA_TRY(choose_entry(self, &self->program->entries[record.entry], error));
     for (uint64_t i = 0; i < record.repeats; i++)
         ROTA_TRY(call_again(self, input, error));
-    if (hash_tensors(&self->entry->outputs, outputs_of(self)) != record.output_hash)
-        return rota_fail(error, ROTA_INVALID,
-                         "a call gave another answer when it was replayed, so the program is not "
-                         "deterministic");
-    return ROTA_OK;
+    return check_outputs(self, input, record.output_hash, error);
 }
 
 rota_status replay_into(rota_resident *resident, session_table *sessions, database *from,

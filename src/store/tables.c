@@ -44,10 +44,14 @@ static const char *const texts[STATEMENTS] = {
          " (SELECT serial FROM facts WHERE key = 1), (SELECT type FROM facts WHERE key = 5)"),
 };
 
-uint64_t hash_tensors(const rota_buffers *ports, const char *data) {
+uint64_t hash_outputs(const rota_entry *entry, const applied_call *call) {
+    rota_sizes sizes = rota_packed_sizes(entry, call->input);
     uint64_t hash = 0;
-    for (const rota_buffer *each = ports->items; each < ports->items + ports->count; each++)
-        hash = XXH3_64bits_withSeed(data + each->offset, each->size, hash);
+    for (size_t i = 0, at = 0; i < entry->outputs.count; i++) {
+        size_t size = rota_true_size(entry, &entry->outputs.items[i], &sizes);
+        hash = XXH3_64bits_withSeed(call->output.data + at, size, hash);
+        at += rota_packed_room(size);
+    }
     return hash;
 }
 

@@ -237,19 +237,21 @@ TEST(a_call_must_fit_its_entry_and_have_a_session_just_if_it_may) {
         is_accepted(&of_sessions, (placed_input){.entry = entries, {{2, false, "r2"}}}, 6));
 }
 
-TEST(a_call_must_have_sizes_that_its_entry_serves) {
-    rota_program *program = load_keys("'entries': [{'name': 'main', 'sizes': {'n': 8}, 'inputs': "
+TEST(a_call_must_have_sizes_that_its_entry_serves_and_their_length) {
+    rota_program *program = load_keys("'entries': [{'name': 'main', 'sizes': {'n': 40}, 'inputs': "
                                       "[{'name': 'x', 'type': 'f32[n]'}], 'steps': []}]");
     const rota_entry *entry = program->main;
     const blob_sizes sizes = {program->entries, NULL, program->entry_count};
     blob *pieces[] = {
         write_call((message_head){SAYS_CALL}, &(placed_input){.sequence = 1, .entry = entry}),
-        new_blob(entry->inputs.size)};
-    for (int32_t size = -1; size <= 9; size++) {
-        *rota_sizes_in(entry, pieces[1]->data) = (rota_sizes){{size}};
+        new_packed(entry, &entry->inputs, &entry->bounds)};
+    for (int32_t size = -1; size <= 41; size++) {
+        memcpy(pieces[1]->data + pieces[1]->size - ROTA_ALIGNMENT, &size, sizeof size);
         assert_int_equal(read_message(pieces, 2, &sizes, &(message){0}, NULL),
-                         size >= 1 && size <= 8 ? ROTA_OK : ROTA_INVALID);
+                         size > 32 && size <= 40 ? ROTA_OK : ROTA_INVALID);
     }
+    for (pieces[1]->size = 0; pieces[1]->size < ROTA_ALIGNMENT; pieces[1]->size++)
+        assert_int_equal(read_message(pieces, 2, &sizes, &(message){0}, NULL), ROTA_INVALID);
     release_blob(pieces[0]);
     release_blob(pieces[1]);
     rota_program_release(program);
@@ -400,7 +402,7 @@ int main(void) {
         cmocka_unit_test(an_update_carries_its_receipts_and_is_refused_if_any_piece_is_off),
         cmocka_unit_test(every_kind_of_message_has_its_sizes_checked),
         cmocka_unit_test(a_call_must_fit_its_entry_and_have_a_session_just_if_it_may),
-        cmocka_unit_test(a_call_must_have_sizes_that_its_entry_serves),
+        cmocka_unit_test(a_call_must_have_sizes_that_its_entry_serves_and_their_length),
         cmocka_unit_test(sessions_too_many_for_one_piece_travel_in_several_and_must_fit_the_state),
         cmocka_unit_test(
             an_owner_that_is_cut_off_gives_way_only_to_machines_that_have_all_that_was_answered),

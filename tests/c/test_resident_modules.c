@@ -2,6 +2,7 @@
 #include "banks.h"
 #include "random.h"
 
+#include "program/packed.h"
 #include "resident/resident.h"
 
 #include <pthread.h>
@@ -208,18 +209,16 @@ typedef struct heard {
     char inputs[512], entry[16];
     size_t size;
     int32_t length;
-    bool is_clean;
 } heard;
 
 static void observe(void *context, const rota_applied_task *task) {
-    static const char zeros[256];
     heard *self = context;
+    const rota_buffers *ports = &task->entry->inputs;
     self->count++;
-    memcpy(self->inputs, task->inputs.data, self->size = task->inputs.size);
+    self->size = rota_packed_size(task->entry, ports, task->sizes);
+    rota_pack(task->entry, ports, task->sizes, task->inputs.data, self->inputs);
     snprintf(self->entry, sizeof self->entry, "%s", task->entry->name);
-    size_t used = (size_t)(self->length = task->sizes->of[0]) * sizeof(uint32_t);
-    self->is_clean = used > 0 && !memcmp(task->inputs.data + used, zeros, sizeof zeros - used) &&
-                     !memcmp(task->outputs.data + used, zeros, sizeof zeros - used);
+    self->length = task->sizes->of[0];
 }
 
 TEST(the_observer_hears_enough_to_run_a_writer_again) {
@@ -234,7 +233,10 @@ TEST(the_observer_hears_enough_to_run_a_writer_again) {
     deposit_many(3, &balance);
     call("read", 0, NULL);
     call("deposit", 1, session);
-    assert_true(last.count == 2 && last.length == 3 && last.is_clean);
+    assert_true(last.count == 2 && last.length == 3);
+    static const char zeros[ROTA_ALIGNMENT - 3 * sizeof(uint32_t)];
+    assert_int_equal(last.size, 2 * ROTA_ALIGNMENT);
+    assert_memory_equal(last.inputs + 3 * sizeof(uint32_t), zeros, sizeof zeros);
     rota_resident_observe(resident, NULL, NULL);
 
     rota_task *task;

@@ -83,14 +83,14 @@ def definition(name, inputs, outputs, reads, writes, **more):
 
 
 @functools.cache
-def notes(sessions=True, version=1, padding=0, is_reversed=False):
+def notes(sessions=True, version=1, padding=0, is_reversed=False, bound=BOUND):
     """The file's bytes. It has no main, and its `gain` is its version.
 
     `append` adds the digit `x` after `ms`, and answers with the log, the gain and the version; FAIL
     and CRASH spoil the log first. `spell` adds any number of digits. `peek` only reads, `scale`
     uses no state, and `count` is iterative.
     """
-    rows, sizes, number = {"batch": [1, 4]}, {"sizes": {"n": BOUND}}, "i64[]"
+    rows, sizes, number = {"batch": [1, 4]}, {"sizes": {"n": bound}}, "i64[]"
     entries = [
         definition(
             "append",
@@ -128,7 +128,7 @@ def notes(sessions=True, version=1, padding=0, is_reversed=False):
             ["log"] * sessions + ["left", "seen", "done"],
         ),
     ]
-    macros = {"VERSION": version, "HAS_SESSIONS": +sessions, "WORDS": 1 + padding, "BOUND": BOUND}
+    macros = {"VERSION": version, "HAS_SESSIONS": +sessions, "WORDS": 1 + padding, "BOUND": bound}
     description = {
         "cflags": [f"-D{name}={value}" for name, value in macros.items()],
         "place": "pin",

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import signal
 
 import pytest
@@ -337,6 +338,34 @@ def test_entries_of_any_size_share_a_state_that_outlasts_a_kill(module, padding)
     assert module.front.must("GET", f"{NOTES}/state?format=json&name=tag") == {"tag": 7}
     assert module.must("spell", {"xs": [5]}, **number)["logs"] == [12345]
     assert module.peek() == 91
+
+
+@pytest.mark.parametrize(
+    ("sessions", "padding"),
+    [(False, 0), (False, 1 << 12), (True, 0)],
+    ids=["small", "large", "sessions"],
+)
+def test_a_call_stores_and_sends_its_true_size_and_not_the_bound(module, sessions, padding):
+    bound, session = 1 << 18, ["s"] * sessions
+    module.load(notes(sessions, padding=padding, bound=bound))
+    module.append(0, *session, start=True)
+
+    def spell(client, digits):
+        return module.must("spell", {"xs": digits}, *session, client_id=client, sequence_number=1)
+
+    calls = {"a": [1, 2], "b": [3] * 9, "c": [4]}
+    answers = {client: spell(client, digits) for client, digits in calls.items()}
+    assert module.ask("append", {"x": CRASH, "ms": 0}, *session)[0] == 500
+    assert module.peek(*session) == 123333333334
+    for server in module.servers:
+        assert sum(each.stat().st_size for each in (server.state / "state").iterdir()) < 4 * bound
+        sent = re.search(
+            rb"^rota_fleet_sent_bytes_total (\d+)", server.must("GET", "/metrics"), re.M
+        )
+        assert module.kind == "lone" or int(sent[1]) < 4 * bound
+    module.kill_and_restart()
+    assert {client: spell(client, digits) for client, digits in calls.items()} == answers
+    assert module.peek(*session) == 123333333334
 
 
 def test_a_session_begins_and_ends_only_when_a_call_says_so_and_succeeds(module):
