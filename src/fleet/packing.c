@@ -2,6 +2,7 @@
 
 #include "base/checked.h"
 #include "base/error.h"
+#include "program/instance.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -57,9 +58,7 @@ void unpack_output(const rota_program *program, const frame *from, size_t output
 
 rota_status open_request_tensors(request_tensors *self, const rota_program *program,
                                  rota_error *error) {
-    size_t most = 1;
-    for (size_t i = 0; i < program->entry_count; i++)
-        most = rota_max(most, program->entries[i].inputs.count + program->entries[i].outputs.count);
+    size_t most = rota_most_ports(program) + 1;
     *self = (request_tensors){calloc(most, sizeof *self->inputs),
                               .dims = calloc(most, sizeof *self->dims)};
     return self->inputs && self->dims ? ROTA_OK : rota_fail_memory(error);

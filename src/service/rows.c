@@ -1,13 +1,11 @@
 #include "service/rows.h"
 
-#include "base/checked.h"
+#include "program/instance.h"
 
 #include <stdlib.h>
 
 rota_status open_row_runner(row_runner *self, const rota_program *program, rota_error *error) {
-    size_t most = 1;
-    for (size_t i = 0; i < program->entry_count; i++)
-        most = rota_max(most, program->entries[i].inputs.count + program->entries[i].outputs.count);
+    size_t most = rota_most_ports(program) + 1;
     self->tensors = calloc(most, sizeof *self->tensors);
     self->dims = calloc(most, sizeof *self->dims);
     return self->tensors && self->dims ? ROTA_OK : rota_fail_memory(error);
