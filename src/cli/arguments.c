@@ -35,7 +35,8 @@ rota_status read_argument(const char *argument, argument_function *use, void *co
     if (status == ROTA_OK)
         status = use(context, name.text, contents, error);
     if (status != ROTA_OK)
-        rota_error_prefix(error, is_inline && strlen(source) > 40 ? "%.37s..." : "%s", source);
+        rota_error_prefix(error, is_inline && strlen(argument) > 40 ? "%.37s..." : "%s",
+                          is_inline ? argument : source);
     if (!is_inline)
         free((void *)contents.data);
     return status;

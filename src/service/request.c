@@ -163,7 +163,8 @@ static rota_status check_session(const executor_call *call, const rota_program *
     if (!has_id && (is_in_one || (program->has_sessions && call->entry->reads_state)))
         return rota_fail(error, ROTA_INVALID,
                          "the call needs a session: give \"sequence_id\", a number other than 0 or "
-                         "a string that is not empty, and in the first call \"sequence_start\"");
+                         "a string that is not empty, and in the first call \"sequence_start\"; or "
+                         "to `rota call`, --session and --start");
     if (has_id && call->rows != 1)
         return rota_fail(error, ROTA_INVALID, "a call on a session takes one row, not %zu",
                          call->rows);

@@ -447,7 +447,8 @@ def test_the_commands_for_parameters(serve, tmp_path):
     done = subprocess.run([COMMAND, *arguments], capture_output=True, text=True, check=True)
     assert done.stdout == "notes: running, version 2\n" and "state was carried over" in done.stderr
     assert module.must("scale", {"xs": [[1, 1]]})["total"] == 13
-    assert '"gian"' in rota_at(server, "params", "notes", "gain=1", "gian=1", status=4)
+    wrong = rota_at(server, "params", "notes", "gain=1", "gian=1", status=4)
+    assert 'gian=1: no parameter is named "gian"' in wrong
     assert json.loads(rota_at(server, "params", "notes", "--json"))["gain"] == 5
     rota_at(server, "params", "notes", "-o", file)
     with np.load(file) as saved:
@@ -480,6 +481,7 @@ def test_the_commands_for_state_and_calls(serve, tmp_path, session):
     assert safetensors.numpy.load_file(first)["log"].tolist() == [12345]
     state("set", "tag=1", "log=[6]")
     assert json.loads(state("get", "tag")) == {"tag": 1}
+    assert '"gat"' in state("get", "gat", status=4)
     state("save", second := tmp_path / "state.npz")
     (part := tmp_path / "part.npz").write_bytes(npz(tag=2))
     assert '"log"' in state("restore", part, status=4)
@@ -487,6 +489,9 @@ def test_the_commands_for_state_and_calls(serve, tmp_path, session):
         assert rota_at(server, "state", "sessions", "notes").startswith('"007"  idle for ')
         state("end")
         assert "is unknown" in call("notes.peek", "0", status=4)
+        for action in [["get"], ["set", "tag=1"], ["save", tmp_path / "none.npz"], ["end"]]:
+            assert "is unknown" in state(*action, status=4)
+        assert "--session" in rota_at(server, "call", "notes.peek", "0", status=4)
     for file, log in [(first, 12345), (second, 6)]:
         state("restore", file)
         assert json.loads(call("notes.peek", "[0, 1]", *["--end"] * bool(session))) == {

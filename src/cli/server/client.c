@@ -141,12 +141,19 @@ rota_status send_request(client *self, const client_request *asked, rota_error *
     return ROTA_OK;
 }
 
+/* What the server refuses in such a request is the session or the piece that it names. */
+static bool names_part_of_state(const client_request *asked) {
+    return json_object_get(asked->query, "session") || json_object_get(asked->query, "name");
+}
+
 exit_code ask_server(client *self, const client_request *asked, exit_code if_refused) {
     rota_error error;
     if (asked->name && check_program_name(asked->name, &error) != ROTA_OK)
         return report(EXIT_USAGE, &error);
     if (send_request(self, asked, &error) == ROTA_OK)
         return EXIT_DONE;
+    if (names_part_of_state(asked))
+        if_refused = EXIT_BAD_INPUT;
     return report_foreign(self->http_status == BAD_REQUEST ? if_refused
                           : self->http_status == NOT_FOUND ? EXIT_BAD_PROGRAM
                                                            : EXIT_FAILED,

@@ -35,7 +35,8 @@ exit_code with_client(const options *given, exit_code (*use)(client *self, const
 /* Fails unless the server answers 200. */
 rota_status send_request(client *self, const client_request *request, rota_error *error);
 
-/* The same, and reports a failure. `if_refused` is the code for an answer of 400. */
+/* The same, and reports a failure. `if_refused` is the code for an answer of 400, unless the
+ * query names a session or a piece of state: then that is a wrong input. */
 exit_code ask_server(client *self, const client_request *request, exit_code if_refused);
 
 /* Gets what `rota ps` shows. */
