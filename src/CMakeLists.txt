@@ -10,6 +10,16 @@ else()
   list(FILTER core_sources EXCLUDE REGEX "_avx[0-9]*\\.c$")
 endif()
 
+if(NOT ROTA_SANITIZE AND NOT CMAKE_BUILD_TYPE STREQUAL Debug)
+  # No call runs these, and the library is to stay under 1 MB.
+  set_source_files_properties(
+    program/buffers.c program/code.c program/entries.c program/frames.c program/hosting.c
+    program/loader.c program/ports.c program/variant.c
+    resident/cgroup.c resident/child.c resident/limits.c resident/options.c resident/recovery.c
+    resident/resident.c resident/upgrade.c resident/version.c resident/backends/process.c
+    PROPERTIES COMPILE_OPTIONS -Os)
+endif()
+
 if(ROTA_SANITIZE)
   # Instrumenting the fully unrolled kernels would take minutes.
   file(GLOB strips ops/strip_*.c ops/fft/line_*.c)
@@ -40,6 +50,9 @@ target_include_directories(rota_shared PUBLIC $<BUILD_INTERFACE:${public_include
 target_link_libraries(rota_shared PRIVATE ${system_libraries})
 # Binding now keeps the dynamic linker, which locks, out of a first call.
 target_link_options(rota_shared PRIVATE LINKER:-z,now)
+# Some internal functions are only for the command, the worker or the binding.
+target_compile_options(rota_objects PRIVATE -ffunction-sections)
+target_link_options(rota_shared PRIVATE LINKER:--gc-sections)
 set(version_script ${PROJECT_SOURCE_DIR}/cmake/rota.map)
 target_link_options(rota_shared PRIVATE LINKER:--version-script=${version_script})
 set_target_properties(rota_shared PROPERTIES LINK_DEPENDS ${version_script} EXPORT_NAME rota)

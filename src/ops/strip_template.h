@@ -39,15 +39,26 @@
 
 typedef ELEMENT VECTOR __attribute__((vector_size(VECTOR_BYTES), aligned(1), may_alias));
 
+#ifndef LOAD_PART
+/* Not inlined: a copy of any length in each row of each tile would double the code. */
+static __attribute__((noinline)) VECTOR OWN(load_part)(const ELEMENT *from, size_t lanes) {
+    VECTOR part = {0};
+    EACH(i, LANES) if (i < lanes) part[i] = from[i];
+    return part;
+}
+
+static __attribute__((noinline)) void OWN(store_part)(ELEMENT *to, VECTOR vector, size_t lanes) {
+    EACH(i, LANES) if (i < lanes) to[i] = vector[i];
+}
+#endif
+
 INLINE VECTOR OWN(load)(const ELEMENT *from, size_t lanes) {
     if (lanes == LANES)
         return *(const VECTOR *)from;
 #ifdef LOAD_PART
     return (VECTOR)LOAD_PART(from, lanes);
 #else
-    VECTOR part = {0};
-    memcpy(&part, from, lanes * sizeof(ELEMENT));
-    return part;
+    return OWN(load_part)(from, lanes);
 #endif
 }
 
@@ -58,7 +69,7 @@ INLINE void OWN(store)(ELEMENT *to, VECTOR vector, size_t lanes) {
 #ifdef STORE_PART
         STORE_PART(to, vector, lanes);
 #else
-        memcpy(to, &vector, lanes * sizeof(ELEMENT));
+        OWN(store_part)(to, vector, lanes);
 #endif
 }
 

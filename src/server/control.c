@@ -27,8 +27,11 @@ static void answer(job *done) {
         http_reply(asked, 200, done->reply_type);
     } else {
         json_t *json = of->record ? describe_program(of) : json_object();
-        if (changes_version(done))
-            json_object_set_new(json, "kept_state", json_boolean(done->kept_state));
+        if (changes_version(done) &&
+            json_object_set_new(json, "kept_state", json_boolean(done->kept_state)) != 0) {
+            json_decref(json);
+            json = NULL;
+        }
         http_reply_json(asked, 200, json);
     }
 }

@@ -350,7 +350,7 @@ def test_a_first_load(victim, stride):
         status, program = victim.server.ask("GET", "/rota/programs/new")
         if body or status != 404:
             assert program["settings"] == {"queue": "7"}
-            assert body is None or body.keys() == program.keys()
+            assert body is None or body.keys() == {*program, "kept_state"}
             assert victim.server.call("new", x=8)["half"] == 4
             victim.server.must("DELETE", "/rota/programs/new")
         assert victim.version() == 1
