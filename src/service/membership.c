@@ -35,6 +35,21 @@ static bool changes_one_copy(const job *self) {
            self->action == unload_program || self->action == forget_program;
 }
 
+/* Parameters that are not given come from this machine's file, so an old one would undo the
+ * fleet's later changes. */
+static rota_status check_has_latest_file(const model *of, rota_error *error) {
+    fleet *in = of->service->fleet;
+    digest placed;
+    fleet_await_joined(in, rota_after(JOINING_NS));
+    if (!fleet_is_placed(in, of->name, &placed) ||
+        strcmp(placed.text, record_text(of->record, "file")) == 0)
+        return ROTA_OK;
+    return rota_fail(error, ROTA_BUSY,
+                     "this machine does not have the fleet's latest version of \"%s\" yet: try "
+                     "again, or ask another member",
+                     of->name);
+}
+
 rota_status act_beside_fleet(job *self, rota_error *error) {
     const model *of = self->model;
     fleet *in = of->service->fleet;
@@ -46,6 +61,8 @@ rota_status act_beside_fleet(job *self, rota_error *error) {
                          "\"%s\" is placed in the fleet, and this would change one machine's copy: "
                          "first run `rota place NAME local`",
                          of->name);
+    if (self->action == set_params && has_replica(of))
+        ROTA_TRY(check_has_latest_file(of, error));
     if (self->action != start_program && self->action != stop_program)
         fleet_explain_absence(in, of->name, "");
     error->status = self->action(self, error);

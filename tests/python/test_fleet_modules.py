@@ -18,6 +18,7 @@ from tritonclient.utils import InferenceServerException
 from disks import PoweredDisk
 from fleets import NAMES, Member, await_links
 from helpers import build
+from notes import notes
 from serving import until
 
 PROGRAM = "/rota/programs/m"
@@ -269,6 +270,28 @@ def test_a_stream_outlasts_its_owner_and_one_that_is_left_stops(fleet, totals):
         seen = [next(events) for _ in range(3)]
         a.kill()
         assert [each.get("y", each) for each in [*seen, *events]] == list(range(101, 201))
+
+
+def test_new_parameters_on_a_member_that_is_behind_undo_no_others(fleet):
+    a, b, c = fleet.form(3, "--lease=30")
+    params = f"{PROGRAM}/params"
+    a.must("PUT", PROGRAM, notes(False))
+    a.place("m", "pin", "a")
+    c.stop()
+    a.must("PUT", params, {"bias.pair": [1, 2]})
+    for each in a, b:  # so that c cannot fetch the new file
+        each.process.send_signal(signal.SIGSTOP)
+    try:
+        c = fleet.start(2)
+        until(lambda: c.program("m")["state"] == "running")
+        for gain in 1, 5:
+            status, reply = c.ask("PUT", params, {"gain": gain})
+            assert status == 503 and "latest version" in reply["error"]
+    finally:
+        for each in a, b:
+            each.process.send_signal(signal.SIGCONT)
+    until(lambda: c.ask("PUT", params, {"gain": 5})[0] == 200)
+    assert a.must("GET", f"{params}?format=json") == {"gain": 5, "bias.pair": [1, 2]}
 
 
 def test_tritons_sequences_move_with_the_program(fleet, logs):
