@@ -152,8 +152,10 @@ void hosted_refresh(hosted *self);
 rota_status hosted_get_state(hosted *self, rota_deadline until, blob **state, uint64_t *mark,
                              rota_error *error);
 
-/* Copies them into an empty table. Fails with ROTA_NO_MEMORY. */
-rota_status hosted_get_sessions(hosted *self, session_table *into, rota_error *error);
+/* Copies them, or unless it is null `only` that one, into an empty table. Fails with
+ * ROTA_NO_MEMORY. */
+rota_status hosted_get_sessions(hosted *self, const session_id *only, session_table *into,
+                                rota_error *error);
 
 /* It goes to the owner as a call does, and fails as one does. Not on the host's thread. */
 rota_status hosted_edit_state(hosted *self, const state_edit *edit, rota_deadline until,

@@ -257,6 +257,7 @@ typedef struct visit {
     const char *name;
     blob *state;
     session_table *sessions;
+    const session_id *only;
     bool wants_mark, is_copied;
     uint64_t count, mark;
 } visit;
@@ -384,14 +385,16 @@ rota_status hosted_get_state(hosted *self, rota_deadline until, blob **state, ui
     return *state ? ROTA_OK : rota_fail(error, ROTA_FAILED, "the worker did not give its state");
 }
 
-static void copy_all_sessions(void *argument) {
+static void copy_live_sessions(void *argument) {
     visit *given = argument;
-    given->is_copied = replica_copy_sessions(given->hosted->replica, given->sessions, rota_now());
+    given->is_copied =
+        replica_copy_sessions(given->hosted->replica, given->only, given->sessions, rota_now());
 }
 
-rota_status hosted_get_sessions(hosted *self, session_table *into, rota_error *error) {
-    visit asked = {self, .sessions = into};
-    inbox_call(&self->fleet->box, copy_all_sessions, &asked);
+rota_status hosted_get_sessions(hosted *self, const session_id *only, session_table *into,
+                                rota_error *error) {
+    visit asked = {self, .sessions = into, only};
+    inbox_call(&self->fleet->box, copy_live_sessions, &asked);
     return asked.is_copied ? ROTA_OK : rota_fail_memory(error);
 }
 

@@ -149,7 +149,8 @@ blob *replica_state(const replica *self);
 
 /* Into an empty table, with their last uses as times of the host's. Only an owner counts them as
  * idle. False if memory has run out. */
-bool replica_copy_sessions(const replica *self, session_table *into, uint64_t now);
+bool replica_copy_sessions(const replica *self, const session_id *only, session_table *into,
+                           uint64_t now);
 
 const report *replica_report(const replica *self);
 

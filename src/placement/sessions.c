@@ -28,13 +28,9 @@ void forget_idle_times(replica *self) {
     }
 }
 
-bool replica_copy_sessions(const replica *self, session_table *into, uint64_t now) {
-    const session *each;
-    TAILQ_FOREACH(each, &self->sessions->all, link) {
-        if (!put_session(into, &each->id, each->state, now - (self->served_ns - each->used_at)))
-            return false;
-    }
-    return true;
+bool replica_copy_sessions(const replica *self, const session_id *only, session_table *into,
+                           uint64_t now) {
+    return select_sessions(into, self->sessions, only, now - self->served_ns);
 }
 
 /* The new ones go in first, with no state, since only that can fail. */

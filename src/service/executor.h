@@ -90,8 +90,9 @@ typedef struct executor_methods {
      * table the sessions, and the journal has been given every change. */
     void (*close)(executor *self, rota_deadline until);
 
-    /* Puts the live sessions into an empty table, which the caller clears even after a failure. */
-    rota_status (*get_sessions)(executor *self, rota_deadline until, session_table *into,
+    /* Puts the live sessions into an empty table, which the caller clears even after a failure.
+     * Unless `only` is null, it takes just that one. */
+    rota_status (*get_sessions)(executor *self, const session_id *only, session_table *into,
                                 rota_error *error);
 
     /* Between two calls, and with clients' receipts kept. It returns once a reply would be safe.

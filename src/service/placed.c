@@ -91,10 +91,9 @@ static void refresh(executor *base) {
     hosted_refresh(placed_of(base)->router.hosted);
 }
 
-static rota_status get_sessions(executor *base, rota_deadline until, session_table *into,
+static rota_status get_sessions(executor *base, const session_id *only, session_table *into,
                                 rota_error *error) {
-    (void)until;
-    return hosted_get_sessions(placed_of(base)->router.hosted, into, error);
+    return hosted_get_sessions(placed_of(base)->router.hosted, only, into, error);
 }
 
 static rota_status edit_state(executor *base, const state_edit *edit, rota_deadline until,

@@ -47,23 +47,24 @@ static rota_status read_state(const model *of, blob **state, rota_error *error) 
     return await_disk(of->deployment, error);
 }
 
-static rota_status read_sessions(const model *of, session_table *into, rota_error *error) {
+static rota_status read_sessions(const model *of, const session_id *only, session_table *into,
+                                 rota_error *error) {
     ROTA_TRY(check_serves(of, error));
     executor *running = of->deployment->executor;
-    ROTA_TRY(running->methods->get_sessions(running, after_drain(of->service), into, error));
+    ROTA_TRY(running->methods->get_sessions(running, only, into, error));
     return await_disk(of->deployment, error);
 }
 
 static rota_status read_session(const job *self, blob **state, rota_error *error) {
-    session_table all;
-    open_sessions(&all);
-    rota_status status = read_sessions(self->model, &all, error);
+    session_table one;
+    open_sessions(&one);
+    rota_status status = read_sessions(self->model, &self->session.id, &one, error);
     if (status == ROTA_OK)
-        status = check_session_call(&all, &(session_call){self->session.id},
+        status = check_session_call(&one, &(session_call){self->session.id},
                                     &self->model->deployment->session_limits, 0, 0, error);
     if (status == ROTA_OK)
-        *state = retain_blob(find_session(&all, &self->session.id)->state);
-    clear_sessions(&all);
+        *state = retain_blob(find_session(&one, &self->session.id)->state);
+    clear_sessions(&one);
     return status;
 }
 
@@ -129,7 +130,7 @@ rota_status list_sessions(job *self, rota_error *error) {
     ROTA_TRY(check_has_sessions(self->model, error));
     session_table all;
     open_sessions(&all);
-    rota_status status = read_sessions(self->model, &all, error);
+    rota_status status = read_sessions(self->model, NULL, &all, error);
     if (status == ROTA_OK)
         write_sessions(&self->reply, &all);
     clear_sessions(&all);

@@ -164,13 +164,17 @@ void drop_session(session_table *self, session *ended) {
     free(ended);
 }
 
-bool copy_sessions(session_table *self, const session_table *from) {
-    const session *each;
-    TAILQ_FOREACH(each, &from->all, link) {
-        if (!put_session(self, &each->id, each->state, each->used_at))
+bool select_sessions(session_table *self, const session_table *from, const session_id *only,
+                     uint64_t shift_ns) {
+    for (const session *each = only ? find_session(from, only) : TAILQ_FIRST(&from->all); each;
+         each = only ? NULL : TAILQ_NEXT(each, link))
+        if (!put_session(self, &each->id, each->state, each->used_at + shift_ns))
             return false;
-    }
     return true;
+}
+
+bool copy_sessions(session_table *self, const session_table *from) {
+    return select_sessions(self, from, NULL, 0);
 }
 
 bool apply_sessions(session_table *self, const session_table *changes, uint64_t now) {

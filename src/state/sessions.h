@@ -89,7 +89,11 @@ void drop_session(session_table *self, session *ended);
 /* Puts each of `from` into `self`, sharing its state. False if memory ran out on the way. */
 bool copy_sessions(session_table *self, const session_table *from);
 
-/* The same, but those that have ended are dropped. */
+/* The same, with `shift_ns` added to their times. Unless `only` is null, it takes just that one. */
+bool select_sessions(session_table *self, const session_table *from, const session_id *only,
+                     uint64_t shift_ns);
+
+/* As `copy_sessions`, but those that have ended are dropped. */
 bool apply_sessions(session_table *self, const session_table *changes, uint64_t now);
 
 /* When the first of `all` will have been idle for too long, or ROTA_NO_DEADLINE. */
