@@ -96,7 +96,9 @@ def render(size: int = 256) -> Workload:
 def minilm(batch: int, tokens: int) -> Workload:
     from examples.minilm import model, onnx_peer, rank
 
-    ids, mask = model.tokenize_padded([" ".join(rank.SAMPLE[i % 5 :] * 4) for i in range(batch)], tokens)
+    ids, mask = model.tokenize_padded(
+        [" ".join(rank.SAMPLE[i % 5 :] * 4) for i in range(batch)], tokens
+    )
     peer = onnx_peer.embedder(THREADS)
     return Workload(
         model.embed,

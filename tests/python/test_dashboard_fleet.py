@@ -71,7 +71,13 @@ def test_a_lone_server_shows_nothing_of_a_fleet(serve, page, tmp_path):
     page.on("request", lambda request: asked.append(request.url))
     page.goto(serve(bands(tmp_path), "--rate=20").url)
     expect(page.locator("#frame")).to_have_text(pattern(r"frame [1-9]"))
-    for part in ("#fleet", "#placement", "#only-local", "#provisional", ".switch:has(#outline-switch)"):
+    for part in (
+        "#fleet",
+        "#placement",
+        "#only-local",
+        "#provisional",
+        ".switch:has(#outline-switch)",
+    ):
         expect(page.locator(part)).to_be_hidden()
     expect(page.locator("#outlines div")).to_have_count(0)
     assert not any(url.endswith("rota/fleet") for url in asked)
