@@ -365,7 +365,7 @@ static void settle(rota_task *task) {
         task->stage == ROTA_RINGED) {
         task->state_changes = self->state_changes;
         rota_note_success(task);
-        self->ring.has_served = true;
+        self->ring.has_served |= !task->is_replay;
         if ((int32_t)(task->ticket - self->ring.passed) >= 0)
             self->ring.passed = task->ticket + 1;
     } else {

@@ -221,12 +221,16 @@ TEST(callers_crashes_never_give_a_shared_resident_up_but_its_own_do) {
         assert_true(status().is_serving);
     }
     assert_int_equal(order(ECHO, 0), 1);
-    for (uint64_t crashes = 5; crashes <= 6; crashes++) {
-        await(status().pid > 0);
-        assert_int_equal(kill(status().pid, SIGKILL), 0);
+    uint64_t crashes = 4;
+    for (rota_resident_status now; (now = status()).state != ROTA_GIVEN_UP;) {
+        if (now.pid <= 0)
+            continue;
+        assert_int_equal(kill(now.pid, SIGKILL), 0);
+        crashes++;
         await(status().crashes == crashes);
     }
-    await(status().state == ROTA_GIVEN_UP);
+    /* A device replays the call first, and a kill during that counts against the replay. */
+    assert_in_range(crashes, 6, is_on_device() ? 8 : 6);
 }
 
 int main(void) {
