@@ -156,6 +156,19 @@ def test_state(serve, adders, tmp_path):
     assert add(server, 2) == [7, 1]
 
 
+def test_a_save_that_fails_leaves_the_last_one_whole(serve, adders, tmp_path):
+    server, file = serve(), tmp_path / "snapshot"
+    rota(server, "load", adders[0], "--name=sum")
+    rota(server, "state", "save", "sum", file)
+    saved = file.read_bytes()
+    save = [COMMAND, "state", "save", "sum", file, "--state-dir", server.state]
+    result = subprocess.run(
+        ["sh", "-c", 'trap "" XFSZ; ulimit -f 0; exec "$@"', "sh", *save], capture_output=True
+    )
+    assert result.returncode == 1 and b"cannot write" in result.stderr
+    assert file.read_bytes() == saved
+
+
 def test_ps_and_trace(serve, tmp_path):
     server = serve(HALVE)
     server.call("halve", x=2)

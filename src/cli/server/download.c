@@ -1,8 +1,10 @@
 #include "cli/server/download.h"
 
 #include "cli/server/display.h"
+#include "program/file.h"
 
 #include <string.h>
+#include <sys/stat.h>
 
 static void put_reply(const client *server, FILE *stream) {
     if (server->json) {
@@ -13,7 +15,7 @@ static void put_reply(const client *server, FILE *stream) {
     }
 }
 
-static rota_status write_reply(const client *server, const char *path, rota_error *error) {
+static rota_status write_to_stream(const client *server, const char *path, rota_error *error) {
     FILE *stream = fopen(path, "we");
     if (!stream)
         return rota_fail_errno(error, "cannot write %s", path);
@@ -22,6 +24,14 @@ static rota_status write_reply(const client *server, const char *path, rota_erro
     if (fclose(stream) != 0 || has_failed)
         return rota_fail_errno(error, "cannot write %s", path);
     return ROTA_OK;
+}
+
+/* A file is replaced in one step, so that a failed save leaves the last one whole. */
+static rota_status write_reply(const client *server, const char *path, rota_error *error) {
+    struct stat facts;
+    if (stat(path, &facts) == 0 && !S_ISREG(facts.st_mode))
+        return write_to_stream(server, path, error);
+    return rota_file_replace(path, (rota_bytes){server->reply.data, server->reply.size}, error);
 }
 
 exit_code download(client *server, const client_request *request, const char *path) {
