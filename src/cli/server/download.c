@@ -1,8 +1,10 @@
 #include "cli/server/download.h"
 
+#include "base/stream.h"
 #include "cli/server/display.h"
 #include "program/file.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -31,7 +33,18 @@ static rota_status write_reply(const client *server, const char *path, rota_erro
     struct stat facts;
     if (stat(path, &facts) == 0 && !S_ISREG(facts.st_mode))
         return write_to_stream(server, path, error);
-    return rota_file_replace(path, (rota_bytes){server->reply.data, server->reply.size}, error);
+    if (!server->json)
+        return rota_file_replace(path, server->reply, error);
+    char *text = NULL;
+    size_t size = 0;
+    FILE *stream = rota_open_memory_stream(&text, &size);
+    if (stream)
+        put_reply(server, stream);
+    rota_status status = !stream || (ferror(stream) | fclose(stream))
+                             ? rota_fail_memory(error)
+                             : rota_file_replace(path, (rota_bytes){text, size}, error);
+    free(text);
+    return status;
 }
 
 exit_code download(client *server, const client_request *request, const char *path) {
