@@ -64,6 +64,17 @@ def test_the_page_on_export_and_that_on_the_command_line(shell, monkeypatch):
     assert np.load("results/out.npy").tolist() == [-4, -1]
 
 
+def test_the_page_on_modules(shell, monkeypatch):
+    page = "docs/modules.md"
+    monkeypatch.chdir(shell.home)
+    exec("\n".join(blocks(page, "python")), {})
+    assert shell.run(blocks(page, "sh")[0].strip())[0] == 0
+    (shell.home / "main.c").write_text(blocks(page, "c")[0])
+    library = f"-I{ROOT}/include -L{BUILD} -Wl,-rpath,{BUILD} -lrota"
+    assert shell.run(f"cc -Wall -Werror main.c {library} && ./a.out") == (0, "13\n")
+    shell.follow(page)
+
+
 def test_the_first_c_kernel(shell):
     page = "docs/c-kernels.md"
     path = build(shell.home / "twice", blocks(page, "c")[0], json.loads(blocks(page, "json")[0]))
