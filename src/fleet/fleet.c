@@ -229,3 +229,15 @@ bool fleet_is_placed(fleet *self, const char *name, digest *file) {
     inbox_call(&self->box, look_at_plan, &asked);
     return asked.is_so;
 }
+
+static void look_at_wish(void *argument) {
+    inquiry *asked = argument;
+    const placement *about = find_placement(asked->fleet, asked->name);
+    asked->is_so = about && !is_local(known_plan(about)) && has_open_upgrade(about);
+}
+
+bool fleet_is_upgrading(fleet *self, const char *name) {
+    inquiry asked = {self, name};
+    inbox_call(&self->box, look_at_wish, &asked);
+    return asked.is_so;
+}

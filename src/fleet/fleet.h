@@ -95,7 +95,11 @@ typedef struct program_version {
     const char *alone;  /* the setting */
     json_t *settings;   /* for machines that fetch it */
     session_limits sessions;
+    const char *base; /* the hash of the version that it was made from, or null */
 } program_version;
+
+/* Whether the leader has yet to answer an upgrade of that program. Not on the fleet's thread. */
+bool fleet_is_upgrading(fleet *self, const char *name);
 
 /* Upgrades of a placed program. One thread takes each through these three in turn. */
 
@@ -104,7 +108,7 @@ typedef struct fleet_upgrade fleet_upgrade;
 /* This machine has loaded `next` beside the old version: for the upgrade that a `fetched_program`
  * named, or with an `id` of 0 for one that it now asks of the fleet. Returns once all members have,
  * and it is time to hold new calls and to finish the others. Fails with ROTA_BUSY or ROTA_CLOSED if
- * the upgrade is off. End `*begun` even then. */
+ * the upgrade is off, or if the fleet has left the base of `next`. End `*begun` even then. */
 rota_status fleet_stage_upgrade(fleet *self, const program_version *next, uint64_t id, bool resets,
                                 fleet_upgrade **begun, rota_error *error);
 

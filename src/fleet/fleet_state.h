@@ -192,9 +192,15 @@ const shared_file *staged_file(const placement *self); /* or null */
 /* orders.c */
 void tend_orders(fleet *self);
 
-/* `*revision` gets the wish's id once it is written, and must last until `on_end`. Any thread. */
-rota_status order_upgrade(fleet *self, const char *name, const wish *wanted, uint64_t *revision,
-                          order_callback *on_end, void *context, rota_error *error);
+static inline bool has_open_upgrade(const placement *about) {
+    return about->wish.is_upgrade && about->wish.id > about->plan.answered;
+}
+
+/* `*revision` gets the wish's id once it is written, and must last until `on_end`. Unless `base` is
+ * null, the wish is written only while the fleet has the file of that hash. Any thread. */
+rota_status order_upgrade(fleet *self, const char *name, const wish *wanted, const char *base,
+                          uint64_t *revision, order_callback *on_end, void *context,
+                          rota_error *error);
 
 /* describe.c */
 void forget_description(placement *self);

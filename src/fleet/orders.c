@@ -27,6 +27,7 @@ struct order {
     char name[MAX_PROGRAM_NAME + 1]; /* empty to forget a machine */
     wish wanted;                     /* its mode, or all of an upgrade */
     uint64_t *written;               /* or null */
+    char base[HASH_ROOM];            /* of an upgrade, or empty */
     char from[MAX_MACHINE_NAME + 2];
     char text[];
 };
@@ -136,9 +137,19 @@ static void note_written(void *context, uint64_t revision, const rota_error *out
     if (self->written && outcome->status == ROTA_OK)
         *self->written = revision;
     self->fleet->has_news = true;
-    if (outcome->status != ROTA_OK)
+    if (outcome->status == ROTA_BUSY)
+        rota_error_set(&self->outcome, ROTA_BUSY, "another order came first: try again");
+    else if (outcome->status != ROTA_OK)
         rota_error_set(&self->outcome, ROTA_CLOSED, "etcd may or may not have taken the order: %s",
                        outcome->message);
+}
+
+/* A version that was made from an older one would undo what has changed since. */
+static rota_status check_base(const order *self, const placement *about, rota_error *error) {
+    if (has_open_upgrade(about) || strcmp(planned_program(&about->plan)->hash, self->base) != 0)
+        return rota_fail(error, ROTA_BUSY, "another change of \"%s\" came first: try again",
+                         self->name);
+    return ROTA_OK;
 }
 
 static rota_status write_order(order *self, rota_error *error) {
@@ -151,7 +162,12 @@ static rota_status write_order(order *self, rota_error *error) {
     if (*self->name) {
         wish made;
         ROTA_TRY(make_wish(self, &made, error));
-        const plan *met = &find_placement(in, self->name)->plan;
+        const placement *about = find_placement(in, self->name);
+        if (*self->base) {
+            ROTA_TRY(check_base(self, about, error));
+            wanted.expected = about->wish.id;
+        }
+        const plan *met = &about->plan;
         self->placed_era = is_local(met) ? 0 : met->era;
         snprintf(key, sizeof key, "wishes/%s", self->name);
         if (!(wanted.value = write_wish(&made)))
@@ -307,10 +323,12 @@ rota_status fleet_place(fleet *self, const char *name, const char *mode, const c
     return send_order(made, name, spec_text, error);
 }
 
-rota_status order_upgrade(fleet *self, const char *name, const wish *wanted, uint64_t *revision,
-                          order_callback *on_end, void *context, rota_error *error) {
-    return send_order((order){.fleet = self, on_end, context, .wanted = *wanted, revision}, name,
-                      "", error);
+rota_status order_upgrade(fleet *self, const char *name, const wish *wanted, const char *base,
+                          uint64_t *revision, order_callback *on_end, void *context,
+                          rota_error *error) {
+    order made = {.fleet = self, on_end, context, .wanted = *wanted, revision};
+    snprintf(made.base, sizeof made.base, "%s", base ? base : "");
+    return send_order(made, name, "", error);
 }
 
 rota_status fleet_forget_machine(fleet *self, const char *machine_text, order_callback *on_end,

@@ -32,9 +32,8 @@ struct fleet_upgrade {
 };
 
 static bool is_pending(const placement *self) {
-    return self->wish.is_upgrade && self->wish.id > self->plan.answered &&
-           self->wish.id != self->plan.trying.id && self->wish.id != self->upgrade &&
-           !is_local(&self->plan) && !self->upgrading;
+    return has_open_upgrade(self) && self->wish.id != self->plan.trying.id &&
+           self->wish.id != self->upgrade && !is_local(&self->plan) && !self->upgrading;
 }
 
 bool wants_upgrade(const placement *self) {
@@ -155,7 +154,8 @@ rota_status fleet_stage_upgrade(fleet *in, const program_version *next, uint64_t
         return rota_fail_memory(error);
     if (!id) {
         wish wanted = {.program = self->file.program, .is_upgrade = true, resets};
-        ROTA_TRY(order_upgrade(in, self->name, &wanted, &self->id, hear_answer, self, error));
+        ROTA_TRY(order_upgrade(in, self->name, &wanted, next->base, &self->id, hear_answer, self,
+                               error));
         self->is_ordered = true;
     }
     return await_turn(self, error);

@@ -36,13 +36,14 @@ static bool changes_one_copy(const job *self) {
 }
 
 /* Parameters that are not given come from this machine's file, so an old one would undo the
- * fleet's later changes. */
+ * fleet's later changes. The order checks that again; refusing here lets a fetch go on. */
 static rota_status check_has_latest_file(const model *of, rota_error *error) {
     fleet *in = of->service->fleet;
     digest placed;
     fleet_await_joined(in, rota_after(JOINING_NS));
-    if (!fleet_is_placed(in, of->name, &placed) ||
-        strcmp(placed.text, record_text(of->record, "file")) == 0)
+    if (!fleet_is_upgrading(in, of->name) &&
+        (!fleet_is_placed(in, of->name, &placed) ||
+         strcmp(placed.text, record_text(of->record, "file")) == 0))
         return ROTA_OK;
     return rota_fail(error, ROTA_BUSY,
                      "this machine does not have the fleet's latest version of \"%s\" yet: try "
@@ -118,6 +119,8 @@ rota_status await_fleet_staged(model *of, json_t *record, rota_program *next, ro
     store_path file;
     program_version version =
         version_for_fleet(of->service->store, of->name, record, &chosen, next, &file);
+    if (self->action == set_params)
+        version.base = record_text(of->record, "file");
     rota_status status = fleet_stage_upgrade(of->service->fleet, &version,
                                              self->fetched ? self->fetched->upgrade : 0,
                                              self->resets, &self->upgrade, error);

@@ -9,6 +9,7 @@ import os
 import random
 import signal
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -292,6 +293,28 @@ def test_new_parameters_on_a_member_that_is_behind_undo_no_others(fleet):
             each.process.send_signal(signal.SIGCONT)
     until(lambda: c.ask("PUT", params, {"gain": 5})[0] == 200)
     assert a.must("GET", f"{params}?format=json") == {"gain": 5, "bias.pair": [1, 2]}
+
+
+def test_parameters_that_change_on_two_members_at_once_both_hold(fleet):
+    a, b, c = fleet.form(3)
+    params = f"{PROGRAM}/params"
+    a.must("PUT", PROGRAM, notes(False))
+    a.place("m", "pin", "a")
+
+    def change(member, values):
+        def is_taken():
+            status, reply = member.ask("PUT", params, values)
+            assert status in (200, 503), reply
+            return status == 200
+
+        until(is_taken)
+
+    with ThreadPoolExecutor(2) as pool:
+        for value in 2, 3, 4:
+            changes = [{"gain": value}, {"bias.pair": [value, 0]}]
+            list(pool.map(change, (b, c), changes))
+            wanted = changes[0] | changes[1]
+            until(lambda wanted=wanted: a.must("GET", f"{params}?format=json") == wanted)
 
 
 def test_tritons_sequences_move_with_the_program(fleet, logs):
