@@ -125,7 +125,7 @@ static rota_status load_for_rows(rota_loader *loader, definitions *all, const ch
         json_t *definition = json_array_get(all->list, i);
         if (rows ? !is_for(definition, name, declared) : !is_named(definition, name))
             continue;
-        if (list->count > before && loader->variant->size_count == 0)
+        if (list->count > before && list->items[before]->size_count == 0)
             break;
         all->is_used[i] = true;
         ROTA_TRY(rota_add_variant(loader, list, rows));

@@ -104,7 +104,9 @@ static bool find_source(const rota_entry *entry, uint32_t known, rota_size_sourc
     for (uint32_t input = 0; input < entry->inputs.count; input++) {
         const rota_buffer *port = &entry->inputs.items[input];
         for (uint32_t axis = 0; port->axes && axis < port->port.type.rank; axis++) {
-            uint32_t wanted = port->axes[axis] ? port->axes[axis]->names & ~known : 0;
+            if (!port->axes[axis])
+                continue;
+            uint32_t wanted = port->axes[axis]->names & ~known;
             if (__builtin_popcount(wanted) != 1 || (has_one && !rota_is_name(port->axes[axis])))
                 continue;
             *found = (rota_size_source){(uint32_t)__builtin_ctz(wanted), input, axis};

@@ -40,11 +40,12 @@ rota_text rota_port_text(const rota_port *port) {
     return words;
 }
 
-static const rota_variant *first_serving(rota_variants all, const rota_sizes *sizes) {
-    for (size_t i = 0; i < all.count; i++)
-        if (rota_serves(all.items[i], sizes))
-            return all.items[i];
-    return NULL;
+/* Its index, or their count if there is none. */
+static size_t first_serving(rota_variants all, const rota_sizes *sizes) {
+    size_t i = 0;
+    while (i < all.count && !rota_serves(all.items[i], sizes))
+        i++;
+    return i;
 }
 
 /* Variants of exact sizes have no formula in common, so an output's shape is a variant's. */
@@ -54,7 +55,8 @@ rota_type rota_true_type(const rota_entry *entry, const rota_buffer *port, const
     if (!port->axes)
         return type;
     if (port->kind == ROTA_OUTPUT)
-        port = &first_serving(entry->variants, sizes)->outputs.items[port - entry->outputs.items];
+        port = &entry->variants.items[first_serving(entry->variants, sizes)]
+                    ->outputs.items[port - entry->outputs.items];
     for (uint32_t axis = 0, its = port->port.type.rank - type.rank; axis < type.rank; axis++, its++)
         dims[axis] = port->axes && port->axes[its] ? rota_evaluate(port->axes[its], sizes->of)
                                                    : port->port.type.dims[its];
@@ -121,7 +123,7 @@ static bool is_ever_served(const rota_entry *entry, size_t size, int64_t value) 
 }
 
 static bool is_served(const rota_entry *entry, const rota_sizes *sizes) {
-    bool is = first_serving(taking_inputs(entry), sizes);
+    bool is = first_serving(taking_inputs(entry), sizes) < taking_inputs(entry).count;
     for (size_t i = 0; entry->begins.count && i < entry->variants.count; i++)
         is &= rota_serves(entry->variants.items[i], sizes);
     return is;
