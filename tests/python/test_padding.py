@@ -50,6 +50,17 @@ def test_64_bit_types():
         assert check(fn, "f64[n] i64[n]", 12) == [{"n": (1, 12)}]
 
 
+def test_a_fixed_index_is_clamped_to_each_rows_size():
+    def fn(x):
+        return (
+            x[jnp.int32(2)],
+            x[-2] + x[2],
+            lax.clamp(0, 2 * jnp.arange(len(x)), jnp.int32(len(x))),
+        )
+
+    check(fn, "f32[n,2]", is_batched=True)
+
+
 def test_padding_sets_off_no_check():
     def guarded(value):
         return equinox.error_if(value, ~(abs(value) < 9), "too large")

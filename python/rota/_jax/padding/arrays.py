@@ -118,3 +118,8 @@ def most_of_batch(value: Array) -> Array:
 @most_of_batch.def_vmap
 def _most_of_rows(rows: int, is_batched: Sequence[bool], value: Array) -> tuple[Array, bool]:
     return most_of_batch(value.max(0) if is_batched[0] else value), False
+
+
+def clamp(least: Any, array: Any, most: Any) -> Any:
+    """`lax.clamp` cannot be vmapped over a bound alone, and a size is one that varies by row."""
+    return lax.min(lax.max(array, least), most)

@@ -53,7 +53,7 @@ def clamped(sizes: Sizes, index: Padded, room: Dim) -> Offset:
     if least == most:
         return Offset.fixed(least)
     return Offset(
-        lax.clamp(np.int32(0), arrays.as_index(index.array), sizes.value(room)), least, most
+        arrays.clamp(np.int32(0), arrays.as_index(index.array), sizes.value(room)), least, most
     )
 
 
