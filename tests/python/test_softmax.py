@@ -48,7 +48,6 @@ LEFT = {
     "initial": lambda x: by_hand(x - 200, lambda *a, **k: jnp.max(*a, **k, initial=-20.0)),
     "two masks": lambda x: masked(x, lengths_of(x), lengths_of(-x)),
     "filled with ones": lambda x: masked(x, lengths_of(x), filler=1.0),
-    "gradient": jax.grad(lambda x: (jax.nn.softmax(x) ** 2).sum()),
     "short rows": lambda x: jax.nn.softmax(x.reshape(-1, 10)),
 }
 
@@ -59,6 +58,12 @@ def test_it_is_taken_only_where_it_means_the_same(export, name):
     path = export(fn, X)
     assert ("softmax" in ops_of(path)) == (name in TAKEN)
     assert_same(rota.load(path)(X), jax.jit(fn)(X), 1e-5)
+
+
+def test_a_gradient_is_right_whether_or_not_it_is_taken(load):
+    """That depends on whether this JAX's gradient reads the softmax's inner values."""
+    fn = jax.grad(lambda x: (jax.nn.softmax(x) ** 2).sum())
+    assert_same(load(fn, X)(X), jax.jit(fn)(X), 1e-5)
 
 
 def test_infinities_and_nan_are_as_in_jax(load):
