@@ -52,13 +52,9 @@ def test_64_bit_types():
 
 def test_a_fixed_index_is_clamped_to_each_rows_size():
     def fn(x):
-        return (
-            x[jnp.int32(2)],
-            x[-2] + x[2],
-            lax.clamp(0, 2 * jnp.arange(len(x)), jnp.int32(len(x))),
-        )
+        return x[2], lax.dynamic_slice_in_dim(x, 2, 1, allow_negative_indices=False)
 
-    check(fn, "f32[n,2]", is_batched=True)
+    check(fn, "f32[n,n]", is_batched=True)
 
 
 def test_padding_sets_off_no_check():

@@ -6,13 +6,12 @@ from typing import Any
 
 from jax import lax
 
-from rota._jax.padding import arrays
 from rota._jax.padding.operation import Operation, rule
 from rota._jax.padding.sizes import Padded
 
 _NAMES = """
     abs acos acosh acospi add add_any and asin asinh asinpi atan atan2 atan2pi atanh atanpi
-    bessel_i0e bessel_i1e bitcast_convert_type cbrt ceil clz complex conj convert_element_type
+    bessel_i0e bessel_i1e bitcast_convert_type cbrt ceil clamp clz complex conj convert_element_type
     copy cos cosh cospi digamma div eq eq_to erf erf_inv erfc exp exp2 exp2m1 expm1 floor fma
     fmuladd ge gt imag integer_pow is_finite le le_to lgamma log log1p log2 log2p1 logistic lt lt_to
     max min mul mulhi ne neg nextafter not one_minus_square optimization_barrier or polygamma
@@ -25,11 +24,6 @@ _NAMES = """
 @rule(*_NAMES.split())
 def _elementwise(op: Operation, *operands: Padded) -> Any:
     return op.bind(*(operand.array for operand in operands))
-
-
-@rule("clamp")
-def _clamp(op: Operation, *operands: Padded) -> Any:
-    return arrays.clamp(*(operand.array for operand in operands))
 
 
 @rule("random_gamma_grad", needs_true_data=True)
