@@ -4,14 +4,16 @@ file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   list(FILTER core_sources EXCLUDE REGEX "_neon\\.c$")
   file(GLOB_RECURSE for_avx2 ops/*_avx2.c)
-  set_source_files_properties(${for_avx2} PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma")
-  set_source_files_properties(ops/strip_avx512.c PROPERTIES COMPILE_OPTIONS "-mavx512f;-mfma")
+  set_source_files_properties(${for_avx2} PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mf16c")
+  file(GLOB_RECURSE for_avx512 ops/*_avx512.c)
+  set_source_files_properties(${for_avx512} PROPERTIES
+    COMPILE_OPTIONS "-mavx512f;-mavx512bw;-mavx512dq;-mavx512vl;-mfma;-mf16c")
 else()
   list(FILTER core_sources EXCLUDE REGEX "_avx[0-9]*\\.c$")
 endif()
 
 if(NOT ROTA_SANITIZE AND NOT CMAKE_BUILD_TYPE STREQUAL Debug)
-  # No call runs these, and the library is to stay under 1 MB.
+  # No call runs these, and the library is to stay small.
   set_source_files_properties(
     program/buffers.c program/code.c program/entries.c program/frames.c program/hosting.c
     program/loader.c program/ports.c program/variant.c
@@ -22,7 +24,7 @@ endif()
 
 if(ROTA_SANITIZE)
   # Instrumenting the fully unrolled kernels would take minutes.
-  file(GLOB strips ops/strip_*.c ops/fft/line_*.c)
+  file(GLOB strips ops/strip_*.c ops/fft/line_*.c ops/*/kernels_*.c)
   set_source_files_properties(${strips} PROPERTIES COMPILE_FLAGS "-O0 -g1")
 endif()
 

@@ -9,7 +9,7 @@ enum {
 };
 
 void rota_softmax_prepare(rota_softmax *self, const rota_strip_kernels *kernels) {
-    self->kernel = (kernels ? kernels : rota_strip_kernels_here(0))->softmax;
+    self->kernel = (kernels ? kernels : rota_strip_kernels_here(0))->rows->softmax;
     self->rows_per_length = 1;
     rota_view lengths = self->lengths;
     for (uint32_t axis = lengths.type.rank;

@@ -74,6 +74,12 @@ typedef struct rota_softmax_rows {
 
 typedef void rota_softmax_kernel(const rota_softmax_rows *rows);
 
+typedef struct rota_row_kernels {
+    rota_softmax_kernel *softmax;
+} rota_row_kernels;
+
+extern const rota_row_kernels rota_rows_avx512, rota_rows_avx2, rota_rows_neon, rota_rows_portable;
+
 typedef struct rota_typed_kernels {
     rota_strip_kernel *strip;
     rota_taps_kernel *taps;
@@ -82,10 +88,10 @@ typedef struct rota_typed_kernels {
 /* One instruction set's kernels. */
 typedef struct rota_strip_kernels {
     const char *name;
-    const char *needs[2]; /* CPU features */
+    const char *needs[8]; /* CPU features */
     bool fused;
     const rota_typed_kernels *f32, *f64, *u32;
-    rota_softmax_kernel *softmax;
+    const rota_row_kernels *rows;
 } rota_strip_kernels;
 
 extern const rota_strip_kernels rota_strip_avx512, rota_strip_avx2, rota_strip_neon,

@@ -18,7 +18,6 @@ static inline __m256i first_words(size_t count) {
 
 #define KERNEL f32
 #define ELEMENT float
-#define WITH_SOFTMAX
 #define MULTIPLY_ADD(a, b, sum) IN_PLACE("vfmadd231ps", a, b, sum)
 #define LOAD_PART(from, lanes) _mm256_maskload_ps(from, first_words(lanes))
 #define STORE_PART(to, vector, lanes) _mm256_maskstore_ps(to, first_words(lanes), vector)
@@ -39,5 +38,12 @@ static inline __m256i first_words(size_t count) {
     _mm256_maskstore_epi32((int *)(to), first_words(lanes), (__m256i)(vector))
 #include "ops/strip_template.h"
 
-const rota_strip_kernels rota_strip_avx2 = {"avx2", {"avx2", "fma"}, true, &f32, &f64,
-                                            &u32,   softmax};
+const rota_strip_kernels rota_strip_avx2 = {
+    .name = "avx2",
+    .needs = {"avx2", "fma", "f16c"},
+    .fused = true,
+    .f32 = &f32,
+    .f64 = &f64,
+    .u32 = &u32,
+    .rows = &rota_rows_avx2,
+};

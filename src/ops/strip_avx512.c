@@ -10,7 +10,6 @@
 
 #define KERNEL f32
 #define ELEMENT float
-#define WITH_SOFTMAX
 #define MULTIPLY_ADD _mm512_fmadd_ps
 #define LOAD_PART(from, lanes) _mm512_maskz_loadu_ps((__mmask16)FIRST(lanes), from)
 #define STORE_PART(to, vector, lanes) _mm512_mask_storeu_ps(to, (__mmask16)FIRST(lanes), vector)
@@ -31,5 +30,12 @@
     _mm512_mask_storeu_ps(to, (__mmask16)FIRST(lanes), (__m512)(vector))
 #include "ops/strip_template.h"
 
-const rota_strip_kernels rota_strip_avx512 = {"avx512", {"avx512f", "fma"}, true, &f32, &f64, &u32,
-                                              softmax};
+const rota_strip_kernels rota_strip_avx512 = {
+    .name = "avx512",
+    .needs = {"avx512f", "avx512bw", "avx512dq", "avx512vl"},
+    .fused = true,
+    .f32 = &f32,
+    .f64 = &f64,
+    .u32 = &u32,
+    .rows = &rota_rows_avx512,
+};

@@ -5,7 +5,6 @@
 
 #define KERNEL f32
 #define ELEMENT float
-#define WITH_SOFTMAX
 #define MULTIPLY_ADD(a, b, sum) vfmaq_f32(sum, a, b)
 #include "ops/strip_template.h"
 
@@ -19,4 +18,12 @@
 #define MULTIPLY_ADD(a, b, sum) vmlaq_u32(sum, a, b)
 #include "ops/strip_template.h"
 
-const rota_strip_kernels rota_strip_neon = {"neon", {"neon"}, true, &f32, &f64, &u32, softmax};
+const rota_strip_kernels rota_strip_neon = {
+    .name = "neon",
+    .needs = {"neon"},
+    .fused = true,
+    .f32 = &f32,
+    .f64 = &f64,
+    .u32 = &u32,
+    .rows = &rota_rows_neon,
+};

@@ -7,7 +7,6 @@
 
 #define KERNEL f32
 #define ELEMENT float
-#define WITH_SOFTMAX
 #define MULTIPLY_ADD UNFUSED
 #include "ops/strip_template.h"
 
@@ -21,5 +20,10 @@
 #define MULTIPLY_ADD UNFUSED
 #include "ops/strip_template.h"
 
-const rota_strip_kernels rota_strip_portable = {"portable", {NULL}, false,  &f32,
-                                                &f64,       &u32,   softmax};
+const rota_strip_kernels rota_strip_portable = {
+    .name = "portable",
+    .f32 = &f32,
+    .f64 = &f64,
+    .u32 = &u32,
+    .rows = &rota_rows_portable,
+};

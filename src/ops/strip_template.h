@@ -3,10 +3,10 @@
  *
  *   VECTOR_BYTES, ACCUMULATORS   the register file: 12 or 24 registers may hold sums
  *   KERNEL, ELEMENT              the rota_typed_kernels to define, and its element type
- *   WITH_SOFTMAX                 for f32, to define `softmax` too
  *   MULTIPLY_ADD(a, b, sum)      on vectors
  *   LOAD_PART(from, lanes), STORE_PART(to, vector, lanes)   if the set has masked moves */
 #include "ops/strip.h"
+#include "ops/unroll.h"
 
 #include <string.h>
 
@@ -18,9 +18,6 @@
 #define JOIN_NOW(a, b) a##_##b
 #define JOIN(a, b) JOIN_NOW(a, b)
 #define OWN(name) JOIN(KERNEL, name)
-#define INLINE static inline __attribute__((always_inline))
-/* NOLINTNEXTLINE(bugprone-macro-parentheses): `i` is declared */
-#define EACH(i, count) _Pragma("GCC unroll 8") for (size_t i = 0; i < (count); i++)
 
 #define VECTOR OWN(vector)
 #define CURSOR OWN(cursor)
@@ -238,13 +235,9 @@ static void OWN(strip)(const rota_strip *strip) {
 }
 
 #include "ops/taps_template.h"
-#ifdef WITH_SOFTMAX
-#include "ops/softmax_template.h"
-#endif
 
 static const rota_typed_kernels KERNEL = {OWN(strip), OWN(taps)};
 
-#undef WITH_SOFTMAX
 #undef KERNEL
 #undef ELEMENT
 #undef MULTIPLY_ADD

@@ -87,8 +87,7 @@ if(NOT ROTA_SANITIZE)
 endif()
 
 # These need no test library, so that they can also be built for Arm.
-set(products check_products.c check_matmul.c check_convolution.c check_padding.c
-  check_softmax.c)
+file(GLOB products CONFIGURE_DEPENDS kernels/*.c)
 add_executable(check_products ${products})
 target_link_libraries(check_products PRIVATE rota_static)
 add_test(check_products check_products)
@@ -108,9 +107,12 @@ if(NOT ROTA_SANITIZE)
   target_link_libraries(count_steps PRIVATE rota_shared)
 
   if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-    add_executable(check_products_avx512 ${products} emulated_avx512.c)
-    set_source_files_properties(emulated_avx512.c PROPERTIES COMPILE_OPTIONS "-O0;-g0")
-    target_compile_definitions(check_products_avx512 PRIVATE ONLY_KERNELS=emulated_avx512)
+    # These take the place of the library's own.
+    file(GLOB_RECURSE emulated CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/ops/*_avx512.c)
+    add_executable(check_products_avx512 ${products} ${emulated})
+    set_source_files_properties(${emulated} PROPERTIES
+      COMPILE_OPTIONS "-O0;-g0;-include;${CMAKE_CURRENT_SOURCE_DIR}/emulated_avx512.h")
+    target_compile_definitions(check_products_avx512 PRIVATE ONLY_KERNELS=rota_strip_avx512)
     target_compile_options(check_products_avx512 PRIVATE -Wno-psabi)
     target_link_libraries(check_products_avx512 PRIVATE rota_static)
     add_test(check_products_avx512 check_products_avx512)

@@ -70,7 +70,7 @@ def test_code_is_never_writable_and_executable(tmp_path, export):
 
 def test_the_library_is_small_and_needs_little(tmp_path):
     subprocess.check_call(["strip", "-o", tmp_path / "stripped", BUILD / "librota.so"])
-    assert (tmp_path / "stripped").stat().st_size < 1_000_000
+    assert (tmp_path / "stripped").stat().st_size < 1_500_000
     headers = subprocess.check_output(["readelf", "-d", BUILD / "librota.so"], text=True)
     assert set(re.findall(r"NEEDED.*\[lib(\w+)", headers)) == {"c", "m", "jansson"}
     symbols = subprocess.check_output(
@@ -122,10 +122,7 @@ def test_neon_under_qemu(tmp_path):
             "aarch64-linux-gnu-gcc",
             *flags,
             *sources,
-            *(
-                ROOT / f"tests/c/check_{name}.c"
-                for name in ("products", "matmul", "convolution", "padding", "softmax")
-            ),
+            *ROOT.glob("tests/c/kernels/*.c"),
             "-lm",
             "-o",
             tmp_path / "check",

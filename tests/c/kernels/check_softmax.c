@@ -2,7 +2,7 @@
  * have the same bits with every instruction set that has fused multiply-add. */
 #include "check_padding.h"
 #include "check_products.h"
-#include "random.h"
+#include "../random.h"
 
 #include "ops/softmax.h"
 
@@ -90,7 +90,7 @@ static bool has_the_usual_bits(const rota_strip_kernels *kernels) {
         input[i] = (float)(i * 7919 % 1009) / 64;
     uint32_t hash = 0;
     for (size_t length = 1; length <= WIDTH; length += 103) {
-        kernels->softmax(&(rota_softmax_rows){input, out, 1, length, WIDTH, 0.7F});
+        kernels->rows->softmax(&(rota_softmax_rows){input, out, 1, length, WIDTH, 0.7F});
         for (size_t i = 0; i < sizeof out; i++)
             hash = hash * 31 + ((const unsigned char *)out)[i];
     }

@@ -2,7 +2,7 @@
  * layouts, packing, padding and threads. */
 #include "check_padding.h"
 #include "check_products.h"
-#include "random.h"
+#include "../random.h"
 
 #include "ops/matmul.h"
 

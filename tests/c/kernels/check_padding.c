@@ -1,6 +1,6 @@
 /* Random padding for a product, and what is live by the definition in ops/live.h. */
 #include "check_padding.h"
-#include "random.h"
+#include "../random.h"
 
 static size_t random_divisor(size_t number) {
     size_t divisor = 1 + random_below(number);

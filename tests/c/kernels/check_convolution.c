@@ -2,7 +2,7 @@
  * order of sums is exact, and each array is no larger than it must be, for the sanitizers' sake. */
 #include "check_padding.h"
 #include "check_products.h"
-#include "random.h"
+#include "../random.h"
 
 #include "base/tensor.h"
 #include "ops/convolution.h"

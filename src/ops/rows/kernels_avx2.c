@@ -1,0 +1,4 @@
+#define VECTORS_AVX2
+#include "ops/rows/softmax_template.h"
+
+const rota_row_kernels rota_rows_avx2 = {softmax};
