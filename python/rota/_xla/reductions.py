@@ -13,7 +13,8 @@ from typing import Any
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
-from rota._xla import graph, rewrite, updates
+from rota._xla import graph, updates
+from rota._xla.calls import TARGET
 
 _LONGEST_UNCUT = 32
 _LANES = (16, 8, 32)  # the fastest first
@@ -40,7 +41,7 @@ def _cut(reduction: Any, lanes: int) -> None:
     rows = reduction.operands[0]
     # Stored, as XLA would have had them. What is fused into the cut is not vectorised.
     source = graph.producer(rows)
-    if source is not None and graph.call_target(source) not in (rewrite.TARGET, graph.FENCE):
+    if source is not None and graph.call_target(source) not in (TARGET, graph.FENCE):
         rows = updates.pin(rows)
     *outer, length = graph.shape(rows)
     element = ir.RankedTensorType(rows.type).element_type

@@ -12,7 +12,9 @@ import numpy as np
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
-from rota._xla import graph
+from rota._xla import graph, live
+from rota._xla.calls import Calls, Operand
+from rota._xla.products import Own
 from rota._xla.views import View
 
 # Shorter rows are faster in XLA's kernels. So are few of them, in a small loop that can stay whole.
@@ -166,3 +168,26 @@ def erase_replaced(function: Any) -> None:
         is_part = operation.name.removeprefix("stablehlo.") in _PARTS
         if is_part and not any(list(result.uses) for result in operation.results):
             operation.erase()
+
+
+def _take(calls: Calls, found: Softmax) -> None:
+    last, out = graph.producer(found.result), Operand.laid_out(found.result)
+    operands = {"input": Operand.laid_out(found.rows)}
+    if found.scale is not None:
+        with ir.InsertionPoint(last), last.location:
+            operands["scale"] = Operand.laid_out(factor(found))
+    if found.lengths:
+        operands["lengths"] = Operand(*found.lengths)
+    places = enumerate({**operands, "out": out}.items())
+    step = Own("softmax", {key: (index, each.view) for index, (key, each) in places}, {})
+    step = live.mark_softmax(step, found.result, calls.batch)
+    calls.put(step, list(operands.values()), [out], ir.Location.name("softmax"))
+
+
+def take_all(calls: Calls, main: Any) -> None:
+    count = len(calls.steps)
+    for operation in list(filter(is_candidate, graph.operations(main))):
+        if found := find(operation):
+            _take(calls, found)
+    if len(calls.steps) > count:
+        erase_replaced(main)

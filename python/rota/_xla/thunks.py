@@ -8,7 +8,8 @@ from typing import Any
 
 from rota._errors import ExportError
 from rota._manifest import Json, Signature
-from rota._xla import fourier, graph, linalg, polling, products, rewrite, sorting
+from rota._xla import fourier, graph, linalg, polling, products, sorting
+from rota._xla.calls import TARGET
 from rota._xla.executable import Executable, UnsupportedError
 from rota._xla.memory import Memory, element_of, slice_of, view_of
 from rota._xla.products import Convolution, Dot, Own
@@ -252,7 +253,7 @@ class Translator:
 
     def _custom_call_thunk(self, thunk: Any) -> list[Json]:
         buffers = [*thunk.op_buffers.arguments_shapes, *thunk.op_buffers.results_shapes]
-        if thunk.target_name == rewrite.TARGET and self._own_steps:
+        if thunk.target_name == TARGET and self._own_steps:
             return self._own(
                 self._own_steps[int(re.findall(r"\d+", thunk.backend_config)[0])], buffers
             )

@@ -15,7 +15,8 @@ from typing import Any
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
-from rota._xla import graph, rewrite
+from rota._xla import graph
+from rota._xla.calls import register_target
 
 # Copying fewer elements costs less than the fusion that a fence gives up.
 LEAST_FENCED_ELEMENTS = 4096
@@ -36,7 +37,7 @@ def _touches_part(operation: Any) -> bool:
 
 def _fence(values: Sequence[Any], before: Any) -> Any:
     """A call whose result is the first value, once all of them have been computed."""
-    rewrite.register_target(graph.FENCE)
+    register_target(graph.FENCE)
     alias = "#stablehlo.output_operand_alias<output_tuple_indices = [], operand_index = 0, "
     return ir.Operation.create(
         "stablehlo.custom_call",
