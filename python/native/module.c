@@ -151,6 +151,7 @@ PyMODINIT_FUNC PyInit__native(void) {
         {"make_pool", make_pool, METH_VARARGS, NULL},
         {"assemble", assemble, METH_VARARGS, NULL},
         {"replace_file", replace_file, METH_VARARGS, NULL},
+        {"quantize", quantize_weights, METH_VARARGS, NULL},
         {"cpu_has", cpu_has, METH_O, NULL},
         {"cpu_count", cpu_count, METH_NOARGS, NULL},
         {"forget_entries", forget_entries, METH_NOARGS, NULL},

@@ -182,6 +182,7 @@ PyObject *program_reset(PyObject *object, PyObject *session);
 PyObject *program_get_params(PyObject *object, PyObject *args);
 PyObject *program_with_params(PyObject *object, PyObject *args);
 PyObject *program_upgrade_params(PyObject *object, PyObject *args);
+PyObject *quantize_weights(PyObject *module, PyObject *args);
 PyObject *program_read_tensors(PyObject *object, PyObject *args);
 PyObject *program_write_tensors(PyObject *object, PyObject *args);
 PyObject *program_save(PyObject *object, PyObject *args);

@@ -60,7 +60,7 @@ static void print_request(const rota_program *program) {
 static void print_total(const char *label, const rota_buffers *buffers) {
     size_t size = 0;
     for (size_t i = 0; i < buffers->count; i++)
-        size += buffers->items[i].size;
+        size += rota_stored_bytes(&buffers->items[i]).size;
     printf("%-10s %zu, %s\n", label, buffers->count, memory_text(size).text);
 }
 

@@ -94,28 +94,37 @@ static rota_status load_buffer(rota_loader *loader, json_t *json, rota_buffer *b
     const char *type = NULL;
     const char *id = NULL;
     json_t *value = NULL;
+    json_t *quantized = NULL;
+    const rota_buffers *params = &loader->program->params;
+    bool is_param = params->items && buffer == params->items + params->count;
     bool has_rows = loader->rows && buffer->kind != ROTA_SCRATCH;
     bool is_shared = buffer->kind == ROTA_CONSTANT || (buffer->kind == ROTA_STATE && !has_rows);
     ROTA_TRY(rota_read_fields(
         json, loader->error, ROTA_NEEDS(TEXT, "name", &buffer->port.name),
         ROTA_NEEDS(TEXT, "type", &type), ROTA_MAY_HAVE(TEXT, "id", &id),
-        {is_shared ? "value" : NULL, ROTA_FIELD_OBJECT, buffer->kind == ROTA_CONSTANT, &value}));
+        {is_shared ? "value" : NULL, ROTA_FIELD_OBJECT, buffer->kind == ROTA_CONSTANT, &value},
+        {is_param ? "quantized" : NULL, ROTA_FIELD_OBJECT, false, &quantized}));
     ROTA_TRY(rota_keep_text(loader, &buffer->port.name));
     ROTA_TRY(load_type(loader, type, has_rows, &buffer->port.type, &buffer->axes));
     if (buffer->axes && buffer->kind == ROTA_CARRIED)
         return rota_refuse(loader, "%s varies, and a member's type is fixed", type);
     buffer->size = rota_type_size(buffer->port.type);
     buffer->alignment = rota_min(rota_dtype_size(buffer->port.type.dtype), sizeof(double));
+    if (quantized)
+        ROTA_TRY_IN(rota_load_quantization(loader, quantized, buffer), loader->error,
+                    "\"quantized\"");
     if (value) {
         rota_bytes bytes;
         ROTA_TRY(rota_load_span(loader, value, &bytes));
-        if (bytes.size != buffer->size)
+        if (bytes.size != rota_stored_bytes(buffer).size)
             return rota_refuse(loader, "%s needs %zu bytes, and its value has %zu", type,
-                               buffer->size, bytes.size);
+                               rota_stored_bytes(buffer).size, bytes.size);
         buffer->value = bytes.data;
     }
     if (!*buffer->port.name)
         return rota_refuse(loader, "the name is empty");
+    if (quantized) /* steps see only its values and its scales */
+        return ROTA_OK;
     id = id ? id : buffer->port.name;
     if (find(loader, id))
         return rota_refuse(loader, "another buffer is called \"%s\"", id);

@@ -158,6 +158,7 @@ rota_status rota_load_plan(rota_loader *loader, json_t *steps, rota_plan *plan);
 
 /* After the constants, and before any other span. */
 rota_status rota_load_params(rota_loader *loader, json_t *list);
+rota_status rota_load_quantization(rota_loader *loader, json_t *json, rota_buffer *param);
 
 /* After all spans. */
 rota_status rota_check_param_spans(rota_loader *loader);

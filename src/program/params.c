@@ -18,13 +18,20 @@ typedef struct change {
     rota_bytes place; /* in the file */
     const char *value;
     size_t index;
+    char *quantized; /* or null; the value, if it was made here */
 } change;
 
 typedef struct changes {
     rota_program *origin; /* which has the file */
-    change *items;        /* by place; the caller frees them */
+    change *items;        /* by place */
     size_t count;
 } changes;
+
+static void free_changes(const changes *all) {
+    for (size_t i = 0; i < all->count; i++)
+        free(all->items[i].quantized);
+    free(all->items);
+}
 
 static int by_place(const void *left, const void *right) {
     const char *a = ((const change *)left)->place.data;
@@ -48,14 +55,37 @@ static rota_program *origin_of(const rota_program *program) {
     return program->overlay.origin ? program->overlay.origin : (rota_program *)program;
 }
 
+static rota_status read_param(const rota_program *program, const rota_buffer *param, void *to,
+                              rota_error *error) {
+    rota_bytes stored = rota_stored_bytes(param);
+    char *bytes = param->quantization ? malloc(stored.size) : to;
+    if (param->quantization && !bytes)
+        return rota_fail_memory(error);
+    rota_read_unpacked(origin_of(program), stored, bytes);
+    if (param->quantization) {
+        rota_dequantize(param->quantization, bytes, to);
+        free(bytes);
+    }
+    return ROTA_OK;
+}
+
 rota_status rota_program_get_params(const rota_program *program, const rota_named_tensor *params,
                                     size_t count, rota_error *error) {
     ROTA_TRY(check(program, params, count, error));
     for (size_t i = 0; i < count; i++) {
         const rota_buffer *param = &program->params.items[index_of(program, &params[i])];
-        rota_read_unpacked(origin_of(program), (rota_bytes){param->value, param->size},
-                           params[i].tensor.data);
+        ROTA_TRY(read_param(program, param, params[i].tensor.data, error));
     }
+    return ROTA_OK;
+}
+
+static rota_status quantize_change(const rota_buffer *param, change *given, rota_error *error) {
+    given->quantized = calloc(1, given->place.size);
+    if (!given->quantized)
+        return rota_fail_memory(error);
+    ROTA_TRY_IN(rota_quantize(param->quantization, given->value, given->quantized, error), error,
+                "parameter \"%s\"", param->port.name);
+    given->value = given->quantized;
     return ROTA_OK;
 }
 
@@ -73,10 +103,18 @@ static rota_status find_changes(const rota_program *program, const rota_named_te
     for (size_t i = 0; i < program->params.count; i++) {
         const rota_buffer *param = &found->origin->params.items[i];
         const char *value = found->items[i].value;
+        bool must_quantize = value && param->quantization;
         if (!value && program->overlay.values)
             value = program->overlay.values[i];
-        if (value && param->size > 0)
-            found->items[found->count++] = (change){{param->value, param->size}, value, i};
+        if (!value || param->size == 0)
+            continue;
+        change *added = &found->items[found->count++];
+        *added = (change){rota_stored_bytes(param), value, i};
+        rota_status status = must_quantize ? quantize_change(param, added, error) : ROTA_OK;
+        if (status != ROTA_OK) {
+            free_changes(found);
+            return status;
+        }
     }
     qsort(found->items, found->count, sizeof(change), by_place);
     return ROTA_OK;
@@ -107,7 +145,7 @@ rota_status rota_file_with_params(const rota_program *program, const rota_named_
     ROTA_TRY(find_changes(program, params, count, &all, error));
     *size = all.origin->file.contents.size;
     rota_status status = write_file(&all, pages, error);
-    free(all.items);
+    free_changes(&all);
     return status;
 }
 
@@ -119,12 +157,18 @@ static rota_status load_new_file(const changes *all, rota_program **next, rota_e
                                   next, error);
 }
 
+/* The key is an address. */
+static int holds_address(const void *address, const void *each) {
+    rota_bytes place = ((const change *)each)->place;
+    return ((const char *)address >= place.data + place.size) -
+           ((const char *)address < place.data);
+}
+
 static bool affects_prepare(const changes *all) {
     const rota_variant *prepare = all->origin->prepare;
     for (size_t i = 0; prepare && i < prepare->operand_count; i++) {
-        const rota_buffer *buffer = prepare->operands[i].buffer;
-        change key = {{buffer->value}};
-        if (buffer->value && bsearch(&key, all->items, all->count, sizeof key, by_place))
+        const char *value = prepare->operands[i].buffer->value;
+        if (value && bsearch(value, all->items, all->count, sizeof(change), holds_address))
             return true;
     }
     return false;
@@ -160,6 +204,6 @@ rota_status rota_program_with_params(const rota_program *program, const rota_nam
         program->is_runnable && unshared <= program->file.data.size / OVERLAY_FRACTION
             ? load_overlay(&all, size, prepares, next, error)
             : load_new_file(&all, next, error);
-    free(all.items);
+    free_changes(&all);
     return status;
 }

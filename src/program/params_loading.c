@@ -3,11 +3,62 @@
 #include "program/loader.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 static void set_roles(rota_loader *loader, rota_span_role role) {
     for (rota_loaded_span *span = loader->spans; span && span->role == ROTA_SPAN_OF_OTHER;
          span = span->next)
         span->role = role;
+}
+
+rota_status rota_load_quantization(rota_loader *loader, json_t *json, rota_buffer *param) {
+    const char *format = NULL;
+    size_t axis = 0;
+    size_t block = 1;
+    ROTA_TRY(
+        rota_read_fields(json, loader->error, ROTA_NEEDS(TEXT, "format", &format),
+                         ROTA_MAY_HAVE(SIZE, "axis", &axis), ROTA_MAY_HAVE(SIZE, "block", &block),
+                         ROTA_NEEDS(TEXT, "values", NULL), ROTA_MAY_HAVE(TEXT, "scales", NULL)));
+    if (json_object_get(json_object_get(loader->manifest, "code"), "source"))
+        return rota_refuse(loader, "a program for devices cannot have quantized parameters");
+    rota_quantization *quantization;
+    ROTA_KEEP(loader, quantization, 1);
+    param->quantization = quantization;
+    return rota_quantization_init(quantization, format, param->port.type, axis, block,
+                                  loader->error);
+}
+
+/* Offers steps some of a quantized parameter's bytes, whose axis of blocks is `divisor` times
+ * shorter than the parameter's. */
+static rota_status offer_part(rota_loader *loader, json_t *json, const char *key,
+                              const rota_buffer *param, rota_dtype dtype, size_t divisor,
+                              size_t offset) {
+    const char *id = json_string_value(json_object_get(json, key));
+    if (!id || rota_table_get(loader->shared_names, id))
+        return rota_refuse(loader, "parameter \"%s\" needs an id of their own for its %s",
+                           param->port.name, key);
+    rota_type type = param->port.type;
+    int64_t *dims;
+    rota_buffer *part;
+    ROTA_KEEP(loader, dims, type.rank);
+    ROTA_KEEP(loader, part, 1);
+    memcpy(dims, type.dims, type.rank * sizeof *dims);
+    dims[json_integer_value(json_object_get(json, "axis"))] /= (int64_t)divisor;
+    type = (rota_type){dtype, type.rank, dims};
+    *part = (rota_buffer){{param->port.name, type},
+                          ROTA_CONSTANT,
+                          rota_type_size(type),
+                          .value = param->value + offset};
+    return rota_table_set(loader, loader->shared_names, id, part);
+}
+
+static rota_status offer_parts(rota_loader *loader, json_t *json, const rota_buffer *param) {
+    const rota_quantization *form = param->quantization;
+    rota_dtype dtype = form->bits == 16 ? ROTA_BF16 : form->bits == 8 ? ROTA_I8 : ROTA_U8;
+    ROTA_TRY(offer_part(loader, json, "values", param, dtype, form->bits == 4 ? 2 : 1, 0));
+    if (form->bits == 16)
+        return ROTA_OK;
+    return offer_part(loader, json, "scales", param, ROTA_BF16, form->block, form->scales_offset);
 }
 
 rota_status rota_load_params(rota_loader *loader, json_t *list) {
@@ -25,6 +76,9 @@ rota_status rota_load_params(rota_loader *loader, json_t *list) {
                      : rota_table_set(loader, names, param->port.name, param);
         if (replaced && replaced[i])
             param->value = replaced[i];
+        if (status == ROTA_OK && param->quantization)
+            status =
+                offer_parts(loader, json_object_get(json_array_get(list, i), "quantized"), param);
     }
     json_decref(names);
     return status;

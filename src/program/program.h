@@ -3,6 +3,7 @@
 #define ROTA_PROGRAM_PROGRAM_H
 
 #include "base/memory.h"
+#include "ops/quantize.h"
 #include "ops/view.h"
 #include "program/backends.h"
 #include "program/code.h"
@@ -40,8 +41,13 @@ typedef struct rota_buffer {
     size_t alignment;   /* what a caller's memory needs in order to be used in place */
     uint32_t first_use; /* of an input, an output or a carried one: 1 + an operand's index, or 0 */
     bool is_written;    /* likewise */
-    const rota_expression *const *axes; /* null unless one varies; null for each that is fixed */
+    const rota_expression *const *axes;    /* null unless one varies; null for each that is fixed */
+    const rota_quantization *quantization; /* or null; the form of a parameter's `value` */
 } rota_buffer;
+
+static inline rota_bytes rota_stored_bytes(const rota_buffer *self) {
+    return (rota_bytes){self->value, self->quantization ? self->quantization->size : self->size};
+}
 
 typedef struct rota_buffers {
     rota_buffer *items;
