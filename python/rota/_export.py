@@ -38,6 +38,7 @@ def export_module(
     state: Any = None,
     sessions: bool = False,
     in_place: bool = False,
+    quantize: str | None = None,
     cpu: str | None = None,
     interruptible: bool = False,
     check: bool = True,
@@ -51,6 +52,8 @@ def export_module(
     state: the initial pytree of what calls change.
     sessions: give each client a state of its own, and let calls of different sessions batch.
     in_place: keep no second copy of the state. A failed call may then leave it half changed.
+    quantize: store the weights as "bf16", "int8" or "int4", and let products round activations.
+        The error on the examples is written to standard error.
     cpu: the least that the file should run on: "x86-64-v2", "avx", "x86-64-v3", "x86-64-v4" or
         "native". The default is x86-64-v3, or what this machine has if that is less.
     interruptible: let a deadline also stop small loops of fixed length. Others always stop.
@@ -60,7 +63,9 @@ def export_module(
     require_exporter()
     from rota._jax import exporter
 
-    options = exporter.Options(params, state, sessions, in_place, cpu, interruptible, check, place)
+    options = exporter.Options(
+        params, state, sessions, in_place, cpu, interruptible, check, place, quantize
+    )
     write_file(path, exporter.module(entries, options))
 
 
@@ -77,6 +82,7 @@ def export(
     invariant: bool = False,
     shapes: Any = None,
     sizes: Sizes | None = None,
+    quantize: str | None = None,
     cpu: str | None = None,
     interruptible: bool = False,
     check: bool = True,
@@ -105,7 +111,9 @@ def export(
         shapes=shapes,
         sizes=sizes,
     )
-    options = exporter.Options(params, state, sessions, in_place, cpu, interruptible, check, place)
+    options = exporter.Options(
+        params, state, sessions, in_place, cpu, interruptible, check, place, quantize
+    )
     write_file(path, exporter.function(entry, options))
 
 
@@ -121,6 +129,7 @@ def export_iterative(
     invariant: bool = False,
     shapes: Any = None,
     sizes: Sizes | None = None,
+    quantize: str | None = None,
     cpu: str | None = None,
     interruptible: bool = False,
     check: bool = True,
@@ -145,7 +154,9 @@ def export_iterative(
         begin, *example_args, kwargs=examples, invariant=invariant, shapes=shapes, sizes=sizes
     )
     entry.step, entry.batch, entry.max_steps = step, batch, max_steps  # None is no default here
-    options = exporter.Options(params, cpu=cpu, interruptible=interruptible, check=check)
+    options = exporter.Options(
+        params, cpu=cpu, interruptible=interruptible, check=check, quantize=quantize
+    )
     write_file(path, exporter.iterative(entry, options))
 
 
@@ -159,6 +170,7 @@ def export_frames(
     path: str | os.PathLike[str],
     params: Any = None,
     in_place: bool = False,
+    quantize: str | None = None,
     cpu: str | None = None,
     interruptible: bool = False,
     check: bool = True,
@@ -180,5 +192,7 @@ def export_frames(
     require_exporter()
     from rota._jax import exporter
 
-    options = exporter.Options(params, state, False, in_place, cpu, interruptible, check, place)
+    options = exporter.Options(
+        params, state, False, in_place, cpu, interruptible, check, place, quantize
+    )
     write_file(path, exporter.frames(advance, part, example_input, parts, options))

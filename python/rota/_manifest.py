@@ -194,12 +194,9 @@ class Assembler:
                 piece["value"] = self._data.add(raw)
         return state
 
-    def params(self, ports: Sequence[Port], values: Sequence[NDArray[Any]]) -> list[Json]:
-        """Each has bytes of its own, so that it can be replaced."""
-        return [
-            {**param, "value": self._data.add_alone(value.tobytes())}
-            for param, value in zip(declare("p", ports), values, strict=True)
-        ]
+    def param(self, value: NDArray[Any]) -> Json:
+        """A span of its own, so that it can be replaced."""
+        return self._data.add_alone(value.tobytes())
 
     def finish(self, entries: list[Json], **extras: Any) -> bytes:
         """The bytes of a program file. `extras` are further keys of the manifest."""

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 
 from rota._entry import Entry
 from rota._errors import ExportError
-from rota._jax import artifacts, definitions, lowering, planning, sizes, tracing
+from rota._jax import artifacts, definitions, lowering, planning, quantization, sizes, tracing
 from rota._jax.arguments import Arguments
 from rota._jax.flat import Flat
 from rota._jax.iteration import trace_iteration
@@ -19,6 +21,7 @@ from rota._jax.options import Options, check_functions, read_batch
 from rota._jax.planning import Plan, Source, Traces
 from rota._jax.preparation import Preparation
 from rota._jax.structure import distinct
+from rota._load import load
 from rota._manifest import Assembler, Json
 from rota._report import labelled
 from rota._xla import client
@@ -56,12 +59,18 @@ class Exporter:
     """Makes one program: `plans`, then `define`, then `finish`."""
 
     def __init__(self, options: Options) -> None:
+        if options.quantize is not None and options.quantize not in quantization.FORMATS:
+            raise ExportError(
+                f'quantize= must be "bf16", "int8" or "int4", not {options.quantize!r:.60}'
+            )
         self.options = options
+        self._quantizer: quantization.Quantizer | None = None
+        self._plans: list[Plan] = []
         self.shared = tracing.Shared(options.params, options.state)
         self._preparation = Preparation()
         self._assembler = Assembler()
         # These keys come first, so that the state and the parameters do in the data too.
-        self._keys: Json = self._state_keys() | self._params_keys()
+        self._keys: Json = self._state_keys()
 
     def _state_keys(self) -> Json:
         options, shared = self.options, self.shared
@@ -76,7 +85,17 @@ class Exporter:
         ports = self.shared.params.ports
         names = distinct([port.name.removeprefix("params.") or port.name for port in ports])
         named = [port._replace(name=name) for port, name in zip(ports, names, strict=True)]
-        return {"params": self._assembler.params(named, self.shared.param_values)} if ports else {}
+        params, ids = [], (f"p{index}" for index in itertools.count())
+        for index, (port, value) in enumerate(zip(named, self.shared.param_values, strict=True)):
+            param: Json = {"name": port.name, "type": port.type}
+            if quantized := self._quantizer and self._quantizer.param(index):
+                own = [next(ids) for _ in quantized.parts]
+                param["quantized"] = quantized.form.describe(value.ndim, own)
+                value = np.frombuffer(quantized.stored, np.uint8)
+            else:
+                param["id"] = next(ids)
+            params.append({**param, "value": self._assembler.param(value)})
+        return {"params": params} if ports else {}
 
     def read(self, name: str, entry: Entry, label: str = "", word: str = "member") -> Source:
         """An iterative entry's errors and ports call its member `word`."""
@@ -98,13 +117,21 @@ class Exporter:
     def plans(self, sources: Sequence[Source], keeps_views: bool) -> list[Plan]:
         """With `keeps_views`, a weight is stored only as it was given, so that entries and sizes
         that see it in different ways still share one copy."""
+        if self.options.quantize:
+            self._quantizer = quantization.Quantizer(
+                self.options.quantize, self.shared.param_values, sources
+            )
+        self._keys |= self._params_keys()
+        if self._quantizer:
+            sources = list(map(self._quantizer.apply, sources))
+            self.shared.param_values = self._quantizer.stored_params
         separate = functools.partial(
             lowering.separate,
             preparation=self._preparation,
             has_sessions=bool(self.options.sessions),
             keeps_views=keeps_views or any(source.sizes.bounds for source in sources),
         )
-        plans = []
+        plans = self._plans
         for source in sources:
             with labelled(source.label):
                 plans.append(planning.plan(source, separate))
@@ -123,11 +150,22 @@ class Exporter:
             self._keys["prepare"] = prepare
         return found
 
-    def finish(self, entries: list[Json], trees: Json, **keys: Any) -> bytes:
-        """`trees` are for the manifest's `python`, and `keys` are its own."""
+    def finish(
+        self, entries: list[Json], trees: Json, check: Callable[[bytes], None], **keys: Any
+    ) -> bytes:
+        """`trees` are for the manifest's `python`, and `keys` are its own. `check` is the
+        self-check, which comes before activations may be rounded, so that it stays strict."""
         shared, own = self.shared, self._keys
         if "params" in own:
             trees = {**trees, "params": shared.params.structure}
         if "batch" in keys and not shared.state.ports:
             own = {key: value for key, value in own.items() if key not in ("state", "in_place")}
-        return self._assembler.finish(entries, **own, **keys, python=trees)
+        assemble = functools.partial(self._assembler.finish, **own, **keys, python=trees)
+        contents = assemble(entries=entries)
+        if self.options.check:
+            check(contents)
+        if self._quantizer:
+            contents = assemble(entries=quantization.allow_rounding(entries))
+            program = load(contents) if self.options.check else None
+            quantization.report(self._quantizer, program, self._plans, shared)
+        return contents

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -57,10 +58,8 @@ def module(given: Any, options: Options) -> bytes:
             "entries": {plan.source.name: _trees(plan) for plan in plans},
             "state": exporter.shared.state.structure,
         }
-        contents = exporter.finish([each for some in named for each in some], trees)
-        if options.check:
-            selfcheck.check(contents, plans, exporter.shared)
-        return contents
+        check = functools.partial(selfcheck.check, plans=plans, shared=exporter.shared)
+        return exporter.finish([each for some in named for each in some], trees, check)
 
 
 def function(entry: Entry, options: Options) -> bytes:
@@ -68,14 +67,12 @@ def function(entry: Entry, options: Options) -> bytes:
     with exporting(options, [entry.fn]) as exporter:
         (plan,) = exporter.plans([exporter.read("main", entry)], keeps_views=False)
         (definitions,) = exporter.define([plan])
-        contents = exporter.finish(
+        return exporter.finish(
             [{**each, "name": "main"} for each in definitions],
             {**_trees(plan), "state": exporter.shared.state.structure},
+            functools.partial(selfcheck.check, plans=[plan], shared=exporter.shared),
             **_batch_keys(plan),
         )
-        if options.check:
-            selfcheck.check(contents, [plan], exporter.shared)
-        return contents
 
 
 def iterative(entry: Entry, options: Options) -> bytes:
@@ -83,10 +80,8 @@ def iterative(entry: Entry, options: Options) -> bytes:
     with exporting(options, [entry.fn]) as exporter:
         (plan,) = exporter.plans([exporter.read("main", entry, word="state")], keeps_views=False)
         (definitions,) = exporter.define([plan])
-        contents = exporter.finish(definitions, _trees(plan), **_member_keys(plan, entry))
-        if options.check:
-            selfcheck.check(contents, [plan], exporter.shared)
-        return contents
+        check = functools.partial(selfcheck.check, plans=[plan], shared=exporter.shared)
+        return exporter.finish(definitions, _trees(plan), check, **_member_keys(plan, entry))
 
 
 def frames(
@@ -107,11 +102,9 @@ def frames(
         sources = framing.sources(advance, part, example_input, exporter.shared)
         first, second = exporter.plans(sources, keeps_views=False)
         (advancing,), (drawing,) = exporter.define([first, second])
-        contents = exporter.finish(
+        return exporter.finish(
             framing.entries(advancing, drawing),
             framing.trees(first, second, exporter.shared),
+            lambda file: selfcheck.check_frames(file, first, second, int(parts), exporter.shared),
             parts=int(parts),
         )
-        if options.check:
-            selfcheck.check_frames(contents, first, second, int(parts), exporter.shared)
-        return contents

@@ -25,12 +25,6 @@ def _carried(body: Any, first: int, count: int, first_outside: int) -> Origins:
     ]
 
 
-def _unstacked(outside: Sequence[Any], inside: Sequence[Any]) -> int:
-    """How many of a scan's operands or results have no axis of steps."""
-    pairs = zip(outside, inside, strict=True)
-    return sum(getattr(a.aval, "ndim", 0) == getattr(b.aval, "ndim", 0) for a, b in pairs)
-
-
 def _through(eqn: Any) -> Sequence[int | None]:
     name, params = eqn.primitive.name, eqn.params
     if jaxprs.is_identity(eqn) or name in _REINTERPRETATIONS:
@@ -43,10 +37,8 @@ def _through(eqn: Any) -> Sequence[int | None]:
     if name == "while":
         consts, carries = params["body_nconsts"], len(eqn.outvars)
         return _carried(params["body_jaxpr"].jaxpr, consts, carries, len(eqn.invars) - carries)
-    if name == "scan":  # its parameters differ between versions of JAX
-        (body,) = jaxprs.inner_jaxprs(eqn)
-        carries = _unstacked(eqn.outvars, body.outvars)
-        consts = _unstacked(eqn.invars, body.invars) - carries
+    if name == "scan":
+        (body,), (consts, carries) = jaxprs.inner_jaxprs(eqn), jaxprs.scan_counts(eqn)
         return _carried(body, consts, carries, consts)
     return [None] * len(eqn.outvars)
 

@@ -35,23 +35,6 @@ class _Use(NamedTuple):
     var: Any
 
 
-def _rearranged(eqn: Any, view: View) -> View | None:
-    """The result as a view of what the operand is a view of."""
-    params, shape = eqn.params, eqn.outvars[0].aval.shape
-    match eqn.primitive.name:
-        case "transpose":
-            return view.transposed(params["permutation"])
-        case "reshape" | "squeeze" if eqn.primitive.name == "squeeze" or not params["dimensions"]:
-            return view.reshaped(shape)
-        case "slice":
-            return view.sliced(
-                shape, params["start_indices"], params["strides"] or [1] * len(shape)
-            )
-        case "broadcast_in_dim":
-            return view.broadcast(shape, params["broadcast_dimensions"])
-    return view if jaxprs.is_identity(eqn) else None
-
-
 def _is_in_order(view: View) -> bool:
     """Whether a kernel reads it as fast as a copy of it."""
     pairs = zip(view.shape, view.strides, strict=True)
@@ -97,7 +80,7 @@ class _Hoister:
                 self._worthwhile.update(eqn.outvars)
         if self._policy.keeps_views and len(read) == len(eqn.invars) == len(eqn.outvars) == 1:
             operand = self._views.get(read[0]) or View.dense(getattr(read[0].aval, "shape", ()))
-            if view := _rearranged(eqn, operand):
+            if view := jaxprs.rearranged(eqn, operand):
                 self._views[eqn.outvars[0]] = view
 
     def _is_free(self, use: _Use) -> bool:

@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import jax
 import numpy as np
-from jax.extend import core
+from jax.extend import core, source_info_util
 
 from rota import _ports
+from rota._xla.views import View
 
 # Smaller constants stay in the module, where XLA treats them just as it does under jax.jit.
 LEAST_WEIGHT_BYTES = 16 * 1024
+
+# The primitives that only call a jaxpr, unless they are differentiated or mapped.
+CALLS = (
+    *("jit", "closed_call", "call", "eval_jaxpr", "remat2", "checkpoint", "composite"),
+    *("custom_jvp_call", "custom_vjp_call", "custom_vmap_call", "xla_metadata_call"),
+)
 
 
 def variables(atoms: Iterable[Any]) -> list[Any]:
@@ -49,6 +57,11 @@ def inner_jaxprs(eqn: Any) -> list[Any]:
     return [item.jaxpr if isinstance(item, core.ClosedJaxpr) else item for item in found]
 
 
+def callee(eqn: Any) -> Any:
+    """The jaxpr of one of CALLS."""
+    return next(eqn.params[key] for key in ("jaxpr", "call_jaxpr", "call") if key in eqn.params)
+
+
 def holds(eqn: Any, matters: Callable[[Any], bool]) -> bool:
     """Whether the equation matters, or any inside it."""
     inside = (each for jaxpr in inner_jaxprs(eqn) for each in jaxpr.eqns)
@@ -65,6 +78,42 @@ def is_identity(eqn: Any) -> bool:
     if eqn.primitive.name == "convert_element_type":  # it may change only the weak type
         return bool(eqn.invars[0].aval.dtype == eqn.outvars[0].aval.dtype)
     return eqn.primitive.name in ("copy", "device_put", "stop_gradient", "name")
+
+
+def rearranged(eqn: Any, view: View) -> View | None:
+    """The result as a view of what the operand is a view of."""
+    params, shape = eqn.params, eqn.outvars[0].aval.shape
+    match eqn.primitive.name:
+        case "transpose":
+            return view.transposed(params["permutation"])
+        case "reshape" | "squeeze" if eqn.primitive.name == "squeeze" or not params["dimensions"]:
+            return view.reshaped(shape)
+        case "slice":
+            return view.sliced(
+                shape, params["start_indices"], params["strides"] or [1] * len(shape)
+            )
+        case "broadcast_in_dim":
+            return view.broadcast(shape, params["broadcast_dimensions"])
+    return view if is_identity(eqn) else None
+
+
+def scan_counts(eqn: Any) -> tuple[int, int]:
+    """How many of a scan's operands are constants, and how many then are carried."""
+    if "ft_in" in eqn.params:  # newer JAX
+        consts, carried, _ = map(len, eqn.params["ft_in"].unpack())
+        return consts, carried
+    return eqn.params["num_consts"], eqn.params["num_carry"]
+
+
+@contextlib.contextmanager
+def context_of(eqn: Any) -> Iterator[None]:
+    """What is bound in it has the equation's source line and scopes."""
+    names = source_info_util.current_name_stack() + eqn.source_info.name_stack
+    with (
+        source_info_util.user_context(eqn.source_info.traceback, name_stack=names),
+        eqn.ctx.manager,
+    ):
+        yield
 
 
 def needed(eqns: Sequence[Any], outvars: Sequence[Any]) -> list[Any]:

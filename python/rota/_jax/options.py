@@ -33,6 +33,7 @@ class Options:
     interruptible: bool = False
     check: bool = True
     place: str | None = None
+    quantize: str | None = None
 
 
 def is_count(value: Any, most: int) -> bool:

@@ -58,19 +58,19 @@ def _check_shapes(variant: Variant, ports: Sequence[Port], sizes: Mapping[str, i
 
 
 @dataclasses.dataclass
-class _Checker:
+class Checker:
     """Of one entry."""
 
     program: Program
     shared: Shared
     plan: Plan
-    on_done: Callable[[], None]
+    on_done: Callable[[], None] = lambda: None
     seconds: float = 0.0  # that the slowest call has taken
 
     def _is_made_up(self, sizes: Mapping[str, int]) -> bool:
         return sizes != self.plan.source.sizes.example
 
-    def _call(
+    def call(
         self, variant: Variant, carried: Arrays, inputs: Arrays, sizes: Mapping[str, int]
     ) -> Arrays:
         """The new state and member, and the outputs, all padded and with the variant's rows."""
@@ -102,7 +102,7 @@ class _Checker:
         for variant in variants:
             if variant.stage != "begin":
                 _check_shapes(variant, traced.outputs, sizes)
-            pairs = zip(self._call(variant, carried, inputs, sizes), ports, strict=True)
+            pairs = zip(self.call(variant, carried, inputs, sizes), ports, strict=True)
             results = [array[samples.corner(port.shape)] for array, port in pairs]
             reference = reference or Reference(
                 traced.jaxpr, ports, arguments, self.seconds, self._is_made_up(sizes)
@@ -160,7 +160,7 @@ def check(contents: bytes, plans: Sequence[Plan], shared: Shared) -> None:
     with _progress.counting("checking", sum(map(len, by_plan))) as on_done:
         for (plan, examples), own in zip(checkable, by_plan, strict=True):
             with labelled(plan.source.label):
-                _Checker(program, shared, plan, on_done).check(own, examples)
+                Checker(program, shared, plan, on_done).check(own, examples)
 
 
 def _whole_frame(part: Traced, parts: int) -> Any:

@@ -10,8 +10,9 @@ from typing import Any
 import jax
 import numpy as np
 from jax import lax
-from jax.extend import core, source_info_util
+from jax.extend import core
 
+from rota._jax import jaxprs
 from rota._jax.padding import arrays, dims, known
 from rota._jax.padding.arrays import Array
 from rota._jax.padding.dims import Box
@@ -150,9 +151,7 @@ class _Interpreter:
 
         for eqn in _needed(jaxpr):
             operands = list(map(read, eqn.invars))
-            names = source_info_util.current_name_stack() + eqn.source_info.name_stack
-            where = source_info_util.user_context(eqn.source_info.traceback, name_stack=names)
-            with where, eqn.ctx.manager:
+            with jaxprs.context_of(eqn):
                 results = self._apply(eqn, operands, is_alive)
                 value = known.of_result(eqn, [operand.known for operand in operands])
                 for var, array in zip(eqn.outvars, results, strict=True):

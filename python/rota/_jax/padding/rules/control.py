@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from rota._jax import jaxprs
 from rota._jax.padding import arrays, dims
 from rota._jax.padding.arrays import Array
 from rota._jax.padding.operation import OPAQUE, Operation, rule
@@ -31,11 +32,9 @@ def _both(is_alive: Array | None, condition: Array) -> Array:
 
 
 # Nothing is differentiated after padding, so a custom derivative has no further use.
-@rule("jit", "closed_call", "call", "eval_jaxpr", "remat2", "checkpoint", "composite")
-@rule("custom_jvp_call", "custom_vjp_call", "custom_vmap_call", "xla_metadata_call")
+@rule(*jaxprs.CALLS)
 def _call(op: Operation, *operands: Padded) -> Any:
-    name = next(name for name in ("jaxpr", "call_jaxpr", "call") if name in op.params)
-    return _arrays(op.run(op.params[name], operands, op.is_alive))
+    return _arrays(op.run(jaxprs.callee(op.eqn), operands, op.is_alive))
 
 
 @rule(OPAQUE)
@@ -100,10 +99,7 @@ def _while(op: Operation, *operands: Padded) -> Any:
 
 class _Scan:
     def __init__(self, op: Operation, operands: Sequence[Padded]) -> None:
-        if "ft_in" in op.params:  # newer JAX
-            consts, carried, _ = map(len, op.params["ft_in"].unpack())
-        else:
-            consts, carried = op.params["num_consts"], op.params["num_carry"]
+        consts, carried = jaxprs.scan_counts(op.eqn)
         self._op, self._consts = op, operands[:consts]
         self._first, self._xs = operands[consts : consts + carried], operands[consts + carried :]
 
