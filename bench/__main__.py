@@ -15,6 +15,7 @@ SUITES = (
     "growth",
     "loops",
     "matmul",
+    "models",
     "module",
     "ops",
     "pool",

@@ -13,9 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 import rota
-from bench import batch_engine
+from bench import batch_engine, gpt2
 from bench.harness import PAUSE_SECONDS, Case, Row, Samples
-from examples.distilgpt2 import model as gpt2
 from examples.solver import model as solver
 
 SOLVER_ROUNDS, GENERATE_ROUNDS = 5, 3  # each takes seconds
@@ -179,7 +178,7 @@ def _static_peer(
 
 def _generate(name: str, scratch: Path) -> Iterator[Row]:
     weights, requests = gpt2.load_weights(), _prompts()
-    gpt2.export(weights, scratch / "distilgpt2.rota", check=False)
+    gpt2.export(weights, scratch / "distilgpt2.rota")
     program = rota.load(scratch / "distilgpt2.rota")
     ours = program.map(*requests)
     written = (ours >= 0).sum(axis=1, dtype=np.int32)

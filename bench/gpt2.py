@@ -61,12 +61,6 @@ def tokenize(
     return np.array(padded, np.int32), np.array(list(map(len, rows)), np.int32)
 
 
-def detokenize(outputs: NDArray[Any]) -> list[str]:
-    """The text in each of some stacked outputs of `step`."""
-    tokenizer = _tokenizer()
-    return [tokenizer.decode([t for t in row if 0 <= t < END_OF_TEXT]) for row in outputs.tolist()]
-
-
 def _dense(weights: Weights, name: str, x: jax.Array) -> jax.Array:
     return x @ weights[f"{name}.weight"] + weights[f"{name}.bias"]
 
@@ -97,10 +91,8 @@ def _finish_layer(
     return x + _dense(weights, f"h.{layer}.mlp.c_proj", jax.nn.gelu(hidden))
 
 
-def begin(
-    weights: Weights, prompt: jax.Array, length: jax.Array, limit: jax.Array, room: int = NEW_TOKENS
-) -> State:
-    """Reads the first `length` tokens of `prompt`. At most `limit` follow, and at most `room`.
+def begin(weights: Weights, prompt: jax.Array, length: jax.Array, limit: jax.Array) -> State:
+    """Reads the first `length` tokens of `prompt`. At most `limit` follow, and at most NEW_TOKENS.
 
     The last of them is left to the first step, which shares the largest matmul with its batch.
     What the padding leaves in the caches is overwritten before it comes into view.
@@ -110,12 +102,12 @@ def begin(
     caches = []
     for layer in range(LAYERS):
         query, (keys, values) = _project(weights, layer, x)
-        spare = ((0, 0), (0, room), (0, 0))
+        spare = ((0, 0), (0, NEW_TOKENS), (0, 0))
         caches.append((jnp.pad(keys, spare), jnp.pad(values, spare)))
         x = _finish_layer(weights, layer, x, query, (keys, values), positions)
     last = jnp.clip(length, 1, len(prompt)) - 1
-    tokens = jnp.full(room, -1, jnp.int32)
-    return State(caches, prompt[last], last, jnp.clip(limit, 1, room), tokens, jnp.int32(0))
+    tokens = jnp.full(NEW_TOKENS, -1, jnp.int32)
+    return State(caches, prompt[last], last, jnp.clip(limit, 1, NEW_TOKENS), tokens, jnp.int32(0))
 
 
 def step(weights: Weights, state: State) -> tuple[State, jax.Array, jax.Array]:
@@ -136,37 +128,17 @@ def step(weights: Weights, state: State) -> tuple[State, jax.Array, jax.Array]:
     return State(caches, token, state.position + 1, state.limit, tokens, written), tokens, done
 
 
-def generate(
-    weights: Weights, prompt: jax.Array, length: jax.Array, limit: jax.Array, room: int = NEW_TOKENS
-) -> jax.Array:
-    """One whole request, in JAX alone."""
-    start = begin(weights, prompt, length, limit, room)
-    _, tokens, _ = jax.lax.while_loop(
-        lambda last: ~last[2],
-        lambda last: step(weights, last[0]),
-        (start, start.tokens, jnp.bool_(0)),
-    )
-    return tokens
-
-
-def export(
-    weights: Weights,
-    path: Path,
-    batch: Sequence[int] = BATCH,
-    prompt_tokens: int = PROMPT_TOKENS,
-    room: int = NEW_TOKENS,
-    **options: Any,
-) -> None:
+def export(weights: Weights, path: Path) -> None:
     """The program takes a prompt, its length and a limit of new tokens."""
-    prompts, lengths = tokenize(["The capital of France is"], prompt_tokens)
+    prompts, lengths = tokenize(["The capital of France is"])
     rota.export_iterative(
-        partial(begin, weights, room=room),
+        partial(begin, weights),
         partial(step, weights),
         prompts[0],
         lengths[0],
-        np.int32(room),
+        np.int32(NEW_TOKENS),
         path=path,
-        batch=batch,
-        max_steps=room,
-        **options,
+        batch=BATCH,
+        max_steps=NEW_TOKENS,
+        check=False,
     )
