@@ -27,9 +27,9 @@ NOTE = (
     f"positions {SHALLOW} to {2 * SHALLOW}, or from {DEEP} on, in a cache of {ROOM}; prompt reads "
     f"{PROMPT} tokens at once; streams-8 is {STREAMS} greedy replies of {STREAM_TOKENS} tokens, "
     "their prompts included. decode-deep and streams-8 are at 8 bits. llama.cpp is timed with and "
-    "without its tiled attention. The floor is the time that all the CPUs take to read as many bytes "
-    "as a token needs. A divergence is the mean KL divergence from llama.cpp's f32 model over "
-    f"{SCORED} tokens of bench/language_text.txt, read as that case reads them."
+    "without its tiled attention. The floor is the time that all the CPUs take to read as many "
+    "bytes as a token needs. A divergence is the mean KL divergence from llama.cpp's f32 model "
+    f"over {SCORED} tokens of bench/language_text.txt, read as that case reads them."
 )
 
 Logits = NDArray[np.float32]
