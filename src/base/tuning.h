@@ -101,6 +101,14 @@
 #define ROTA_MATMUL_BLOCK_BYTES (192 * 1024)
 /* The most terms in a block of the right operand. Six such rows fit L1 beside the stream. */
 #define ROTA_MATMUL_DEPTH 704
+/* Up to this many rows, small weights are widened in registers, and not into a block of f32. */
+#define ROTA_WIDENED_IN_REGISTERS_ROWS 8
+/* How far ahead of its reading a kernel asks for weights that it reads once. */
+#define ROTA_WEIGHTS_AHEAD_BYTES 2048
+/* Elements of the left operand that one task rounds or widens. */
+#define ROTA_STAGING_TASK_ELEMENTS 8192
+/* Elements that one task of a lookup writes. */
+#define ROTA_LOOKUP_TASK_ELEMENTS 4096
 /* Elements that one task of a sort or a top-k takes, if its rows are shorter. */
 #define ROTA_SORT_TASK_ELEMENTS 2048
 /* Elements below which a softmax is not worth sharing. */

@@ -9,6 +9,7 @@
 #include "base/tuning.h"
 #include "ops/matmul_blocks.h"
 #include "ops/sums.h"
+#include "ops/weights/mixed.h"
 
 enum {
     IN_L1_BYTES = 16 * 1024,
@@ -17,7 +18,7 @@ enum {
 
 static bool has_shape(const rota_matmul *self, rota_view view, size_t rows, size_t columns) {
     rota_type batch = {view.type.dtype, self->batch_axes, view.type.dims};
-    rota_type wanted = {self->out.type.dtype, self->batch_axes, self->out.type.dims};
+    rota_type wanted = {view.type.dtype, self->batch_axes, self->out.type.dims};
     return view.type.rank == self->out.type.rank && rota_same_type(batch, wanted) &&
            (size_t)view.type.dims[self->batch_axes] == rows &&
            (size_t)view.type.dims[self->batch_axes + 1] == columns;
@@ -38,8 +39,8 @@ static void choose_blocks(rota_matmul *self) {
     bool b_is_small = rota_mul_capped(self->k * element, row_step(self->b)) <= IN_L1_BYTES;
     /* Packing pays only if several strips use the result. */
     bool is_plain = !self->source.find_a;
-    self->reads_b_in_place = is_plain && !self->b_is_packed && column_step(self->b) == 1 &&
-                             self->n % self->panel == 0 &&
+    self->reads_b_in_place = is_plain && !self->mixed && !self->b_is_packed &&
+                             column_step(self->b) == 1 && self->n % self->panel == 0 &&
                              (self->m <= (size_t)2 * ROTA_STRIP_ROWS || b_is_small);
     /* Walking down a wide matrix's columns would touch a new page and cache set for each term. */
     self->gathers_a =
@@ -47,7 +48,7 @@ static void choose_blocks(rota_matmul *self) {
         rota_mul_capped(self->k * element, column_step(self->a)) > (size_t)4 * IN_L1_BYTES;
 
     self->depth = rota_min(rota_max(self->k, 1), self->section);
-    self->width = rota_round_up(self->n, self->panel);
+    self->width = rota_round_up(self->n, self->mixed ? ROTA_TILE_COLUMNS : self->panel);
     if (!self->b_is_packed || self->m > ROTA_STRIP_ROWS || self->gathers_a || !is_plain) {
         if (self->reads_b_in_place && !b_is_small)
             self->depth = rota_min(self->depth, STREAMED_ROWS);
@@ -61,8 +62,7 @@ static void choose_blocks(rota_matmul *self) {
     }
 }
 
-/* Returns the offset of `count` more elements. */
-static size_t reserve(rota_matmul *self, size_t count, size_t element) {
+size_t rota_matmul_reserve(rota_matmul *self, size_t count, size_t element) {
     size_t offset = self->workspace;
     self->workspace += rota_round_up(count * element, ROTA_LINE);
     return offset;
@@ -73,10 +73,24 @@ static void lay_out_workspace(rota_matmul *self) {
     size_t resumed_rows = splits_chains(self) ? self->m : 0;
     size_t totalled_rows = self->k > self->section ? rota_min(self->m, TOTALLED_ROWS) : 0;
     self->workspace = 0;
-    reserve(self, packs_b_each_time(self) ? self->width * self->depth : 0, self->element);
-    self->a_offset = reserve(self, a_rows * self->depth, self->element);
-    self->chain_offset = reserve(self, resumed_rows * self->width, self->element);
-    self->totals_offset = reserve(self, totalled_rows * self->width, sizeof(double));
+    rota_matmul_reserve(self, packs_b_each_time(self) ? self->width * self->depth : 0,
+                        self->element);
+    self->a_offset = rota_matmul_reserve(self, a_rows * self->depth, self->element);
+    self->chain_offset = rota_matmul_reserve(self, resumed_rows * self->width, self->element);
+    self->totals_offset = rota_matmul_reserve(self, totalled_rows * self->width, sizeof(double));
+    if (self->mixed)
+        rota_mixed_reserve(self);
+}
+
+/* A mixed matmul checks its own types. */
+static bool has_factors(const rota_matmul *self) {
+    rota_dtype dtype = self->out.type.dtype;
+    if (!has_shape(self, self->a, self->m, self->k))
+        return false;
+    if (self->mixed)
+        return self->mixed->b.k == self->k && has_shape(self, self->b, row_count(self->b), self->n);
+    return self->a.type.dtype == dtype && self->b.type.dtype == dtype &&
+           has_shape(self, self->b, self->k, self->n);
 }
 
 rota_status rota_matmul_prepare(rota_matmul *self, const rota_strip_kernels *kernels,
@@ -88,14 +102,13 @@ rota_status rota_matmul_prepare(rota_matmul *self, const rota_strip_kernels *ker
         self->m = (size_t)out.dims[out.rank - 2];
         self->n = (size_t)out.dims[out.rank - 1];
         self->k = (size_t)self->a.type.dims[out.rank - 1];
-        fits = has_shape(self, self->a, self->m, self->k) &&
-               has_shape(self, self->b, self->k, self->n);
+        fits = has_factors(self);
     }
     if (!fits)
         return rota_fail(error, ROTA_INVALID, "%s times %s does not give %s",
                          rota_type_text(self->a.type).text, rota_type_text(self->b.type).text,
                          rota_type_text(out).text);
-    if (self->add.strides && !has_shape(self, self->add, self->m, self->n))
+    if (self->add.strides && !rota_same_type(self->add.type, out))
         return rota_fail(error, ROTA_INVALID, "%s cannot be added to %s",
                          rota_type_text(self->add.type).text, rota_type_text(out).text);
     if (self->n > 1 &&
@@ -111,6 +124,8 @@ rota_status rota_matmul_prepare(rota_matmul *self, const rota_strip_kernels *ker
     self->panel = ROTA_PANEL_BYTES / self->element;
     self->work = rota_mul_capped(rota_type_count(out), rota_max(self->k, 1));
     choose_chains(self);
+    if (self->mixed)
+        ROTA_TRY(rota_mixed_choose(self, kernels, error));
     choose_blocks(self);
     lay_out_workspace(self);
     rota_matmul_loops loops = {self->batches, self->m, self->n, self->k};
@@ -130,7 +145,7 @@ bool rota_matmul_skips(const rota_matmul *self, rota_padded_axis axis) {
     case ROTA_OVER_COLUMNS:
         return period == self->n;
     case ROTA_OVER_TERMS:
-        return period == self->k;
+        return period == self->k && !self->mixed;
     }
     return false;
 }

@@ -27,6 +27,8 @@ typedef struct rota_matmul_source {
     void (*unpack_b)(const void *context, const char *panels, size_t panel_bytes, char *b);
 } rota_matmul_source;
 
+typedef struct rota_mixed_matmul rota_mixed_matmul;
+
 typedef struct rota_matmul {
     /* The caller sets these. All have the same batch axes, followed by [m,k], [k,n], [m,n] and
      * [m,n]. The last axis of `out` and `add` is dense. `add` may be left zeroed. */
@@ -36,6 +38,9 @@ typedef struct rota_matmul {
     const char *packed; /* set from rota_matmul_pack, before the first run */
 
     rota_matmul_source source; /* if set, the last two strides of `a` and `b` are not used */
+
+    /* Or null. It holds a `b` of another type than `out`, and its packing: see weights/mixed.h. */
+    rota_mixed_matmul *mixed;
 
     /* The rest is rota_matmul_prepare's. */
     rota_strip_kernel *kernel;
@@ -50,6 +55,7 @@ typedef struct rota_matmul {
 
     size_t workspace; /* bytes of aligned scratch memory that each of the pool's threads needs */
     size_t a_offset, chain_offset, totals_offset; /* of its parts; the one for `b` is first */
+    size_t shared_workspace;                      /* bytes more, for all the threads together */
 } rota_matmul;
 
 /* `kernels` may be null for the fastest. Refuses shapes and types that do not fit together. */
@@ -72,6 +78,10 @@ typedef struct rota_matmul_data {
     void *out; /* overlaps none of the others */
     char *workspace;
     const rota_live *live; /* null if nothing is padding. What is live gets the same bits. */
+
+    /* Only for a mixed matmul. */
+    const void *scales, *shifts;
+    char *shared_workspace;
 } rota_matmul_data;
 
 void rota_matmul_run(const rota_matmul *matmul, const rota_matmul_data *data, rota_pool *pool);

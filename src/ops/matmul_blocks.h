@@ -4,6 +4,7 @@
 
 #include "base/checked.h"
 #include "ops/matmul.h"
+#include "ops/matrices.h"
 
 enum {
     GATHERED_ROWS = 8 * ROTA_STRIP_ROWS, /* of a transposed `a`, at once */
@@ -23,13 +24,8 @@ typedef struct rota_matmul_split {
 rota_matmul_split rota_matmul_plan(const rota_matmul *matmul, rota_matmul_loops loops,
                                    unsigned threads);
 
-static inline size_t row_step(rota_view view) {
-    return (size_t)view.strides[view.type.rank - 2];
-}
-
-static inline size_t column_step(rota_view view) {
-    return (size_t)view.strides[view.type.rank - 1];
-}
+/* Adds room for `count` elements to each thread's workspace, and returns their offset. */
+size_t rota_matmul_reserve(rota_matmul *matmul, size_t count, size_t element);
 
 static inline bool packs_b_each_time(const rota_matmul *self) {
     return !self->b_is_packed && !self->reads_b_in_place;

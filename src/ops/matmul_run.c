@@ -3,6 +3,7 @@
 #include "ops/matmul_blocks.h"
 #include "ops/panels.h"
 #include "ops/sums.h"
+#include "ops/weights/mixed.h"
 #include "pool/pool.h"
 
 enum {
@@ -10,25 +11,10 @@ enum {
     UNROLLED_TERMS = 4,                  /* in the strip kernels' innermost loop */
 };
 
-/* A batch axis along which `b` repeats is packed once. Returns the number of distinct matrices, and
- * sets which of them `batch` uses. */
-static size_t distinct_b(const rota_matmul *self, size_t batch, size_t *index) {
-    size_t count = 1;
-    *index = 0;
-    for (uint32_t axis = self->batch_axes; axis-- > 0;) {
-        size_t size = (size_t)self->b.type.dims[axis];
-        if (self->b.strides[axis] != 0) {
-            *index += batch % size * count;
-            count *= size;
-        }
-        batch /= size;
-    }
-    return count;
-}
-
+/* A matrix that repeats along a batch axis is packed once. */
 size_t rota_matmul_packed_size(const rota_matmul *self) {
-    size_t index;
-    return self->work ? rota_mul_capped(distinct_b(self, 0, &index), packed_matrix_size(self)) : 0;
+    return self->work ? rota_mul_capped(rota_distinct_matrices(self->b), packed_matrix_size(self))
+                      : 0;
 }
 
 static size_t batch_start(const rota_matmul *self, rota_view view, size_t batch) {
@@ -53,15 +39,10 @@ static void pack_b(const rota_matmul *self, const char *b, rota_span terms, rota
 }
 
 void rota_matmul_pack(const rota_matmul *self, const void *b, char *packed) {
-    size_t next = 0;
-    for (size_t batch = 0; self->work && batch < self->batches; batch++) {
-        size_t index;
-        distinct_b(self, batch, &index);
-        if (index == next)
-            pack_b(self, (const char *)b + batch_start(self, self->b, batch),
-                   (rota_span){0, self->k}, (rota_span){0, self->n},
-                   packed + next++ * packed_matrix_size(self));
-    }
+    for (size_t i = 0; self->work && i < rota_distinct_matrices(self->b); i++)
+        pack_b(self, (const char *)b + rota_distinct_offset(self->b, i) * self->element,
+               (rota_span){0, self->k}, (rota_span){0, self->n},
+               packed + i * packed_matrix_size(self));
 }
 
 bool rota_matmul_can_unpack(const rota_matmul *self) {
@@ -70,14 +51,9 @@ bool rota_matmul_can_unpack(const rota_matmul *self) {
 
 void rota_matmul_unpack(const rota_matmul *self, const char *packed, void *b) {
     size_t panel_bytes = self->k * ROTA_PANEL_BYTES;
-    size_t next = 0;
-    for (size_t batch = 0; self->work && batch < self->batches; batch++) {
-        size_t index;
-        distinct_b(self, batch, &index);
-        if (index != next)
-            continue;
-        const char *panels = packed + next++ * packed_matrix_size(self);
-        char *matrix = (char *)b + batch_start(self, self->b, batch);
+    for (size_t i = 0; self->work && i < rota_distinct_matrices(self->b); i++) {
+        const char *panels = packed + i * packed_matrix_size(self);
+        char *matrix = (char *)b + rota_distinct_offset(self->b, i) * self->element;
         if (self->source.unpack_b)
             self->source.unpack_b(self->source.context, panels, panel_bytes, matrix);
         else
@@ -173,7 +149,7 @@ static void run_pass(pass *self, const char *a, rota_span rows) {
     }
 }
 
-/* Points the strip at its block of `b`, packing that if need be. */
+/* Points the strip at its block of `b`, packing that if need be. Widening comes before. */
 static void place_b(pass *self, const char *b, rota_span columns, size_t rows, char *workspace) {
     const rota_matmul *matmul = self->matmul;
     rota_strip *strip = &self->strip;
@@ -192,7 +168,8 @@ static void place_b(pass *self, const char *b, rota_span columns, size_t rows, c
         strip->b_step = row_step(matmul->b);
         strip->b_panel = matmul->panel;
     } else {
-        pack_b(matmul, b, terms, columns, workspace);
+        if (!matmul->mixed)
+            pack_b(matmul, b, terms, columns, workspace);
         strip->b = workspace;
         strip->b_panel = terms.count * matmul->panel;
     }
@@ -200,9 +177,8 @@ static void place_b(pass *self, const char *b, rota_span columns, size_t rows, c
 
 static const char *find_b(const rota_matmul *self, const rota_matmul_data *data, size_t batch) {
     if (!self->b_is_packed)
-        return (const char *)data->b + batch_start(self, self->b, batch);
-    size_t index;
-    distinct_b(self, batch, &index);
+        return self->mixed ? NULL : (const char *)data->b + batch_start(self, self->b, batch);
+    size_t index = batch ? rota_distinct_index(self->b, batch) : 0;
     return self->packed + (index ? index * packed_matrix_size(self) : 0);
 }
 
@@ -217,7 +193,19 @@ typedef struct region {
     size_t k;              /* the terms that are added */
     const rota_live *live; /* if some of the rows are padding */
     const size_t *lengths;
+    const rota_matmul_data *data;
+    size_t batch;
 } region;
+
+static rota_mixed_part mixed_part(const region *self, rota_span columns) {
+    return (rota_mixed_part){self->matmul, self->data, self->batch, columns, self->workspace};
+}
+
+/* Not inlined, to keep it from the stack frames of the smallest matmuls. */
+static __attribute__((noinline)) void widen_b(const region *self, rota_span terms) {
+    rota_mixed_part part = mixed_part(self, self->columns);
+    rota_mixed_widen(&part, terms, (float *)self->workspace);
+}
 
 /* All the runs of live rows pass over a block of `b` while it is in the cache. */
 static __attribute__((noinline)) void run_live_passes(const region *self, pass *block) {
@@ -269,6 +257,8 @@ static inline __attribute__((always_inline)) void run_block(const region *self, 
             strip->accumulates = false;
         }
     }
+    if (matmul->mixed)
+        widen_b(self, terms);
     place_b(&block, self->b, self->columns, self->rows.count, self->workspace);
     if (self->live)
         run_live_passes(self, &block);
@@ -303,6 +293,13 @@ static void run_sections(const region *self) {
 static void run_part(region *each, const rota_matmul_data *data, size_t batch, rota_span rows,
                      rota_span columns) {
     const rota_matmul *self = each->matmul;
+    each->data = data;
+    each->batch = batch;
+    if (self->mixed && self->mixed->tiles) {
+        rota_mixed_part part = mixed_part(each, columns);
+        rota_mixed_run_tiles(&part, rows, each->live ? each->lengths : NULL);
+        return;
+    }
     each->a = (const char *)data->a + batch_start(self, self->a, batch);
     each->b = find_b(self, data, batch);
     bool is_long = self->k > self->section;
@@ -410,6 +407,12 @@ static __attribute__((noinline)) void run_tasks(const rota_matmul *self,
     matmul_call call = {self, data, {self->batches, self->m, self->n, self->k}};
     if (data->live)
         call.loops = live_loops(self, data->live, data->live->longest);
+    rota_matmul_data staged;
+    if (self->mixed) {
+        staged = *data;
+        staged.a = rota_mixed_stage(self, data, call.loops.m, pool);
+        call.data = &staged;
+    }
     call.split = rota_matmul_plan(self, call.loops, rota_pool_threads(pool));
     rota_pool_for(pool, call.split.tasks, matmul_task, &call, self);
 }
@@ -417,7 +420,7 @@ static __attribute__((noinline)) void run_tasks(const rota_matmul *self,
 void rota_matmul_run(const rota_matmul *self, const rota_matmul_data *data, rota_pool *pool) {
     if (self->work == 0)
         return;
-    if (data->live || (self->most_tasks > 1 && rota_pool_threads(pool) > 1)) {
+    if (data->live || self->mixed || (self->most_tasks > 1 && rota_pool_threads(pool) > 1)) {
         run_tasks(self, data, pool);
         return;
     }

@@ -4,20 +4,44 @@
 #include "base/checked.h"
 #include "base/cpu.h"
 
-const rota_strip_kernels *rota_strip_kernels_here(size_t index) {
-    static const rota_strip_kernels *const sets[] = {
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const rota_strip_kernels *const sets[] = {
 #if defined(__x86_64__)
-        &rota_strip_avx512,
-        &rota_strip_avx2,
+    &rota_strip_avx512,
+    &rota_strip_avx2,
 #else
-        &rota_strip_neon,
+    &rota_strip_neon,
 #endif
-        &rota_strip_portable,
-    };
+    &rota_strip_portable,
+};
+
+static size_t named_set = SIZE_MAX;
+
+static void read_named_set(void) {
+    const char *name = secure_getenv("ROTA_MAX_ISA");
+    for (size_t i = 0; name && i < ROTA_COUNT(sets); i++)
+        if (strcmp(sets[i]->name, name) == 0)
+            named_set = i;
+}
+
+bool rota_kernels_may_use(const char *feature) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, read_named_set);
+    bool is_allowed = named_set == SIZE_MAX;
+    for (size_t i = named_set; i < ROTA_COUNT(sets); i++)
+        for (size_t need = 0; need < ROTA_COUNT(sets[i]->needs) && sets[i]->needs[need]; need++)
+            is_allowed |= strcmp(sets[i]->needs[need], feature) == 0;
+    return is_allowed && rota_cpu_has(feature);
+}
+
+const rota_strip_kernels *rota_strip_kernels_here(size_t index) {
     for (size_t i = 0; i < ROTA_COUNT(sets); i++) {
         bool usable = true;
         for (size_t need = 0; need < ROTA_COUNT(sets[i]->needs) && sets[i]->needs[need]; need++)
-            usable = usable && rota_cpu_has(sets[i]->needs[need]);
+            usable = usable && rota_kernels_may_use(sets[i]->needs[need]);
         if (usable && index-- == 0)
             return sets[i];
     }

@@ -80,6 +80,10 @@ typedef struct rota_row_kernels {
 
 extern const rota_row_kernels rota_rows_avx512, rota_rows_avx2, rota_rows_neon, rota_rows_portable;
 
+/* See weights/tile.h. */
+extern const struct rota_weight_kernels rota_weights_avx512, rota_weights_avx2, rota_weights_neon,
+    rota_weights_portable;
+
 typedef struct rota_typed_kernels {
     rota_strip_kernel *strip;
     rota_taps_kernel *taps;
@@ -92,10 +96,15 @@ typedef struct rota_strip_kernels {
     bool fused;
     const rota_typed_kernels *f32, *f64, *u32;
     const rota_row_kernels *rows;
+    const struct rota_weight_kernels *weights;
 } rota_strip_kernels;
 
 extern const rota_strip_kernels rota_strip_avx512, rota_strip_avx2, rota_strip_neon,
     rota_strip_portable;
+
+/* Whether this CPU has the feature, and ROTA_MAX_ISA allows it. If that names a set, it allows only
+ * what the set needs. It is read once. */
+bool rota_kernels_may_use(const char *feature);
 
 /* The sets that this CPU can run, the fastest first; null past the last. */
 const rota_strip_kernels *rota_strip_kernels_here(size_t index);

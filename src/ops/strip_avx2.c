@@ -46,4 +46,5 @@ const rota_strip_kernels rota_strip_avx2 = {
     .f64 = &f64,
     .u32 = &u32,
     .rows = &rota_rows_avx2,
+    .weights = &rota_weights_avx2,
 };

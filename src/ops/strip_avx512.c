@@ -38,4 +38,5 @@ const rota_strip_kernels rota_strip_avx512 = {
     .f64 = &f64,
     .u32 = &u32,
     .rows = &rota_rows_avx512,
+    .weights = &rota_weights_avx512,
 };

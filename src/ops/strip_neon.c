@@ -26,4 +26,5 @@ const rota_strip_kernels rota_strip_neon = {
     .f64 = &f64,
     .u32 = &u32,
     .rows = &rota_rows_neon,
+    .weights = &rota_weights_neon,
 };

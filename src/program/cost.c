@@ -48,7 +48,8 @@ static step_cost product_cost(const rota_variant *variant, const rota_step *step
                               bool is_convolution) {
     const rota_operand *operands = &variant->operands[step->first_operand];
     rota_type right = operands[1].view.type;
-    double terms = (double)right.dims[right.rank - 2];
+    rota_type left = operands[0].view.type;
+    double terms = (double)left.dims[left.rank - 1];
     for (uint32_t axis = 1; is_convolution && axis + 2 < right.rank; axis++)
         terms *= (double)right.dims[axis];
     double products = elements(&operands[2]) * terms / PRODUCTS_PER_NS;

@@ -18,7 +18,8 @@ static const struct {
     {"top_k", rota_load_top_k_step},   {"softmax", rota_load_softmax_step},
     {"fft", rota_load_fft_step},       {"counter", rota_load_counter_step},
     {"while", rota_load_while_step},   {"conditional", rota_load_conditional_step},
-    {"call", rota_load_call_step},     {"fail", rota_load_fail_step},
+    {"lookup", rota_load_lookup_step}, {"call", rota_load_call_step},
+    {"fail", rota_load_fail_step},
 };
 
 static rota_status load_step(rota_loader *loader, json_t *json, rota_step *step) {

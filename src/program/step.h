@@ -52,6 +52,8 @@ rota_step_loader rota_load_kernel_step, rota_load_copy_step, rota_load_matmul_st
     rota_load_softmax_step, rota_load_fft_step, rota_load_counter_step, rota_load_while_step,
     rota_load_conditional_step, rota_load_call_step, rota_load_fail_step;
 
+rota_step_loader rota_load_lookup_step;
+
 /* Reserves bytes that a step may use while it runs: once, and for each of the pool's threads. */
 void rota_reserve_workspace(rota_loader *loader, size_t shared, size_t each_thread);
 

@@ -2,7 +2,7 @@
 
 #include "program/packing.h"
 
-static rota_status broadcast(rota_loader *loader, rota_view *view, rota_type out) {
+rota_status rota_broadcast(rota_loader *loader, rota_view *view, rota_type out) {
     if (view->type.rank >= out.rank)
         return ROTA_OK;
     uint32_t added = out.rank - view->type.rank;
@@ -33,14 +33,13 @@ rota_status rota_load_product(rota_loader *loader, json_t *json, rota_step *step
                                rota_type_text(views[i]->type).text);
         if (i != ROTA_PRODUCT && rota_operands_overlap(&operands[i], out))
             return rota_refuse(loader, "\"out\" overlaps \"%s\"", keys[i]);
-        ROTA_TRY(broadcast(loader, views[i], out->view.type));
+        ROTA_TRY(rota_broadcast(loader, views[i], out->view.type));
     }
     return ROTA_OK;
 }
 
-bool rota_product_has_weights(const rota_loader *loader, const rota_step *step) {
+bool rota_is_worth_packing(const rota_loader *loader, const rota_operand *right) {
     /* "prepare" runs only once, and a very narrow matrix would be mostly padding. */
-    const rota_operand *right = rota_step_operand(loader, step, ROTA_RIGHT);
     rota_type type = right->view.type;
     return right->buffer->kind == ROTA_CONSTANT && loader->variant != loader->program->prepare &&
            (type.dims[type.rank - 1] >= 4 || right->size < (size_t)1 << 16);

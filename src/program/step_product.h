@@ -17,8 +17,15 @@ enum {
 rota_status rota_load_product(rota_loader *loader, json_t *json, rota_step *step,
                               const char *const keys[4], rota_view *const views[4]);
 
-/* Whether the right factor is a constant that is worth packing. */
-bool rota_product_has_weights(const rota_loader *loader, const rota_step *step);
+/* Gives `view` the leading axes of `out` that it lacks, along which it then repeats. */
+rota_status rota_broadcast(rota_loader *loader, rota_view *view, rota_type out);
+
+/* Whether a right factor, or its scales, is a constant that is worth packing. */
+bool rota_is_worth_packing(const rota_loader *loader, const rota_operand *right);
+
+static inline bool rota_product_has_weights(const rota_loader *loader, const rota_step *step) {
+    return rota_is_worth_packing(loader, rota_step_operand(loader, step, ROTA_RIGHT));
+}
 
 /* Has the right factor packed, if the prepared `matmul` expects that. */
 rota_status rota_pack_weights(rota_loader *loader, const rota_step *step, const char *layout,

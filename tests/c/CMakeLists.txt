@@ -109,7 +109,10 @@ if(NOT ROTA_SANITIZE)
   if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     # These take the place of the library's own.
     file(GLOB_RECURSE emulated CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/ops/*_avx512.c)
-    add_executable(check_products_avx512 ${products} ${emulated})
+    set(vnni ${PROJECT_SOURCE_DIR}/src/ops/weights/kernels_vnni_avx2.c)
+    add_executable(check_products_avx512 ${products} ${emulated} ${vnni})
+    set_source_files_properties(${vnni} PROPERTIES
+      COMPILE_OPTIONS "-O0;-g0;-mavx2;-mfma;-include;${CMAKE_CURRENT_SOURCE_DIR}/emulated_dots.h")
     set_source_files_properties(${emulated} PROPERTIES
       COMPILE_OPTIONS "-O0;-g0;-include;${CMAKE_CURRENT_SOURCE_DIR}/emulated_avx512.h")
     target_compile_definitions(check_products_avx512 PRIVATE ONLY_KERNELS=rota_strip_avx512)

@@ -32,4 +32,5 @@ EMULATE(__m512, float, ps, fmaf)
 EMULATE(__m512d, double, pd, fma)
 
 #define ROTA_EMULATED_AVX512
+#include "emulated_dots.h"
 /* NOLINTEND(bugprone-*) */

@@ -2,8 +2,8 @@
 #include "ops/fft/line.h"
 
 #include "base/checked.h"
-#include "base/cpu.h"
 #include "base/tuning.h"
+#include "ops/strip.h"
 
 #include <math.h>
 
@@ -20,7 +20,7 @@ typedef struct number {
 
 const rota_fft_kernels *rota_fft_kernels_here(void) {
 #if defined(__x86_64__)
-    if (rota_cpu_has("avx2") && rota_cpu_has("fma"))
+    if (rota_kernels_may_use("avx2") && rota_kernels_may_use("fma"))
         return &rota_fft_avx2;
 #endif
     return &rota_fft_portable;

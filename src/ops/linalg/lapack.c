@@ -2,10 +2,10 @@
 #include "ops/linalg/lapack.h"
 
 #include "base/checked.h"
-#include "base/cpu.h"
 #include "base/tuning.h"
 #include "ops/linalg/signature.h"
 #include "ops/linalg/small.h"
+#include "ops/strip.h"
 #include "pool/pool.h"
 
 #include <string.h>
@@ -37,7 +37,7 @@ static void do_empty(const rota_lapack *lapack, void *const *at, char *workspace
 
 static rota_lapack_method *const *small_methods(rota_dtype dtype) {
 #if defined(__x86_64__)
-    if (rota_cpu_has("avx2") && rota_cpu_has("fma"))
+    if (rota_kernels_may_use("avx2") && rota_kernels_may_use("fma"))
         return dtype == ROTA_F32 ? rota_small_f32_avx2 : rota_small_f64_avx2;
 #endif
     return dtype == ROTA_F32 ? rota_small_f32_portable : rota_small_f64_portable;

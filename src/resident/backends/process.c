@@ -94,8 +94,8 @@ static void choose_environment(environment *self, bool is_for_device) {
         pass_on(self, (const char *[]){"ROTA_LIVE=", "ROTA_LANES=", "ROTA_NVRTC=", "OCL_ICD_",
                                        "POCL_", "RUSTICL_", NULL});
     }
-    pass_on(self,
-            (const char *[]){"LD_LIBRARY_PATH=", "ROTA_OPENBLAS=", "OPENBLAS_CORETYPE=", NULL});
+    pass_on(self, (const char *[]){"LD_LIBRARY_PATH=", "ROTA_OPENBLAS=", "OPENBLAS_CORETYPE=",
+                                   "ROTA_MAX_ISA=", NULL});
 }
 
 /* In a group of its own, so that Ctrl-C at the host's terminal is the host's to deal with. */

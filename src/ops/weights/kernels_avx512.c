@@ -1,0 +1,41 @@
+#define VECTORS_AVX512
+#include "ops/weights/widen_template.h"
+
+#ifdef ROTA_EMULATED_DOTS
+#define dot EMULATED_DOT
+#define dot_bf16 EMULATED_DOT_BF16
+#define NEEDS(feature) NULL
+#else
+#define NEEDS(feature) feature
+
+/* In assembly, so that the compiler uses these two sets nowhere else. */
+INLINE words dot(words sums, words weights, words terms) {
+    __asm__ volatile("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(weights), "v"(terms));
+    return sums;
+}
+
+INLINE floats dot_bf16(floats sums, words weights, words terms) {
+    __asm__ volatile("vdpbf16ps %2, %1, %0" : "+v"(sums) : "v"(weights), "v"(terms));
+    return sums;
+}
+#endif
+
+#include "ops/weights/bf16_template.h"
+#include "ops/weights/dots_template.h"
+
+static const rota_tile_kernels bf16_dots = {BF16_DOTS, .needs = NEEDS("avx512bf16")};
+static const rota_tile_kernels int8_dots = {INT8_DOTS, .needs = NEEDS("avx512vnni"),
+                                            .otherwise = &rota_int8_dots_avxvnni};
+static const rota_tile_kernels int4_dots = {INT4_DOTS, .needs = NEEDS("avx512vnni"),
+                                            .otherwise = &rota_int4_dots_avxvnni};
+
+const rota_weight_kernels rota_weights_avx512 = {
+    convert,
+    end,
+    WIDEN_KERNELS,
+    WIDENING_KERNELS,
+    {[ROTA_WEIGHT_BF16] = &bf16_dots,
+     [ROTA_WEIGHT_INT8] = &int8_dots,
+     [ROTA_WEIGHT_UINT8] = &int8_dots,
+     [ROTA_WEIGHT_INT4] = &int4_dots},
+};

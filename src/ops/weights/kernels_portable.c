@@ -1,0 +1,26 @@
+#include "ops/weights/widen_template.h"
+
+/* A product of two bytes fits 16 bits. */
+INLINE words dot(words sums, words weights, words terms) {
+    typedef uint16_t halves __attribute__((vector_size(VECTOR_BYTES)));
+    typedef int16_t signed_halves __attribute__((vector_size(VECTOR_BYTES)));
+    halves even = ((halves)weights & 0xFF) * (halves)((signed_halves)((halves)terms << 8) >> 8);
+    halves odd = ((halves)weights >> 8) * (halves)((signed_halves)terms >> 8);
+    sums += (words)(((integers)((words)even << 16) >> 16) + ((integers)even >> 16) +
+                    ((integers)((words)odd << 16) >> 16) + ((integers)odd >> 16));
+    PIN(sums);
+    return sums;
+}
+
+#define ONLY_INT8_DOTS
+#include "ops/weights/dots_template.h"
+
+const rota_tile_kernels rota_int8_dots_portable = {INT8_DOTS, .is_slow = true};
+
+const rota_weight_kernels rota_weights_portable = {
+    convert,
+    end,
+    WIDEN_KERNELS,
+    .dots = {[ROTA_WEIGHT_INT8] = &rota_int8_dots_portable,
+             [ROTA_WEIGHT_UINT8] = &rota_int8_dots_portable},
+};

@@ -1,0 +1,112 @@
+/* The kernels for weights that are smaller than f32. A tile is a few rows of the output by one
+ * panel of the weights.
+ *
+ * A widening kernel sums as ops/sums.h says, so it gives the bits of an f32 matmul on the widened
+ * weights. A dot kernel multiplies integers, or pairs of bf16, as they are. In both, an element's
+ * bits do not depend on how many rows the tile has. */
+#ifndef ROTA_OPS_WEIGHTS_TILE_H
+#define ROTA_OPS_WEIGHTS_TILE_H
+
+#include <rota/tensor.h>
+
+#define ROTA_TILE_COLUMNS ((size_t)32)
+#define ROTA_TILE_ROWS ((size_t)8)
+
+/* `a` is staged in groups of this many terms. A group of rounded terms shares a scale. */
+#define ROTA_GROUP_TERMS ((size_t)32)
+
+typedef enum rota_weight_kind {
+    ROTA_WEIGHT_F32,
+    ROTA_WEIGHT_BF16,
+    ROTA_WEIGHT_F16,
+    ROTA_WEIGHT_INT8,
+    ROTA_WEIGHT_UINT8,
+    ROTA_WEIGHT_INT4,
+    ROTA_WEIGHT_KINDS
+} rota_weight_kind;
+
+/* Some terms of one panel, packed as layout.h says. */
+typedef struct rota_panel {
+    const char *values;
+    size_t terms;
+
+    /* Rows of ROTA_TILE_COLUMNS, or null. Term t has row (phase + t) >> block_bits. */
+    const float *scales, *shifts;
+    size_t phase;
+    unsigned block_bits;
+    bool has_offsets; /* the shifts are added after scaling, and not subtracted before */
+
+    /* Meanwhile the kernel asks the cache for what will be needed next. It moves by `ahead_step`
+     * for each 64 bytes that it reads of `values`. */
+    uintptr_t ahead;
+    size_t ahead_step;
+} rota_panel;
+
+/* What follows each group of a row that is staged as integers. */
+typedef struct rota_group_trailer {
+    float scale;
+    uint32_t start; /* of the sum, which cancels the bias of weights that are stored unsigned */
+} rota_group_trailer;
+
+typedef struct rota_tile {
+    rota_panel b;
+    const char *a; /* staged */
+    size_t a_row;  /* bytes */
+    void *sums;    /* rows of ROTA_TILE_COLUMNS floats, which the kernel adds to */
+    bool is_exact; /* they are 32-bit integers instead */
+} rota_tile;
+
+typedef void rota_tile_kernel(const rota_tile *tile);
+
+/* Writes whole groups of one row of `a` as the tile kernels read them. `bias` is what was added to
+ * each weight. Bytes that are unsigned are staged less 128. */
+typedef void rota_stage_kernel(const void *from, rota_dtype dtype, size_t groups, uint32_t bias,
+                               char *to);
+
+/* One way to multiply one format. */
+typedef struct rota_tile_kernels {
+    rota_stage_kernel *stage;
+    size_t group_bytes;
+    size_t tallest;
+    rota_tile_kernel *by_rows[4]; /* 1, 2, 4 and `tallest` */
+    bool is_slow;                 /* beside widening, so rounding `a` for it would gain nothing */
+
+    const char *needs; /* a CPU feature beyond those of its set, or null */
+    const struct rota_tile_kernels *otherwise;
+} rota_tile_kernels;
+
+/* Writes the panel as two of the f32 kernels' panels, the second straight after the first. */
+typedef void rota_widen_kernel(const rota_panel *panel, float *to);
+
+/* Widens `count` f32, f16 or bf16, which is a multiple of ROTA_TILE_COLUMNS. */
+typedef void rota_convert_kernel(const void *from, rota_dtype dtype, size_t count, float *to);
+
+/* Finished sums on their way to the output. Steps count elements. */
+typedef struct rota_tile_ending {
+    const void *sums;
+    size_t rows, columns;
+    bool is_exact;
+    const uint32_t *excess; /* or null; a row to subtract from exact sums */
+    const void *add;        /* or null */
+    size_t add_row;
+    bool relu;
+    void *out;
+    size_t out_row;
+} rota_tile_ending;
+
+typedef void rota_ending_kernel(const rota_tile_ending *ending);
+
+/* One instruction set's. A way that it lacks is null. */
+typedef struct rota_weight_kernels {
+    rota_convert_kernel *convert;
+    rota_ending_kernel *end;
+    rota_widen_kernel *widen[ROTA_WEIGHT_KINDS];
+    const rota_tile_kernels *widening[ROTA_WEIGHT_KINDS][2]; /* without shifts, and with */
+    const rota_tile_kernels *dots[ROTA_WEIGHT_KINDS];
+} rota_weight_kernels;
+
+/* What other sets fall back on. */
+extern const rota_tile_kernels rota_int8_dots_avxvnni, rota_int4_dots_avxvnni, rota_int8_dots_avx2,
+    rota_int4_dots_avx2, rota_int8_dots_portable;
+
+#endif

@@ -1,0 +1,208 @@
+/* Widens weights to f32: into panels for the f32 kernels, or in registers for a few rows. */
+#include "ops/strip.h"
+#include "ops/weights/common_template.h"
+
+typedef uint16_t lane_halves __attribute__((vector_size(2 * FLOAT_LANES), aligned(1), may_alias));
+
+INLINE floats load_f16(const char *from) {
+#if defined(VECTORS_AVX512) && !defined(ROTA_EMULATED_AVX512)
+    return _mm512_cvtph_ps(_mm256_loadu_si256((const void *)from));
+#elif defined(VECTORS_AVX2)
+    return _mm256_cvtph_ps(_mm_loadu_si128((const void *)from));
+#elif defined(VECTORS_NEON)
+    return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16((const uint16_t *)from)));
+#else
+    words bits = __builtin_convertvector(*(const lane_halves *)from, words);
+    integers size = (integers)(bits & 0x7FFF);
+    integers normal = (size << 13) + (112 << 23) + ((size >= 0x7C00) & (112 << 23));
+    floats tiny = __builtin_convertvector(size, floats) * 0x1p-24F;
+    return (floats)((words)choose(size < 0x400, tiny, (floats)normal) | (bits & 0x8000) << 16);
+#endif
+}
+
+INLINE floats load_bf16(const char *from) {
+#if defined(VECTORS_AVX512) && !defined(ROTA_EMULATED_AVX512)
+    return (floats)((words)_mm512_cvtepu16_epi32(_mm256_loadu_si256((const void *)from)) << 16);
+#elif defined(VECTORS_AVX2)
+    return (floats)((words)_mm256_cvtepu16_epi32(_mm_loadu_si128((const void *)from)) << 16);
+#else
+    return (floats)(__builtin_convertvector(*(const lane_halves *)from, words) << 16);
+#endif
+}
+
+static void convert(const void *from, rota_dtype dtype, size_t count, float *to) {
+    const char *halves = from;
+    if (dtype == ROTA_F32)
+        memcpy(to, from, count * sizeof *to);
+    else if (dtype == ROTA_BF16)
+        for (size_t at = 0; at < count; at += FLOAT_LANES)
+            *(floats *)(to + at) = load_bf16(halves + 2 * at);
+    else
+        for (size_t at = 0; at < count; at += FLOAT_LANES)
+            *(floats *)(to + at) = load_f16(halves + 2 * at);
+}
+
+#define WORD_TERMS(kind)                                                                           \
+    ((size_t)((kind) == ROTA_WEIGHT_INT4   ? 8                                                     \
+              : (kind) == ROTA_WEIGHT_INT8 ? 4                                                     \
+              : (kind) == ROTA_WEIGHT_BF16 ? 2                                                     \
+                                           : 1))
+#define WORD_BYTES(kind) ((size_t)((kind) == ROTA_WEIGHT_F16 ? 2 : 4))
+
+/* Term `u` of the words at `from`. */
+INLINE floats widen_term(const char *from, size_t u, rota_weight_kind kind) {
+    if (kind == ROTA_WEIGHT_F16)
+        return load_f16(from);
+    words word = *(const words *)from;
+    if (kind == ROTA_WEIGHT_BF16)
+        return u == 0 ? (floats)(word << 16) : (floats)(word & 0xFFFF0000);
+    const unsigned bits = 32 / WORD_TERMS(kind);
+    integers value = (integers)(word << (32 - bits - (unsigned)u * bits)) >> (32 - bits);
+    return __builtin_convertvector(value, floats);
+}
+
+/* Term `u` of the line, for `vectors` of columns whose scales and shifts begin at `at`. */
+INLINE void widen_line(floats *weights, const rota_panel *b, const char *line, size_t u, size_t at,
+                       size_t vectors, rota_weight_kind kind, bool is_scaled, bool is_shifted) {
+#define FACTOR(array) (*(const floats *)(b->array + at + j * FLOAT_LANES))
+    EACH(j, vectors) weights[j] = widen_term(line + j * FLOAT_LANES * WORD_BYTES(kind), u, kind);
+    if (is_shifted && !b->has_offsets) {
+        EACH(j, vectors) weights[j] -= FACTOR(shifts);
+    }
+    if (is_scaled) {
+        EACH(j, vectors) weights[j] *= FACTOR(scales);
+    }
+    if (is_shifted && b->has_offsets) {
+        EACH(j, vectors) weights[j] += FACTOR(shifts);
+    }
+#undef FACTOR
+}
+
+INLINE void store_term(float *to, size_t term, size_t terms, const floats *weights) {
+    const size_t panel = ROTA_PANEL_BYTES / sizeof *to;
+    EACH(j, PANEL_VECTORS) {
+        size_t column = j * FLOAT_LANES;
+        *(floats *)(to + (column / panel * terms + term) * panel + column % panel) = weights[j];
+    }
+}
+
+INLINE void widen_panel(const rota_panel *panel, float *to, rota_weight_kind kind) {
+    const rota_panel b = *panel;
+    const size_t word = WORD_TERMS(kind);
+    const size_t line = ROTA_TILE_COLUMNS * WORD_BYTES(kind);
+    const bool is_scaled = kind >= ROTA_WEIGHT_INT8;
+    floats weights[PANEL_VECTORS];
+    uintptr_t ahead = b.ahead;
+    size_t term = 0;
+    if (!b.shifts && (b.scales != NULL) == is_scaled && (size_t)1 << b.block_bits >= word)
+        for (; term + word <= b.terms; term += word) {
+            fetch_ahead(&ahead, b.ahead_step, line);
+            size_t at = block_start(&b, term);
+            EACH(u, word) {
+                widen_line(weights, &b, b.values + term / word * line, u, at, PANEL_VECTORS, kind,
+                           is_scaled, false);
+                store_term(to, term + u, b.terms, weights);
+            }
+        }
+    for (; term < b.terms; term++) {
+        widen_line(weights, &b, b.values + term / word * line, term % word, block_start(&b, term),
+                   PANEL_VECTORS, kind, b.scales != NULL, b.shifts != NULL);
+        store_term(to, term, b.terms, weights);
+    }
+}
+
+#define DEFINE_WIDEN(name, kind)                                                                   \
+    static void name(const rota_panel *panel, float *to) {                                         \
+        widen_panel(panel, to, kind);                                                              \
+    }
+DEFINE_WIDEN(widen_bf16, ROTA_WEIGHT_BF16)
+DEFINE_WIDEN(widen_f16, ROTA_WEIGHT_F16)
+DEFINE_WIDEN(widen_int8, ROTA_WEIGHT_INT8)
+DEFINE_WIDEN(widen_int4, ROTA_WEIGHT_INT4)
+
+#define WIDEN_KERNELS                                                                              \
+    {                                                                                              \
+        [ROTA_WEIGHT_BF16] = widen_bf16, [ROTA_WEIGHT_F16] = widen_f16,                            \
+        [ROTA_WEIGHT_INT8] = widen_int8, [ROTA_WEIGHT_INT4] = widen_int4,                          \
+    }
+
+static void end(const rota_tile_ending *ending) {
+    const rota_tile_ending self = *ending;
+    for (size_t i = 0; i < self.rows; i++)
+        for (size_t at = 0; at < self.columns; at += FLOAT_LANES) {
+            size_t lanes = lanes_before(self.columns, at);
+            floats sum = *(const floats *)((const float *)self.sums + i * ROTA_TILE_COLUMNS + at);
+            if (self.excess)
+                sum = (floats)((words)sum - *(const words *)(self.excess + at));
+            if (self.add) {
+                floats add = load_floats((const float *)self.add + i * self.add_row + at, lanes);
+                sum = self.is_exact ? (floats)((words)sum + (words)add) : (floats)(sum + add);
+            }
+            if (self.relu)
+                sum = (floats)((integers)sum & ~(sum <= 0));
+            store_floats((float *)self.out + i * self.out_row + at, sum, lanes);
+        }
+}
+
+#if defined(VECTORS_AVX512) || defined(VECTORS_AVX2) || defined(VECTORS_NEON)
+
+/* One chain. It has whole words, and none of them crosses into another block. */
+INLINE void widening_tile(const rota_tile *tile, size_t rows, rota_weight_kind kind,
+                          bool is_shifted) {
+    const rota_panel b = tile->b;
+    const size_t word = WORD_TERMS(kind);
+    const size_t vectors = PASS_VECTORS(rows) < 4 ? PASS_VECTORS(rows) : 4;
+    const size_t a_row = tile->a_row / sizeof(float);
+    uintptr_t ahead = b.ahead;
+    ROLLED for (size_t column = 0; column < ROTA_TILE_COLUMNS; column += vectors * FLOAT_LANES) {
+        floats sums[ROTA_TILE_ROWS][MOST_VECTORS];
+        EACH(i, rows) EACH(j, vectors) sums[i][j] = (floats){0};
+        const char *line = b.values + column * WORD_BYTES(kind);
+        const float *a = (const float *)tile->a;
+        for (size_t term = 0; term < b.terms; term += word, a += word) {
+            fetch_ahead(&ahead, b.ahead_step, vectors * FLOAT_LANES * WORD_BYTES(kind));
+            size_t at = block_start(&b, term) + column;
+            _Pragma("GCC unroll 8") for (size_t u = 0; u < word; u++) {
+                floats weights[MOST_VECTORS];
+                widen_line(weights, &b, line, u, at, vectors, kind, kind >= ROTA_WEIGHT_INT8,
+                           is_shifted);
+                EACH(i, rows) EACH(j, vectors) {
+                    sums[i][j] = fused(splat(a[i * a_row + u]), weights[j], sums[i][j]);
+                    PIN(sums[i][j]);
+                }
+            }
+            line += ROTA_TILE_COLUMNS * WORD_BYTES(kind);
+        }
+        float *to = (float *)tile->sums + column;
+        EACH(i, rows)
+        EACH(j, vectors) * (floats *)(to + i * ROTA_TILE_COLUMNS + j * FLOAT_LANES) += sums[i][j];
+    }
+}
+
+static void stage_floats(const void *from, rota_dtype dtype, size_t groups, uint32_t bias,
+                         char *to) {
+    (void)bias;
+    convert(from, dtype, groups * ROTA_GROUP_TERMS, (float *)to);
+}
+
+#define DEFINE_WIDENING(name, kind, is_shifted)                                                    \
+    DEFINE_SHORT_TILES(name, widening_tile, kind, is_shifted)                                      \
+    static const rota_tile_kernels name = {stage_floats,                                           \
+                                           ROTA_GROUP_TERMS * sizeof(float),                       \
+                                           4,                                                      \
+                                           {name##_1, name##_2, name##_4, name##_4}};
+DEFINE_WIDENING(plain_bf16, ROTA_WEIGHT_BF16, false)
+DEFINE_WIDENING(plain_f16, ROTA_WEIGHT_F16, false)
+DEFINE_WIDENING(scaled_int8, ROTA_WEIGHT_INT8, false)
+DEFINE_WIDENING(scaled_int4, ROTA_WEIGHT_INT4, false)
+DEFINE_WIDENING(shifted_int8, ROTA_WEIGHT_INT8, true)
+DEFINE_WIDENING(shifted_int4, ROTA_WEIGHT_INT4, true)
+
+#define WIDENING_KERNELS                                                                           \
+    {                                                                                              \
+        [ROTA_WEIGHT_BF16] = {&plain_bf16}, [ROTA_WEIGHT_F16] = {&plain_f16},                      \
+        [ROTA_WEIGHT_INT8] = {&scaled_int8, &shifted_int8},                                        \
+        [ROTA_WEIGHT_INT4] = {&scaled_int4, &shifted_int4},                                        \
+    }
+
+#endif
