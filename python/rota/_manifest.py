@@ -35,6 +35,7 @@ class Signature:
     rows: int = 0  # the length of the leading axis that vmap gave it, if any
     shared_inputs: int = 0  # how many of the last inputs lack that axis
     sizes: tuple[str, ...] = ()  # if there are any, the first input holds their true values
+    makes_member: bool = False  # it is a `begin`, whose outputs a request keeps
 
     @property
     def parameter_ids(self) -> list[str]:

@@ -29,14 +29,14 @@ size_t rota_page_size(void) {
     return (size_t)sysconf(_SC_PAGESIZE);
 }
 
-rota_status rota_pages_map(size_t size, rota_pages *pages, rota_error *error) {
+static rota_status map_pages(size_t size, int flags, rota_pages *pages, rota_error *error) {
     if (size > PTRDIFF_MAX / 2)
         return rota_fail(error, ROTA_NO_MEMORY, "cannot reserve %zu bytes", size);
     size_t huge = ROTA_HUGE_PAGE;
     size_t slack = size >= huge ? huge : 0;
     size = rota_round_up(rota_max(size, 1), slack ? huge : rota_page_size());
-    char *data =
-        mmap(NULL, size + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    char *data = mmap(NULL, size + slack, PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0);
     if (data == MAP_FAILED)
         return rota_fail_errno(error, "cannot reserve %zu bytes", size);
     if (slack) {
@@ -50,6 +50,14 @@ rota_status rota_pages_map(size_t size, rota_pages *pages, rota_error *error) {
     }
     *pages = (rota_pages){data, size};
     return ROTA_OK;
+}
+
+rota_status rota_pages_map(size_t size, rota_pages *pages, rota_error *error) {
+    return map_pages(size, 0, pages, error);
+}
+
+rota_status rota_pages_reserve(size_t size, rota_pages *pages, rota_error *error) {
+    return map_pages(size, MAP_NORESERVE, pages, error);
 }
 
 void rota_pages_unmap(rota_pages *pages) {

@@ -12,6 +12,9 @@ typedef struct rota_pages {
 /* Maps at least `size` bytes of zeros, readable and writable. They cost nothing until touched. */
 rota_status rota_pages_map(size_t size, rota_pages *pages, rota_error *error);
 
+/* The same for memory of which most may never be touched, so it can be more than the system has. */
+rota_status rota_pages_reserve(size_t size, rota_pages *pages, rota_error *error);
+
 /* Unmaps them and zeroes the struct. A zeroed struct is ignored. */
 void rota_pages_unmap(rota_pages *pages);
 

@@ -52,6 +52,18 @@
 #define ROTA_LEAVER_GRACE_NS 50000000
 #define ROTA_LEAVER_GRACE_STEPS 4
 
+/* A `begin` that is estimated to take less is never paused, and never waits for another. */
+#define ROTA_LONG_BEGIN_NS 200000
+/* While others are running, newcomers get this many steps' time between two steps, and at least
+ * the second figure. */
+#define ROTA_BEGIN_SLICE_STEPS 2
+#define ROTA_LEAST_BEGIN_SLICE_NS 1000000
+/* After this long a `begin` is paused no more, so that a worker's timeout can end one that hangs.
+ */
+#define ROTA_MOST_PAUSED_NS 60000000000
+/* A `begin` that is paused needs a copy of the shared state, if it reads that. */
+#define ROTA_MOST_PAUSED_STATE_BYTES ((size_t)64 << 20)
+
 /* Residents */
 
 /* While it has tasks, a supervisor looks at its worker this often. */
@@ -122,6 +134,10 @@
 
 /* From this size, memory is worth huge pages. */
 #define ROTA_HUGE_PAGE (2 * 1024 * 1024)
+/* One request's array that is smaller is cheaper to copy and to clear than to treat as a cache. */
+#define ROTA_LEAST_CACHE_BYTES ((size_t)64 << 10)
+/* What the undo log saves at a time. */
+#define ROTA_UNDO_CHUNK_BYTES 256
 #define ROTA_ARENA_BLOCK (16 * 1024)
 
 /* Enough for a small request, and under the size at which glibc tidies its heap for each one. */

@@ -23,7 +23,9 @@ typedef struct rota_booking {
     /* From here on, all begins as zeros. */
     uint64_t sat_out;       /* iterations in which it was a member and took no step */
     uint64_t state_changes; /* of the shared state, at its first step */
+    uint64_t paused_at;     /* when its "begin" first made way, or 0 */
     rota_claim_kind access;
+    bool is_running;    /* it counts among the batcher's `running` */
     bool was_stopped;   /* for the sake of another member */
     bool is_suspect;    /* it runs alone, since its batch crashed, timed out or was stopped twice */
     bool is_recovering; /* its row was lost, and it has taken no new step since */
@@ -102,6 +104,8 @@ struct rota_batcher {
     rota_ordering ordering;
     rota_leaver leaving;
     bool refuses_state; /* for a map that omits its sessions */
+    bool is_map;        /* so only those who stream would notice a long "begin" */
+    size_t running;     /* iterative requests, of any entry, for which one makes way */
     rota_local_step local;
 };
 
@@ -179,12 +183,16 @@ void rota_run_again(rota_member *member);
 
 /* Readies a member's order. Returns when nobody will want the step any more, given `so_far` for the
  * members before it, which starts as ROTA_NO_WAIT. */
-rota_deadline rota_before_step(const rota_member *member, rota_deadline so_far);
+rota_deadline rota_before_step(const rota_batcher *batcher, const rota_member *member,
+                               rota_deadline so_far);
 
 /* Streams, and applies the limit of steps, once the member has a verdict. `state_changes` counts
  * the changes to the shared state before the step, or is 0 if its entry does not read that. Returns
  * whether its stream has ended a member that was to continue. */
 bool rota_after_step(rota_member *member, uint64_t state_changes);
+
+/* Brings `running` up to date, once all of a step's members have their verdicts. */
+void rota_count_running(rota_batcher *batcher, const rota_member *members, size_t count);
 
 /* How long an iterative step may go on after one of its members has gone. */
 uint64_t rota_leaver_grace(const rota_entry_lane *lane);

@@ -11,6 +11,7 @@ typedef struct rota_turn {
     size_t *rows;         /* likewise, as room to work in */
     char *shared_state;
     rota_call_extras extras;
+    uint64_t *step_ns; /* the time of the last iterative step; null unless a "begin" is long */
 } rota_turn;
 
 static inline rota_member_order *rota_order_of(const rota_member *member) {
@@ -32,7 +33,7 @@ typedef struct rota_iteration rota_iteration;
 rota_iteration *rota_iteration_create(rota_instance *instance, const rota_entry *entry,
                                       rota_arena *arena);
 
-/* Gives each of the entry's members a step and a verdict. */
+/* Gives each of the entry's members a verdict, and a step unless it waits. */
 void rota_iteration_step(rota_iteration *iteration, const rota_turn *turn,
                          rota_member *const *members, size_t count);
 

@@ -47,7 +47,7 @@ static rota_deadline ready_members(const rota_batcher *self, const rota_member *
     rota_deadline first = ROTA_NO_DEADLINE;
     rota_deadline last = ROTA_NO_WAIT;
     for (size_t i = 0; i < count; i++) {
-        last = rota_before_step(&members[i], last);
+        last = rota_before_step(self, &members[i], last);
         first = rota_earlier(first, rota_booking_of(&members[i])->deadline);
     }
     if (rota_stops_for_any(self->local.entry))
@@ -127,5 +127,7 @@ rota_status rota_take_local_step(void *context, rota_member *members, size_t cou
         rota_sit_out(&members[i]);
     for (size_t i = range.end; i < count; i++)
         rota_sit_out(&members[i]);
+    if (self->program->has_long_begin)
+        rota_count_running(self, members, count);
     return ROTA_OK;
 }

@@ -40,7 +40,7 @@ static rota_status prepare(rota_mapper *self, rota_program *program, rota_batche
     ROTA_TRY(make(
         source, ROTA_BATCHER_OPTIONS(.driver = self->driver, .capacity = (uint32_t)self->capacity),
         &self->batcher, error));
-    self->batcher->local.ends_at_a_stop = true;
+    self->batcher->is_map = self->batcher->local.ends_at_a_stop = true;
     size_t ports = rota_most_ports(program) + 1;
     self->addresses = (void **)calloc(ports, sizeof *self->addresses);
     self->strides = calloc(ports, sizeof *self->strides);

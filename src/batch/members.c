@@ -33,6 +33,7 @@ void rota_sit_out(rota_member *member) {
     rota_booking *booking = member->data;
     booking->is_recovering |= booking->order.steps > 0;
     booking->order.steps = 0;
+    booking->order.arrival = ROTA_NOT_WAITING;
     rota_skip_step(member);
 }
 
@@ -43,13 +44,17 @@ void rota_run_again(rota_member *member) {
     rota_sit_out(member);
 }
 
-rota_deadline rota_before_step(const rota_member *member, rota_deadline so_far) {
+rota_deadline rota_before_step(const rota_batcher *batcher, const rota_member *member,
+                               rota_deadline so_far) {
     rota_booking *booking = member->data;
     rota_member_order *order = &booking->order;
     order->is_catching_up = order->steps < rota_steps_taken(member);
     order->wants_outputs = !order->is_catching_up &&
                            (booking->on_step || rota_steps_taken(member) + 1 == booking->max_steps);
     order->was_replayed = false;
+    order->may_wait =
+        batcher->running > 0 && order->steps == 0 &&
+        !(booking->paused_at && rota_has_passed(booking->paused_at + ROTA_MOST_PAUSED_NS));
     return so_far && booking->deadline ? rota_max(so_far, booking->deadline) : ROTA_NO_DEADLINE;
 }
 
@@ -59,10 +64,21 @@ static void fail(rota_member *member, rota_status status, const char *message) {
     member->message = message;
 }
 
+/* Its "begin" has a copy of the shared state as it is now, or as it was at an earlier pause. */
+static void note_wait(rota_member *member, uint64_t state_changes) {
+    rota_booking *booking = member->data;
+    if (booking->order.arrival == ROTA_BEGINNING && !booking->paused_at) {
+        booking->paused_at = rota_now();
+        if (rota_steps_taken(member) == 0)
+            booking->state_changes = state_changes;
+    }
+    rota_skip_step(member);
+}
+
 /* Steps that are run again on other state would not lead to the stream that the caller has had. */
 static bool is_stale(const rota_member *member, uint64_t state_changes) {
     rota_booking *booking = member->data;
-    if (rota_steps_taken(member) == 0)
+    if (rota_steps_taken(member) == 0 && (!booking->paused_at || booking->order.was_replayed))
         booking->state_changes = state_changes;
     return booking->state_changes != state_changes && !booking->session &&
            (booking->order.is_catching_up || booking->order.was_replayed);
@@ -96,6 +112,8 @@ bool rota_after_step(rota_member *member, uint64_t state_changes) {
         /* The group expires it before another step, and so counts it with the others. */
         if (rota_was_stopped(member) && rota_has_passed(booking->deadline))
             member->verdict = ROTA_CONTINUE;
+    } else if (booking->order.arrival != ROTA_NOT_WAITING) {
+        note_wait(member, state_changes);
     } else if (state_changes > 0 && is_stale(member, state_changes)) {
         fail(member, ROTA_FAILED,
              "a step failed, and the request cannot be run again, since the state that it read has "
@@ -106,6 +124,16 @@ bool rota_after_step(rota_member *member, uint64_t state_changes) {
         return count_step(member);
     }
     return false;
+}
+
+void rota_count_running(rota_batcher *batcher, const rota_member *members, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        rota_booking *booking = members[i].data;
+        bool is_running = members[i].verdict == ROTA_CONTINUE && booking->order.steps > 0 &&
+                          (booking->on_step || !batcher->is_map);
+        batcher->running += (size_t)is_running - (size_t)booking->is_running;
+        booking->is_running = is_running;
+    }
 }
 
 uint64_t rota_leaver_grace(const rota_entry_lane *lane) {

@@ -64,6 +64,7 @@ reserve(rota_batcher *self, const rota_entry *entry, const rota_sizes *sizes,
     arguments->sizes = *sizes;
     arguments->state = session ? session->state : NULL;
     booking->order.steps = 0;
+    booking->order.arrival = ROTA_NOT_WAITING;
     booking->session = session;
     booking->data = request->data;
     booking->deadline = request->deadline;
@@ -155,6 +156,7 @@ bool rota_batcher_note_leaver(void *context, rota_seat *seat, rota_status status
     rota_session *used = session_used(self, booking->order.arguments.entry, booking->session);
     self->leaving = (rota_leaver){booking->data, booking->complete, booking->sat_out, used,
                                   booking->session && is_first_of_session(self, seat)};
+    self->running -= booking->is_running;
     if (booking->is_begun)
         self->remote->note_end(self->remote, booking);
     if (booking->access != ROTA_UNORDERED)

@@ -17,6 +17,7 @@ struct rota_roster {
     rota_instance *instance;
     rota_iteration **iterations; /* by entry, or null */
     rota_turn turn;
+    uint64_t step_ns;
     rota_member **chosen;
     candidate *candidates;
     const rota_arguments **requests;
@@ -63,6 +64,7 @@ rota_status rota_roster_create(rota_instance *instance, size_t most_members, rot
         return rota_fail_memory(error);
     }
     self->instance = instance;
+    self->turn.step_ns = instance->program->has_long_begin ? &self->step_ns : NULL;
     rota_status status = make_room(self, most_members) ? ROTA_OK : rota_fail_memory(error);
     if (status == ROTA_OK)
         *created = self;

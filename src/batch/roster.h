@@ -10,6 +10,13 @@
 
 #include <rota/batch.h>
 
+/* What a step has done for a newcomer of an iterative entry that has yet to take a step. */
+typedef enum rota_arrival {
+    ROTA_NOT_WAITING,
+    ROTA_WAITING,   /* nothing: its long "begin" has not started */
+    ROTA_BEGINNING, /* its "begin" is paused */
+} rota_arrival;
+
 /* What a member's `data` points to. */
 typedef struct rota_member_order {
     rota_arguments arguments;
@@ -17,6 +24,11 @@ typedef struct rota_member_order {
     bool wants_outputs;  /* after this step, even if it is not done */
     bool is_catching_up; /* it has taken this step before, and was not done then */
     bool was_replayed;   /* set if a neighbour's failure made it run its earlier steps again */
+    bool may_wait;       /* with no steps: others are running, so its "begin" is to make way */
+
+    /* Set by each step. Unless it is ROTA_NOT_WAITING, the verdict is ROTA_CONTINUE and the member
+     * took no step. A paused "begin" goes on only if the next step finds ROTA_BEGINNING here. */
+    rota_arrival arrival;
 } rota_member_order;
 
 #define ROTA_WENT_ANOTHER_WAY                                                                      \
@@ -36,10 +48,10 @@ size_t rota_most_members(const rota_program *program);
 /* The instance that it owns. */
 rota_instance *rota_roster_instance(rota_roster *roster);
 
-/* Gives each member a step and a verdict. All are of one entry, and those of other entries keep
- * their rows. Those that continue come again in the same order. A
- * message lasts until the next step. `options` may be null; its session, or else the instance's
- * own, is the state of members that have none. The caller keeps others from using it.
+/* Gives each member a verdict, and a step unless it waits. All are of one entry, and those of other
+ * entries keep their rows. Those that continue come again in the same order. A message lasts until
+ * the next step. `options` may be null; its session, or else the instance's own, is the state of
+ * members that have none. The caller keeps others from using it.
  *
  * Members that write that shared state run alone, after those before them and before the rest.
  * The caller sees to it that no two members have one session, that an

@@ -1,6 +1,7 @@
 #include "program/binding.h"
 
 #include "base/checked.h"
+#include "program/caches.h"
 
 static inline bool do_overlap(const rota_binding *a, const rota_binding *b) {
     return rota_overlap((uintptr_t)a->given, a->buffer->size, (uintptr_t)b->given, b->buffer->size);
@@ -114,4 +115,59 @@ void rota_bind_state(const rota_variant *variant, rota_variant_frame *frame, cha
         if (operand->buffer->kind == ROTA_STATE)
             frame->args[i].data = state + operand->buffer->offset + operand->offset;
     }
+}
+
+static void bind_home(const rota_variant *variant, rota_variant_frame *frame, size_t index,
+                      char *const *homes) {
+    const rota_operand *operand = &variant->operands[index];
+    size_t row_size = operand->buffer->size / variant->rows;
+    size_t offset = operand->buffer->home_offset + operand->offset % row_size;
+    frame->args[index].data =
+        homes[rota_min(operand->offset / row_size, variant->rows - 1)] + offset;
+    for (size_t row = 0; frame->tables[index] && row < variant->rows; row++)
+        frame->tables[index][row] = homes[row] + offset;
+}
+
+void rota_bind_homes(const rota_variant *variant, rota_variant_frame *frame,
+                     rota_cache_use *caches) {
+    rota_binding *carried = frame->bindings + variant->inputs.count + variant->outputs.count;
+    for (rota_binding *each = carried; each < carried + variant->carried.count; each++) {
+        if (!each->buffer->stays)
+            continue;
+        for (uint32_t use = each->buffer->first_use; use; use = variant->operands[use - 1].next_use)
+            bind_home(variant, frame, use - 1, caches->homes);
+        each->given = each->used = NULL; /* so that whatever is given next gets bound */
+    }
+    caches->tables = frame->tables;
+}
+
+static void copy_overwritten(const rota_variant *variant, char *to, const char *from) {
+    const rota_buffers *pieces = &variant->program->state;
+    if (!variant->overwrites) {
+        memcpy(to, from, pieces->size);
+        return;
+    }
+    for (const rota_buffer *each = pieces->items; each < pieces->items + pieces->count; each++)
+        if (variant->overwrites[each->index])
+            rota_copy_buffer(each, to + each->offset, from + each->offset, each->size);
+}
+
+/* The log goes back first, since a chunk of it may reach into a piece that was saved earlier. */
+rota_status rota_run_undoably(rota_instance *instance, const rota_variant *variant, char *state,
+                              rota_run *run) {
+    rota_cache_use caches = {.undo = &instance->undo};
+    if (variant->overwrites) {
+        instance->undo.states[0] = state;
+        run->caches = &caches;
+    }
+    copy_overwritten(variant, instance->saved_state, state);
+    rota_status status = rota_run_plan(&variant->plan, run);
+    run->caches = NULL;
+    if (status == ROTA_OK) {
+        rota_undo_forget(&instance->undo);
+        return ROTA_OK;
+    }
+    rota_undo_restore(&instance->undo);
+    copy_overwritten(variant, state, instance->saved_state);
+    return status;
 }

@@ -26,11 +26,22 @@ void rota_copy_spares(const rota_variant *variant, const rota_variant_frame *fra
 
 void rota_bind_state(const rota_variant *variant, rota_variant_frame *frame, char *state);
 
-/* The state that a run works on. */
+/* The state that a run works on, and how. */
 typedef struct rota_state_use {
     char *state;
-    bool is_undone; /* after a failure */
+    bool is_undone;         /* after a failure */
+    rota_cache_use *caches; /* or null; the run fills in its `tables` */
+    rota_run_pause *pause;  /* or null. With one, all that the variant is given must be aligned. */
 } rota_state_use;
+
+/* Points the steps at the homes' rows of the buffers that stay. After rota_bind, to which those
+ * buffers are given as their spares. */
+void rota_bind_homes(const rota_variant *variant, rota_variant_frame *frame,
+                     rota_cache_use *caches);
+
+/* Runs the plan, and puts the state back if that fails. */
+rota_status rota_run_undoably(rota_instance *instance, const rota_variant *variant, char *state,
+                              rota_run *run);
 
 /* Runs it on what it has been given, and on the instance's `sizes`. It is inline because the
  * smallest calls take a few tens of nanoseconds. */
@@ -44,28 +55,29 @@ rota_run_variant(rota_instance *instance, const rota_variant *variant, rota_stat
         rota_bind_state(variant, frame, use.state);
     if (frame->has_copies)
         rota_copy_spares(variant, frame, true);
+    if (use.caches && use.caches->homes)
+        rota_bind_homes(variant, frame, use.caches);
     rota_run run = {frame->args,
                     instance->pool,
                     instance->shared_workspace,
                     instance->thread_workspace,
                     error,
                     extras->deadline != ROTA_NO_DEADLINE || extras->cancel || extras->times ||
-                        instance->stop_test,
+                        instance->stop_test || use.pause,
                     extras->deadline,
                     extras->cancel,
                     instance->stop_test,
                     extras->times ? extras->times + variant->first_step : NULL,
                     live_rows,
-                    instance->sizes};
+                    instance->sizes,
+                    use.caches,
+                    use.pause};
     /* Steps change the state where it lies. Only a call that can fail needs a way back. */
     bool saves = variant->writes_state && use.is_undone && (variant->may_fail || run.is_watched);
-    if (saves)
-        memcpy(instance->saved_state, use.state, instance->program->state.size);
     rota_float_mode mode = rota_float_mode_enter();
-    rota_status status = rota_run_plan(&variant->plan, &run);
+    rota_status status = saves ? rota_run_undoably(instance, variant, use.state, &run)
+                               : rota_run_plan(&variant->plan, &run);
     rota_float_mode_set(mode);
-    if (status != ROTA_OK && saves)
-        memcpy(use.state, instance->saved_state, instance->program->state.size);
     if (status == ROTA_OK && frame->has_copies)
         rota_copy_spares(variant, frame, false);
     return status;

@@ -140,7 +140,8 @@ rota_status rota_load_buffers(rota_loader *loader, json_t *list, rota_buffer_kin
     ROTA_KEEP(loader, buffers->items, count);
     for (; buffers->count < count; buffers->count++) {
         rota_buffer *buffer = &buffers->items[buffers->count];
-        *buffer = (rota_buffer){.kind = kind, .offset = buffers->size};
+        *buffer =
+            (rota_buffer){.kind = kind, .offset = buffers->size, .index = (uint32_t)buffers->count};
         json_t *json = json_array_get(list, buffers->count);
         const char *name = json_string_value(json_object_get(json, "name"));
         if (name)
@@ -198,6 +199,7 @@ rota_status rota_load_carried(rota_loader *loader, rota_buffers *carried) {
     for (size_t i = 0; i < carried->count; i++) {
         rota_buffer *buffer = &carried->items[i];
         buffer->kind = ROTA_CARRIED;
+        buffer->index = (uint32_t)i;
         if (i < pieces)
             ROTA_TRY(load_state_rows(loader, i, buffer));
         else
@@ -328,7 +330,7 @@ static rota_status add_operand(rota_loader *loader, rota_step *step, rota_operan
 
 rota_status rota_load_operand(rota_loader *loader, rota_step *step, const char *key, json_t *json,
                               unsigned access, rota_operand *copy) {
-    rota_operand operand = {0};
+    rota_operand operand = {.access = access};
     ROTA_TRY_IN(parse_operand(loader, json, access, &operand), loader->error, "\"%s\"", key);
     if (copy)
         *copy = operand;

@@ -30,11 +30,12 @@ static double elements(const rota_operand *operand) {
     return (double)rota_type_count(operand->view.type);
 }
 
-/* Shared tables are left out, since a gather reads little of them. */
+/* Shared tables are left out, since a gather reads little of them, and so are caches. */
 static double moving_cost(const rota_operand *operands, size_t count) {
     double bytes = 0;
     for (size_t i = 0; i < count; i++)
-        if (operands[i].buffer->kind != ROTA_CONSTANT && operands[i].buffer->kind != ROTA_STATE)
+        if (operands[i].buffer->kind != ROTA_CONSTANT && operands[i].buffer->kind != ROTA_STATE &&
+            !(operands[i].access & (ROTA_UPDATES | ROTA_CLEARS)))
             bytes += (double)operands[i].size;
     return bytes / BYTES_PER_NS;
 }
@@ -83,7 +84,8 @@ static step_cost cost_of(const rota_variant *variant, const rota_step *step) {
     double cost = moving_cost(&variant->operands[step->first_operand], step->operand_count);
     if (strcmp(step->op, "softmax") == 0)
         return (step_cost){STEP_NS + cost, step->skips_rows ? SKIPPED_SHARE * cost : 0};
-    if (strcmp(step->op, "kernel") != 0 && strcmp(step->op, "copy") != 0)
+    if (strcmp(step->op, "kernel") != 0 && strcmp(step->op, "copy") != 0 &&
+        strcmp(step->op, "update") != 0)
         cost *= SLOW_OP_FACTOR;
     if (step->is_opaque)
         cost += OPAQUE_START_NS + OPAQUE_ROW_NS * (double)rota_max(variant->rows, 1);

@@ -1,5 +1,6 @@
 /* Sorts the manifest's definitions into entries, and loads each at every batch size. */
 #include "base/checked.h"
+#include "base/tuning.h"
 #include "program/loader.h"
 
 #include <stdio.h>
@@ -189,6 +190,15 @@ static rota_status check_step(rota_loader *loader, const rota_variant *step, con
     return ROTA_OK;
 }
 
+/* Whether it may take long enough for running requests to notice. */
+static bool is_long(const rota_variant *begin) {
+    const rota_program *program = begin->program;
+    bool is_unknown = begin->work_varies && begin->step_count > 1;
+    bool can_keep_state = !begin->reads_state || program->has_sessions ||
+                          program->state.size <= ROTA_MOST_PAUSED_STATE_BYTES;
+    return can_keep_state && (is_unknown || begin->cost >= ROTA_LONG_BEGIN_NS);
+}
+
 static rota_status load_iteration(rota_loader *loader, definitions *all, json_t *header,
                                   const char *begin, const char *step) {
     rota_entry *entry = loader->entry;
@@ -198,6 +208,9 @@ static rota_status load_iteration(rota_loader *loader, definitions *all, json_t 
     entry->max_steps = (uint64_t)max_steps;
     ROTA_TRY_IN(load_batching(loader, all, header), loader->error, "entry \"%s\"", entry->name);
     ROTA_TRY(load_for_rows(loader, all, begin, 0, &entry->begins));
+    for (size_t i = 0; i < entry->begins.count; i++)
+        entry->has_long_begin |= entry->begins.items[i]->is_long = is_long(entry->begins.items[i]);
+    loader->program->has_long_begin |= entry->has_long_begin;
     ROTA_TRY(load_every_batch(loader, all, step));
     for (size_t i = 0; i < entry->variants.count; i++)
         ROTA_TRY(check_step(loader, entry->variants.items[i], step));

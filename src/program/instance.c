@@ -2,7 +2,9 @@
 #include "program/instance.h"
 
 #include "base/checked.h"
+#include "base/sparse.h"
 #include "base/tuning.h"
+#include "program/caches.h"
 #include "program/rows.h"
 
 #include <stdlib.h>
@@ -10,8 +12,9 @@
 
 /* Offsets in the instance's one mapping. */
 typedef struct layout {
-    size_t scratch, shared_workspace, thread_workspace, saved_state, mailbox, sizes, spares;
+    size_t scratch, shared_workspace, thread_workspace, saved_state, undo, mailbox, sizes, spares;
     size_t entries, end;
+    size_t most_rows, undo_rows; /* not offsets */
 } layout;
 
 static size_t port_size(const rota_entry *entry) {
@@ -35,10 +38,31 @@ static size_t rows_for(const rota_entry *entry, instance_room room) {
     return room.one_request ? entry->batch[0] : entry->most_rows;
 }
 
+/* Other variants run while it is paused, so it cannot borrow their scratch and spares. */
+static bool may_pause(const rota_variant *variant, instance_room room) {
+    return variant->is_long && !room.one_request;
+}
+
+static size_t spares_size(const rota_variant *variant) {
+    return variant->inputs.size + variant->outputs.size + variant->carried.size;
+}
+
+static size_t pause_size(const rota_entry *entry, instance_room room) {
+    size_t most = 0;
+    for (size_t i = 0; i < entry->begins.count; i++) {
+        const rota_variant *begin = entry->begins.items[i];
+        if (may_pause(begin, room))
+            most = rota_max(most, begin->scratch.size + spares_size(begin));
+    }
+    return most;
+}
+
+/* Its ports, then what a paused "begin" keeps, and then its rows. */
 static size_t entry_size(const rota_entry *entry, instance_room room) {
-    return port_size(entry) + (entry->kind == ROTA_KIND_ITERATIVE
-                                   ? rota_rows_size(entry, rows_for(entry, room), room.own)
-                                   : 0);
+    size_t rows = entry->kind == ROTA_KIND_ITERATIVE
+                      ? rota_rows_size(entry, rows_for(entry, room), room.own)
+                      : 0;
+    return rota_add_capped(port_size(entry) + pause_size(entry, room), rows);
 }
 
 static bool may_run(const rota_variant *variant, instance_room room) {
@@ -46,28 +70,41 @@ static bool may_run(const rota_variant *variant, instance_room room) {
            variant->rows <= rows_for(variant->entry, room);
 }
 
-/* The state comes first. Variants never run at once, so they share all that they borrow. */
-static layout lay_out(const rota_program *program, unsigned threads, instance_room room) {
-    layout most = {.sizes = sizeof(rota_sizes)};
+/* Variants never run at once, so they share all that they borrow. This gives sizes, not offsets. */
+static layout most_borrowed(const rota_program *program, instance_room room) {
+    layout most = {.sizes = sizeof(rota_sizes), .undo_rows = 1};
     for (size_t i = 0; i < program->variants.count; i++) {
         const rota_variant *variant = program->variants.items[i];
         if (!may_run(variant, room))
             continue;
-        most.scratch = rota_max(most.scratch, variant->scratch.size);
         most.shared_workspace = rota_max(most.shared_workspace, variant->shared_workspace);
         most.thread_workspace = rota_max(most.thread_workspace, variant->thread_workspace);
         most.sizes = rota_max(most.sizes, variant->rows * variant->size_count * sizeof(int32_t));
-        most.spares = rota_max(most.spares, variant->inputs.size + variant->outputs.size +
-                                                variant->carried.size);
+        most.most_rows = rota_max(most.most_rows, variant->rows);
+        if (variant->has_homes && variant->entry->kind == ROTA_KIND_STATEFUL)
+            most.undo_rows = rota_max(most.undo_rows, variant->rows);
+        if (may_pause(variant, room))
+            continue;
+        most.scratch = rota_max(most.scratch, variant->scratch.size);
+        most.spares = rota_max(most.spares, spares_size(variant));
     }
-    layout at = {.scratch = room.own ? program->state.size : 0};
+    return most;
+}
+
+/* The state comes first. */
+static layout lay_out(const rota_program *program, unsigned threads, instance_room room) {
+    layout most = most_borrowed(program, room);
+    layout at = {.scratch = room.own ? program->state.size : 0,
+                 .most_rows = most.most_rows,
+                 .undo_rows = program->has_sparse_state && room.saved ? most.undo_rows : 0};
     at.shared_workspace = at.scratch + most.scratch;
     at.thread_workspace = rota_add_capped(at.shared_workspace, most.shared_workspace);
     at.saved_state =
         rota_add_capped(at.thread_workspace, rota_mul_capped(most.thread_workspace, threads));
-    /* An iterative request of a session begins on a copy. */
-    bool saves = rota_keeps_state(program) && (room.saved || program->has_sessions);
-    at.mailbox = rota_add_capped(at.saved_state, saves ? program->state.size : 0);
+    bool saves = rota_keeps_state(program) && room.saved;
+    at.undo = rota_add_capped(at.saved_state, saves ? program->state.size : 0);
+    at.mailbox = rota_add_capped(
+        at.undo, at.undo_rows ? rota_undo_size(program->state.size, at.undo_rows) : 0);
     at.sizes = rota_add_capped(at.mailbox, program->uses_mailbox
                                                ? rota_round_up(sizeof(rota_mailbox), ROTA_ALIGNMENT)
                                                : 0);
@@ -78,6 +115,16 @@ static layout lay_out(const rota_program *program, unsigned threads, instance_ro
     return at;
 }
 
+static bool make_row_tables(rota_arena *arena, const rota_variant *variant,
+                            rota_variant_frame *frame) {
+    frame->tables = (char ***)rota_arena_alloc(arena, variant->operand_count, sizeof(char **));
+    for (size_t i = 0; frame->tables && i < variant->operand_count; i++)
+        if (rota_needs_row_table(variant, &variant->operands[i]) &&
+            !(frame->tables[i] = (char **)rota_arena_alloc(arena, variant->rows, sizeof(char *))))
+            return false;
+    return frame->tables;
+}
+
 static bool prepare_variant(rota_instance *instance, const rota_variant *variant, char *scratch,
                             char *spare) {
     rota_variant_frame *frame = &instance->frames[variant->index];
@@ -85,7 +132,8 @@ static bool prepare_variant(rota_instance *instance, const rota_variant *variant
     size_t count = variant->inputs.count + variant->outputs.count + variant->carried.count;
     frame->args = rota_arena_alloc(&instance->arena, variant->operand_count, sizeof *frame->args);
     frame->bindings = rota_arena_alloc(&instance->arena, count, sizeof *frame->bindings);
-    if (!frame->args || !frame->bindings)
+    if (!frame->args || !frame->bindings ||
+        (variant->has_homes && !make_row_tables(&instance->arena, variant, frame)))
         return false;
     if (variant->outputs.count > ROTA_FEW_OUTPUTS &&
         !(frame->places =
@@ -122,9 +170,16 @@ static bool prepare_entry(rota_instance *instance, const rota_entry *entry, inst
     rota_describe_buffers(&entry->inputs, memory, frame->own);
     rota_describe_buffers(&entry->outputs, memory + entry->inputs.size,
                           frame->own + entry->inputs.count);
+    memory += port_size(entry);
+    for (size_t i = 0; i < entry->begins.count; i++) {
+        const rota_variant *begin = entry->begins.items[i];
+        if (may_pause(begin, room) &&
+            !prepare_variant(instance, begin, memory, memory + begin->scratch.size))
+            return false;
+    }
     return entry->kind != ROTA_KIND_ITERATIVE ||
            (frame->rows = rota_rows_create(instance, entry, rows_for(entry, room),
-                                           memory + port_size(entry)));
+                                           memory + pause_size(entry, room)));
 }
 
 void rota_instance_use_mailbox(rota_instance *instance, rota_mailbox *mailbox) {
@@ -143,9 +198,11 @@ static bool prepare_frames(rota_instance *instance, instance_room room, layout a
     rota_arena *arena = &instance->arena;
     instance->frames = rota_arena_alloc(arena, program->variants.count, sizeof *instance->frames);
     instance->entries = rota_arena_alloc(arena, program->entry_count, sizeof *instance->entries);
-    bool has_room = instance->frames && instance->entries;
+    instance->homes = (char **)rota_arena_alloc(arena, at.most_rows, sizeof(char *));
+    bool has_room = instance->frames && instance->entries && instance->homes;
     for (size_t i = 0; has_room && i < program->variants.count; i++)
         has_room = !may_run(program->variants.items[i], room) ||
+                   may_pause(program->variants.items[i], room) ||
                    prepare_variant(instance, program->variants.items[i], memory + at.scratch,
                                    memory + at.spares);
     for (size_t i = 0; has_room && i < program->entry_count; i++) {
@@ -160,10 +217,19 @@ static bool prepare_frames(rota_instance *instance, instance_room room, layout a
 static rota_status prepare(rota_instance *instance, instance_room room, rota_error *error) {
     const rota_program *program = instance->program;
     layout at = lay_out(program, rota_pool_threads(instance->pool), room);
-    ROTA_TRY(rota_pages_map(at.end, &instance->pages, error));
+    ROTA_TRY((program->has_caches ? rota_pages_reserve : rota_pages_map)(at.end, &instance->pages,
+                                                                         error));
     char *memory = instance->pages.data;
-    if (room.own)
+    if (room.own) {
         instance->session = rota_session_over(memory, program->state.size, program->state_hash);
+        instance->session.is_anonymous = true;
+    }
+    if (program->has_sparse_state) {
+        rota_sparse_advise(memory, at.scratch);
+        rota_sparse_advise(memory + at.saved_state, at.mailbox - at.saved_state);
+    }
+    if (at.undo_rows)
+        instance->undo = rota_undo_over(memory + at.undo, program->state.size, at.undo_rows);
     instance->saved_state = memory + at.saved_state;
     instance->shared_workspace = memory + at.shared_workspace;
     instance->thread_workspace = memory + at.thread_workspace;
@@ -259,9 +325,10 @@ static rota_status copy_state(rota_instance *instance, const rota_tensor *tensor
     ROTA_TRY(enter_state(instance, inwards, error));
     for (size_t i = 0; i < count; i++) {
         char *ours = instance->session.state + state->items[i].offset;
-        if (state->items[i].size > 0)
-            memcpy(inwards ? ours : tensors[i].data, inwards ? tensors[i].data : ours,
-                   state->items[i].size);
+        if (inwards)
+            rota_copy_buffer(&state->items[i], ours, tensors[i].data, state->items[i].size);
+        else if (state->items[i].size > 0)
+            memcpy(tensors[i].data, ours, state->items[i].size);
     }
     leave_state(instance, inwards);
     return ROTA_OK;
@@ -279,7 +346,7 @@ rota_status rota_instance_set_state(rota_instance *instance, const rota_tensor *
 
 rota_status rota_instance_reset(rota_instance *instance, rota_error *error) {
     ROTA_TRY(enter_state(instance, true, error));
-    rota_write_initial_state(instance->program, instance->session.state);
+    rota_session_start_over(&instance->session, instance->program);
     leave_state(instance, true);
     return ROTA_OK;
 }

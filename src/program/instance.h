@@ -24,6 +24,7 @@ typedef struct rota_variant_frame {
     char *state;            /* where `args` have it */
     bool is_bound;          /* `used` is right for `given` */
     bool has_copies;
+    char ***tables; /* if it has homes: for each operand, null or an address for each row */
 } rota_variant_frame;
 
 /* And for one entry. */
@@ -40,8 +41,10 @@ struct rota_instance {
     rota_session session;
     char *saved_state, *shared_workspace, *thread_workspace;
     int32_t *sizes; /* the operand "@sizes" */
+    rota_undo undo; /* if the state is sparse, and calls are undone here */
     rota_variant_frame *frames;
     rota_entry_frame *entries;
+    char **homes;     /* room for those of any variant's rows */
     void **addresses; /* room for those of any entry's ports */
     rota_pages pages;
     rota_arena arena;

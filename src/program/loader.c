@@ -4,6 +4,7 @@
 #include "base/checked.h"
 #include "base/cpu.h"
 #include "base/json.h"
+#include "program/caches.h"
 #include "program/packing.h"
 
 #include <stdio.h>
@@ -172,6 +173,7 @@ static rota_status load_program(rota_loader *loader, json_t *manifest) {
     if (prepare)
         ROTA_TRY_IN(rota_load_prepare(loader, prepare), loader->error, "\"prepare\"");
     ROTA_TRY(rota_load_entries(loader, entries));
+    ROTA_TRY(rota_find_caches(loader));
     program->state_hash = hash_ports(&program->state);
     return rota_pack_now(loader);
 }

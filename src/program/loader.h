@@ -131,8 +131,11 @@ rota_status rota_load_carried(rota_loader *loader, rota_buffers *carried);
 typedef enum rota_access {
     ROTA_READS = 0,
     ROTA_WRITES = 1,
-    ROTA_STRIDED = 2, /* the step can follow strides; otherwise the operand must be dense */
-    ROTA_ALIGNED = 4, /* the step hands the address to compiled code */
+    ROTA_STRIDED = 2,  /* the step can follow strides; otherwise the operand must be dense */
+    ROTA_ALIGNED = 4,  /* the step hands the address to compiled code */
+    ROTA_BY_ROW = 8,   /* the step finds each index of the first axis by rota_row_table */
+    ROTA_UPDATES = 16, /* it writes only parts, tells the undo log, and skips padding's homes */
+    ROTA_CLEARS = 32,  /* it writes zeros, and leaves pages untouched if it can */
 } rota_access;
 
 /* Gives `step` its next operand, and copies it to `operand` unless that is null. A step takes all

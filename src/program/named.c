@@ -1,6 +1,7 @@
 #include "program/named.h"
 
 #include "base/error.h"
+#include "program/caches.h"
 #include "program/sizes.h"
 
 #include <stdlib.h>
@@ -76,7 +77,9 @@ void rota_copy_named(const rota_buffers *buffers, const char *prefix,
         const rota_buffer *buffer = rota_find_named(buffers, prefix, tensors[i].name);
         char *ours = memory + buffer->offset;
         void *theirs = tensors[i].tensor.data;
-        if (buffer->size > 0)
-            memcpy(inwards ? ours : theirs, inwards ? theirs : ours, buffer->size);
+        if (inwards)
+            rota_copy_buffer(buffer, ours, theirs, buffer->size);
+        else if (buffer->size > 0)
+            memcpy(theirs, ours, buffer->size);
     }
 }

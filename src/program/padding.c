@@ -3,6 +3,7 @@
 #include "base/checked.h"
 #include "base/tensor.h"
 #include "program/binding.h"
+#include "program/caches.h"
 
 /* Up to this size a copy costs less than the slow paths that stale numbers may take in libm. */
 #define SMALL_ROW_BYTES ((size_t)64 << 10)
@@ -106,10 +107,12 @@ static inline void copy_state(const rota_instance *instance, const rota_variant 
     for (size_t i = 0; i < variant->carried.count; i++) {
         const rota_buffer *piece = &instance->program->state.items[i];
         char *cell = carried[i].spare + row * piece->size;
+        if (carried[i].buffer->stays)
+            continue;
         if (inwards && carried[i].buffer->first_use)
             memcpy(cell, state + piece->offset, piece->size);
         else if (!inwards && carried[i].buffer->is_written)
-            memcpy(state + piece->offset, cell, piece->size);
+            rota_copy_buffer(piece, state + piece->offset, cell, piece->size);
     }
 }
 
@@ -121,11 +124,13 @@ static rota_status fill_rows(rota_instance *instance, const rota_variant *varian
                              const rota_arguments *const *requests, size_t count,
                              char *shared_state, rota_error *error) {
     size_t rows = rota_max(variant->rows, 1);
-    bool copies =
-        count < rows &&
-        rota_needs_copied_rows(variant, (variant->inputs.size + variant->carried.size) / rows);
+    bool copies = count < rows &&
+                  rota_needs_copied_rows(variant, variant->inputs.size / rows +
+                                                      rota_moved_size(&variant->carried, rows));
     for (size_t row = 0; row < rows; row++) {
         const rota_arguments *request = requests[row < count ? row : 0];
+        if (variant->has_homes)
+            instance->homes[row] = state_of(request, shared_state);
         if (row < count || copies) {
             ROTA_TRY(rota_pad_inputs(instance, variant, row, request, error));
             copy_state(instance, variant, row, state_of(request, shared_state), true);
@@ -140,18 +145,9 @@ static rota_status fill_rows(rota_instance *instance, const rota_variant *varian
     return ROTA_OK;
 }
 
-rota_status rota_call_padded(rota_instance *instance, const rota_variant *variant,
-                             const rota_arguments *const *requests, size_t count,
-                             char *shared_state, const rota_call_extras *extras,
-                             rota_error *error) {
-    ROTA_TRY(fill_rows(instance, variant, requests, count, shared_state, error));
-    bool undoes_shared = !instance->program->in_place && !extras->caller_undoes;
-    rota_state_use use = {state_of(requests[0], shared_state),
-                          variant->carried.count == 0 && (requests[0]->state || undoes_shared)};
-    rota_call_extras own = *extras;
-    own.outputs_are_fresh = true;
-    ROTA_TRY(rota_run_variant(instance, variant, use, count, &own, error));
-
+static rota_status give_outputs(const rota_instance *instance, const rota_variant *variant,
+                                const rota_arguments *const *requests, size_t count,
+                                rota_error *error) {
     const rota_binding *outputs = instance->frames[variant->index].bindings + variant->inputs.count;
     for (size_t i = 0; i < variant->outputs.count; i++) {
         const rota_buffer *port = &requests[0]->entry->outputs.items[i];
@@ -160,7 +156,32 @@ rota_status rota_call_padded(rota_instance *instance, const rota_variant *varian
             ROTA_TRY(
                 rota_unpad_output(variant, i, outputs[i].spare + row * size, requests[row], error));
     }
-    for (size_t row = 0; variant->writes_state && row < count; row++)
-        copy_state(instance, variant, row, state_of(requests[row], shared_state), false);
     return ROTA_OK;
+}
+
+rota_status rota_call_padded(rota_instance *instance, const rota_variant *variant,
+                             const rota_arguments *const *requests, size_t count,
+                             char *shared_state, const rota_call_extras *extras,
+                             rota_error *error) {
+    ROTA_TRY(fill_rows(instance, variant, requests, count, shared_state, error));
+    bool undoes_shared = !instance->program->in_place && !extras->caller_undoes;
+    rota_state_use use = {state_of(requests[0], shared_state),
+                          variant->carried.count == 0 && (requests[0]->state || undoes_shared)};
+    rota_cache_use caches = {instance->homes};
+    if (variant->has_homes) { /* the sessions' caches are written where they lie */
+        use.caches = &caches;
+        caches.undo = variant->writes_state && instance->undo.states ? &instance->undo : NULL;
+        for (size_t row = 0; caches.undo && row < count; row++)
+            caches.undo->states[row] = instance->homes[row];
+    }
+    rota_call_extras own = *extras;
+    own.outputs_are_fresh = true;
+    rota_status status = rota_run_variant(instance, variant, use, count, &own, error);
+    if (status == ROTA_OK)
+        status = give_outputs(instance, variant, requests, count, error);
+    if (caches.undo)
+        (status == ROTA_OK ? rota_undo_forget : rota_undo_restore)(caches.undo);
+    for (size_t row = 0; status == ROTA_OK && variant->writes_state && row < count; row++)
+        copy_state(instance, variant, row, state_of(requests[row], shared_state), false);
+    return status;
 }

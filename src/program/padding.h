@@ -11,7 +11,7 @@ typedef struct rota_arguments {
     void **outputs;
     rota_sizes sizes; /* checked */
 
-    /* A session's, aligned. It is written only when the request has succeeded. Null means the state
+    /* A session's, aligned. It changes only if the request succeeds. Null means the state
      * that requests share. */
     char *state;
 } rota_arguments;
@@ -31,7 +31,7 @@ bool rota_needs_copied_rows(const rota_variant *variant, size_t row_size);
 /* Runs a variant of an entry that is not iterative, for `count` requests that it serves.
  *
  * Without sessions, or with one row, it works on the first request's state. Fails as rota_call
- * does, with no word of which was at fault, and then no output and no session has been written. */
+ * does, with no word of which was at fault, and then no output and no session has changed. */
 rota_status rota_call_padded(rota_instance *instance, const rota_variant *variant,
                              const rota_arguments *const *requests, size_t count,
                              char *shared_state, const rota_call_extras *extras, rota_error *error);

@@ -1,5 +1,6 @@
 /* Loads a list of steps, and runs one. */
 #include "base/checked.h"
+#include "base/clock.h"
 #include "base/thread.h"
 #include "base/tuning.h"
 #include "program/cost.h"
@@ -19,7 +20,8 @@ static const struct {
     {"fft", rota_load_fft_step},       {"counter", rota_load_counter_step},
     {"while", rota_load_while_step},   {"conditional", rota_load_conditional_step},
     {"lookup", rota_load_lookup_step}, {"call", rota_load_call_step},
-    {"fail", rota_load_fail_step},
+    {"fail", rota_load_fail_step},     {"update", rota_load_update_step},
+    {"zeros", rota_load_zeros_step},
 };
 
 static rota_status load_step(rota_loader *loader, json_t *json, rota_step *step) {
@@ -122,18 +124,37 @@ static rota_status run_polled(const rota_step *step, rota_run *run) {
     return status ? status : self.status;
 }
 
+/* A run never pauses on its way back down, nor before it has made progress. */
+static rota_status check_pause(rota_run_pause *pause) {
+    if (!pause || pause->count > 0 || !pause->has_stepped || !rota_has_passed(pause->at))
+        return ROTA_OK;
+    pause->is_paused = true;
+    return ROTA_BUSY;
+}
+
+static rota_status run_watched_step(const rota_step *step, rota_run *run) {
+    rota_run_pause *pause = run->pause;
+    ROTA_TRY(check_stop(run));
+    ROTA_TRY(check_pause(pause));
+    uint64_t began = run->times ? rota_now() : 0;
+    run->pause = step->is_resumable ? pause : NULL;
+    rota_status status = step->polls ? run_polled(step, run) : run_step(step, run);
+    run->pause = pause;
+    ROTA_TRY(status);
+    if (pause)
+        pause->has_stepped = true;
+    if (run->times) {
+        run->times[step->number].nanoseconds += rota_now() - began;
+        run->times[step->number].runs++;
+    }
+    return ROTA_OK;
+}
+
 static __attribute__((noinline)) rota_status run_watched(const rota_plan *plan, rota_run *run) {
     if (plan->count == 0) /* or a loop with nothing in it could not be stopped */
         return check_stop(run);
-    for (const rota_step *step = plan->steps; step < plan->steps + plan->count; step++) {
-        ROTA_TRY(check_stop(run));
-        uint64_t began = run->times ? rota_now() : 0;
-        ROTA_TRY(step->polls ? run_polled(step, run) : run_step(step, run));
-        if (run->times) {
-            run->times[step->number].nanoseconds += rota_now() - began;
-            run->times[step->number].runs++;
-        }
-    }
+    for (size_t i = rota_resume_place(run->pause, 0); i < plan->count; i++)
+        ROTA_TRY(rota_keep_place(run->pause, i, run_watched_step(&plan->steps[i], run)));
     return ROTA_OK;
 }
 

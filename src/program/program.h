@@ -43,6 +43,9 @@ typedef struct rota_buffer {
     bool is_written;    /* likewise */
     const rota_expression *const *axes;    /* null unless one varies; null for each that is fixed */
     const rota_quantization *quantization; /* or null; the form of a parameter's `value` */
+    uint32_t index;                        /* in its list */
+    bool is_sparse, stays;                 /* see caches.h */
+    size_t home_offset;                    /* of a carried one's row in a home */
 } rota_buffer;
 
 static inline rota_bytes rota_stored_bytes(const rota_buffer *self) {
@@ -71,6 +74,7 @@ typedef struct rota_operand {
     bool is_written;
     bool is_packed;    /* the step reads a packed copy instead */
     uint32_t next_use; /* of the same input or output, like `first_use` */
+    unsigned access;   /* as it was loaded: see rota_access */
 } rota_operand;
 
 typedef struct rota_step rota_step;
@@ -93,9 +97,10 @@ struct rota_step {
     rota_step_function *function;
     const void *detail;
     uint32_t first_operand, operand_count;
-    bool polls;      /* its kernel calls rota_poll_stop */
-    bool is_opaque;  /* its operands say little of its work */
-    bool skips_rows; /* that have no request, if its variant does */
+    bool polls;        /* its kernel calls rota_poll_stop */
+    bool is_opaque;    /* its operands say little of its work */
+    bool skips_rows;   /* that have no request, if its variant does */
+    bool is_resumable; /* a run may pause inside its plans */
 
     /* For people. */
     const char *op, *name;
@@ -135,6 +140,11 @@ typedef struct rota_variant {
     bool work_varies; /* with the inputs, so one call's time says little of the next */
     bool may_not_end; /* it has a loop that the data ends, and that stops when it is told to */
     bool calls_outside;
+    bool is_long;   /* a "begin" that may be paused */
+    bool has_homes; /* some of `carried` stay */
+
+    /* For each piece of a sparse state, whether it is written in a way that no undo log sees. */
+    const bool *overwrites;
 } rota_variant;
 
 typedef struct rota_variants {
@@ -146,6 +156,13 @@ typedef struct rota_variants {
 typedef struct rota_size_source {
     uint32_t size, input, axis;
 } rota_size_source;
+
+/* An iterative request's home: a copy of the state if it needs one, and then its member, with the
+ * sparse buffers last. Buffers that do not stay are there only while a long "begin" writes them. */
+typedef struct rota_home_layout {
+    size_t state_size, sparse_offset, size;
+    bool has_caches; /* that stay, so each row needs a home */
+} rota_home_layout;
 
 struct rota_entry {
     const rota_program *program;
@@ -172,8 +189,10 @@ struct rota_entry {
 
     /* With `most_rows` rows: a session's state if the program has sessions, and then the member. */
     rota_buffers carried;
+    rota_home_layout home;
 
     /* Of any of its variants. */
+    bool has_long_begin;
     bool may_fail, reads_state, writes_state, is_parallel, work_varies, may_not_end, calls_outside;
 };
 
@@ -218,6 +237,8 @@ struct rota_program {
     rota_buffers constants, params, state; /* a parameter is a constant to the steps */
     uint64_t state_hash;                   /* of its names and types */
     bool in_place, has_sessions;
+    bool has_sparse_state, has_caches; /* the second also counts members */
+    bool has_long_begin;
     rota_kind kind; /* iterative only if its state is the members of its requests */
     rota_entry *entries;
     size_t entry_count;

@@ -2,7 +2,9 @@
 
 #include "base/checked.h"
 #include "base/error.h"
+#include "base/sparse.h"
 #include "base/tuning.h"
+#include "program/caches.h"
 #include "program/named.h"
 
 #include <stdlib.h>
@@ -25,7 +27,9 @@ ROTA_THREAD_LOCAL const rota_session_loan *rota_lent_session;
 static void write_values(const rota_program *program, char *state, bool is_zeroed) {
     const rota_buffers *all = &program->state;
     for (const rota_buffer *buffer = all->items; buffer < all->items + all->count; buffer++)
-        if (buffer->value)
+        if (buffer->value && is_zeroed)
+            rota_copy_buffer(buffer, state + buffer->offset, buffer->value, buffer->size);
+        else if (buffer->value)
             memcpy(state + buffer->offset, buffer->value, buffer->size);
         else if (!is_zeroed)
             memset(state + buffer->offset, 0, buffer->size);
@@ -37,6 +41,21 @@ void rota_write_initial_state(const rota_program *program, char *state) {
 
 void rota_fill_fresh_state(const rota_program *program, char *state) {
     write_values(program, state, true);
+}
+
+rota_status rota_map_state(const rota_program *program, rota_pages *pages, rota_error *error) {
+    if (!program->has_sparse_state)
+        return rota_pages_map(program->state.size, pages, error);
+    ROTA_TRY(rota_pages_reserve(program->state.size, pages, error));
+    rota_sparse_advise(pages->data, pages->size);
+    return ROTA_OK;
+}
+
+void rota_session_start_over(rota_session *session, const rota_program *program) {
+    bool releases = session->is_anonymous && program->has_sparse_state;
+    if (releases)
+        rota_sparse_release(session->state, session->size);
+    write_values(program, session->state, releases);
 }
 
 rota_status rota_session_create(const rota_program *program, rota_session **session,
@@ -52,12 +71,13 @@ rota_status rota_session_create(const rota_program *program, rota_session **sess
         rota_zeroed_lines(1, head + (is_inline ? rota_round_up(size, ROTA_LINE) : 0));
     if (!self)
         return rota_fail_memory(error);
-    rota_status status = is_inline ? ROTA_OK : rota_pages_map(size, &self->pages, error);
+    rota_status status = is_inline ? ROTA_OK : rota_map_state(program, &self->pages, error);
     if (status != ROTA_OK) {
         free(self);
         return status;
     }
     self->state = is_inline ? (char *)self + head : self->pages.data;
+    self->is_anonymous = !is_inline;
     self->size = size;
     self->state_hash = program->state_hash;
     rota_fill_fresh_state(program, self->state);
@@ -149,7 +169,7 @@ rota_status rota_session_reset(rota_session *session, const rota_program *progra
                                rota_error *error) {
     ROTA_TRY(rota_session_check(session, program, error));
     ROTA_TRY(hold_to_copy(session, true, error));
-    rota_write_initial_state(program, session->state);
+    rota_session_start_over(session, program);
     rota_session_let_go(session);
     return ROTA_OK;
 }

@@ -14,6 +14,7 @@ struct rota_session {
     _Atomic uint64_t users; /* who holds it, above the count of its holds; free at a count of 0 */
     void *last_call;        /* for the batcher that holds it */
     rota_pages pages;       /* that hold the state, if it is large */
+    bool is_anonymous;      /* the state is in private pages of no file, which may be given back */
 };
 
 /* A free session over memory that the caller keeps. It needs no destroying. */
@@ -47,10 +48,16 @@ typedef struct rota_session_loan {
 
 extern ROTA_THREAD_LOCAL const rota_session_loan *rota_lent_session;
 
+/* Maps zeros for one state. Fails as rota_pages_map does. */
+rota_status rota_map_state(const rota_program *program, rota_pages *pages, rota_error *error);
+
 /* Writes the initial state to `state`, which is laid out as a session's. */
 void rota_write_initial_state(const rota_program *program, char *state);
 
 /* The same for memory that is all zeros. Pages that stay so are not touched. */
 void rota_fill_fresh_state(const rota_program *program, char *state);
+
+/* Gives the initial state to a session that the caller has to itself. */
+void rota_session_start_over(rota_session *session, const rota_program *program);
 
 #endif

@@ -4,6 +4,8 @@
 
 #include "pool/pool.h"
 #include "program/loader.h"
+#include "program/pause.h"
+#include "program/undo.h"
 
 /* Time spent in a step, the plans inside it included. */
 typedef struct rota_step_time {
@@ -15,6 +17,14 @@ typedef struct rota_stop_test {
     bool (*must_stop)(void *context);
     void *context;
 } rota_stop_test;
+
+/* How one run finds its caches, and what it may do with them. Any part may be zeros. */
+typedef struct rota_cache_use {
+    char *const *homes;    /* by row; without them, the rows of all buffers are dense */
+    char **const *tables;  /* with homes, by operand: see rota_row_table */
+    rota_undo *undo;       /* for the state */
+    rota_pages releasable; /* private, anonymous memory */
+} rota_cache_use;
 
 /* One call in progress. */
 struct rota_run {
@@ -31,9 +41,20 @@ struct rota_run {
 
     size_t live_rows;     /* that hold requests; 1 if the variant has no rows */
     const int32_t *sizes; /* the operand "@sizes": the variant's `size_count` for each row */
+
+    const rota_cache_use *caches; /* or null */
+    rota_run_pause *pause;        /* or null; a run that has one is watched */
 };
 
 rota_status rota_run_plan(const rota_plan *plan, rota_run *run);
+
+/* For an operand that was loaded with ROTA_BY_ROW: the address of each index of its first axis, or
+ * null if they follow from its stride. */
+static inline char *const *rota_row_table(const rota_step *step, size_t operand,
+                                          const rota_run *run) {
+    const rota_cache_use *caches = run->caches;
+    return caches && caches->homes ? caches->tables[step->first_operand + operand] : NULL;
+}
 
 /* The `detail` of a "kernel" step. */
 typedef struct rota_kernel_detail {
@@ -53,6 +74,7 @@ rota_step_loader rota_load_kernel_step, rota_load_copy_step, rota_load_matmul_st
     rota_load_conditional_step, rota_load_call_step, rota_load_fail_step;
 
 rota_step_loader rota_load_lookup_step;
+rota_step_loader rota_load_update_step, rota_load_zeros_step;
 
 /* Reserves bytes that a step may use while it runs: once, and for each of the pool's threads. */
 void rota_reserve_workspace(rota_loader *loader, size_t shared, size_t each_thread);

@@ -3,31 +3,41 @@
 
 #include <string.h>
 
+/* Runs one of the step's plans. A run that pauses in it will come back to `place`. */
+static rota_status run_at(const rota_plan *plan, size_t place, rota_run *run) {
+    return rota_keep_place(run->pause, place, rota_run_plan(plan, run));
+}
+
 static rota_status run_counted(const rota_step *step, const rota_kernel_arg *args, rota_run *run) {
     (void)args;
-    for (size_t left = *(const size_t *)step->detail; left > 0; left--)
-        ROTA_TRY(rota_run_plan(&step->plans[0], run));
+    for (size_t left = rota_resume_place(run->pause, *(const size_t *)step->detail); left > 0;
+         left--)
+        ROTA_TRY(run_at(&step->plans[0], left, run));
     return ROTA_OK;
 }
 
 static rota_status run_tested(const rota_step *step, const rota_kernel_arg *args, rota_run *run) {
-    for (;;) {
-        ROTA_TRY(rota_run_plan(&step->plans[0], run));
-        if (!*(const char *)args[0].data)
+    for (size_t is_body = rota_resume_place(run->pause, 0);; is_body ^= 1) {
+        ROTA_TRY(run_at(&step->plans[is_body], is_body, run));
+        if (!is_body && !*(const char *)args[0].data)
             return ROTA_OK;
-        ROTA_TRY(rota_run_plan(&step->plans[1], run));
     }
 }
 
+/* A branch that was paused may have written over its condition. */
+static rota_status run_branch(const rota_step *step, size_t chosen, rota_run *run) {
+    size_t branch = rota_resume_place(run->pause, chosen);
+    return run_at(&step->plans[branch], branch, run);
+}
+
 static rota_status run_by_truth(const rota_step *step, const rota_kernel_arg *args, rota_run *run) {
-    return rota_run_plan(&step->plans[*(const char *)args[0].data ? 0 : 1], run);
+    return run_branch(step, *(const char *)args[0].data ? 0 : 1, run);
 }
 
 static rota_status run_by_index(const rota_step *step, const rota_kernel_arg *args, rota_run *run) {
     uint32_t index; /* a negative one is out of range too */
     memcpy(&index, args[0].data, sizeof index);
-    return rota_run_plan(&step->plans[index < step->plan_count ? index : step->plan_count - 1],
-                         run);
+    return run_branch(step, index < step->plan_count ? index : step->plan_count - 1, run);
 }
 
 static rota_status run_call(const rota_step *step, const rota_kernel_arg *args, rota_run *run) {
@@ -76,6 +86,7 @@ rota_status rota_load_while_step(rota_loader *loader, json_t *json, rota_step *s
                            "a while has either a \"count\", or a \"condition\" and its \"test\"");
     loader->variant->may_not_end |= condition != NULL;
     step->detail = count;
+    step->is_resumable = true;
     step->function = condition ? run_tested : run_counted;
     rota_plan *plans;
     ROTA_TRY(make_plans(loader, step, condition ? 2 : 1, &plans));
@@ -106,6 +117,7 @@ rota_status rota_load_conditional_step(rota_loader *loader, json_t *json, rota_s
                            "one; this has %s and %zu",
                            rota_dtype_name(dtype), count);
     step->function = dtype == ROTA_BOOL ? run_by_truth : run_by_index;
+    step->is_resumable = true;
     rota_plan *plans;
     ROTA_TRY(make_plans(loader, step, count, &plans));
     for (size_t i = 0; i < count; i++) {
@@ -123,6 +135,7 @@ rota_status rota_load_call_step(rota_loader *loader, json_t *json, rota_step *st
         rota_read_fields(json, loader->error, ROTA_STEP_FIELDS, ROTA_NEEDS(TEXT, "plan", &name)));
     step->name = step->name ? step->name : name;
     step->function = run_call;
+    step->is_resumable = true;
     step->plan_count = 1;
     step->plans = rota_table_get(loader->loaded_plans, name);
     if (step->plans)

@@ -52,6 +52,8 @@ size_t rota_largest_window(const rota_program *program, size_t state_room);
 #define ROTA_ROW_WANTS_OUTPUTS 1
 #define ROTA_ROW_HAS_SESSION 2
 #define ROTA_ROW_ENDS 4 /* it takes no step, and is done with the state that it has reached */
+#define ROTA_ROW_MAY_WAIT 8
+#define ROTA_ROW_IS_BEGINNING 16
 
 /* One member of a batch's step. Its inputs, its outputs and its session's state follow. */
 typedef struct rota_step_row {
@@ -61,6 +63,7 @@ typedef struct rota_step_row {
     uint32_t verdict; /* and the worker these */
     uint32_t status;
     uint32_t was_replayed;
+    uint32_t arrival;
 } rota_step_row;
 
 /* The annex holds the copies of the state, each batched entry's rows, and a step's messages. */

@@ -1,6 +1,7 @@
 /* A remote step's requests, on their way to the worker and back. Shapes are always the host's own,
  * never the worker's. */
 #include "base/text.h"
+#include "program/caches.h"
 #include "resident/remote_step.h"
 
 #include <string.h>
@@ -54,16 +55,23 @@ static bool ends_now(const rota_booking *booking) {
     return booking->is_ending && !booking->order.is_catching_up;
 }
 
+static uint32_t flags_of(const rota_remote *self, const rota_booking *booking) {
+    return (booking->order.wants_outputs ? ROTA_ROW_WANTS_OUTPUTS : 0) |
+           (has_session(self, booking) ? ROTA_ROW_HAS_SESSION : 0) |
+           (ends_now(booking) ? ROTA_ROW_ENDS : 0) |
+           (booking->order.may_wait ? ROTA_ROW_MAY_WAIT : 0) |
+           (booking->order.arrival == ROTA_BEGINNING ? ROTA_ROW_IS_BEGINNING : 0);
+}
+
 void rota_put_in_row(rota_remote *self, const rota_member *member) {
     rota_booking *booking = member->data;
     /* After a neighbour's failure, a member is run again from its inputs. */
-    bool is_there = booking->order.steps > 0 && booking->row == self->taken;
+    bool has_waited =
+        booking->order.arrival != ROTA_NOT_WAITING && booking->crashes == self->crashes_before;
+    bool is_there = (booking->order.steps > 0 || has_waited) && booking->row == self->taken;
     booking->row = (uint32_t)self->taken++;
     rota_step_row *row = row_of(self, booking);
-    *row = (rota_step_row){member->handle, booking->order.steps,
-                           (booking->order.wants_outputs ? ROTA_ROW_WANTS_OUTPUTS : 0) |
-                               (has_session(self, booking) ? ROTA_ROW_HAS_SESSION : 0) |
-                               (ends_now(booking) ? ROTA_ROW_ENDS : 0)};
+    *row = (rota_step_row){member->handle, booking->order.steps, flags_of(self, booking)};
     if (is_there)
         return;
     copy_in(&booking->order.arguments, (char *)(row + 1));
@@ -121,6 +129,13 @@ static void read_row(rota_remote *self, rota_member *member) {
     const rota_step_row *row = row_of(self, booking);
     uint32_t verdict = ROTA_READ(row->verdict, RELAXED);
     bool may_continue = rota_steps_members(self) && !ends_now(booking);
+    uint32_t arrival = ROTA_READ(row->arrival, RELAXED);
+    if (verdict == ROTA_CONTINUE && may_continue && booking->order.may_wait &&
+        (arrival == ROTA_WAITING || arrival == ROTA_BEGINNING)) {
+        member->verdict = ROTA_CONTINUE;
+        booking->order.arrival = arrival;
+        return;
+    }
     if (verdict == ROTA_DONE || (verdict == ROTA_CONTINUE && may_continue)) {
         member->verdict = verdict;
         booking->order.was_replayed = ROTA_READ(row->was_replayed, RELAXED);
@@ -137,6 +152,7 @@ static void read_row(rota_remote *self, rota_member *member) {
 }
 
 void rota_read_member(rota_remote *self, rota_member *member, rota_status status) {
+    rota_booking_of(member)->order.arrival = ROTA_NOT_WAITING;
     bool is_out_of_steps = status == ROTA_LIMIT && self->is_published;
     if (self->is_in_window && (status == ROTA_OK || is_out_of_steps))
         copy_out(&rota_booking_of(member)->order.arguments,
@@ -152,5 +168,5 @@ void rota_read_member(rota_remote *self, rota_member *member, rota_status status
 void rota_apply_member(const rota_remote *self, rota_booking *booking) {
     booking->is_applied = self->entry->writes_state;
     if (booking->is_applied && has_session(self, booking))
-        memcpy(booking->session->state, state_of(self, booking), booking->session->size);
+        rota_copy_state(self->entry->program, booking->session->state, state_of(self, booking));
 }

@@ -71,7 +71,7 @@ static rota_deadline fill_rows(rota_remote *self, rota_member *members, size_t c
         booking->is_taken = true;
         continues |= booking->is_begun;
         has_sessions &= booking->session != NULL;
-        deadline = rota_before_step(member, deadline);
+        deadline = rota_before_step(self->batcher, member, deadline);
         rota_put_in_row(self, member);
     }
     rota_task *task = self->task;
@@ -94,7 +94,7 @@ static rota_status publish(rota_remote *self, rota_member *members, size_t count
     self->task->passes_drain = self->begun > 0;
     if ((self->is_in_window = alone != NULL)) {
         rota_booking_of(alone)->is_taken = true;
-        deadline = rota_before_step(alone, ROTA_NO_WAIT);
+        deadline = rota_before_step(self->batcher, alone, ROTA_NO_WAIT);
         ROTA_TRY(rota_put_in_window(self, alone->data, self->errors));
     } else {
         deadline = fill_rows(self, members, count, admits || !rota_steps_members(self));
@@ -107,6 +107,7 @@ static rota_status publish(rota_remote *self, rota_member *members, size_t count
 static rota_status start(void *context, rota_member *members, size_t count,
                          rota_operation *operation, rota_error *error) {
     rota_remote *self = remote_of(context);
+    self->batcher = context;
     bool admits = take_version(self);
     rota_status status =
         find_entry(self, context, rota_booking_of(members)->order.arguments.entry, error);

@@ -9,6 +9,7 @@
 typedef struct rota_remote {
     rota_remote_step base;
     rota_resident *resident;
+    rota_batcher *batcher; /* from its first step on */
     rota_task *task;
     uint64_t checked;              /* the version that `successors` are of */
     const rota_entry **successors; /* by the batcher's entries; null for one that has changed */

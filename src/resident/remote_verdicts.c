@@ -97,11 +97,13 @@ static void settle_iterative(rota_remote *self, rota_member *members, size_t cou
     for (size_t i = 0; i < count; i++) {
         rota_booking *booking = members[i].data;
         booking->is_suspect &= !has_culprit;
-        rota_set_begun(
-            self, booking,
-            members[i].verdict == ROTA_CONTINUE &&
-                (booking->is_suspect || booking->is_recovering || booking->order.steps > 0));
+        rota_set_begun(self, booking,
+                       members[i].verdict == ROTA_CONTINUE &&
+                           (booking->is_suspect || booking->is_recovering ||
+                            booking->order.steps > 0 ||
+                            booking->order.arrival != ROTA_NOT_WAITING));
     }
+    rota_count_running(self->batcher, members, count);
     rota_let_go_if_empty(self);
 }
 

@@ -21,6 +21,7 @@ class _Module(NamedTuple):
     rows: int
     prefix: str  # for its kernels
     label: str
+    is_begin: bool = False
 
 
 def _compiled_rows(plan: Plan, variant: Variant) -> list[int]:
@@ -39,7 +40,13 @@ def _modules(plan: Plan, variant: Variant, is_alone: bool) -> list[_Module]:
         rows: f"{name}{f'@{rows}' * bool(rows)}{sizes}/" for rows in _compiled_rows(plan, variant)
     }
     return [
-        _Module(variant.function, rows, "" if is_alone else prefix, source.label)
+        _Module(
+            variant.function,
+            rows,
+            "" if is_alone else prefix,
+            source.label,
+            variant.stage == "begin",
+        )
         for rows, prefix in prefixes.items()
     ]
 
@@ -49,7 +56,8 @@ def _compile(
 ) -> list[Json]:
     """Their bodies."""
     jobs = [
-        client.Job(functools.partial(m.function.lower, m.rows, has_kin), m.label) for m in modules
+        client.Job(functools.partial(m.function.lower, m.rows, has_kin, m.is_begin), m.label)
+        for m in modules
     ]
     with _progress.counting("compiling", len(jobs)) as on_done:
         compiled = client.compile_modules(jobs, options.cpu, options.interruptible, on_done)

@@ -13,7 +13,7 @@ import numpy as np
 
 from rota import _ports
 from rota._errors import ExportError
-from rota._jax import structure
+from rota._jax import structure, zeros
 from rota._jax.arguments import Arguments
 from rota._jax.flat import NOTHING, Flat, cast, type_of, yields_to
 from rota._jax.tracing import Shared, Traced, trace
@@ -115,6 +115,6 @@ def trace_iteration(
     names = [*structure.distinct(iteration.output_names), "done"]
     outputs = [port._replace(name=name) for port, name in zip(each.outputs, names, strict=True)]
     return (
-        dataclasses.replace(first, outputs=each.member),
+        dataclasses.replace(first, jaxpr=zeros.made_in_the_call(first.jaxpr), outputs=each.member),
         dataclasses.replace(each, outputs=outputs, result=iteration.output),
     )

@@ -96,7 +96,7 @@ class Function:
 
         return stablehlo.lower(main, list(map(short_types.as_stored, arguments)))
 
-    def lower(self, rows: int, has_kin: bool) -> tuple[str, Signature]:
+    def lower(self, rows: int, has_kin: bool, makes_member: bool) -> tuple[str, Signature]:
         """A batch of one has the memory of one request, so it is compiled as one. Its branches
         then stay branches, where vmap would run both. Kin are modules over the same weights."""
         rows = rows if rows > 1 else 0
@@ -118,6 +118,7 @@ class Function:
             rows=rows,
             shared_inputs=sum(buffer.is_shared for buffer in self.inputs),
             sizes=self.sizes,
+            makes_member=makes_member,
         )
 
     @property

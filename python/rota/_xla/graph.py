@@ -61,6 +61,12 @@ def tell_xla(operation: Any, texts: Mapping[str, str]) -> None:
     operation.attributes[XLA_ATTRIBUTES] = ir.DictAttr.get(named)
 
 
+def first_operand_as_result() -> Any:
+    """The `output_operand_aliases` of a custom call that works in place."""
+    indices = "output_tuple_indices = [], operand_index = 0, operand_tuple_indices = []"
+    return ir.Attribute.parse(f"[#stablehlo.output_operand_alias<{indices}>]")
+
+
 def attributes(operation: Any) -> list[tuple[str, Any]]:
     named = [operation.attributes[index] for index in range(len(operation.attributes))]
     return [(each.name, each.attr) for each in named]

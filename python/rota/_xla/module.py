@@ -17,7 +17,7 @@ from rota import _ports
 from rota._errors import ExportError
 from rota._manifest import Signature
 from rota._ports import Port
-from rota._xla import graph, polling, reductions, rewrite, substitutes, updates
+from rota._xla import caches, graph, polling, reductions, rewrite, substitutes, updates
 from rota._xla.products import Own
 
 
@@ -154,6 +154,7 @@ def prepare(
         substitutes.substitute_calls(module)
         updates.fence_updates(module, len(signature.state))
         own_steps = rewrite.take_steps(module, signature)
+        caches.take_steps(module, signature, own_steps)
         reductions.cut_into_vectors(module)
         if pins_updates:
             updates.pin_new_parts(module)

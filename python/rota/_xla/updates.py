@@ -38,7 +38,6 @@ def _touches_part(operation: Any) -> bool:
 def _fence(values: Sequence[Any], before: Any) -> Any:
     """A call whose result is the first value, once all of them have been computed."""
     register_target(graph.FENCE)
-    alias = "#stablehlo.output_operand_alias<output_tuple_indices = [], operand_index = 0, "
     return ir.Operation.create(
         "stablehlo.custom_call",
         results=[values[0].type],
@@ -46,7 +45,7 @@ def _fence(values: Sequence[Any], before: Any) -> Any:
         attributes={
             "call_target_name": ir.StringAttr.get(graph.FENCE),
             "api_version": ir.IntegerAttr.get(ir.IntegerType.get_signless(32), 4),
-            "output_operand_aliases": ir.Attribute.parse(f"[{alias}operand_tuple_indices = []>]"),
+            "output_operand_aliases": graph.first_operand_as_result(),
         },
         loc=before.location,
         ip=ir.InsertionPoint(before),

@@ -41,6 +41,8 @@ static rota_status read_order(const rota_entry *entry, const rota_rows_layout *r
     order->steps = row->steps;
     order->wants_outputs = row->flags & ROTA_ROW_WANTS_OUTPUTS;
     order->was_replayed = false;
+    order->may_wait = row->flags & ROTA_ROW_MAY_WAIT;
+    order->arrival = row->flags & ROTA_ROW_IS_BEGINNING ? ROTA_BEGINNING : ROTA_NOT_WAITING;
     if (entry->writes_state && !has_session) /* nothing would commit it */
         return rota_fail(error, ROTA_INVALID, "the row was overwritten in the annex");
     return entry->size_count ? rota_read_sizes(entry, (char *)(row + 1), &request->sizes, error)
@@ -55,6 +57,7 @@ static void write_verdict(rota_worker *worker, const rota_rows_layout *rows,
     row->verdict = member->verdict;
     row->status = member->status;
     row->was_replayed = order->was_replayed;
+    row->arrival = order->arrival;
     if (member->verdict == ROTA_ERROR)
         snprintf(rota_row_message_in(worker->annex.data, &worker->layout, index),
                  sizeof(rota_block_text), "%s", member->message);

@@ -1,0 +1,31 @@
+/* Caches: large pieces of a state or a member, of which a call writes only a part.
+ *
+ * The loader finds them from the steps that use them. Two properties matter.
+ *
+ * A buffer `is_sparse` if its unwritten pages are to cost nothing. It gets no huge pages, and is
+ * cleared and copied by base/sparse.h.
+ *
+ * A carried buffer `stays` if a batch can use its rows where they lie. Each request then has a
+ * *home*, a block of memory with its row of each such buffer, and no row is ever copied to be next
+ * to another. A row with no request has the home of one that has, and its updates are skipped. */
+#ifndef ROTA_PROGRAM_CACHES_H
+#define ROTA_PROGRAM_CACHES_H
+
+#include "program/loader.h"
+
+/* Marks the buffers, and lays out the homes of iterative entries. After all entries are loaded. */
+rota_status rota_find_caches(rota_loader *loader);
+
+/* Whether the operand has all rows of a buffer that stays, and so needs a table of them. */
+bool rota_needs_row_table(const rota_variant *variant, const rota_operand *operand);
+
+/* The bytes of one row of those carried buffers that do not stay. */
+size_t rota_moved_size(const rota_buffers *carried, size_t rows);
+
+/* Copies one row of the buffer, or all of a piece of the state, which is `size` bytes. */
+void rota_copy_buffer(const rota_buffer *buffer, char *to, const char *from, size_t size);
+
+/* Copies a whole state. */
+void rota_copy_state(const rota_program *program, char *to, const char *from);
+
+#endif
