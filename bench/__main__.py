@@ -21,6 +21,7 @@ SUITES = (
     "pool",
     "resident",
     "serve",
+    "sweep",
     "timeline",
 )
 
@@ -48,6 +49,8 @@ def main() -> None:
             for row in suite.CASES[name](name, Path(scratch)):
                 print(row.as_json() if options.json else row.as_line(), flush=True)
                 rows.append(row)
+    if summarize := getattr(suite, "summarize", None):
+        print(summarize(rows).as_json() if options.json else summarize(rows).as_line())
     if not options.json:
         print(f"\n{harness.method(rows)}\n{suite.NOTE}")
 
