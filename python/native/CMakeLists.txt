@@ -1,9 +1,9 @@
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 
 add_library(rota_native MODULE
-  arrays.c call.c callee.c describe.c far_batcher.c files.c glue.c interrupts.c map.c mappers.c
-  module.c params.c program.c quantize.c resident.c session.c show.c stacks.c task.c turns.c
-  variants.c)
+  arrays.c block.c call.c callee.c describe.c far_batcher.c files.c glue.c interrupts.c map.c
+  mappers.c module.c params.c program.c quantize.c resident.c session.c show.c stacks.c task.c
+  turns.c variants.c)
 target_compile_definitions(rota_native PRIVATE Py_LIMITED_API=0x030B0000)
 target_include_directories(rota_native SYSTEM PRIVATE ${Python_INCLUDE_DIRS})
 target_link_libraries(rota_native PRIVATE rota_formats)

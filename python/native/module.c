@@ -143,7 +143,8 @@ static bool add_types(PyObject *module) {
     program_type = callee_type ? add_type(module, &program_spec, NULL) : NULL;
     session_type = program_type ? add_type(module, &session_spec, NULL) : NULL;
     return session_type && add_type(module, &module_spec, callee_type) &&
-           add_type(module, &resident_spec, NULL) && add_type(module, &show_spec, NULL);
+           add_type(module, &resident_spec, NULL) && add_type(module, &show_spec, NULL) &&
+           add_type(module, &block_spec, NULL);
 }
 
 PyMODINIT_FUNC PyInit__native(void) {

@@ -98,7 +98,8 @@ typedef struct session_object {
 
 /* module.c */
 
-extern PyType_Spec program_spec, session_spec, callee_spec, module_spec, resident_spec, show_spec;
+extern PyType_Spec program_spec, session_spec, callee_spec, module_spec, resident_spec, show_spec,
+    block_spec;
 extern PyTypeObject *program_type, *session_type;
 extern PyObject *dtype_name, *version_name, *native_name;
 extern unsigned fork_count;

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from rota import _native
 from rota._errors import Error, InputError
 
 ALIGNMENT = 64
@@ -135,13 +136,12 @@ def _empty(dtype: np.dtype[Any], shape: Sequence[int]) -> NDArray[Any]:
     size = math.prod(shape) * dtype.itemsize
     if size < _ALIGNED_FROM:
         return np.empty(shape, dtype)
-    raw = np.empty(size + ALIGNMENT, np.uint8)
-    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % ALIGNMENT)
+    return np.ndarray(shape, dtype, _native.Block(size))
 
 
 def maker(port: Port) -> Callable[..., NDArray[Any]]:
     """Makes empty arrays for the port, given the shape if that varies. Large ones are aligned,
-    which saves a call its copy."""
+    and take the memory of arrays that have been released."""
     if port.varies:
         return functools.partial(_empty, port.dtype)
     if math.prod(port.shape) * port.dtype.itemsize < _ALIGNED_FROM:
