@@ -17,7 +17,7 @@ from rota import _ports
 from rota._errors import ExportError
 from rota._manifest import Signature
 from rota._ports import Port
-from rota._xla import caches, graph, polling, reductions, rewrite, substitutes, updates
+from rota._xla import caches, graph, polling, reductions, rewrite, substitutes, unrolling, updates
 from rota._xla.products import Own
 
 
@@ -152,6 +152,7 @@ def prepare(
         _set_port_attributes(main, len(signature.state))
         warnings = drop_prints(module)
         substitutes.substitute_calls(module)
+        unrolling.unroll_short_loops(module)
         updates.fence_updates(module, len(signature.state))
         own_steps = rewrite.take_steps(module, signature)
         caches.take_steps(module, signature, own_steps)
