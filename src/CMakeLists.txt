@@ -15,7 +15,7 @@ endif()
 if(NOT ROTA_SANITIZE AND NOT CMAKE_BUILD_TYPE STREQUAL Debug)
   # No call runs these, and the library is to stay small.
   set_source_files_properties(
-    program/buffers.c program/code.c program/entries.c program/frames.c program/hosting.c
+    program/branches.c program/buffers.c program/code.c program/entries.c program/frames.c program/hosting.c
     program/loader.c program/ports.c program/variant.c
     resident/cgroup.c resident/child.c resident/limits.c resident/options.c resident/recovery.c
     resident/resident.c resident/upgrade.c resident/version.c resident/backends/process.c

@@ -52,8 +52,9 @@ typedef struct rota_call_options {
  * its end, and gives its last outputs; it does so with ROTA_LIMIT if it is not done in time.
  *
  * The caller owns the tensors. Inputs are only read. Memory aligned to ROTA_ALIGNMENT is used in
- * place; other memory, and an input that overlaps an output, goes through a copy. Outputs that
- * overlap each other are refused. `options` may be null.
+ * place, and so is any that suits its elements, unless a kernel needs more, as C kernels do. Other
+ * memory, and an input that overlaps an output, goes through a copy. Outputs that overlap each
+ * other are refused. `options` may be null.
  *
  * The deadline and the cancel are looked at before each step, and at least each millisecond in a
  * loop that the data ends. Any other step that has begun is finished.

@@ -45,6 +45,11 @@
 /* Up to this many outputs, comparing each port with each is quicker than putting them in order. */
 #define ROTA_FEW_OUTPUTS 64
 
+/* Estimated work from which a branch is worth moving to another core's cache. */
+#define ROTA_BRANCH_NS 20000
+/* A step that is cut into workgroups keeps the pool busy by itself from this much. */
+#define ROTA_WIDE_STEP_NS 16000
+
 /* Batches */
 
 /* Once an iterative request has gone, its step gets this long to end, plus this many times a recent

@@ -285,13 +285,13 @@ static rota_status parse_operand(rota_loader *loader, json_t *json, unsigned acc
                            rota_type_text(view->type).text, operand->offset, name, buffer->size);
     size_t alignment = rota_min(rota_dtype_size(view->type.dtype), sizeof(double));
     bool is_for_xla = access & ROTA_ALIGNED && loader->kernels;
-    if (is_for_xla && operand->size > 0)
+    bool is_aligned = access & ROTA_ALIGNED && !(access & ROTA_RELAXED);
+    if (is_for_xla && is_aligned && operand->size > 0)
         alignment = ROTA_ALIGNMENT; /* XLA's code assumes it even of a part */
     if (operand->offset % alignment != 0)
         return rota_refuse(loader, "offset %zu is not a multiple of %zu", operand->offset,
                            alignment);
-    buffer->alignment =
-        rota_max(buffer->alignment, access & ROTA_ALIGNED ? ROTA_ALIGNMENT : alignment);
+    buffer->alignment = rota_max(buffer->alignment, is_aligned ? ROTA_ALIGNMENT : alignment);
 
     bool is_read_only = !is_writable(loader, buffer);
     /* XLA counts what a loop hands through unchanged among its kernel's results. */

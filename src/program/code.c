@@ -59,12 +59,13 @@ static rota_status relocate(rota_loader *loader, const rota_pages sections[SECTI
 }
 
 static rota_status locate_kernel(rota_loader *loader, json_t *kernel, rota_pages *place,
-                                 const char **outside) {
+                                 rota_symbol *symbol) {
     const rota_code *code = &loader->program->code;
     size_t offset = 0;
     ROTA_TRY(rota_read_fields(kernel, loader->error, ROTA_NEEDS(SIZE, "offset", &offset),
                               ROTA_NEEDS(SIZE, "size", &place->size),
-                              ROTA_MAY_HAVE(TEXT, "calls", outside)));
+                              ROTA_MAY_HAVE(TEXT, "calls", &symbol->outside),
+                              ROTA_MAY_HAVE(FLAG, "unaligned", &symbol->takes_unaligned)));
     if (place->size == 0 || !rota_within(offset, place->size, code->size))
         return rota_refuse(loader, "offset %zu is out of range: the code has %zu bytes", offset,
                            code->size);
@@ -88,7 +89,7 @@ static void name_for_perf(rota_loader *loader) {
     json_t *kernel;
     json_object_foreach(loader->kernels, name, kernel) {
         rota_pages place;
-        if (locate_kernel(&quiet, kernel, &place, NULL) == ROTA_OK)
+        if (locate_kernel(&quiet, kernel, &place, &(rota_symbol){0}) == ROTA_OK)
             dprintf(fd, "%" PRIxPTR " %zx %.*s\n", (uintptr_t)place.data, place.size,
                     (int)strcspn(name, "\n"), name);
     }
@@ -159,8 +160,8 @@ rota_status rota_load_symbol(rota_loader *loader, const char *name, rota_symbol 
         return rota_refuse(loader, "no kernel is named \"%s\"", name);
     rota_pages place;
     *symbol = (rota_symbol){0};
-    ROTA_TRY_IN(locate_kernel(loader, kernel, &place, &symbol->outside), loader->error,
-                "kernel \"%s\"", name);
+    ROTA_TRY_IN(locate_kernel(loader, kernel, &place, symbol), loader->error, "kernel \"%s\"",
+                name);
     symbol->address = (rota_function *)(uintptr_t)place.data;
     return rota_keep_text(loader, &symbol->outside);
 }

@@ -19,8 +19,9 @@ typedef struct rota_code {
 
 typedef struct rota_symbol {
     rota_function *address;
-    const char *outside; /* as in rota_step */
-    bool is_opaque;      /* written by hand: it may fail, and take any time */
+    const char *outside;  /* as in rota_step */
+    bool is_opaque;       /* written by hand: it may fail, and take any time */
+    bool takes_unaligned; /* its operands need only the alignment of their elements */
 } rota_symbol;
 
 void rota_code_unload(rota_code *code);

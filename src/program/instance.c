@@ -71,14 +71,17 @@ static bool may_run(const rota_variant *variant, instance_room room) {
 }
 
 /* Variants never run at once, so they share all that they borrow. This gives sizes, not offsets. */
-static layout most_borrowed(const rota_program *program, instance_room room) {
+static layout most_borrowed(const rota_program *program, unsigned threads, instance_room room) {
     layout most = {.sizes = sizeof(rota_sizes), .undo_rows = 1};
     for (size_t i = 0; i < program->variants.count; i++) {
         const rota_variant *variant = program->variants.items[i];
         if (!may_run(variant, room))
             continue;
-        most.shared_workspace = rota_max(most.shared_workspace, variant->shared_workspace);
-        most.thread_workspace = rota_max(most.thread_workspace, variant->thread_workspace);
+        size_t copies = rota_max(rota_min(variant->branches, threads), 1);
+        most.shared_workspace =
+            rota_max(most.shared_workspace, rota_mul_capped(variant->shared_workspace, copies));
+        most.thread_workspace =
+            rota_max(most.thread_workspace, rota_mul_capped(variant->thread_workspace, copies));
         most.sizes = rota_max(most.sizes, variant->rows * variant->size_count * sizeof(int32_t));
         most.most_rows = rota_max(most.most_rows, variant->rows);
         if (variant->has_homes && variant->entry->kind == ROTA_KIND_STATEFUL)
@@ -93,7 +96,7 @@ static layout most_borrowed(const rota_program *program, instance_room room) {
 
 /* The state comes first. */
 static layout lay_out(const rota_program *program, unsigned threads, instance_room room) {
-    layout most = most_borrowed(program, room);
+    layout most = most_borrowed(program, threads, room);
     layout at = {.scratch = room.own ? program->state.size : 0,
                  .most_rows = most.most_rows,
                  .undo_rows = program->has_sparse_state && room.saved ? most.undo_rows : 0};

@@ -136,6 +136,7 @@ typedef enum rota_access {
     ROTA_BY_ROW = 8,   /* the step finds each index of the first axis by rota_row_table */
     ROTA_UPDATES = 16, /* it writes only parts, tells the undo log, and skips padding's homes */
     ROTA_CLEARS = 32,  /* it writes zeros, and leaves pages untouched if it can */
+    ROTA_RELAXED = 64, /* with that: the code takes any address that suits the elements */
 } rota_access;
 
 /* Gives `step` its next operand, and copies it to `operand` unless that is null. A step takes all

@@ -4,6 +4,7 @@
 #include "base/thread.h"
 #include "base/tuning.h"
 #include "program/cost.h"
+#include "program/fork.h"
 #include "program/step.h"
 
 #include <math.h>
@@ -67,7 +68,7 @@ rota_status rota_load_plan(rota_loader *loader, json_t *list, rota_plan *plan) {
     if (!fits)
         return rota_fail(loader->error, ROTA_LIMIT, "steps are nested past the limit of %d",
                          ROTA_MAX_NESTING);
-    return ROTA_OK;
+    return rota_find_branches(loader, plan);
 }
 
 void rota_reserve_workspace(rota_loader *loader, size_t shared, size_t each_thread) {
@@ -159,6 +160,8 @@ static __attribute__((noinline)) rota_status run_watched(const rota_plan *plan, 
 }
 
 rota_status rota_run_plan(const rota_plan *plan, rota_run *run) {
+    if (__builtin_expect(plan->forked != NULL, 0) && rota_may_fork(run))
+        plan = plan->forked;
     if (run->is_watched)
         return run_watched(plan, run);
     const rota_step *end = plan->steps + plan->count;

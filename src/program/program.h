@@ -83,9 +83,10 @@ typedef struct rota_run rota_run;
 typedef struct rota_plan {
     const rota_step *steps;
     size_t count;
-    unsigned depth;      /* of nesting, counting itself */
-    double cost;         /* in nanoseconds, as estimated */
-    double skipped_cost; /* of that, what would be saved if all of its rows were spare */
+    unsigned depth;                 /* of nesting, counting itself */
+    double cost;                    /* in nanoseconds, as estimated */
+    double skipped_cost;            /* of that, what would be saved if all of its rows were spare */
+    const struct rota_plan *forked; /* or null: the same work, with some branches run at once */
 } rota_plan;
 
 /* `args` are the step's operands, as addresses in this call. */
@@ -133,9 +134,10 @@ typedef struct rota_variant {
     size_t operand_count, step_count;
     size_t first_step;                         /* its steps' place among all of the program's */
     size_t shared_workspace, thread_workspace; /* bytes that steps borrow while they run */
-    double cost;                               /* an estimate of its time, in nanoseconds */
-    bool may_fail;                             /* other than by a deadline or a cancel */
-    bool reads_state, writes_state;            /* the second implies the first */
+    size_t branches; /* the most that may run at once, each with its own workspace; or 0 */
+    double cost;     /* an estimate of its time, in nanoseconds */
+    bool may_fail;   /* other than by a deadline or a cancel */
+    bool reads_state, writes_state; /* the second implies the first */
     bool is_parallel;
     bool work_varies; /* with the inputs, so one call's time says little of the next */
     bool may_not_end; /* it has a loop that the data ends, and that stops when it is told to */

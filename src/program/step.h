@@ -44,6 +44,7 @@ struct rota_run {
 
     const rota_cache_use *caches; /* or null */
     rota_run_pause *pause;        /* or null; a run that has one is watched */
+    bool is_branch;               /* it is one of several that run at once */
 };
 
 rota_status rota_run_plan(const rota_plan *plan, rota_run *run);
@@ -60,6 +61,7 @@ static inline char *const *rota_row_table(const rota_step *step, size_t operand,
 typedef struct rota_kernel_detail {
     rota_job job;
     const char *symbol;
+    size_t turns; /* of the loops in it, as far as they are known */
 } rota_kernel_detail;
 
 /* The keys that every step has. Put it first in the step's own rota_read_fields. */

@@ -41,10 +41,12 @@ rota_status rota_load_kernel_step(rota_loader *loader, json_t *json, rota_step *
     json_t *grid = NULL;
     json_t *inputs = NULL;
     json_t *outputs = NULL;
+    size_t turns = 0;
     ROTA_TRY(rota_read_fields(
         json, loader->error, ROTA_STEP_FIELDS, ROTA_NEEDS(TEXT, "kernel", &name),
         ROTA_MAY_HAVE(LIST, "grid", &grid), ROTA_MAY_HAVE(LIST, "inputs", &inputs),
-        ROTA_MAY_HAVE(LIST, "outputs", &outputs), ROTA_MAY_HAVE(FLAG, "polls", &step->polls)));
+        ROTA_MAY_HAVE(LIST, "outputs", &outputs), ROTA_MAY_HAVE(FLAG, "polls", &step->polls),
+        ROTA_MAY_HAVE(SIZE, "turns", &turns)));
     int64_t counts[3] = {1, 1, 1};
     ROTA_TRY(read_grid(loader, grid, counts));
     rota_dim3 size = {(uint64_t)counts[0], (uint64_t)counts[1], (uint64_t)counts[2]};
@@ -59,8 +61,9 @@ rota_status rota_load_kernel_step(rota_loader *loader, json_t *json, rota_step *
 
     rota_symbol symbol;
     ROTA_TRY(rota_load_symbol(loader, name, &symbol));
-    ROTA_TRY(rota_load_operands(loader, step, "inputs", inputs, ROTA_READS | ROTA_ALIGNED));
-    ROTA_TRY(rota_load_operands(loader, step, "outputs", outputs, ROTA_WRITES | ROTA_ALIGNED));
+    unsigned access = ROTA_ALIGNED | (symbol.takes_unaligned ? ROTA_RELAXED : 0);
+    ROTA_TRY(rota_load_operands(loader, step, "inputs", inputs, ROTA_READS | access));
+    ROTA_TRY(rota_load_operands(loader, step, "outputs", outputs, ROTA_WRITES | access));
     step->name = step->name ? step->name : name;
     step->outside = symbol.outside;
     step->is_opaque = symbol.is_opaque || step->polls;
@@ -70,7 +73,8 @@ rota_status rota_load_kernel_step(rota_loader *loader, json_t *json, rota_step *
     rota_kernel *kernel = (rota_kernel *)symbol.address;
     rota_kernel_detail *detail;
     ROTA_KEEP(loader, detail, 1);
-    *detail = (rota_kernel_detail){{kernel, size, step->operand_count, .identity = step}, name};
+    *detail =
+        (rota_kernel_detail){{kernel, size, step->operand_count, .identity = step}, name, turns};
     step->detail = detail;
     step->lone_kernel = step->workgroups == 1 ? kernel : NULL;
     step->function = run_kernel;

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
+import math
 import os
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -117,6 +118,27 @@ class Executable:
             instruction = self._sibling(instruction, instruction.operand_ids[operand])
         return self._slices[instruction.id, index]
 
+    def loop_interface(self, name: str) -> set[Slice] | None:
+        """Where a loop, or a kernel that holds one, has its operands and results, if that is
+        known. Whatever else it writes is dead outside it."""
+        loop = self._by_name.get(name)
+        if loop is None or loop.opcode not in ("while", "call"):
+            return None
+        ends = [loop, *(self._sibling(loop, id_) for id_ in loop.operand_ids)]
+        try:
+            return {self._locate(end, index) for end in ends for index in _indices(end.shape)}
+        except (ExportError, IndexError):
+            return None
+
+    def scattered_rows(self, instruction: Any) -> int:
+        """The turns that a kernel takes over a scatter's indices, or 0."""
+        if instruction.opcode == "fusion":
+            instruction = self._root(instruction.called_computation_ids[0])
+        if instruction.opcode != "scatter":
+            return 0
+        indices = instruction.operand_ids[len(instruction.operand_ids) // 2]
+        return math.prod(self._sibling(instruction, indices).shape.dimensions[:1])
+
     def token_count(self) -> int:
         parameters = self._module.host_program_shape.parameters
         return sum(enum_name(shape, "element_type") == "TOKEN" for shape in parameters)
@@ -210,6 +232,13 @@ class Executable:
         frames = list(self._frames(self._by_name[name])) if name in self._by_name else []
         chosen = [frame for frame in frames if not _is_library(frame[0])] or frames
         return f"{chosen[0][0]}:{chosen[0][1]}" if chosen else None
+
+
+def _indices(shape: Any) -> Iterator[tuple[int, ...]]:
+    """Of the shape and of all its parts."""
+    yield ()
+    for first, part in enumerate(shape.tuple_shapes):
+        yield from ((first, *rest) for rest in _indices(part))
 
 
 def _literal_bytes(literal: Any, size: int) -> bytes:

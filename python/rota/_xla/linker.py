@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from rota._errors import ExportError
 from rota._manifest import DATA, FIRST_IMPORT, RELOCATION, TEXT, Image, Json
+from rota._xla import alignment
 from rota._xla.instructions import features_used
 
 _SYMTAB, _RELA, _NOBITS = 2, 4, 8
@@ -114,6 +115,7 @@ def link(files: Sequence[bytes], wanted: Collection[str]) -> Image:
     imports: list[str] = []
     relocations = bytearray()
     kernels: dict[str, Json] = {}
+    functions: set[tuple[int, int]] = set()
     for unit in objects:
         for part, offset, kind, symbol, addend in unit.relocations():
             if symbol.section:
@@ -134,13 +136,17 @@ def link(files: Sequence[bytes], wanted: Collection[str]) -> Image:
             _UNBOUNDED_IMPORTS & {symbol.name for symbol in unit.symbols if not symbol.section}
         )
         for symbol in unit.symbols:
+            if symbol.info & 15 != _FUNCTION or not symbol.section or not symbol.size:
+                continue
+            functions.add((unit.place_of(symbol)[1], symbol.size))
             # Helpers are listed too, for perf's sake, but never in place of a kernel.
-            is_new = symbol.name not in kernels or symbol.info >> 4 != _LOCAL
-            if symbol.info & 15 == _FUNCTION and symbol.section and symbol.size and is_new:
+            if symbol.name not in kernels or symbol.info >> 4 != _LOCAL:
                 kernels[symbol.name] = {"offset": unit.place_of(symbol)[1], "size": symbol.size}
                 if calls:
                     kernels[symbol.name]["calls"] = ", ".join(calls)
     if missing := set(wanted) - set(kernels):
         raise ExportError(f"XLA emitted no code for {', '.join(sorted(missing))}")
+    if wanted:
+        alignment.relax(parts[TEXT], functions, {name: kernels[name] for name in wanted})
     text, data = map(bytes, parts)
     return Image(text, data, bytes(relocations), imports, kernels, features_used(text))

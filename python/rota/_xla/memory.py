@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from rota import _ports
@@ -11,6 +13,9 @@ from rota._manifest import Json, Signature
 from rota._xla.executable import Executable, Slice
 from rota._xla.schema import enum_name
 from rota._xla.views import View
+
+# Past these, a loop's own temporaries would push other data out of the caches.
+_MOST_PRIVATE_BYTES, _MOST_PRIVATE_BYTES_IN_ALL = 64 * 1024, 512 * 1024
 
 
 def element_of(shape: Any) -> str | None:
@@ -38,6 +43,9 @@ class Memory:
         self._executable = executable
         self.scratch: list[Json] = []
         self.literals: dict[str, bytes] = {}
+        self._shared: Collection[Slice] | None = None  # inside `keep_private`
+        self._private: dict[Slice, str] = {}
+        self._private_room = _MOST_PRIVATE_BYTES_IN_ALL
         # Ordered effects put tokens, which take no memory, before the parameters and the results.
         tokens = executable.token_count()
         parameters = signature.parameter_ids
@@ -82,15 +90,39 @@ class Memory:
                 self._ids[index] = self.temporary(allocation.size)
         return self._ids[index]
 
+    @contextlib.contextmanager
+    def keep_private(self, shared: Collection[Slice] | None) -> Iterator[None]:
+        """Gives a loop's small temporaries, which are all but `shared`, memory of their own. XLA
+        lets two loops use the same, and they could then not run at once."""
+        if shared is None or self._shared is not None:
+            yield
+            return
+        self._shared, self._private = shared, {}
+        try:
+            yield
+        finally:
+            self._shared = None
+
+    def _place(self, place: Slice) -> tuple[str, int]:
+        """The slice's buffer and offset."""
+        allocation = self._executable.allocations[place.allocation]
+        is_fixed = allocation.is_constant or allocation.is_entry_computation_parameter
+        if self._shared is None or is_fixed or place in self._shared:
+            return self._id(place.allocation), place.offset
+        if place not in self._private:
+            if not 0 < place.size <= min(_MOST_PRIVATE_BYTES, self._private_room):
+                return self._id(place.allocation), place.offset
+            self._private[place] = self.temporary(place.size)
+            self._private_room -= place.size
+        return self._private[place], 0
+
     def operand(self, place: Slice, element: str | None = None, view: View | None = None) -> Json:
         """The slice as a step's operand: plain bytes, or that view of its elements."""
         if element is None or view is None:
             element, view = "u8", View.dense([place.size])
-        operand: Json = {
-            "buffer": self._id(place.allocation),
-            "type": f"{element}[{','.join(map(str, view.shape))}]",
-        }
-        offset = place.offset + view.offset * _ports.numpy_dtype(element).itemsize
+        buffer, offset = self._place(place)
+        operand: Json = {"buffer": buffer, "type": f"{element}[{','.join(map(str, view.shape))}]"}
+        offset += view.offset * _ports.numpy_dtype(element).itemsize
         if offset:
             operand["offset"] = offset
         if not view.is_dense:

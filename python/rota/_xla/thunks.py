@@ -52,7 +52,14 @@ class Translator:
         }
 
     def _sequence(self, sequence: Any) -> list[Json]:
-        return [step for thunk in sequence.thunks for step in self._translate(thunk)]
+        """Only loops that have others beside them need memory of their own."""
+        interfaces = [self._executable.loop_interface(t.info.op_name) for t in sequence.thunks]
+        has_several = sum(each is not None for each in interfaces) > 1
+        steps = []
+        for thunk, interface in zip(sequence.thunks, interfaces, strict=True):
+            with self.memory.keep_private(interface if has_several else None):
+                steps += self._translate(thunk)
+        return steps
 
     def _translate(self, thunk: Any) -> list[Json]:
         field = thunk.WhichOneof("impl")
@@ -85,6 +92,9 @@ class Translator:
             self.fused_loops |= loops
             if self._polls.loops & loops.keys():
                 steps[0]["polls"] = True
+            turns = sum(loop.turns or 0 for loop in loops.values())
+            if turns := turns + self._executable.scattered_rows(instruction):
+                steps[0]["turns"] = min(turns, 2**31)
         return [step if step.get("kernel") == name else {"name": name, **step} for step in steps]
 
     def _unwritten(self, result: Any) -> list[Json]:
