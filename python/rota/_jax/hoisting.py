@@ -6,6 +6,8 @@ import collections
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
+from jax.extend import source_info_util
+
 from rota._jax import jaxprs
 from rota._jax.jaxprs import LEAST_WEIGHT_BYTES, size_of, variables
 from rota._xla.views import Axis, View, merged
@@ -14,6 +16,7 @@ from rota._xla.views import Axis, View, merged
 MOST_GROWTH = 4
 
 _LOOPS_AND_BRANCHES = ("scan", "while", "cond")
+_KEPT = "rota.widening"
 
 
 class Policy(NamedTuple):
@@ -33,6 +36,15 @@ class _Use(NamedTuple):
 
     eqn: Any
     var: Any
+
+
+def kept(source_info: Any) -> Any:
+    """For an equation that must stay in the call."""
+    return source_info.replace(name_stack=source_info_util.new_name_stack(_KEPT))
+
+
+def is_kept(eqn: Any) -> bool:
+    return str(eqn.source_info.name_stack) == _KEPT
 
 
 def _is_in_order(view: View) -> bool:
@@ -60,8 +72,10 @@ class _Hoister:
 
     def _is_known(self, eqn: Any) -> bool:
         def must_stay(each: Any) -> bool:
-            is_fickle = each.primitive.name == "rng_uniform"
-            return is_fickle or jaxprs.is_symbolic(each) or not self._policy.may_move(each)
+            return jaxprs.varies(each) or not self._policy.may_move(each)
+
+        if is_kept(eqn):
+            return False
 
         is_pure = not eqn.effects and all(var in self._footprints for var in variables(eqn.invars))
         return is_pure and not jaxprs.holds(eqn, must_stay)

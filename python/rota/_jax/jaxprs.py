@@ -5,14 +5,17 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
 from jax.extend import core, source_info_util
 
 from rota import _ports
+from rota._xla.nested_views import NestedView
 from rota._xla.views import View
+
+_View = TypeVar("_View", View, NestedView)
 
 # Smaller constants stay in the module, where XLA treats them just as it does under jax.jit.
 LEAST_WEIGHT_BYTES = 16 * 1024
@@ -21,6 +24,15 @@ LEAST_WEIGHT_BYTES = 16 * 1024
 CALLS = (
     *("jit", "closed_call", "call", "eval_jaxpr", "remat2", "checkpoint", "composite"),
     *("custom_jvp_call", "custom_vjp_call", "custom_vmap_call", "xla_metadata_call"),
+)
+PRODUCTS = ("dot_general", "conv_general_dilated")
+REARRANGEMENTS = ("broadcast_in_dim", "reshape", "slice", "squeeze", "tile", "transpose")
+JOINS = ("concatenate", "stack")
+# Those with which weights are unpacked, and their scales made.
+ELEMENTWISE = (
+    *("add", "sub", "mul", "div", "rem", "neg", "abs", "sign", "max", "min", "clamp", "exp"),
+    *("and", "or", "xor", "not", "shift_left", "shift_right_arithmetic", "shift_right_logical"),
+    *("eq", "ne", "lt", "le", "gt", "ge", "select_n", "exp2", "convert_element_type"),
 )
 
 
@@ -39,8 +51,17 @@ def is_storable(atom: Any) -> bool:
 
 
 def is_weight(atom: Any) -> bool:
-    """For a constant, whether it is kept out of the module."""
-    return is_storable(atom) and size_of(atom) >= LEAST_WEIGHT_BYTES
+    """For a constant, whether it is kept out of the module. XLA would widen a narrow number."""
+    if not is_storable(atom):
+        return False
+    is_narrow = atom.aval.dtype.itemsize < 4 and atom.aval.dtype != np.bool_
+    return bool((4 * atom.aval.size if is_narrow else size_of(atom)) >= LEAST_WEIGHT_BYTES)
+
+
+def may_be_widened(atom: Any) -> bool:
+    """Whether it is a weight of narrow numbers, or of words into which such are packed."""
+    dtype: Any = getattr(atom.aval, "dtype", None)
+    return is_weight(atom) and dtype != np.bool_ and (dtype.itemsize < 4 or dtype.kind in "iu")
 
 
 def _items(value: Any) -> Iterator[Any]:
@@ -74,14 +95,27 @@ def is_symbolic(eqn: Any) -> bool:
     return any(map(jax.export.is_symbolic_dim, _items([shapes, list(eqn.params.values())])))
 
 
+def has_symbolic_shape(atom: Any) -> bool:
+    return any(map(jax.export.is_symbolic_dim, getattr(atom.aval, "shape", ())))
+
+
+def varies(eqn: Any) -> bool:
+    """Whether calls may differ in its results even with the same operands."""
+    return eqn.primitive.name == "rng_uniform" or is_symbolic(eqn)
+
+
+def joined_axis(eqn: Any) -> int:
+    return int(eqn.params.get("dimension", eqn.params.get("axis")))
+
+
 def is_identity(eqn: Any) -> bool:
     if eqn.primitive.name == "convert_element_type":  # it may change only the weak type
         return bool(eqn.invars[0].aval.dtype == eqn.outvars[0].aval.dtype)
     return eqn.primitive.name in ("copy", "device_put", "stop_gradient", "name")
 
 
-def rearranged(eqn: Any, view: View) -> View | None:
-    """The result as a view of what the operand is a view of."""
+def rearranged(eqn: Any, view: _View) -> _View | None:
+    """The result as a view of what the operand is a view of, or None."""
     params, shape = eqn.params, eqn.outvars[0].aval.shape
     match eqn.primitive.name:
         case "transpose":
@@ -94,6 +128,11 @@ def rearranged(eqn: Any, view: View) -> View | None:
             )
         case "broadcast_in_dim":
             return view.broadcast(shape, params["broadcast_dimensions"])
+        case "tile":
+            spread = [
+                size for pair in zip(params["reps"], view.shape, strict=True) for size in pair
+            ]
+            return view.broadcast(spread, range(1, len(spread), 2)).reshaped(shape)
     return view if is_identity(eqn) else None
 
 
@@ -144,6 +183,12 @@ def close(
     debug_info = model.debug_info._replace(arg_names=None, result_paths=None)
     jaxpr = core.Jaxpr(list(consts), list(invars), list(outvars), list(eqns), effects, debug_info)
     return core.ClosedJaxpr(jaxpr, list(consts.values()))
+
+
+def bind(primitive: Any, operands: Sequence[Any], params: dict[str, Any]) -> Any:
+    found = primitive.get_bind_params(params)
+    functions, params = found if isinstance(found, tuple) else ((), found)  # a pair in JAX 0.9
+    return primitive.bind(*functions, *operands, **params)
 
 
 def run(closed: Any, args: Sequence[Any]) -> list[Any]:

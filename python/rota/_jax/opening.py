@@ -1,4 +1,5 @@
-"""Opens up the inner jits that have weights or parameters in them, so that those can be seen."""
+"""Opens up the calls, loops and branches that have weights or parameters in them, so that what is
+done with those can be seen."""
 
 from __future__ import annotations
 
@@ -8,19 +9,26 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend import core
+from jax import lax
+from jax.extend import core, source_info_util
 
-from rota._jax.jaxprs import is_identity, is_weight, variables
+from rota._jax import jaxprs, nesting, short_types, unrolling
+from rota._jax.draft import Draft
+from rota._jax.jaxprs import is_identity, is_weight
+from rota._jax.nesting import Body, Nest
 
 _JAX = os.path.dirname(jax.__file__) + os.sep
 
 
 def _holds_weights(eqn: Any) -> bool:
-    jaxpr = eqn.params["jaxpr"].jaxpr
-    return any(map(is_weight, jaxpr.constvars)) or any(
-        any(isinstance(atom, core.Literal) and is_weight(atom) for atom in inner.invars)
-        or (inner.primitive.name == "jit" and _holds_weights(inner))
-        for inner in jaxpr.eqns
+    return any(
+        any(map(is_weight, jaxpr.constvars))
+        or any(
+            any(isinstance(atom, core.Literal) and is_weight(atom) for atom in inner.invars)
+            or _holds_weights(inner)
+            for inner in jaxpr.eqns
+        )
+        for jaxpr in jaxprs.inner_jaxprs(eqn)
     )
 
 
@@ -36,38 +44,68 @@ def _is_transposed(value: Any) -> bool:
     return flags.f_contiguous and not flags.c_contiguous
 
 
-class Opened:
-    """The jaxpr's equations and results, over its own arguments and `consts`."""
+def _may_read_weights(eqn: Any) -> bool:
+    return eqn.primitive.name in (*jaxprs.PRODUCTS, "gather", "convert_element_type")
+
+
+def _callee(eqn: Any) -> Any:
+    """If the equation is a call that is worth opening, its jaxpr, closed or not."""
+    name = eqn.primitive.name
+    if name != "jit" and not (name in jaxprs.CALLS and jaxprs.holds(eqn, _may_read_weights)):
+        return None
+    return jaxprs.callee(eqn)
+
+
+def _static_slice(array: Any, starts: Sequence[int], sizes: Sequence[int]) -> Any:
+    starts = np.clip(starts, 0, np.subtract(array.shape, sizes)).tolist()
+    return lax.slice(array, starts, np.add(starts, sizes).tolist())
+
+
+def _piece(array: Any, axis: int, start: int, size: int | None) -> Any:
+    if size is None:
+        return lax.index_in_dim(array, start, axis, keepdims=False)
+    return lax.slice_in_dim(array, start, start + size, axis=axis)
+
+
+class Opened(Draft):
+    """The jaxpr's equations and results, over its own arguments and `consts`. Until `close`, the
+    equations include nests."""
 
     def __init__(self, closed: Any, params: Sequence[Any], keeps_views: bool) -> None:
+        super().__init__(params)
         self._keeps_views = keeps_views
-        self.consts: dict[Any, Any] = {}
-        self.eqns: list[Any] = []
-        self._vars_by_id: dict[int, Any] = {}
-        self._fixed = set(params)  # what depends on constants and parameters alone
-        self._heavy = set(params)  # those of them that depend on a weight or a parameter
+        self._outermost = self.eqns
+        self._vars_by_id: dict[int, tuple[Any, Any]] = {}  # with the value, to keep its id its own
+        self._is_unrolling = False
         self.outvars = self._absorb(closed, closed.jaxpr.invars, None)
 
-    def _constant(self, aval: Any, value: Any) -> Any:
-        if self._keeps_views and is_weight(core.Var(aval)) and _is_transposed(value):
+    def close(self) -> None:
+        self.eqns = nesting.close(self.eqns)
+
+    def _new_constant(self, aval: Any, value: Any) -> Any:
+        if not is_weight(core.Var(aval)):
+            return self.add_constant(aval, value)
+        nowhere = source_info_util.new_source_info()
+        if self._keeps_views and _is_transposed(value):
             base = np.asarray(value).T
-            closed = jax.make_jaxpr(jax.numpy.transpose)(
-                jax.ShapeDtypeStruct(base.shape, aval.dtype)
-            )
-            return self._absorb(closed, [self._constant(closed.in_avals[0], base)], None)[0]
+            stored = self._new_constant(aval.update(shape=base.shape), base)
+            return self.emit(_reversed_axes, [stored], nowhere)
+        if (pairs := short_types.in_nibbles(value, aval.dtype)) is not None:
+            stored = self.add_constant(aval.update(shape=pairs.shape, dtype=pairs.dtype), pairs)
+            return self.emit(short_types.from_nibbles, [stored], nowhere, dtype=aval.dtype)
+        return self.add_constant(aval, value)
+
+    def _constant(self, aval: Any, value: Any) -> Any:
         if id(value) not in self._vars_by_id:
-            var = self._vars_by_id[id(value)] = core.Var(aval)
-            self.consts[var] = value
-            self._fixed.add(var)
-            if is_weight(var):
-                self._heavy.add(var)
-        return self._vars_by_id[id(value)]
+            with self.adding_to(self._outermost):
+                self._vars_by_id[id(value)] = self._new_constant(aval, value), value
+        return self._vars_by_id[id(value)][0]
 
     def _absorb(self, closed: Any, args: Sequence[Any], source: Any) -> list[Any]:
         """JAX traces its own functions once for all callers, so `source` gives them this one's."""
-        jaxpr = closed.jaxpr
+        jaxpr = getattr(closed, "jaxpr", closed)
         names = dict(zip(jaxpr.invars, args, strict=True))
-        for var, value in zip(jaxpr.constvars, closed.consts, strict=True):
+        for var, value in zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=True):
             names[var] = self._constant(var.aval, value)
 
         def renamed(atom: Any) -> Any:
@@ -78,21 +116,63 @@ class Opened:
         for eqn in jaxpr.eqns:
             inputs = [renamed(atom) for atom in eqn.invars]
             copy = eqn.replace(invars=inputs, source_info=source or eqn.source_info)
-            names.update(zip(eqn.outvars, self._add(copy), strict=True))
+            names.update(zip(eqn.outvars, self._open(copy), strict=True))
         return [renamed(atom) for atom in jaxpr.outvars]
 
-    def _add(self, eqn: Any) -> list[Any]:
-        read = variables(eqn.invars)
-        is_heavy = not self._heavy.isdisjoint(read)
+    def _open(self, eqn: Any) -> list[Any]:
+        is_heavy = any(map(self.is_heavy, eqn.invars))
         if is_heavy and is_identity(eqn):
             return list(eqn.invars)
-        if eqn.primitive.name == "jit" and not eqn.effects and (is_heavy or _holds_weights(eqn)):
-            inner = eqn.params["jaxpr"]
-            source = eqn.source_info if _is_jaxs_own(inner.jaxpr) else None
-            return self._absorb(inner, eqn.invars, source)
+        if (is_heavy or self._is_unrolling) and (slices := self._as_slices(eqn)):
+            return slices
+        if eqn.effects or not (is_heavy or _holds_weights(eqn)):
+            return self.add(eqn)
+        if (inner := _callee(eqn)) is not None:
+            is_jaxs_own = _is_jaxs_own(getattr(inner, "jaxpr", inner))
+            return self._absorb(inner, eqn.invars, eqn.source_info if is_jaxs_own else None)
+        pieces = nesting.take_apart(eqn)
+        is_folded_whole = is_heavy and all(map(self.is_fixed, eqn.invars))
+        return self._nest(eqn, pieces) if pieces and not is_folded_whole else self.add(eqn)
+
+    def _as_slices(self, eqn: Any) -> list[Any] | None:
+        """A slice is a view, and these other ways to take one are not."""
+        name, params, source = eqn.primitive.name, eqn.params, eqn.source_info
+        if name not in ("dynamic_slice", "split", "unstack") or jaxprs.is_symbolic(eqn):
+            return None
+        array, *indices = eqn.invars
+        if name == "dynamic_slice":
+            if not all(self.is_constant(atom) and not self.is_heavy(atom) for atom in indices):
+                return None
+            starts, sizes = tuple(int(self.value(atom)) for atom in indices), params["slice_sizes"]
+            return [self.emit(_static_slice, [array], source, starts=starts, sizes=sizes)]
+        sizes = params.get("sizes") or [None] * len(eqn.outvars)
+        ends = np.cumsum([0, *(1 if size is None else size for size in sizes)]).tolist()
+        return [
+            self.emit(_piece, [array], source, axis=params["axis"], start=start, size=size)
+            for start, size in zip(ends, sizes, strict=False)
+        ]
+
+    def _body(self, closed: Any, outer: Sequence[Any]) -> Body:
+        invars = [core.Var(var.aval) for var in closed.jaxpr.invars[len(outer) :]]
+        with self.adding_to([]) as eqns:
+            outvars = self._absorb(closed, [*outer, *invars], None)
+        return Body(closed.jaxpr, invars, eqns, outvars)
+
+    def _nest(self, eqn: Any, pieces: nesting.Pieces) -> list[Any]:
         outputs = [core.Var(var.aval) for var in eqn.outvars]
-        self.eqns.append(eqn.replace(outvars=outputs))
-        if self._fixed.issuperset(read):
-            self._fixed.update(outputs)
-            self._heavy.update(outputs if is_heavy else ())
-        return outputs
+        bodies = [self._body(*piece) for piece in pieces.jaxprs]
+        nest = Nest(eqn.replace(invars=list(pieces.operands), outvars=outputs), bodies)
+        if not unrolling.is_over_layers(self, nest):
+            self.eqns.append(nest)
+            return outputs
+        ((closed, outer),) = pieces.jaxprs
+        was_unrolling, self._is_unrolling = self._is_unrolling, True
+        results = unrolling.unroll(
+            self, nest, lambda own: self._absorb(closed, [*outer, *own], None)
+        )
+        self._is_unrolling = was_unrolling
+        return results
+
+
+def _reversed_axes(array: Any) -> Any:
+    return lax.transpose(array, range(array.ndim)[::-1])

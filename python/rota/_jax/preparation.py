@@ -1,4 +1,5 @@
-"""Gathers what depends on the parameters alone, from all entries, into the manifest's `prepare`."""
+"""Gathers what depends on the parameters alone, from all entries, into the manifest's `prepare`. So
+it does with what widens small weights for a reader that cannot take them as they are."""
 
 from __future__ import annotations
 
@@ -64,9 +65,10 @@ class Preparation:
         consts: Mapping[Any, Any],
     ) -> tuple[dict[Any, str], list[Any]]:
         """The ids of the variables that are now prepared, and the equations that are left."""
-        if not params:
+        heavy = [*params, *filter(jaxprs.may_be_widened, consts)]
+        if not heavy:
             return {}, list(eqns)
-        early, stored, late = hoisting.hoist(eqns, outvars, [*params, *consts], params, _POLICY)
+        early, stored, late = hoisting.hoist(eqns, outvars, [*params, *consts], heavy, _POLICY)
         ours: dict[Any, Any] = {}
         for eqn in early:
             for var in variables(eqn.invars):

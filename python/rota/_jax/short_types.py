@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from numpy.typing import NDArray
 
 from rota import _ports
 
@@ -38,3 +39,16 @@ def to_bytes(array: Any) -> Any:
         if unsigned is None
         else jax.lax.bitcast_convert_type(array, unsigned).astype(np.uint8)
     )
+
+
+def in_nibbles(value: Any, dtype: Any) -> NDArray[np.uint8] | None:
+    """A constant of four bits as it is stored: two to a byte, the first in the low half."""
+    if _ports.stored_bits(dtype) != 4 or np.shape(value)[-1] % 2:
+        return None
+    nibbles = np.asarray(value).view(np.uint8)
+    return np.ascontiguousarray(nibbles[..., ::2] & 15 | nibbles[..., 1::2] << 4)
+
+
+def from_nibbles(pairs: Any, dtype: Any) -> Any:
+    unpacked = jax.lax.bitcast_convert_type(pairs, dtype)
+    return jax.lax.collapse(unpacked, pairs.ndim - 1)

@@ -19,6 +19,8 @@ from rota._jax.opening import Opened
 from rota._jax.stablehlo import lower_closed
 from rota._xla import client
 
+_SLACK_BYTES = 4096
+
 
 def _compute(closed: Any) -> Sequence[Any]:
     """jit's libraries for sums can crash or be wrong, so those are taken without, in the child.
@@ -33,10 +35,40 @@ def _compute(closed: Any) -> Sequence[Any]:
     return list(map(from_words, results, closed.out_avals))
 
 
+def _widenings(opened: Opened) -> set[Any]:
+    """What would take more room than the small weights that it is made of, and what leads up to
+    that without taking less. The loader makes these."""
+    costs = {var: jaxprs.size_of(var) for var in opened.consts}
+    roots = {var: frozenset([var]) for var in opened.consts}
+    small = set(filter(jaxprs.may_be_widened, opened.consts))
+    found, unshrunk, eqns = set[Any](), set[Any](), []
+    for eqn in opened.eqns:
+        read = set(jaxprs.variables(eqn.invars))
+        if not costs.keys() >= read or hoisting.is_kept(eqn) or jaxprs.holds(eqn, jaxprs.varies):
+            continue
+        eqns.append(eqn)
+        own = frozenset().union(*(roots[var] for var in read))
+        cost = min(sum(costs[var] for var in each) for each in (read, own))
+        for var in eqn.outvars:
+            size, is_from_small = jaxprs.size_of(var), not small.isdisjoint(read)
+            costs[var], roots[var] = min(cost, size), own
+            small.update([var] if is_from_small or jaxprs.may_be_widened(var) else ())
+            unshrunk.update([var] if size >= cost else ())
+            found.update([var] if is_from_small and size > cost + cost // 8 + _SLACK_BYTES else ())
+    wanted = jaxprs.read_by(
+        [eqn for eqn in opened.eqns if not costs.keys() >= set(eqn.outvars)], opened.outvars
+    )
+    for eqn in reversed(eqns):
+        if not found.isdisjoint(eqn.outvars):
+            found.update(unshrunk.intersection(jaxprs.variables(eqn.invars)) - wanted)
+    return found
+
+
 def fold(model: Any, opened: Opened, keeps_views: bool) -> tuple[dict[Any, Any], list[Any]]:
     """The constants, with those that were computed, and the equations that are left."""
     consts = opened.consts
-    policy = hoisting.Policy(lambda _: True, lambda _: True, keeps_views)
+    widenings = _widenings(opened)
+    policy = hoisting.Policy(lambda _: True, lambda var: var not in widenings, keeps_views)
     weights = list(filter(jaxprs.is_weight, consts))
     early, stored, late = hoisting.hoist(opened.eqns, opened.outvars, consts, weights, policy)
     values = _compute(jaxprs.close(model, consts, [], stored, early)) if stored else []

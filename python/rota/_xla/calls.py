@@ -57,15 +57,22 @@ class Calls:
         self.is_batched = is_batched
         self.batch = batch
         self.steps: list[Own] = []
+        self._multiplied: set[Any] = set()
 
     def is_constant(self, value: Any) -> bool:
         return graph.is_constant(value, self._weights)
+
+    def is_multiplied(self, value: Any) -> bool:
+        """Whether it is the `b` of a matmul so far, which packs it if it is constant."""
+        return graph.outside_loops(value) in self._multiplied
 
     def put(
         self, step: Own, operands: Sequence[Operand], outs: Sequence[Operand], location: Any
     ) -> Any:
         """Puts a call in the place of `outs`, before the producer of the first, and returns it.
         The step's buffers are `operands` and then `outs`."""
+        if step.op == "matmul":
+            self._multiplied.add(graph.outside_loops(operands[step.operands["b"][0]].value))
         # Equal steps share a number, so that XLA can still merge equal calls.
         if step not in self.steps:
             self.steps.append(step)

@@ -3,17 +3,19 @@ compile a matrix-vector product that reads unpacked weights."""
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
+from jaxlib.mlir import ir
 
-from rota._xla import graph, live, products, substitutes
+from rota._xla import graph, live, products, substitutes, widening
 from rota._xla.calls import Calls, Operand
 from rota._xla.endings import endings
 from rota._xla.precision import MOST_TERMS_IN_XLA, is_computable, widen, working_element
-from rota._xla.products import Dot, Own
+from rota._xla.products import Own
 
 # Smaller products are faster fused into XLA's kernels, where a small loop can also stay whole.
 LEAST_MATMUL_WORK = 512
@@ -90,24 +92,21 @@ def _is_worthwhile(calls: Calls, step: Own, sides: Sequence[Operand]) -> bool:
     )
 
 
-def _layout_for_packing(
-    calls: Calls, dot: Dot, operation: Any, sides: Sequence[Operand]
-) -> list[int] | None:
-    """Only the side that gives the result its dense axis is packed. In a batch, that should
-    be the weights, wherever vmap has put the requests' axis."""
-    left, right = (calls.is_constant(side.value) for side in sides)
-    if not calls.is_batched or left == right:
-        return None
-    batch, rank = len(dot.lhs_batch), len(graph.shape(operation.results[0]))
-    split = len(sides[0].view.shape) - len(dot.lhs_contracting) if left else batch
+def _with_columns_of(side: int, operation: Any) -> list[int]:
+    """The layout of the result in which that side is the step's `b`, which is what is packed."""
+    dot, rank = graph.dot_axes(operation), len(graph.shape(operation.results[0]))
+    batch = len(dot.lhs_batch)
+    split = batch if side else len(graph.shape(operation.operands[0])) - len(dot.lhs_contracting)
     return [*range(batch), *range(split, rank), *range(batch, split)]
 
 
-def take(calls: Calls, operation: Any) -> None:
+def _take_wide(calls: Calls, operation: Any) -> None:
     widen(operation)
     dot = graph.dot_axes(operation)
     seen_through = [Operand(*graph.underlying(operand)) for operand in operation.operands]
-    layout = _layout_for_packing(calls, dot, operation, seen_through)
+    # In a batch, the weights should be packed, wherever vmap has put the requests' axis.
+    left, right = (calls.is_constant(side.value) for side in seen_through)
+    layout = _with_columns_of(right, operation) if calls.is_batched and left != right else None
     choices = [seen_through, list(map(Operand.laid_out, operation.operands))]
     if is_long := _is_too_long_for_xla(operation, seen_through):
         summed = (dot.lhs_contracting, dot.rhs_contracting)
@@ -123,3 +122,84 @@ def take(calls: Calls, operation: Any) -> None:
                 return
     if not _matrices(operation) and working_element(operation) != "i32":
         _reduce_vectors(operation)
+
+
+class _Narrow(NamedTuple):
+    """A product whose `b` stays in a type that is smaller than the sums'."""
+
+    side: int
+    blocks: widening.Blocks
+    element: str  # of the other side
+
+
+def _weights_side(calls: Calls, sides: Sequence[widening.Widened]) -> int:
+    """The constant one, or else the larger."""
+    ranks = [(calls.is_constant(side.values.value), side.values.view.distinct) for side in sides]
+    return int(ranks[1] >= ranks[0])
+
+
+def _other_element(working: str | None, weights: widening.Widened, other: str) -> str | None:
+    """The type in which a matmul takes what these weights multiply, if it takes them at all."""
+    if working == "i32":
+        return other if {weights.values.element, other} <= {"i8", "ui8"} else None
+    if working != "f32" or not weights.is_small:
+        return None
+    return "bf16" if weights.values.element == other == "bf16" and not weights.others else "f32"
+
+
+def _find_narrow(calls: Calls, operation: Any) -> _Narrow | None:
+    dot, result = graph.dot_axes(operation), graph.element(operation.results[0])
+    sides = [widening.find(operand, result) for operand in operation.operands]
+    side = _weights_side(calls, sides)
+    other = widening.part_of(operation.operands[1 - side]).element
+    element = _other_element(working_element(operation), sides[side], other)
+    summed = (dot.lhs_contracting, dot.rhs_contracting)[side]
+    if element is None or (blocks := widening.in_blocks(sides[side], summed)) is None:
+        return None
+    shape, kept = blocks.values.shape, (*summed, *(dot.lhs_batch, dot.rhs_batch)[side])
+    sizes = zip(shape, blocks.values.strides, strict=True)
+    columns = math.prod(size for i, (size, stride) in enumerate(sizes) if stride and i not in kept)
+    is_large = columns >= LEAST_MATVEC_COLUMNS and columns * _depth(operation) >= LEAST_MATVEC_WORK
+    return _Narrow(side, blocks, element) if is_large else None
+
+
+def _other_side(operation: Any, narrow: _Narrow) -> list[Operand]:
+    """As it lies if it can be, and else laid out so that its terms are in the weights' order."""
+    value, dot = operation.operands[1 - narrow.side], graph.dot_axes(operation)
+    summed = (dot.lhs_contracting, dot.rhs_contracting)
+    pairs = zip(summed[narrow.side], summed[1 - narrow.side], strict=True)
+    order = [axis for _, axis in sorted(pairs, key=lambda p: -narrow.blocks.values.strides[p[0]])]
+    part = widening.part_of(value)
+    with ir.InsertionPoint(operation), operation.location:
+        value = graph.converted(value, narrow.element)
+    is_as_it_lies = part.element == narrow.element and (view := part.view.plain())
+    first = (
+        Operand(part.value, view) if is_as_it_lies and view else Operand(*graph.underlying(value))
+    )
+    return [first, Operand.with_last(value, order)]
+
+
+def _take_narrow(calls: Calls, operation: Any, narrow: _Narrow) -> bool:
+    dot, (side, blocks, _) = graph.dot_axes(operation), narrow
+    graph.give_in(operation, str(working_element(operation)))
+    weights, forced = (
+        Operand(blocks.source.values.value, blocks.values),
+        _with_columns_of(side, operation),
+    )
+    layouts = [forced] if calls.is_batched else [None, forced]
+    for other, ending, layout in itertools.product(
+        _other_side(operation, narrow), endings(operation), layouts
+    ):
+        sides, out = [other, weights] if side else [weights, other], ending.out(layout)
+        views = (sides[0].view, sides[1].view, out.view)
+        if step := products.as_matmul(dot, *views, ending.add, (side, blocks.beside)):
+            step = blocks.applied(live.mark_matmul(step, operation, dot, views, calls.batch))
+            ending.replace(calls, step, [*sides, *blocks.operands], out)
+            return True
+    return False
+
+
+def take(calls: Calls, operation: Any) -> None:
+    narrow = _find_narrow(calls, operation)
+    if not (narrow and _take_narrow(calls, operation, narrow)):
+        _take_wide(calls, operation)

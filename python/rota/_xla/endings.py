@@ -51,8 +51,9 @@ class Ending:
         operands = [*sides, *([self.addend] if self.addend else [])]
         calls.put(step, operands, [out], self.chain[0].location)
         # What the step absorbed must go, or it would count as a user of the operands.
-        for absorbed in reversed(self.chain):
+        for absorbed in reversed(self.chain[1:]):
             absorbed.erase()
+        graph.erase_with_sources(self.chain[0])
 
 
 def endings(operation: Any) -> list[Ending]:

@@ -18,6 +18,8 @@ _SHORT_FUNCTION = 4
 
 CALLS = ("func.call", "stablehlo.composite")
 BRANCHINGS = ("stablehlo.case", "stablehlo.if")
+REARRANGEMENTS = ("transpose", "broadcast_in_dim", "reshape", "slice")
+_WIDENINGS = (*REARRANGEMENTS, "convert", "bitcast_convert", "add", "subtract", "multiply")
 FENCE = "rota_fence"  # the target of the calls that updates.py adds
 TOKEN = "!stablehlo.token"
 XLA_ATTRIBUTES = "mhlo.frontend_attributes"
@@ -129,6 +131,17 @@ def compare(left: Any, direction: str, right: Any) -> Any:
     return stablehlo.compare(left, right, stablehlo.ComparisonDirectionAttr.get(direction))
 
 
+def give_in(operation: Any, name: str) -> None:
+    """Changes the type of the result of an operation that is about to be replaced."""
+    (result,) = operation.results
+    if element(result) != name:
+        with ir.InsertionPoint(operation), operation.location:
+            narrowed = stablehlo.convert(result.type, result)
+        narrowed.owner.move_after(operation)
+        result.replace_all_uses_except(narrowed, narrowed.owner.operation)
+        result.set_type(_with_element(result, name))
+
+
 def compute_in(operation: Any, working: Callable[[str], str]) -> None:
     """Has the operation work in other element types, with conversions around it."""
     with ir.InsertionPoint(operation), operation.location:
@@ -204,39 +217,62 @@ def is_stored(value: Any) -> bool:
     )
 
 
-def underlying(value: Any) -> tuple[Any, View]:
-    """Sees through operations that only rearrange: `value` as a view of an earlier one."""
-    # Under vmap, each operand of a cond is broadcast, and then chosen from two copies of itself.
+def unselected(value: Any) -> Any:
+    """Under vmap, each operand of a cond is broadcast, and chosen from two copies of itself."""
     while (choice := made_by(value, "select")) and choice.operands[1] == choice.operands[2]:
         value = choice.operands[1]
-    operation = made_by(value, "transpose", "broadcast_in_dim", "reshape", "slice")
-    view = None
-    if operation is not None:
+    return value
+
+
+def rearranged(operation: Any, view: Any) -> Any:
+    """What one of REARRANGEMENTS makes of a view of its operand, or None if it must copy."""
+    result = shape(operation.results[0])
+    match operation.name.removeprefix("stablehlo."):
+        case "transpose":
+            return view.transposed(integers(operation, "permutation"))
+        case "broadcast_in_dim":
+            return view.broadcast(result, integers(operation, "broadcast_dimensions"))
+        case "reshape":
+            return view.reshaped(result)
+    return view.sliced(result, integers(operation, "start_indices"), integers(operation, "strides"))
+
+
+def underlying(value: Any) -> tuple[Any, View]:
+    """Sees through operations that only rearrange: `value` as a view of an earlier one."""
+    value, view = unselected(value), None
+    if operation := made_by(value, *REARRANGEMENTS):
         source, inner = underlying(operation.operands[0])
-        if operation.name == "stablehlo.transpose":
-            view = inner.transposed(integers(operation, "permutation"))
-        elif operation.name == "stablehlo.broadcast_in_dim":
-            view = inner.broadcast(shape(value), integers(operation, "broadcast_dimensions"))
-        elif operation.name == "stablehlo.reshape":
-            view = inner.reshaped(shape(value))
-        elif is_stored(source):
-            view = inner.sliced(
-                shape(value), integers(operation, "start_indices"), integers(operation, "strides")
-            )
+        if operation.name != "stablehlo.slice" or is_stored(source):
+            view = rearranged(operation, inner)
     return (source, view) if view else (value, View.dense(shape(value)))
+
+
+def outside_loops(value: Any) -> Any:
+    """The value that it stands for, if loops only hand it around."""
+    while (
+        producer(value) is None and (loop := value.owner.owner.operation).name == "stablehlo.while"
+    ):
+        index = ir.BlockArgument(value).arg_number
+        body = loop.regions[1].blocks[0]
+        if body.operations[len(body.operations) - 1].operands[index] != body.arguments[index]:
+            break
+        value = loop.operands[index]
+    return value
 
 
 def is_constant(value: Any, weights: Sequence[Any]) -> bool:
     """Whether it is a literal or one of `weights`, perhaps handed unchanged around a loop."""
-    if producer(value) is not None:
-        return made_by(value, "constant") is not None
-    loop = value.owner.owner.operation
-    if loop.name != "stablehlo.while":
-        return value in weights
-    index = ir.BlockArgument(value).arg_number
-    body = loop.regions[1].blocks[0]
-    returned = body.operations[len(body.operations) - 1].operands[index]
-    return returned == body.arguments[index] and is_constant(loop.operands[index], weights)
+    value = outside_loops(value)
+    return made_by(value, "constant") is not None or value in weights
+
+
+def erase_with_sources(operation: Any) -> None:
+    """Erases an operation that has no users, and what only rearranged or widened its operands."""
+    sources = {source for value in operation.operands if (source := made_by(value, *_WIDENINGS))}
+    unused = [s for s in sources if all(u.owner.operation == operation for u in s.results[0].uses)]
+    operation.erase()
+    for source in unused:
+        erase_with_sources(source)
 
 
 def functions(module: Any) -> dict[str, Any]:

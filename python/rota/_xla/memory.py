@@ -129,9 +129,11 @@ class Memory:
             operand["strides"] = list(view.strides)
         return operand
 
-    def shaped(self, proto: Any, view: View | None = None) -> Json:
-        """A slice that comes with its shape, in its own layout unless `view` gives another."""
-        return self.operand(slice_of(proto), element_of(proto.shape), view or view_of(proto.shape))
+    def shaped(self, proto: Any, view: View | None = None, element: str | None = None) -> Json:
+        """A slice that comes with its shape, in its own layout and type unless others are given."""
+        return self.operand(
+            slice_of(proto), element or element_of(proto.shape), view or view_of(proto.shape)
+        )
 
     def opaque(self, proto: Any) -> Json:
         """A slice for compiled code, which knows the layout. The type is only for people."""

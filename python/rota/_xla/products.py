@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rota._manifest import Json
@@ -25,44 +25,59 @@ class Own(NamedTuple):
     op: str
     operands: dict[str, tuple[int, View]]
     options: dict[str, Any]
+    elements: Mapping[str, str] = {}  # for the keys whose type is not their buffer's
 
 
 _LHS, _RHS, _OUT, _ADD = range(4)
 
 
-def as_matmul(dot: Dot, lhs: View, rhs: View, out: View, add: View | None = None) -> Own | None:
+def as_matmul(
+    dot: Dot,
+    lhs: View,
+    rhs: View,
+    out: View,
+    add: View | None = None,
+    weights: tuple[int, Mapping[str, View]] | None = None,
+) -> Own | None:
     """The dot as one matmul step on buffers lhs, rhs, perhaps add, and out; or None.
 
     The columns are whichever axis is dense in `out`. If that is one of lhs, the sides swap.
+    `weights` are the side that must be `b`, and further operands that have its axes, such as
+    scales. Their buffers come after rhs.
     """
     lhs_free = [i for i in range(len(lhs.shape)) if i not in (*dot.lhs_batch, *dot.lhs_contracting)]
     rhs_free = [i for i in range(len(rhs.shape)) if i not in (*dot.rhs_batch, *dot.rhs_contracting)]
-    sides = [
-        (lhs.strides[i], rhs.strides[j]) for i, j in zip(dot.lhs_batch, dot.rhs_batch, strict=True)
-    ]
-    sides += [(lhs.strides[i], 0) for i in lhs_free] + [(0, rhs.strides[j]) for j in rhs_free]
-    loops = [
-        Axis(out.shape[i], (*pair, out.strides[i], add.strides[i] if add else 0))
-        for i, pair in enumerate(sides)
-    ]
+    axes: list[tuple[int | None, int | None]] = [*zip(dot.lhs_batch, dot.rhs_batch, strict=True)]
+    axes += [(i, None) for i in lhs_free] + [(None, j) for j in rhs_free]
+    wanted, beside = weights or (None, {})
+
+    def stride(view: View | None, axis: int | None) -> int:
+        return 0 if view is None or axis is None else view.strides[axis]
+
+    def strides(place: int | None, *pair: int | None) -> tuple[int, ...]:
+        further = (stride(view, pair[wanted or 0]) for view in beside.values())
+        return (*map(stride, (lhs, rhs, out, add), (*pair, place, place)), *further)
+
+    loops = [Axis(out.shape[i], strides(i, *pair)) for i, pair in enumerate(axes)]
     loops = merged(sorted(loops, key=lambda axis: -axis.strides[_OUT]))
     sums = [
-        Axis(lhs.shape[i], (lhs.strides[i], rhs.strides[j], 0, 0))
+        Axis(lhs.shape[i], strides(None, i, j))
         for i, j in zip(dot.lhs_contracting, dot.rhs_contracting, strict=True)
     ]
     sums = merged(sorted(sums, key=lambda axis: -axis.strides[_LHS]))
     if len(sums) > 1:
         return None
 
-    single = Axis(1, (0, 0, 1, 1))
+    single = Axis(1, (0, 0, 1, 1, *[0] * len(beside)))
     depth = sums[0] if sums else single
     columns = loops.pop() if loops and not all(loops[-1].strides[:_OUT]) else single
     if columns.strides[_OUT] != 1 or (add and columns.strides[_ADD] != 1):
         return None
     a, b = (_RHS, _LHS) if columns.strides[_LHS] else (_LHS, _RHS)
-    rows = max(
-        (axis for axis in loops if not axis.strides[b]), key=lambda axis: axis.size, default=single
-    )
+    if wanted not in (None, b):
+        return None
+    free = (axis for axis in loops if not any((axis.strides[b], *axis.strides[_ADD + 1 :])))
+    rows = max(free, key=lambda axis: axis.size, default=single)
     if rows is not single:
         loops.remove(rows)
 
@@ -76,10 +91,12 @@ def as_matmul(dot: Dot, lhs: View, rhs: View, out: View, add: View | None = None
     operands = {
         "a": (a, view(a, offsets[a], rows, depth)),
         "b": (b, view(b, offsets[b], depth, columns)),
-        "out": (3 if add else 2, view(_OUT, out.offset, rows, columns)),
+        "out": (2 + len(beside) + bool(add), view(_OUT, out.offset, rows, columns)),
     }
     if add:
-        operands["add"] = (2, view(_ADD, add.offset, rows, columns))
+        operands["add"] = (2 + len(beside), view(_ADD, add.offset, rows, columns))
+    for index, (key, each) in enumerate(beside.items()):
+        operands[key] = (2 + index, view(_ADD + 1 + index, each.offset, depth, columns))
     return Own("matmul", operands, {})
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from rota._manifest import Signature
-from rota._xla import convolutions, dots, graph, live, request_axis, softmax
+from rota._xla import convolutions, dots, graph, live, lookups, request_axis, softmax
 from rota._xla.calls import TARGET, Calls, register_target
 from rota._xla.products import Own
 
@@ -14,6 +14,7 @@ _CANDIDATES = (
     softmax.is_candidate,
     dots.is_candidate,
     convolutions.is_candidate,
+    lookups.is_candidate,
 )
 
 
@@ -52,4 +53,5 @@ def take_steps(module: Any, signature: Signature) -> list[Own]:
     # These go first, while the dots that read them still say where their padding is.
     softmax.take_all(calls, main)
     _take_products(calls, main)
+    lookups.take_all(calls, main)
     return calls.steps

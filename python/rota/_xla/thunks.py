@@ -169,7 +169,7 @@ class Translator:
 
     def _own(self, step: Own, buffers: Sequence[Any]) -> list[Json]:
         operands = {
-            key: self.memory.shaped(buffers[index], view)
+            key: self.memory.shaped(buffers[index], view, step.elements.get(key))
             for key, (index, view) in step.operands.items()
         }
         return [{"op": step.op, **operands, **step.options}]
@@ -183,7 +183,8 @@ class Translator:
             axes.lhs_contracting_dimensions,
             axes.rhs_contracting_dimensions,
         )
-        step = products.as_matmul(dot, *(view_of(buffer.shape) for buffer in buffers))
+        lhs, rhs, out = (view_of(buffer.shape) for buffer in buffers)
+        step = products.as_matmul(dot, lhs, rhs, out)
         return self._product(step, buffers)
 
     def _convolution_thunk(self, thunk: Any) -> list[Json]:

@@ -13,6 +13,7 @@ from jax import lax
 from jax.extend import core
 
 from rota._jax import jaxprs
+from rota._jax.jaxprs import bind
 from rota._jax.padding import arrays, dims, known
 from rota._jax.padding.arrays import Array
 from rota._jax.padding.dims import Box
@@ -21,7 +22,6 @@ from rota._jax.padding.operation import (
     OPAQUE,
     RULES,
     Operation,
-    bind,
     equations,
     inner_equations,
     symbols,

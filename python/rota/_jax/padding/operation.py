@@ -8,6 +8,7 @@ from typing import Any
 
 from jax.extend import core
 
+from rota._jax.jaxprs import bind
 from rota._jax.padding import arrays, dims
 from rota._jax.padding.arrays import Array
 from rota._jax.padding.dims import Dim, Shape
@@ -34,12 +35,6 @@ def rule(*names: str, needs_true_data: bool = False) -> Callable[[Rule], Rule]:
         return function
 
     return register
-
-
-def bind(primitive: Any, operands: Sequence[Array], params: dict[str, Any]) -> Any:
-    found = primitive.get_bind_params(params)
-    functions, params = found if isinstance(found, tuple) else ((), found)  # a pair in JAX 0.9
-    return primitive.bind(*functions, *operands, **params)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -12,7 +12,7 @@ from jax import lax
 from jax.extend import core
 
 from rota._jax import jaxprs
-from rota._jax.padding.operation import bind
+from rota._jax.jaxprs import bind
 from rota._xla.views import View
 
 _FLOATS = ("float32", "float16", "bfloat16")

@@ -1,0 +1,337 @@
+"""Weights of fewer than 32 bits stay small, in the file and in memory."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+import rota
+from helpers import assert_same, normal, split_file
+from rota._manifest import objects_in
+from small_weights import (
+    BF16,
+    BLOCKS,
+    F32,
+    FORMS,
+    WIDENED_AT_LOAD,
+    K,
+    N,
+    floats,
+    gguf_q4_0,
+    i8,
+    in_blocks,
+    interleaved,
+    ints,
+    u8,
+)
+
+X = normal(5, K).clip(-3, 3)
+
+
+def on_device(tree):
+    """NumPy would widen its own arrays before JAX saw them."""
+    return jax.tree.map(jnp.asarray, tree)
+
+
+def element(operand):
+    return operand["type"].partition("[")[0]
+
+
+def format_of(step):
+    name = step.get("format") or element(step["b"])
+    if "a" in step and element(step["a"]) != "f32":
+        name = f"{element(step['a'])} by {name}"
+    return " ".join([name, *sorted({"scales", "zeros", "offsets"} & set(step))])
+
+
+class File:
+    def __init__(self, path):
+        self.path = path
+        self.manifest, data = split_file(path)
+        code = self.manifest["code"]
+        self.weight_bytes = len(data) - code["text"]["size"] - code["data"]["size"]
+
+    def steps(self, op, entry=0):
+        found = objects_in(self.manifest["entries"][entry])
+        return [step for step in found if step.get("op") == op]
+
+    def formats(self, op="matmul", entry=0):
+        """Of the steps, whose weights must not be made anew by each call."""
+        steps = self.steps(op, entry)
+        scratch = {each["name"] for each in self.manifest["entries"][entry].get("scratch", ())}
+        assert not scratch & {step["b"]["buffer"] for step in steps}
+        return sorted(map(format_of, steps))
+
+    def shares_its_table(self, entry=0):
+        packed = [step["b"] for step in self.steps("matmul", entry)]
+        lookups = self.steps("lookup", entry)
+        return bool(lookups) and all(step["b"] in packed for step in lookups)
+
+
+def bytes_of(tree):
+    """With four bits for each int4."""
+    leaves = jax.tree.leaves(tree)
+    return sum(each.nbytes // (2 if each.dtype.name.endswith("int4") else 1) for each in leaves)
+
+
+def run_all(forms, arrays, x):
+    return {name: form.fn(x, *arrays[name]) for name, form in forms.items()}
+
+
+def arrays_of(forms):
+    return {name: form.arrays for name, form in forms.items()}
+
+
+@functools.cache
+def expected(name):
+    """JAX runs it an operation at a time, so it does just what is written."""
+    form = (FORMS | WIDENED_AT_LOAD)[name]
+    return form.fn(jnp.asarray(X), *on_device(form.arrays))
+
+
+def assert_right(forms, results, row=...):
+    for name, form in forms.items():
+        wanted = jax.tree.map(lambda each: np.asarray(each)[row], expected(name))
+        try:
+            assert_same(results[name], wanted, form.tolerance)
+        except AssertionError as error:
+            raise AssertionError(name) from error
+
+
+def steps_for(forms, as_params=False):
+    return sorted(s for f in forms.values() for s in (as_params and f.as_params) or f.steps)
+
+
+def test_constants_in_every_form(export):
+    arrays = on_device(arrays_of(FORMS))
+    file = File(export(functools.partial(run_all, FORMS, arrays), X))
+    assert file.formats() == steps_for(FORMS)
+    assert "prepare" not in file.manifest
+    bits = {"bf16": 16, "f16": 16, "i8": 8, "int4": 4}
+    values = sum(bits[f.steps[0].split(" by ")[-1].split()[0]] * K * N // 8 for f in FORMS.values())
+    assert file.weight_bytes < 1.08 * values
+    assert_right(FORMS, rota.load(file.path)(X))
+
+
+def test_parameters_in_every_form(export):
+    zeros = jax.tree.map(np.ones_like, arrays_of(FORMS))
+    file = File(export(functools.partial(run_all, FORMS), X, params=zeros))
+    assert file.formats() == steps_for(FORMS, as_params=True)
+    program = rota.load(file.path)
+    program.set_params(arrays_of(FORMS))
+    assert_right(FORMS, program(X))
+
+
+def test_a_parameter_in_a_format_of_the_steps_is_held_once(export):
+    names = ["bf16 promoted", "int8 by block", "int8 by head", "int8 split", "int4 by bitcast"]
+    names += ["int4 by bitcast, by columns", "int8 in a loop over blocks", "int8 by int8"]
+    forms = {name: FORMS[name] for name in names}
+    file = File(export(functools.partial(run_all, forms), X, params=arrays_of(forms)))
+    assert "prepare" not in file.manifest
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("options", [{"batch": (1, 4)}, {"batch": (3,), "invariant": True}])
+def test_every_form_in_a_batch(export, options):
+    arrays = on_device(arrays_of(FORMS))
+    file = File(export(functools.partial(run_all, FORMS, arrays), X[0], check=True, **options))
+    assert file.formats(entry=0) == steps_for(FORMS)
+    assert_right(FORMS, rota.load(file.path)(X[2]), 2)
+
+
+@pytest.mark.long
+def test_every_form_with_a_varying_size(export):
+    fn = functools.partial(run_all, FORMS, on_device(arrays_of(FORMS)))
+    file = File(export(fn, X, shapes=["n,_"], sizes={"n": [8]}))
+    assert file.formats() == steps_for(FORMS)
+    assert_right(FORMS, rota.load(file.path)(X))
+
+
+def test_what_no_step_can_read_is_small_in_the_file(export):
+    arrays, kernel = on_device((arrays_of(WIDENED_AT_LOAD), (i8(3, 3, 64, 96), floats(96))))
+    image = normal(1, 6, 6, 64)
+
+    def fn(x, image):
+        axes = ("NHWC", "HWIO", "NHWC")
+        convolved = lax.conv_general_dilated(
+            image, kernel[0] * kernel[1], (1, 1), "SAME", None, None, axes
+        )
+        return run_all(WIDENED_AT_LOAD, arrays, x), convolved
+
+    file = File(export(fn, X, image))
+    assert file.formats() == steps_for(WIDENED_AT_LOAD)
+    assert file.weight_bytes < 1.05 * bytes_of((arrays, kernel))
+    results, convolved = rota.load(file.path)(X, image)
+    assert_right(WIDENED_AT_LOAD, results)
+    assert_same(convolved, fn(X, image)[1], 1e-5)
+
+
+def test_integer_products_of_inputs_are_exact(export):
+    def fn(a, b, c, h):
+        return (
+            jnp.dot(a, b, preferred_element_type=np.int32),
+            c.astype(np.int32) @ b.astype(np.int32),
+            jnp.einsum("mk,nk->nm", a, c, preferred_element_type=np.int32),
+            a[2:] @ b,
+            jnp.dot(h, h.T, preferred_element_type=F32),
+        )
+
+    a, b, c = (
+        np.full((9, 2048), -128, "i1"),
+        np.full((2048, 24), -128, "i1"),
+        np.full((16, 2048), 255, "u1"),
+    )
+    a[1], b[:, 1], c[1] = i8(2048), i8(2048), u8(2048)
+    arguments = (a, b, c, floats(24, 64, dtype=BF16))
+    file = File(export(fn, *arguments))
+    assert file.formats() == ["bf16 by bf16", "i8 by i8", "i8 by i8", "i8 by u8", "u8 by i8"]
+    assert_same(rota.load(file.path)(*arguments), fn(*on_device(arguments)), 1e-6)
+
+
+TABLES = {
+    "f32": (lambda w: w, (floats(N, K),)),
+    "bf16": (lambda w: w.astype(F32), (floats(N, K, dtype=BF16),)),
+    "int8": (lambda q, s: q.astype(F32) * s, (i8(N, K), floats(N, 1))),
+    "uint8": (lambda q, s: (q.astype(F32) - 128) * s, (u8(N, K), floats(N, 1))),
+    "int4": (lambda q, s: q.astype(F32) * s, (ints(-8, 7, (N, K), jnp.int4), floats(N, 1))),
+    "nibbles": (lambda q, s: (interleaved(q).astype(F32) - 8) * s, (u8(N, K // 2), floats(N, 1))),
+    "Q4_0": (gguf_q4_0, (u8(N, BLOCKS, 16), floats(N, BLOCKS, 1, dtype="f2"))),
+}
+LOOKUPS = {
+    "widened first": lambda widen, parts, ids: widen(*parts)[ids],
+    "taken first": lambda widen, parts, ids: widen(*(part[ids] for part in parts)),
+    "take": lambda widen, parts, ids: jnp.take(widen(*parts), ids, axis=0),
+    "one row": lambda widen, parts, ids: widen(*(part[ids[0, 1]] for part in parts)),
+}
+IDS = np.array([[3, N - 1, -2], [N + 5, 0, -N - 9]], np.int32)
+
+
+def tied(tables, ids, x):
+    return {
+        name: (
+            {how: look(widen, tables[name], ids) for how, look in LOOKUPS.items()},
+            x @ widen(*tables[name]).T,
+        )
+        for name, (widen, _) in TABLES.items()
+    }
+
+
+@pytest.mark.parametrize("as_params", [False, True])
+def test_tied_embeddings_are_held_once(export, as_params):
+    tables = on_device({name: parts for name, (_, parts) in TABLES.items()})
+    if as_params:
+        file = File(export(tied, IDS, X, params=tables))
+    else:
+        file = File(export(functools.partial(tied, tables), IDS, X))
+        assert file.weight_bytes < 1.05 * bytes_of(tables)
+    assert file.shares_its_table()
+    tables_read = [operand["buffer"] for step in file.steps("kernel") for operand in step["inputs"]]
+    assert not {step["b"]["buffer"] for step in file.steps("matmul")} & {*tables_read}
+    assert_same(rota.load(file.path)(IDS, X), tied(tables, jnp.asarray(IDS), X), 2e-6)
+
+
+def test_other_selections_widen_only_what_they_take(export):
+    experts, columns = on_device([(i8(4, K, N), floats(4, 1, N)), (i8(K, N), floats(K, 1))])
+    positions = jnp.asarray(floats(64, K, dtype=BF16))
+
+    def fn(x, index):
+        before = x @ (experts[0] * experts[1])[index]
+        after = x @ (experts[0][index + 1] * experts[1][index + 1])
+        window = lax.dynamic_slice_in_dim(positions.astype(F32), index, 5)
+        return before, after, x + window, (columns[0] * columns[1])[:, index + jnp.arange(3)]
+
+    file = File(export(fn, X, np.int32(2)))
+    assert "prepare" not in file.manifest
+    assert file.weight_bytes < 1.05 * bytes_of((experts, columns, positions))
+    assert list(map(format_of, file.steps("matmul"))) == ["i8 scales"] * 2
+    assert_same(rota.load(file.path)(X, 2), fn(X, jnp.int32(2)), 2e-6)
+
+
+def layer(x, q, s):
+    return jnp.tanh(x @ in_blocks(interleaved(q).astype(np.int8) - 8, s / 64).T)
+
+
+def test_weights_are_followed_into_loops_branches_and_calls(export):
+    weights = on_device([(u8(K, K // 2), floats(K, BLOCKS)) for _ in range(6)])
+
+    def fn(x, count):
+        x = lax.fori_loop(0, count, lambda _, x: layer(x, *weights[0]), x)
+        x = lax.cond(count > 1, lambda: layer(x, *weights[1]), lambda: x)
+        x = jax.checkpoint(layer)(x, *weights[2])
+        outside = in_blocks(interleaved(weights[3][0]), weights[3][1] / 99)
+        x, _ = lax.scan(lambda x, _: (jnp.tanh(x @ outside.T), None), x, length=2)
+        closing = jax.jit(lambda x: layer(x, *weights[4]))
+        x = lax.fori_loop(0, 2, lambda _, x: lax.cond(count < 9, closing, jnp.sin, x), x)
+        return layer(x, *weights[5])
+
+    file = File(export(fn, X, np.int32(2), batch=(1, 2), check=True))
+    for entry in (0, 1):
+        assert [name.split()[0] for name in file.formats(entry=entry)] == ["int4"] * 6
+    assert file.weight_bytes < 1.1 * bytes_of(weights)
+    assert_same(rota.load(file.path)(X, 2), fn(X, jnp.int32(2)), 1e-4)
+
+
+LAYERS = 3
+
+
+def scanned(stacks, x):
+    def step(x, own):
+        return jnp.tanh(layer(x, *own["small"]) @ own["wide"] / 16), x.sum()
+
+    def indexed(index, x):
+        return step(x, jax.tree.map(lambda stack: stack[index], stacks))[0]
+
+    x, sums = lax.scan(step, x, stacks, reverse=True)
+    return lax.fori_loop(0, LAYERS, indexed, x), sums
+
+
+@pytest.mark.parametrize("as_params", [False, True])
+def test_a_loop_over_layers_is_unrolled(export, as_params):
+    small = (u8(LAYERS, K, K // 2), floats(LAYERS, K, BLOCKS))
+    stacks = on_device({"small": small, "wide": floats(LAYERS, K, K)})
+    if as_params:
+        file = File(export(scanned, X, params=stacks))
+    else:
+        file = File(export(functools.partial(scanned, stacks), X))
+    assert file.formats() == sorted(["f32", "int4 scales"] * 2 * LAYERS)
+    assert not file.steps("while")
+    assert file.weight_bytes < 1.05 * bytes_of(stacks)
+    assert_same(rota.load(file.path)(X), scanned(stacks, X), 1e-4)
+
+
+def test_unrolled_layers_update_their_stacked_caches_in_place(export):
+    stack, room = jnp.asarray(floats(LAYERS, K, K, dtype=BF16)), 512
+
+    def fn(state, x):
+        def step(x, own):
+            w, keys, values = own
+            keys = lax.dynamic_update_slice(keys, (x @ w / 16)[None], (state[2], 0))
+            values = values.at[state[2]].set(x)
+            return jnp.tanh(keys @ x / 16) @ values + x, (keys, values)
+
+        x, caches = lax.scan(step, x, (stack, *state[:2]))
+        return (*caches, state[2] + 1), x
+
+    state = (*[np.zeros((LAYERS, room, K), F32)] * 2, np.int32(0))
+    file = File(export(fn, X[0], state=state, in_place=True))
+    scratch = file.manifest["entries"][0]["scratch"]
+    assert sum(int(each["type"][3:-1]) for each in scratch) < room * K
+    program = rota.load(file.path)
+    for x in X[:3]:
+        state, wanted = fn(on_device(state), x)
+        assert_same(program(x), wanted, 1e-5)
+
+
+def test_a_loop_over_time_stays_a_loop(export):
+    w = jnp.asarray(floats(K, K, dtype=BF16) / 16)
+
+    def fn(xs):
+        return lax.scan(lambda h, x: (jnp.tanh(h @ w + x),) * 2, xs[0], xs)[1]
+
+    file = File(export(fn, X))
+    assert file.steps("while")
+    assert file.formats() == ["bf16"]
+    assert_same(rota.load(file.path)(X), fn(X), 1e-5)
