@@ -76,6 +76,7 @@ typedef void rota_softmax_kernel(const rota_softmax_rows *rows);
 
 typedef struct rota_row_kernels {
     rota_softmax_kernel *softmax;
+    const struct rota_fusion_kernels *f32, *f64;
 } rota_row_kernels;
 
 extern const rota_row_kernels rota_rows_avx512, rota_rows_avx2, rota_rows_neon, rota_rows_portable;

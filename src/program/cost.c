@@ -82,7 +82,7 @@ static step_cost cost_of(const rota_variant *variant, const rota_step *step) {
     if (is_convolution || strcmp(step->op, "matmul") == 0)
         return product_cost(variant, step, is_convolution);
     double cost = moving_cost(&variant->operands[step->first_operand], step->operand_count);
-    if (strcmp(step->op, "softmax") == 0)
+    if (strcmp(step->op, "softmax") == 0 || strcmp(step->op, "fusion") == 0)
         return (step_cost){STEP_NS + cost, step->skips_rows ? SKIPPED_SHARE * cost : 0};
     if (strcmp(step->op, "kernel") != 0 && strcmp(step->op, "copy") != 0 &&
         strcmp(step->op, "update") != 0)

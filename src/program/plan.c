@@ -22,7 +22,7 @@ static const struct {
     {"while", rota_load_while_step},   {"conditional", rota_load_conditional_step},
     {"lookup", rota_load_lookup_step}, {"call", rota_load_call_step},
     {"fail", rota_load_fail_step},     {"update", rota_load_update_step},
-    {"zeros", rota_load_zeros_step},
+    {"zeros", rota_load_zeros_step},   {"fusion", rota_load_fusion_step},
 };
 
 static rota_status load_step(rota_loader *loader, json_t *json, rota_step *step) {

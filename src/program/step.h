@@ -73,7 +73,7 @@ typedef rota_status rota_step_loader(rota_loader *loader, json_t *json, rota_ste
 rota_step_loader rota_load_kernel_step, rota_load_copy_step, rota_load_matmul_step,
     rota_load_convolution_step, rota_load_lapack_step, rota_load_sort_step, rota_load_top_k_step,
     rota_load_softmax_step, rota_load_fft_step, rota_load_counter_step, rota_load_while_step,
-    rota_load_conditional_step, rota_load_call_step, rota_load_fail_step;
+    rota_load_conditional_step, rota_load_call_step, rota_load_fail_step, rota_load_fusion_step;
 
 rota_step_loader rota_load_lookup_step;
 rota_step_loader rota_load_update_step, rota_load_zeros_step;

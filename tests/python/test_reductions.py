@@ -1,40 +1,286 @@
-"""Reductions along rows, which the exporter cuts into vectors."""
+"""Reductions and the arithmetic around them, which become "fusion" steps."""
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax import lax
 
 import rota
-from helpers import assert_same, normal, steps_of
+from helpers import SAME_OPTIONS, assert_same, join_file, normal, ops_of, split_file, steps_of
+
+X = 3 * normal(6, 50, 140)
+GAIN = 1 + normal(140) / 4
+LABELS = np.arange(300, dtype=np.int32).reshape(6, 50) - 7
+BF16 = jnp.bfloat16
 
 
-def has_windows(path):
-    return any("reduce-window" in step.get("kernel", "") for step in steps_of(path))
+def in_xla(fn):
+    """jit's library for reductions skips a conversion to bytes and back."""
+    return jax.jit(fn, compiler_options=SAME_OPTIONS)
 
 
-@pytest.mark.parametrize("length", [40, 64, 264, 384, 1024, 100, 2048])
-def test_rows_are_reduced_as_numpy_does(export, length):
-    x = normal(3, 50, length) - 9
-    x[1, 2, length - 1], x[2, 7, 11] = np.nan, np.inf
-    path = export(lambda x: (x.sum(-1), (2 * x).max(-1), (-x).min(-1), (2 * x).sum(-1)), x)
-    total, largest, least, twice = rota.load(path)(x)
-    np.testing.assert_allclose(total, x.sum(-1, np.float64), rtol=1e-6)
-    np.testing.assert_allclose(twice, 2 * x.sum(-1, np.float64), rtol=1e-6)
-    np.testing.assert_array_equal(largest, 2 * x.max(-1))
-    np.testing.assert_array_equal(least, -x.max(-1))
-    if length in (40, 64, 384, 1024):
-        assert not has_windows(path)
+def layer_norm(x, gain=GAIN):
+    centred = x - x.mean(-1, keepdims=True)
+    return centred * lax.rsqrt((centred**2).mean(-1, keepdims=True) + 1e-5) * gain + gain[::-1]
 
 
-def test_rows_that_are_reduced_can_still_be_returned_and_carried(load):
+def in_flax(module, x):
+    return module.apply({"params": {"scale": GAIN, "bias": -GAIN}}, x)
+
+
+def residuals(x):
+    for _ in range(3):
+        x = x + layer_norm(x) @ np.tri(140, dtype=np.float32) / 9
+    return x
+
+
+def cross_entropy(x):
+    return -(jax.nn.log_softmax(x) * jax.nn.one_hot(LABELS, 140)).sum(-1).mean()
+
+
+def in_a_loop(x):
+    def turn(rows, _):
+        rows = layer_norm(rows + x)
+        return rows, jnp.var(rows * x, -1)
+
+    return lax.scan(turn, x, length=3)
+
+
+def many_statistics(x):
+    return [(x * float(i) + 1).sum(-1) for i in range(40)]
+
+
+# Each is one step, with no kernel of XLA's that goes through all the elements.
+WHOLE = {
+    "sum": lambda x: x.sum(),
+    "means of rows": lambda x: x.mean(-1),
+    "a middle axis": lambda x: x.sum(1),
+    "outer axes": lambda x: x.sum((0, 2), keepdims=True),
+    "both extremes": lambda x: (x.min(-1), x.max(-1)),
+    "norms": lambda x: jnp.linalg.norm(x, axis=-1),
+    "unit rows": lambda x: x / jnp.linalg.norm(x, axis=-1, keepdims=True),
+    "deviation": lambda x: x.std(),
+    "scores": lambda x: (x - x.mean((0, 1))) / x.std((0, 1), ddof=1),
+    "layer norm": layer_norm,
+    "Flax's layer norm": lambda x: in_flax(nn.LayerNorm(), x),
+    "Flax's RMS norm": lambda x: in_flax(nn.RMSNorm(), x),
+    "standardize": jax.nn.standardize,
+    "log softmax": jax.nn.log_softmax,
+    "logsumexp": lambda x: jax.nn.logsumexp(x, 1),
+    "softmax of columns": lambda x: jax.nn.softmax(x, 1),
+    "entropy": lambda x: -(abs(x) * jnp.log(abs(x))).sum(-1),
+    "dots of rows": lambda x: jnp.einsum("ijk,ijk->ij", x, x - 1),
+    "one dot": lambda x: jnp.vdot(x, x + 1),
+    "transposed": lambda x: (x * x).transpose(2, 0, 1).max(0),
+    "sliced": lambda x: x[1:, 3:, 1::2].sum(-1),
+    "clipped": lambda x: jnp.where(x > 1, jnp.clip(x, 2, 4), -x).sum(1),
+    "NaN left out": lambda x: jnp.nanmean(jnp.sqrt(x), -1),
+}
+PARTS = {
+    "arg": lambda x: (x.argmax(-1), x.argmin(1), x.argmax(), x.round().argmin(-1)),
+    "truths": lambda x: ((x > 8).any(-1), (abs(x) < 7).all(1), ((x > 0) & ~(x > 1)).sum()),
+    "a mask that is returned": lambda x: (above := x > x.mean(), above.sum(-1)),
+    "narrow types": lambda x: [
+        x.astype(each).astype(np.float32).sum(-1) for each in ("i1", "i2", "i4", "f2", bool)
+    ],
+    "bytes": lambda x: abs(9 * x).astype("u1").mean(1),
+    "group norm": lambda x: in_flax(nn.GroupNorm(14), x),
+    "few columns": lambda x: (x.reshape(-1, 3).var(0), x.reshape(-1, 21).max(0)),
+    "distances": lambda x: ((x[0, :, None, :20] - x.reshape(-1, 20)[None]) ** 2).sum(-1),
+    "a triangle": lambda x: (jnp.tril(x).sum(-1), jnp.triu(x).sum((1, 2))),
+    "residuals": residuals,
+    "a gradient": jax.grad(lambda x: (layer_norm(x) * x).sum()),
+    "cross entropy": jax.value_and_grad(cross_entropy),
+    "what it lacks": lambda x: jnp.tanh(layer_norm(jnp.sin(x))),
+    "a detour": lambda x: x * jnp.tanh(mean := x.mean(-1, keepdims=True)) - mean,
+    "across": lambda x: (x[0, :, :50].sum(0) + x[:2, :, :50].sum((0, 2)), x.sum(-1).T * 2),
+    "in a loop": in_a_loop,
+    "in a branch": lambda x: lax.cond(x.sum() > 0, layer_norm, jax.nn.log_softmax, x),
+    "more than one step holds": many_statistics,
+    "a start of its own": lambda x: lax.reduce(x, 5.0, lax.max, (2,)),
+    "the last of equals": lambda x: lax.reduce(
+        (x.round(), lax.broadcasted_iota(np.int32, x.shape, 2)),
+        (np.float32(-np.inf), np.int32(0)),
+        lambda a, b: (
+            jnp.maximum(a[0], b[0]),
+            jnp.where((a[0] > b[0]) | ((a[0] == b[0]) & (a[1] > b[1])), a[1], b[1]),
+        ),
+        (2,),
+    )[1],
+}
+
+
+def each_of(table):
+    """Each has an argument of its own, so that they do not share steps."""
+    return lambda xs: {name: fn(xs[name]) for name, fn in table.items()}
+
+
+def test_each_is_one_step_that_agrees_with_jax(export_module):
+    path = export_module({f"f{i}": rota.Entry(fn, X) for i, fn in enumerate(WHOLE.values())})
+    program, entries = rota.load(path), split_file(path)[0]["entries"]
+    for index, (name, fn) in enumerate(WHOLE.items()):
+        (steps,) = (entry["steps"] for entry in entries if entry["name"] == f"f{index}")
+        assert [step["op"] for step in steps] == ["fusion"], name
+        assert_same(program[f"f{index}"](X), in_xla(fn)(X), 2e-6)
+
+
+def test_fusions_among_other_work_agree_with_jax(export):
+    xs = dict.fromkeys(PARTS, X)
+    path = export(each_of(PARTS), xs)
+    assert ops_of(path).count("fusion") > len(PARTS)
+    assert_same(rota.load(path)(xs), in_xla(each_of(PARTS))(xs), 1e-5)
+
+
+def test_nan_infinities_and_zeros_are_as_in_jax(load):
     def fn(x):
-        def turn(rows, _):
-            rows = jax.nn.softmax(rows + x)
-            return rows, jnp.var(rows, -1)
+        along = [jnp.sum, jnp.max, jnp.min, jnp.argmax, jnp.argmin, jnp.var, jax.nn.logsumexp]
+        found = [each(x, axis) for each in along for axis in (1, 2)]
+        return found, layer_norm(x), jax.nn.log_softmax(x), jnp.signbit(x.max(-1))
 
-        doubled = 2 * x
-        return doubled, doubled.max(-1), jax.lax.scan(turn, x, length=3)
+    x = X.copy()
+    x[0, 0], x[0, 1, 139], x[0, 2, [5, 70]], x[1, 3, :2] = (
+        -np.inf,
+        np.inf,
+        np.nan,
+        (np.inf, -np.inf),
+    )
+    x[2, 0], x[3, 49, 0] = -0.0, np.nan
+    assert_same(load(fn, x)(x), in_xla(fn)(x), 2e-6)
 
-    x = normal(64, 128)
-    assert_same(load(fn, x)(x), jax.jit(fn)(x), 1e-5)
+
+def test_bf16_is_rounded_after_each_operation(export):
+    def fn(x):
+        return (x - x.max(-1, keepdims=True)) * GAIN.astype(BF16) + x, x.argmin(-1)
+
+    x = X.astype(BF16)
+    x[0, 0, 0] = np.nan
+    path = export(fn, x)
+    written = [out["type"] for step in steps_of(path) for out in step.get("outputs", ())]
+    assert "bf16[300,140]" in written
+    assert_same(rota.load(path)(x), fn(jnp.asarray(x)))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_long_sums_are_accurate_and_do_not_depend_on_the_threads(export, dtype):
+    def fn(x):
+        return x.sum(), x.sum(0), x.sum(1), x.reshape(-1, 4).sum(0), jnp.log(x).sum()
+
+    x = np.full((2000, 1500), 0.1, dtype)
+    with jax.enable_x64(dtype is np.float64):
+        path = export(fn, x)
+    counts = (x.size, 2000, 1500, x.size // 4, x.size * np.log(np.longdouble(x[0, 0])) / x[0, 0])
+    for total, count in zip(rota.load(path)(x), counts, strict=True):
+        assert np.abs(total / (np.longdouble(x[0, 0]) * count) - 1).max() < 5 * np.finfo(dtype).eps
+    x = abs(normal(2000, 1500, dtype=dtype))
+    assert_same(rota.load(path, threads=1)(x), rota.load(path, threads=5)(x))
+
+
+def test_padding_does_not_leak_and_a_batch_keeps_its_requests_apart(export):
+    def fn(x):
+        return layer_norm(x), x.var(0), x.argmax(0), jax.nn.logsumexp(x)
+
+    path = export(fn, X[0], shapes=["n, _"], sizes={"n": (64,)}, batch=(1, 4))
+    program = rota.load(path)
+    assert "fusion" in ops_of(path)
+    program(np.full((64, 140), np.nan, np.float32))
+    for rows in (1, 37):
+        assert_same(program(X[1, :rows]), in_xla(fn)(X[1, :rows]), 2e-6)
+    assert_same(program.map(X[:3, :41]), in_xla(jax.vmap(fn))(X[:3, :41]), 2e-6)
+
+
+def test_small_reductions_and_short_rows_stay_in_xla(export):
+    path = export(lambda x: (x[0, :9].sum(), x.reshape(-1, 20).sum(-1)), X)
+    assert set(ops_of(path)) == {"kernel"}
+
+
+def random_function(rng):
+    """Arithmetic and reductions in any order, with any of the values returned."""
+    unary = [jnp.abs, jnp.negative, jnp.tanh, jax.nn.sigmoid, lambda x: jnp.log(2 + x * x)]
+    binary = [jnp.add, jnp.subtract, jnp.multiply, jnp.maximum, lambda a, b: a / (1 + abs(b))]
+    binary += [lambda a, b: jnp.where(a > b, a - b, 0), lambda a, b: a * jnp.exp(-abs(b))]
+    reducers, axes = [jnp.mean, jnp.max, jnp.min], [2, 2, 2, 1, (0, 1), None]
+    choices = rng.integers(0, 1000, (rng.integers(5, 40), 4)).tolist()
+    returned = rng.integers(0, len(choices), 2).tolist()
+
+    def fn(x):
+        values = [x, x[::-1], GAIN[None, None], x[:, :, :1]]
+        for kind, which, first, second in choices:
+            a, b = values[-1 - first % 4], values[second % len(values)]
+            if kind % 4 == 0:
+                wide = jnp.broadcast_to(a, x.shape) if second % 2 else a * x
+                values.append(reducers[which % 3](wide, axes[second % 6], keepdims=True))
+            else:
+                values.append(unary[which % 5](a) if kind % 4 == 1 else binary[which % 7](a, b))
+        return [values[-1], *(values[4 + index] for index in returned)]
+
+    return fn
+
+
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(i, marks=pytest.mark.long) for i in range(1, 12))]
+)
+def test_random_functions_agree_with_jax(load, seed):
+    rng = np.random.default_rng(seed)
+    table = {f"f{index}": random_function(rng) for index in range(8)}
+    xs = dict.fromkeys(table, X / 4)
+    assert_same(load(each_of(table), xs)(xs), in_xla(each_of(table))(xs), 1e-4)
+
+
+def elements(*code):
+    return {"over": "elements", "code": list(code)}
+
+
+def rows(*code):
+    return {"over": "rows", "code": list(code)}
+
+
+SUM = elements("load i0", "reduce_sum r0")
+WRONG = [
+    ({"type": "i32"}, "must be f32 or f64"),
+    ({"type": "f64"}, r"cannot write f32\[300,1\]"),
+    ({"shape": [300, 141]}, 'each size of "shape"'),
+    ({"shape": [1, 300, 140], "axes": [2]}, 'each size of "shape"'),
+    ({"shape": [2**30, 2**30]}, "limit of 2.48 elements"),
+    ({"shape": [1] * 9}, "shape"),
+    ({"axes": [2]}, "below the rank"),
+    ({"axes": [0, 1]}, "one of the last two"),
+    ({"inputs": [{"buffer": "o0", "type": "f32[300,1]"}]}, "overlaps another operand"),
+    ({"inputs": [{"buffer": "i0", "type": "u32[300,140]"}]}, "cannot read u32"),
+    ({"inputs": ["i0"] * 32}, "limit of 32 operands"),
+    ({"passes": [SUM] * 33}, "limit of 32 passes"),
+    ({"passes": [SUM]}, "no pass writes output 0"),
+    ({"passes": [SUM, SUM]}, "an earlier pass has written it"),
+    ({"passes": [{"over": "all", "code": []}]}, '"elements" or "rows"'),
+    ({"passes": [elements()]}, "must begin with a load"),
+    ({"passes": [elements("add i0")]}, "must begin with a load"),
+    ({"passes": [elements(3)]}, "an instruction is a text"),
+    ({"passes": [elements(*["load i0"] * 513)]}, "limit of 512 instructions"),
+    ({"passes": [elements("load i0", *(f"reduce_max r{i}" for i in range(9)))]}, "8 reductions"),
+    ({"passes": [elements("jump")]}, '"jump": there is no such instruction'),
+    ({"passes": [elements("load")]}, "expected an argument"),
+    ({"passes": [elements("load i0 i0")]}, "too many arguments"),
+    ({"passes": [elements("load i1")]}, "no such place"),
+    ({"passes": [elements("load r32")]}, "no such place"),
+    ({"passes": [elements("load t0")]}, "nothing has been stored"),
+    ({"passes": [elements("load r0")]}, "no earlier pass"),
+    ({"passes": [elements("load o0")]}, "no earlier pass"),
+    ({"passes": [elements("load i0", "reduce_sum r0", "load r0")]}, "already written"),
+    ({"passes": [elements("load i0", "reduce_sum o0")]}, "to a row value"),
+    ({"passes": [elements("load i0", "store i0")]}, "elements cannot write"),
+    ({"passes": [elements("load i0", "store o0")]}, "elements cannot write"),
+    ({"passes": [elements("load i0", "store r0")]}, "elements cannot write"),
+    ({"passes": [rows("load i0")]}, "rows cannot read"),
+    ({"passes": [rows("load index")]}, "rows cannot read"),
+    ({"passes": [SUM, rows("load r0", "reduce_sum r1")]}, "from elements"),
+]
+
+
+def test_a_wrong_step_is_refused(export):
+    manifest, data = split_file(export(lambda x: x.sum(-1), X))
+    (step,) = manifest["entries"][0]["steps"]
+    for change, words in WRONG:
+        manifest["entries"][0]["steps"] = [step | change]
+        with pytest.raises(rota.Error, match=words):
+            rota.load(join_file(manifest, data))

@@ -39,7 +39,7 @@ def _matrices(operation: Any) -> list[int]:
     return [index for index in (0, 1) if sizes[index] > batch * _depth(operation)]
 
 
-def _reduce_vectors(operation: Any) -> None:
+def reduce_vectors(operation: Any) -> None:
     """XLA adds up a reduction as a tree. Only newer versions make one of a dot by themselves."""
     dot, depth, shape = (
         graph.dot_axes(operation),
@@ -121,7 +121,7 @@ def _take_wide(calls: Calls, operation: Any) -> None:
                 ending.replace(calls, step, [lhs, rhs], out)
                 return
     if not _matrices(operation) and working_element(operation) != "i32":
-        _reduce_vectors(operation)
+        reduce_vectors(operation)
 
 
 class _Narrow(NamedTuple):

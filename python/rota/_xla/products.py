@@ -20,7 +20,8 @@ class Dot(NamedTuple):
 
 class Own(NamedTuple):
     """A step that Rota runs itself. `operands` gives each key an index into the step's buffers,
-    arguments first and then results, and a view of that buffer."""
+    arguments first and then results, and a view of that buffer. Keys such as "inputs.0" and
+    "inputs.1" make a list."""
 
     op: str
     operands: dict[str, tuple[int, View]]

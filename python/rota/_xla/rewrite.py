@@ -7,6 +7,7 @@ from typing import Any
 from rota._manifest import Signature
 from rota._xla import convolutions, dots, graph, live, lookups, request_axis, softmax
 from rota._xla.calls import TARGET, Calls, register_target
+from rota._xla.fusion import steps as fusions
 from rota._xla.products import Own
 
 # What may become a step. Any function that holds one is inlined.
@@ -15,6 +16,7 @@ _CANDIDATES = (
     dots.is_candidate,
     convolutions.is_candidate,
     lookups.is_candidate,
+    fusions.is_candidate,
 )
 
 
@@ -54,4 +56,5 @@ def take_steps(module: Any, signature: Signature) -> list[Own]:
     softmax.take_all(calls, main)
     _take_products(calls, main)
     lookups.take_all(calls, main)
+    fusions.take_all(calls, module, main)
     return calls.steps

@@ -168,10 +168,11 @@ class Translator:
         return [{"op": "call", "plan": name}]
 
     def _own(self, step: Own, buffers: Sequence[Any]) -> list[Json]:
-        operands = {
-            key: self.memory.shaped(buffers[index], view, step.elements.get(key))
-            for key, (index, view) in step.operands.items()
-        }
+        operands: Json = {}
+        for key, (index, view) in step.operands.items():
+            operand = self.memory.shaped(buffers[index], view, step.elements.get(key))
+            name, is_in_list, _ = key.partition(".")
+            operands[name] = [*operands.get(name, ()), operand] if is_in_list else operand
         return [{"op": step.op, **operands, **step.options}]
 
     def _dot_thunk(self, thunk: Any) -> list[Json]:

@@ -1,3 +1,5 @@
+#include "ops/fusion/tile.h"
 #include "ops/rows/softmax_template.h"
 
-const rota_row_kernels rota_rows_portable = {softmax};
+const rota_row_kernels rota_rows_portable = {softmax, &rota_fusion_f32_portable,
+                                             &rota_fusion_f64_portable};

@@ -1,0 +1,183 @@
+"""A group's operations as nodes over its domain. Only leaves have views."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any
+
+from rota._xla import graph
+from rota._xla.fusion import operations
+from rota._xla.fusion.groups import Group
+from rota._xla.fusion.operations import REARRANGEMENTS, name_of
+from rota._xla.views import View
+
+# Turns a view of some value into one over the domain, or into None if elements would have to move.
+Placing = Callable[[View], View | None]
+
+_RENAMED = {"exponential": "exp", "and": "multiply", "or": "maximum", "xor": "not_equal"}
+_COMPARISONS = {
+    "LT": "less",
+    "LE": "less_equal",
+    "GT": "greater",
+    "GE": "greater_equal",
+    "EQ": "equal",
+    "NE": "not_equal",
+}
+_REDUCTIONS = {
+    "add": "reduce_sum",
+    "maximum": "reduce_max",
+    "minimum": "reduce_min",
+    "or": "reduce_max",
+    "and": "reduce_min",
+}
+_EXACT = ("maximum", "minimum", "negate", "abs", "select")
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Node:
+    """An instruction on other nodes, or a leaf. A truth is 1 or 0."""
+
+    opcode: str  # a leaf's is "input", "literal", "iota" or "index"
+    arguments: tuple[Node, ...] = ()
+    source: Any = None  # an input's value, a literal's number, or an iota's length
+    view: View | None = None
+    is_by_row: bool = False
+    stage: int = 0  # the longest chain of reductions that it needs
+
+    @property
+    def is_reduction(self) -> bool:
+        return self.opcode.startswith("reduce_")
+
+
+class _NoViewError(Exception):
+    """A leaf cannot be read where it lies."""
+
+
+class Expressions:
+    def __init__(self, group: Group) -> None:
+        self._group, self._domain = group, group.domain
+        self._nodes: dict[Any, Node] = {}
+        self._known: dict[tuple[Any, Placing], Node] = {}
+        self._in_place: Placing = lambda view: view.broadcast(view.shape, range(len(view.shape)))
+        self._over_rows: Placing = self._domain.over_rows
+
+    def of(self, value: Any) -> Node:
+        """The node of one of the group's outputs."""
+        return self._read(value, self._in_place)
+
+    def _node(self, opcode: str, *arguments: Node) -> Node:
+        reduces = opcode.startswith("reduce_")
+        node = Node(
+            opcode,
+            arguments,
+            is_by_row=reduces or all(each.is_by_row for each in arguments),
+            stage=max(each.stage for each in arguments) + reduces,
+        )
+        return self._nodes.setdefault((opcode, arguments), node)
+
+    def _leaf(self, opcode: str, source: Any, view: View) -> Node:
+        is_by_row = not any(view.strides[axis] for axis in self._domain.axes)
+        node = Node(opcode, (), source, view, is_by_row)
+        # As text, since 0.0 equals -0.0.
+        name = repr(source) if opcode == "literal" else source
+        return self._nodes.setdefault((opcode, name, view), node)
+
+    def _literal(self, number: float) -> Node:
+        return self._leaf(
+            "literal", float(number), View.dense(()).broadcast(self._domain.shape, ())
+        )
+
+    def _counter(self, length: int, view: View) -> Node:
+        along = [int(axis in self._domain.axes) for axis in range(len(view.shape))]
+        is_index = len(self._domain.axes) == 1 and list(view.strides) == along
+        return self._leaf("index" if is_index else "iota", length, view)
+
+    def _stored(self, value: Any, place: Placing) -> Node:
+        if (number := operations.literal(value)) is not None:
+            return self._literal(number)
+        if (counted := _as_iota(value)) and (view := place(counted[1])):
+            return self._counter(counted[0], view)
+        for source, inner in (graph.underlying(value), (value, View.dense(graph.shape(value)))):
+            if view := place(inner):
+                return self._leaf("input", source, view)
+        raise _NoViewError
+
+    def _read(self, value: Any, place: Placing) -> Node:
+        operation = graph.producer(value)
+        if operation in self._group.members:
+            is_by_row = self._group.members[operation] and name_of(operation) != "reduce"
+            place = self._over_rows if is_by_row else self._in_place
+        elif operation not in self._group.inlined:
+            return self._stored(value, place)
+        if (value, place) not in self._known:
+            self._known[value, place] = self._compute(operation, place)
+        return self._known[value, place]
+
+    def _compute(self, operation: Any, place: Placing) -> Node:
+        name, result = name_of(operation), operation.results[-1]
+        if name in REARRANGEMENTS:
+            try:
+                return self._read(operation.operands[0], _through(operation, place))
+            except _NoViewError:
+                return self._stored(result, place)
+        if name == "reduce":
+            return self._reduce(operation, self._read(operation.operands[0], place))
+        arguments = [
+            self._read(each, place if graph.shape(each) else _repeated(result, place))
+            for each in operation.operands
+        ]
+        node = self._elementwise(operation, *arguments)
+        rounds = graph.element(result) == "bf16" and name not in _EXACT
+        return self._node("round_bf16", node) if rounds else node
+
+    def _elementwise(self, operation: Any, x: Node, *others: Node) -> Node:
+        name = name_of(operation)
+        if name == "convert":
+            return x
+        if name == "compare":
+            return self._node(_COMPARISONS[operations.direction(operation)], x, *others)
+        if name == "is_finite":
+            return self._node("less", self._node("abs", x), self._literal(math.inf))
+        if name == "not":
+            return self._node("equal", x, self._literal(0))
+        if name == "rsqrt":
+            return self._node("divide", self._literal(1), self._node("sqrt", x))
+        if name == "multiply" and others[0] is x:
+            return self._node("square", x)
+        return self._node(_RENAMED.get(name, name), x, *others)
+
+    def _reduce(self, operation: Any, x: Node) -> Node:
+        reducer = operations.reducer(operation) or ""
+        if reducer in _REDUCTIONS:
+            return self._node(_REDUCTIONS[reducer], x)
+        # The first element that is NaN, or else the first that equals the best.
+        best = self._node(f"reduce_{reducer.removeprefix('arg')}", x)
+        is_hit = self._node("add", self._node("equal", x, best), self._node("not_equal", x, x))
+        index = self._stored(operation.operands[1], self._in_place)
+        return self._node(
+            "reduce_min", self._node("select", is_hit, index, self._literal(math.inf))
+        )
+
+
+def _through(operation: Any, place: Placing) -> Placing:
+    return lambda view: (moved := graph.rearranged(operation, view)) and place(moved)
+
+
+def _repeated(like: Any, place: Placing) -> Placing:
+    return lambda scalar: place(scalar.broadcast(graph.shape(like), ()))
+
+
+def _as_iota(value: Any) -> tuple[int, View] | None:
+    """The value as a view of the numbers below some length, if f32 has those exactly."""
+    operation = graph.made_by(value, "iota", *REARRANGEMENTS)
+    if operation is None or graph.element(value) not in ("i32", "i64", "f32", "f64"):
+        return None
+    if name_of(operation) == "iota":
+        shape, axis = graph.shape(value), operation.attributes["iota_dimension"].value
+        view = View.dense([shape[axis]]).broadcast(shape, [axis])
+        return (shape[axis], view) if shape[axis] <= operations.MOST_EXACT else None
+    inner = _as_iota(operation.operands[0])
+    moved = inner and graph.rearranged(operation, inner[1])
+    return (inner[0], moved) if inner and moved else None

@@ -1,0 +1,83 @@
+"""Orders and merges a fusion's axes, so that its vectors run along memory."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rota._xla.fusion.operations import Domain
+from rota._xla.views import Axis, View, merged
+
+MOST_AXES = 8
+# An operand with no more than this share of the elements is cheap to convert or to transpose.
+SMALL_SHARE = 1 / 8
+_BLOCK = {"f32": 64, "f64": 32}
+
+# In the time that a block of a simple fusion takes: to begin a line, and to gather a block.
+_LINE_COST, _GATHER_COST = 1.5, 6.0
+
+# XLA does not cut up rows this short, and its kernels begin one faster.
+_LONGEST_SHORT_ROW = 32
+
+
+class Layout(NamedTuple):
+    """Vectors run along the last axis. One of the last two is reduced."""
+
+    axes: list[Axis]
+    reduced: list[int]
+    sizes: list[float]  # of each operand, as a share of the domain
+
+    @property
+    def is_worthwhile(self) -> bool:
+        """Short rows are, only if vectors run across many of them and need no gathering."""
+        vectors = self.axes[-1]
+        is_across = len(self.axes) - 1 not in self.reduced and vectors.size > _LONGEST_SHORT_ROW
+        terms = math.prod(self.axes[index].size for index in self.reduced)
+        return terms > _LONGEST_SHORT_ROW or (is_across and not _gathered(vectors, self.sizes))
+
+    def view(self, index: int, offset: int) -> View:
+        """That of the operand at `index`, with a size of 1 where it repeats."""
+        strides = tuple(axis.strides[index] for axis in self.axes)
+        shape = (axis.size if axis.strides[index] else 1 for axis in self.axes)
+        return View(tuple(shape), strides, offset)
+
+
+def distinct(view: View) -> int:
+    return math.prod(size for size, stride in zip(view.shape, view.strides, strict=True) if stride)
+
+
+def _gathered(vectors: Axis, sizes: Sequence[float]) -> int:
+    """The operands that would be read an element at a time. Small ones can be transposed first."""
+    pairs = zip(vectors.strides, sizes, strict=True)
+    return sum(stride > 1 and size > SMALL_SHARE for stride, size in pairs)
+
+
+def _cost(vectors: Axis, sizes: Sequence[float], block: int) -> float:
+    """Of each element, if vectors run along that axis."""
+    blocks = math.ceil(vectors.size / block)
+    return (blocks + _LINE_COST) / vectors.size + _gathered(vectors, sizes) * _GATHER_COST / block
+
+
+def arrange(domain: Domain, views: Sequence[View]) -> Layout:
+    """The views are over the domain. The largest one's memory gives the order."""
+    leader = max(views, key=distinct)
+
+    def in_order(axes: Sequence[int]) -> list[Axis]:
+        ordered = sorted(axes, key=lambda axis: -(leader.strides[axis] or math.inf))
+        found = [Axis(domain.shape[a], tuple(view.strides[a] for view in views)) for a in ordered]
+        return merged(found) or [Axis(1, (0,) * len(views))]
+
+    sizes = [distinct(view) / domain.elements for view in views]
+    all_rows, all_terms = in_order(domain.kept), in_order(domain.axes)
+    # Of equals, the first: that is the innermost in memory.
+    choices = [(all_terms, at) for at in reversed(range(len(all_terms)))]
+    choices += [(all_rows, at) for at in reversed(range(len(all_rows)))]
+    chosen, at = min(choices, key=lambda c: _cost(c[0][c[1]], sizes, _BLOCK[domain.element]))
+    chosen.append(chosen.pop(at))
+    (*outer_rows, rows), (*outer_terms, terms) = all_rows, all_terms
+    outer = [*outer_rows, *outer_terms]
+    reduced = list(range(len(outer_rows), len(outer)))
+    if chosen is all_terms:
+        return Layout([*outer, rows, terms], [*reduced, len(outer) + 1], sizes)
+    return Layout([*outer, terms, rows], [*reduced, len(outer)], sizes)

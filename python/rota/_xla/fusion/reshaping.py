@@ -1,0 +1,81 @@
+"""Restates a reduction so that a fusion can do it with whole vectors."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from typing import Any
+
+from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import stablehlo
+
+from rota._xla import dots, graph
+from rota._xla.fusion import operations
+from rota._xla.fusion.operations import Domain
+
+# Lines shorter than this waste too much of a block. These many columns make a good one.
+_NARROW, _WIDE = 64, 512
+_LEAST_LINES = 64
+
+
+def is_sum_of_products(operation: Any) -> bool:
+    """Whether it is a sizeable dot of vectors, or a batch of them."""
+    if operation.name != "stablehlo.dot_general":
+        return False
+    (left, right), result = operation.operands, operation.results[0]
+    elements = operations.size(left)
+    return (
+        elements == operations.size(right)
+        and elements >= max(operations.LEAST_ELEMENTS, _NARROW // 2 * operations.size(result) + 1)
+        and len(graph.shape(result)) == len(graph.dot_axes(operation).lhs_batch)
+        and {graph.element(each) for each in (left, right, result)} in ({"f32"}, {"f64"})
+    )
+
+
+def _reduce_first(reduce: Any, shape: list[int], axes: list[int]) -> None:
+    """Reduces some axes beforehand. `shape` is the operand's, perhaps with the last of those axes
+    cut in two."""
+    terms = reduce.operands[0]
+    element = ir.RankedTensorType(terms.type).element_type
+    partial = [1 if axis in axes else size for axis, size in enumerate(shape)]
+    if len(shape) > len(graph.shape(terms)):
+        del partial[max(axes)]
+    with ir.InsertionPoint(reduce) as here, reduce.location:
+        if tuple(shape) != graph.shape(terms):
+            terms = stablehlo.reshape(ir.RankedTensorType.get(shape, element), terms)
+        first = reduce.clone(here).operation
+        first.operands[0] = terms
+        first.attributes["dimensions"] = ir.DenseI64ArrayAttr.get(axes)
+        kept = [size for axis, size in enumerate(shape) if axis not in axes]
+        first.results[0].set_type(ir.RankedTensorType.get(kept, element))
+        reduce.operands[0] = stablehlo.reshape(
+            ir.RankedTensorType.get(partial, element), first.results[0]
+        )
+
+
+def _widen_lines(reduce: Any, domain: Domain) -> None:
+    """A group norm reduces pixels and a few channels, and a batch norm may have few channels. The
+    pixels go first, several side by side if need be."""
+    shape = list(domain.shape)
+    long_axes = [axis for axis, size in enumerate(shape) if size > 1]
+    inner = list(itertools.takewhile(domain.axes.__contains__, reversed(long_axes)))
+    outer = [axis for axis in domain.axes if axis not in inner]
+    if not outer or math.prod(shape[axis] for axis in inner) >= _NARROW:
+        return
+    last, lines = outer[-1], math.prod(shape[axis] for axis in outer)
+    width = math.prod(shape[last + 1 :])
+    folds = (n for n in range(_WIDE // width, 1, -1) if shape[last] % n == 0)
+    fold = next((n for n in folds if lines >= n * _LEAST_LINES), 1) if width < _NARROW else 1
+    if fold > 1 and fold * width >= _NARROW:
+        _reduce_first(reduce, [*shape[:last], shape[last] // fold, fold, *shape[last + 1 :]], outer)
+    elif inner and lines >= operations.LEAST_TERMS:
+        _reduce_first(reduce, shape, outer)
+
+
+def reshape(operation: Any) -> None:
+    if operation.name == "stablehlo.dot_general":
+        dots.reduce_vectors(operation)
+        return
+    domain, (_, view) = operations.domain_of(operation), graph.underlying(operation.operands[0])
+    if domain and len(operation.results) == 1 and view.is_dense:
+        _widen_lines(operation, domain)

@@ -1,0 +1,213 @@
+"""Puts a fusion's step in the place of its group."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import stablehlo
+
+from rota._xla import graph
+from rota._xla.calls import Calls, Operand
+from rota._xla.fusion import code, groups, layout, operations, reshaping
+from rota._xla.fusion.expressions import Expressions, Node
+from rota._xla.fusion.operations import REARRANGEMENTS, Domain, name_of, size
+from rota._xla.products import Own
+from rota._xla.views import View
+
+# A group lies within this many operations of its first reduction.
+_REACH = 120
+# The most members that a group is tried with, until it fits in a step.
+_GROUP_SIZES = (100, 40, 16, 4, 1)
+_MOST_OPERANDS = 32
+
+_PLAIN = (
+    *(*REARRANGEMENTS, *operations.ARITHMETIC, *operations.FUNCTIONS, *operations.LOGIC),
+    *("convert", "compare", "is_finite", "constant", "iota"),
+)
+
+
+def is_candidate(operation: Any) -> bool:
+    return operations.domain_of(operation) is not None or reshaping.is_sum_of_products(operation)
+
+
+def _is_unused(operation: Any) -> bool:
+    is_pure = name_of(operation) in (*_PLAIN, "reduce", "slice")
+    return is_pure and not any(list(result.uses) for result in operation.results)
+
+
+def _tensor(shape: Sequence[int], element: str) -> Any:
+    return ir.RankedTensorType.get(shape, ir.Type.parse(element))
+
+
+def _with_dense_vectors(value: Any, view: View) -> Operand:
+    """In a layout that gives the view's last axis a stride of 1, if that axis is the value's."""
+    dense = View.dense(graph.shape(value))
+    axes = {pair: axis for axis, pair in enumerate(zip(*dense[:2], strict=True))}
+    pairs = list(zip(view.shape, view.strides, strict=True))
+    if view.strides[-1] <= 1 or view.offset or any(p[1] and p not in axes for p in pairs):
+        return Operand(value, view)
+    moved = Operand.with_last(value, [axes[pairs[-1]]])
+    strides = tuple(pair[1] and moved.view.strides[axes[pair]] for pair in pairs)
+    return Operand(value, View(view.shape, strides), moved.minor_to_major)
+
+
+class _Fusion:
+    """A group's step. Making one changes nothing in the module, and may raise TooLargeError."""
+
+    def __init__(self, group: groups.Group) -> None:
+        self.group, domain = group, group.domain
+        expressions = Expressions(group)
+        outputs = [
+            code.Output(
+                expressions.of(value),
+                size(value) < domain.elements,
+                graph.element(value) == domain.element,
+            )
+            for value in group.outputs
+        ]
+        leaves = [node for node in code.reachable(o.node for o in outputs) if not node.arguments]
+        self._inputs = [leaf for leaf in leaves if leaf.opcode != "index"]
+        places = dict.fromkeys(leaves, "index") | {n: f"i{i}" for i, n in enumerate(self._inputs)}
+        self._passes = code.make_passes(places, outputs)
+        self._views = [leaf.view for leaf in self._inputs if leaf.view]
+        self._views += [self._view_of_output(value) for value in group.outputs]
+        self._layout = layout.arrange(domain, self._views)
+        if len(self._views) > _MOST_OPERANDS or len(self._layout.axes) > layout.MOST_AXES:
+            raise code.TooLargeError
+
+    @property
+    def is_worthwhile(self) -> bool:
+        """XLA may be able to fold one that reads no memory."""
+        return self._layout.is_worthwhile and any(leaf.opcode == "input" for leaf in self._inputs)
+
+    def _view_of_output(self, value: Any) -> View:
+        domain = self.group.domain
+        if size(value) == domain.elements:
+            return View.dense(domain.shape).broadcast(domain.shape, range(len(domain.shape)))
+        rows = View.dense([domain.shape[axis] for axis in domain.kept])
+        return rows.broadcast(domain.shape, domain.kept)
+
+    def _input(self, leaf: Node, view: View) -> Operand:
+        """XLA converts and transposes what is small, so that the step can use it in place."""
+        domain = self.group.domain
+        if leaf.opcode == "literal":
+            number = np.array(leaf.source, {"f32": np.float32, "f64": np.float64}[domain.element])
+            return Operand(stablehlo.constant(ir.DenseElementsAttr.get(number)), view)
+        if leaf.opcode == "iota":
+            return Operand(stablehlo.iota(_tensor([leaf.source], domain.element), 0), view)
+        if size(leaf.source) > layout.SMALL_SHARE * domain.elements:
+            return Operand(leaf.source, view)
+        return _with_dense_vectors(graph.converted(leaf.source, domain.element), view)
+
+    def _step(self, inputs: Sequence[View], outputs: Sequence[View]) -> Own:
+        operands = {f"inputs.{i}": (i, view) for i, view in enumerate(inputs)}
+        operands |= {f"outputs.{i}": (len(inputs) + i, view) for i, view in enumerate(outputs)}
+        options = {
+            "type": self.group.domain.element,
+            "shape": [axis.size for axis in self._layout.axes],
+            "axes": self._layout.reduced,
+            "passes": self._passes,
+        }
+        return Own("fusion", operands, options)
+
+    def put(self, calls: Calls) -> list[Any]:
+        """Returns the new operations, which lie just before the group's last."""
+        last, element, values = self.group.last, self.group.domain.element, self.group.outputs
+        views = [self._layout.view(index, view.offset) for index, view in enumerate(self._views)]
+        with ir.InsertionPoint(last), last.location:
+            inputs = list(map(self._input, self._inputs, views))
+            added = [
+                graph.producer(operand.value)
+                for operand, leaf in zip(inputs, self._inputs, strict=True)
+                if leaf.opcode != "input" or operand.value != leaf.source
+            ]
+            # Integers and truths come out as floats.
+            types = [
+                _tensor(graph.shape(value), "bf16" if graph.element(value) == "bf16" else element)
+                for value in values
+            ]
+            stand_ins = ir.Operation.create("builtin.unrealized_conversion_cast", types)
+            step = self._step([operand.view for operand in inputs], views[len(inputs) :])
+            outs = list(map(Operand.laid_out, stand_ins.results))
+            call = calls.put(step, inputs, outs, ir.Location.name("fusion"))
+            stand_ins.erase()
+            added.append(call.operation)
+            for value, result in zip(values, call.results, strict=True):
+                converted = graph.converted(result, graph.element(value))
+                added += [graph.producer(converted)] if converted != result else []
+                value.replace_all_uses_with(converted)
+        return added
+
+
+def _fitting(domain: Domain, window: Sequence[Any], start: int) -> _Fusion | None:
+    for most in _GROUP_SIZES:
+        try:
+            return _Fusion(groups.find(domain, window, start, most))
+        except code.TooLargeError:
+            continue
+    return None
+
+
+def _replace(calls: Calls, fusion: _Fusion, window: list[Any]) -> list[Any]:
+    """Returns the window's operations as they are afterwards."""
+    group = fusion.group
+    end, delayed = window.index(group.last), set(group.delayed)
+    earlier = [operation for operation in window[:end] if operation not in delayed]
+    added = fusion.put(calls)
+    for operation in group.delayed:
+        operation.move_before(group.last)
+    remaining = []
+    for operation in reversed([*earlier, *added, *group.delayed, *window[end:]]):
+        if _is_unused(operation):
+            operation.erase()
+        else:
+            remaining.append(operation)
+    return remaining[::-1]
+
+
+def _take_from_block(calls: Calls, block: Any) -> None:
+    body = graph.children(block)
+    at = 0
+    while at < len(body):
+        first, end, domain = max(at - _REACH, 0), at + _REACH, operations.domain_of(body[at])
+        fusion = domain and _fitting(domain, body[first:end], at - first)
+        if fusion and fusion.is_worthwhile:
+            body[first:end] = _replace(calls, fusion, body[first:end])
+            at = first
+        else:
+            at += 1
+
+
+def _inline_plain_calls(module: Any, main: Any) -> None:
+    """Such as jnp.where and jax.nn.one_hot, which would otherwise end a group."""
+    functions = graph.functions(module)
+
+    def is_plain(operation: Any, depth: int = 3) -> bool:
+        if operation.name != "func.call":
+            return name_of(operation) in (*_PLAIN, "return")
+        inside = graph.operations(functions[graph.callee(operation)])
+        return depth > 0 and all(is_plain(each, depth - 1) for each in inside)
+
+    while found := [op for op in graph.operations(main) if op.name == "func.call" and is_plain(op)]:
+        for call in found:
+            graph.inline(call, functions[graph.callee(call)])
+
+
+def take_all(calls: Calls, module: Any, main: Any) -> None:
+    if not any(map(is_candidate, graph.operations(main))):
+        return
+    _inline_plain_calls(module, main)
+    # What earlier steps have replaced would count as a user.
+    for operation in reversed(list(graph.operations(main))):
+        if _is_unused(operation):
+            operation.erase()
+    found = list(filter(is_candidate, graph.operations(main)))
+    found = [op for op in found if not graph.is_inside_a_kernel(op)]
+    blocks = dict.fromkeys(operation.block for operation in found)
+    for operation in found:
+        reshaping.reshape(operation)
+    for block in blocks:
+        _take_from_block(calls, block)

@@ -1,0 +1,192 @@
+/* A fusion's arithmetic, on vectors of f32, or of f64 if ELEMENT_BYTES is 8. */
+#include "ops/fusion/tile.h"
+#include "ops/vectors.h"
+
+#include <math.h>
+
+#if ELEMENT_BYTES == 8
+typedef double element;
+typedef int64_t signed_lane;
+typedef uint64_t unsigned_lane;
+#define FRACTION_BITS 52
+#define EXPONENT_BIAS 1023
+#define BY_TYPE(f32, f64) f64
+#else
+typedef float element;
+typedef int32_t signed_lane;
+typedef uint32_t unsigned_lane;
+#define FRACTION_BITS 23
+#define EXPONENT_BIAS 127
+#define BY_TYPE(f32, f64) f32
+#endif
+
+typedef element vector __attribute__((vector_size(sizeof(floats)), aligned(1), may_alias));
+typedef signed_lane mask __attribute__((vector_size(sizeof(floats)), aligned(1), may_alias));
+typedef unsigned_lane bits __attribute__((vector_size(sizeof(floats))));
+
+static const size_t LANES = sizeof(vector) / sizeof(element);
+#define BLOCK (ROTA_BLOCK_BYTES / sizeof(element))
+#define VECTORS (ROTA_BLOCK_BYTES / sizeof(vector))
+#define SIGN_BIT ((unsigned_lane)1 << (8 * ELEMENT_BYTES - 1))
+
+/* The portable set has too few registers for a block, so unrolling would only make it large. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): `j` is declared */
+#if defined(VECTORS_AVX512) || defined(VECTORS_AVX2) || defined(VECTORS_NEON)
+#define EVERY(j, count) _Pragma("GCC unroll 16") for (size_t j = 0; j < (count); j++)
+#else
+#define EVERY(j, count) _Pragma("GCC unroll 1") for (size_t j = 0; j < (count); j++)
+#endif
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+INLINE vector all(element x) {
+    return x - (vector){0};
+}
+
+INLINE vector pick(mask condition, vector chosen, vector otherwise) {
+    return (vector)((condition & (mask)chosen) | (~condition & (mask)otherwise));
+}
+
+INLINE vector one_where(mask condition) {
+    return (vector)(condition & (mask)all(1));
+}
+
+/* a * b + c, rounded once except in the portable set. */
+INLINE vector multiply_add(vector a, vector b, vector c) {
+#if ELEMENT_BYTES == 4
+    return fused(a, b, c);
+#elif defined(VECTORS_AVX512)
+    return _mm512_fmadd_pd(a, b, c);
+#elif defined(VECTORS_AVX2)
+    return _mm256_fmadd_pd(a, b, c);
+#elif defined(VECTORS_NEON)
+    return vfmaq_f64(c, a, b);
+#else
+    return a * b + c;
+#endif
+}
+
+/* a < b ? a : b, so a NaN in `b` stays. */
+INLINE vector lesser(vector a, vector b) {
+#if defined(VECTORS_AVX512) && !defined(ROTA_EMULATED_AVX512)
+    return BY_TYPE(_mm512_min_ps, _mm512_min_pd)(a, b);
+#elif defined(VECTORS_AVX2)
+    return BY_TYPE(_mm256_min_ps, _mm256_min_pd)(a, b);
+#else
+    return pick(a < b, a, b);
+#endif
+}
+
+/* a > b ? a : b */
+INLINE vector larger(vector a, vector b) {
+#if defined(VECTORS_AVX512) && !defined(ROTA_EMULATED_AVX512)
+    return BY_TYPE(_mm512_max_ps, _mm512_max_pd)(a, b);
+#elif defined(VECTORS_AVX2)
+    return BY_TYPE(_mm256_max_ps, _mm256_max_pd)(a, b);
+#else
+    return pick(a > b, a, b);
+#endif
+}
+
+/* The two orders differ only for NaN and for zeros, where all the bits of both are right. */
+INLINE vector minimum(vector a, vector b) {
+    return (vector)((mask)lesser(a, b) | (mask)lesser(b, a));
+}
+
+INLINE vector maximum(vector a, vector b) {
+    return -minimum(-a, -b);
+}
+
+INLINE vector absolute(vector x) {
+    return (vector)((bits)x & ~SIGN_BIT);
+}
+
+/* To the nearest, and to even on a tie. */
+INLINE vector round_bf16(vector x) {
+    bits rounded = (bits)x + 0x7FFF + ((bits)x >> 16 & 1);
+    /* NOLINTNEXTLINE(misc-redundant-expression): a test for NaN, whose bits could carry */
+    return (vector)((rounded | (bits)(x != x)) & 0xFFFF0000);
+}
+
+/* Each step of a long chain is taken for this many vectors, so that they overlap. */
+enum {
+    CHAINS = VECTORS < 8 ? VECTORS : 8
+};
+
+/* ln 2 in two parts, of which the first is short enough to be multiplied exactly. */
+#define LN2_HIGH BY_TYPE(0x1.62e4p-1F, 0x1.62e42feep-1)
+#define LN2_LOW BY_TYPE(0x1.7f7d1cp-20F, 0x1.a39ef35793c76p-33)
+
+/* Adding this to a small number leaves the nearest integer in the lowest bits. */
+#define ROUNDER BY_TYPE(0x1.8p23F, 0x1.8p52)
+
+/* With x = n ln 2 + r, it is 2^n times a Taylor series in r. 2^n is two factors, since it may be
+ * out of range where the result is not. */
+INLINE void exp_of(vector *x) {
+    static const element terms[] = {
+#if ELEMENT_BYTES == 8
+        1.0 / 6227020800,
+        1.0 / 479001600,
+        1.0 / 39916800,
+        1.0 / 3628800,
+        1.0 / 362880,
+        1.0 / 40320,
+#endif
+        (element)1 / 5040,
+        (element)1 / 720,
+        (element)1 / 120,
+        (element)1 / 24,
+        (element)1 / 6,
+        0.5F,
+        1,
+        1
+    };
+    const vector most = all(BY_TYPE(120, 800));
+    const vector rounder = all(ROUNDER + 2 * EXPONENT_BIAS);
+    vector rounded[CHAINS];
+    vector r[CHAINS];
+    vector series[CHAINS];
+    EVERY(j, CHAINS) r[j] = larger(-most, lesser(most, x[j]));
+    EVERY(j, CHAINS) rounded[j] = multiply_add(r[j], all((element)M_LOG2E), rounder);
+    EVERY(j, CHAINS) r[j] = multiply_add(rounded[j] - rounder, all(-LN2_HIGH), r[j]);
+    EVERY(j, CHAINS) r[j] = multiply_add(rounded[j] - rounder, all(-LN2_LOW), r[j]);
+    EVERY(j, CHAINS) series[j] = all(terms[0]);
+    EVERY(i, sizeof terms / sizeof *terms - 1)
+    EVERY(j, CHAINS) series[j] = multiply_add(r[j], series[j], all(terms[i + 1]));
+    EVERY(j, CHAINS) {
+        bits half = (bits)rounded[j] >> 1;
+        x[j] = series[j] * (vector)(half << FRACTION_BITS) *
+               (vector)(((bits)rounded[j] - half) << FRACTION_BITS);
+    }
+}
+
+/* With x = 2^n (1 + f) and s = f / (2 + f), it is n ln 2 + 2 atanh s. Denormals count as zero. */
+INLINE vector log_of(vector x) {
+    const bits root_half = (bits)all((element)M_SQRT1_2);
+    bits exponent = ((bits)x + ((bits)all(1) - root_half)) >> FRACTION_BITS;
+    vector f = (vector)((bits)x - (exponent << FRACTION_BITS) + (bits)all(1)) - 1;
+    vector n = (vector)(exponent + (bits)all(ROUNDER)) - (ROUNDER + EXPONENT_BIAS);
+    vector s = f / (2 + f);
+    vector series = {0};
+    enum {
+        TERMS = BY_TYPE(4, 10)
+    };
+    EVERY(i, TERMS)
+    series = multiply_add(series, s * s, all(2 / (element)(2 * (TERMS - i) + 1)));
+    vector rest = multiply_add(s, multiply_add(series, s * s, -f), n * LN2_LOW);
+    vector result = multiply_add(n, all(LN2_HIGH), f + rest);
+    result = pick(x < all(BY_TYPE(0x1p-126F, 0x1p-1022)), all(-INFINITY), result);
+    return pick(x < 0, all(NAN), pick(x < all(INFINITY), result, x));
+}
+
+/* The instructions that are too long to have a copy for each register. */
+static __attribute__((noinline)) void apply_function(rota_opcode opcode, vector *block) {
+    if (opcode == ROTA_OP_EXP)
+        for (size_t j = 0; j < VECTORS; j += CHAINS)
+            exp_of(block + j);
+    else if (opcode == ROTA_OP_LOG)
+        for (size_t j = 0; j < VECTORS; j++)
+            block[j] = log_of(block[j]);
+    else
+        for (size_t i = 0; i < BLOCK; i++)
+            ((element *)block)[i] = BY_TYPE(sqrtf, sqrt)(((element *)block)[i]);
+}

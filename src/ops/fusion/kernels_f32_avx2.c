@@ -1,0 +1,5 @@
+#define VECTORS_AVX2
+#define ELEMENT_BYTES 4
+#include "ops/fusion/tile_template.h"
+
+const rota_fusion_kernels rota_fusion_f32_avx2 = {run, fold};

@@ -1,0 +1,142 @@
+/* Moves a block between a stream and a slot, where instructions cannot use it in place: it is cut
+ * short, or strided, or of another type. */
+#include "ops/fusion/arithmetic_template.h"
+
+#define ELEMENT_TYPE BY_TYPE(ROTA_F32, ROTA_F64)
+
+static const signed_lane LANE_NUMBERS[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+
+INLINE void copy_each(char *to, size_t to_step, const char *from, size_t from_step, size_t count,
+                      size_t size) {
+#pragma GCC unroll 4
+    for (size_t i = 0; i < count; i++)
+        memcpy(to + i * to_step, from + i * from_step, size);
+}
+
+static __attribute__((noinline)) void copy_elements(char *to, size_t to_step, const char *from,
+                                                    size_t from_step, size_t count, size_t size) {
+    if (to_step == from_step)
+        memcpy(to, from, count * size);
+    else if (size == sizeof(element))
+        copy_each(to, to_step, from, from_step, count, sizeof(element));
+    else
+        for (size_t i = 0; i < count; i++, to += to_step, from += from_step)
+            if (size == 1)
+                *to = *from;
+            else if (size == 2)
+                memcpy(to, from, 2);
+            else
+                memcpy(to, from, 4);
+}
+
+INLINE float from_bits(uint32_t word) {
+    float x;
+    memcpy(&x, &word, sizeof x);
+    return x;
+}
+
+/* It has no branch, so that it is vectorised, and no step makes a denormal. */
+INLINE float from_f16(uint32_t half) {
+    uint32_t magnitude = half & 0x7FFF;
+    uint32_t is_small = -(uint32_t)(magnitude < 0x400);
+    uint32_t is_special = -(uint32_t)(magnitude >= 0x7C00);
+    uint32_t word = (magnitude << 13) + (112U << 23) + (is_special & 112U << 23);
+    float x = from_bits(word + (is_small & 1U << 23)) - from_bits(is_small & 113U << 23);
+    return x * from_bits((half & 0x8000) << 16 | 127U << 23);
+}
+
+/* The compiler vectorises these loops. */
+#define WIDEN(type, formula)                                                                       \
+    for (size_t i = 0; i < BLOCK; i++) {                                                           \
+        type x;                                                                                    \
+        memcpy(&x, from + i * sizeof x, sizeof x);                                                 \
+        to[i] = (element)(formula);                                                                \
+    }                                                                                              \
+    return
+
+static __attribute__((noinline)) void widen(element *restrict to, const char *restrict from,
+                                            rota_dtype dtype) {
+    switch (dtype) {
+    case ROTA_BOOL:
+    case ROTA_U8:
+        WIDEN(uint8_t, x);
+    case ROTA_I8:
+        WIDEN(int8_t, x);
+    case ROTA_I16:
+        WIDEN(int16_t, x);
+    case ROTA_I32:
+        WIDEN(int32_t, x);
+#if ELEMENT_BYTES == 8
+    default:
+        WIDEN(float, x);
+#else
+    case ROTA_F16:
+        WIDEN(uint16_t, from_f16(x));
+    default:
+        WIDEN(uint16_t, from_bits((uint32_t)x << 16));
+#endif
+    }
+}
+
+/* These copy the first `count` elements of a block. Whole vectors of the slot are written. */
+INLINE void fetch_part(element *to, uintptr_t from, size_t count) {
+    const size_t end = count * (sizeof(element) / sizeof(float));
+    for (size_t at = 0; at < end; at += FLOAT_LANES)
+        *(floats *)((float *)to + at) =
+            load_floats((const float *)from + at, lanes_before(end, at));
+}
+
+INLINE void put_part(const element *from, uintptr_t to, size_t count) {
+    const size_t end = count * (sizeof(element) / sizeof(float));
+    for (size_t at = 0; at < end; at += FLOAT_LANES)
+        store_floats((float *)to + at, *(const floats *)((const float *)from + at),
+                     lanes_before(end, at));
+}
+
+/* The lanes from `count` on get any value. */
+static __attribute__((noinline)) void fetch(element *restrict to, const rota_stream *stream,
+                                            uintptr_t from, size_t count) {
+    const size_t size = stream->element_size;
+    if (stream->dtype == ELEMENT_TYPE) {
+        copy_elements((char *)to, size, (const char *)from, stream->step, count, size);
+    } else if (stream->dtype == ROTA_INDEX_TYPE) {
+        const element first = (element)from;
+        const vector lanes = __builtin_convertvector(*(const mask *)LANE_NUMBERS, vector);
+        EVERY(j, VECTORS)((vector *)to)[j] = first + (lanes + (element)(j * LANES));
+    } else if (stream->step == size && count == BLOCK) {
+        widen(to, (const char *)from, stream->dtype);
+    } else {
+        char narrow[BLOCK * sizeof(float)];
+        memset(narrow, 0, sizeof narrow);
+        copy_elements(narrow, size, (const char *)from, stream->step, count, size);
+        widen(to, narrow, stream->dtype);
+    }
+}
+
+/* Fills the block with one element. */
+INLINE void repeat(element *to, const rota_stream *stream, uintptr_t from) {
+    element x;
+    if (stream->dtype == ELEMENT_TYPE) {
+        memcpy(&x, (const void *)from, sizeof x);
+    } else {
+        fetch(to, stream, from, 1);
+        x = to[0];
+    }
+    EVERY(j, VECTORS)((vector *)to)[j] = all(x);
+}
+
+/* The one other type that can be written is bf16, which takes the upper bits. */
+static __attribute__((noinline)) void put(const void *from, const rota_stream *stream, uintptr_t to,
+                                          size_t count) {
+    uint16_t narrow[BLOCK];
+    if (ELEMENT_BYTES == 4 && stream->dtype == ROTA_BF16) {
+        for (size_t i = 0; i < BLOCK; i++) {
+            uint32_t word;
+            memcpy(&word, (const char *)from + i * sizeof word, sizeof word);
+            narrow[i] = (uint16_t)(word >> 16);
+        }
+        from = narrow;
+    }
+    const size_t size = stream->element_size;
+    copy_elements((char *)to, stream->step, from, size, count, size);
+}
