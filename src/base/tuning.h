@@ -118,10 +118,12 @@
 #define ROTA_MATMUL_BLOCK_BYTES (192 * 1024)
 /* The most terms in a block of the right operand. Six such rows fit L1 beside the stream. */
 #define ROTA_MATMUL_DEPTH 704
-/* Up to this many rows, small weights are widened in registers, and not into a block of f32. */
-#define ROTA_WIDENED_IN_REGISTERS_ROWS 8
-/* How far ahead of its reading a kernel asks for weights that it reads once. */
-#define ROTA_WEIGHTS_AHEAD_BYTES 2048
+/* Up to this many rows, a multiple of 8, a kernel takes them all as it reads small weights once. */
+#define ROTA_STREAMED_ROWS 16
+/* Past this many rows, weights are widened into a block of f32, and not in registers. Neither is
+ * above ROTA_STREAMED_ROWS. */
+#define ROTA_WIDENED_INTEGER_ROWS 4
+#define ROTA_WIDENED_FLOAT_ROWS 8
 /* Elements of the left operand that one task rounds or widens. */
 #define ROTA_STAGING_TASK_ELEMENTS 8192
 /* Elements that one task of a lookup writes. */

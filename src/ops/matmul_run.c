@@ -377,7 +377,7 @@ static rota_span part_of(size_t total, size_t unit, size_t parts, size_t index) 
 
 typedef struct matmul_call {
     const rota_matmul *matmul;
-    const rota_matmul_data *data;
+    rota_matmul_data data; /* a copy, which saves other cores a dependent cache miss */
     rota_matmul_loops loops;
     rota_matmul_split split;
 } matmul_call;
@@ -385,7 +385,7 @@ typedef struct matmul_call {
 static void matmul_task(const void *context, size_t task, unsigned thread) {
     const matmul_call *call = context;
     const rota_matmul *self = call->matmul;
-    const rota_matmul_data *data = call->data;
+    const rota_matmul_data *data = &call->data;
     rota_matmul_loops loops = call->loops;
     rota_matmul_split split = call->split;
     if (data->live)
@@ -404,15 +404,11 @@ static void matmul_task(const void *context, size_t task, unsigned thread) {
 
 static __attribute__((noinline)) void run_tasks(const rota_matmul *self,
                                                 const rota_matmul_data *data, rota_pool *pool) {
-    matmul_call call = {self, data, {self->batches, self->m, self->n, self->k}};
+    matmul_call call = {self, *data, {self->batches, self->m, self->n, self->k}};
     if (data->live)
         call.loops = live_loops(self, data->live, data->live->longest);
-    rota_matmul_data staged;
-    if (self->mixed) {
-        staged = *data;
-        staged.a = rota_mixed_stage(self, data, call.loops.m, pool);
-        call.data = &staged;
-    }
+    if (self->mixed)
+        call.data.a = rota_mixed_stage(self, data, call.loops.m, pool);
     call.split = rota_matmul_plan(self, call.loops, rota_pool_threads(pool));
     rota_pool_for(pool, call.split.tasks, matmul_task, &call, self);
 }

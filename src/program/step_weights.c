@@ -65,8 +65,8 @@ rota_status rota_pack_weight_arrays(rota_loader *loader, const rota_step *step,
             continue;
         rota_layout layout = array->layout;
         char name[96];
-        snprintf(name, sizeof name, "words %zu %zu %d %d %d", layout.word, layout.padding,
-                 layout.flip, layout.has_one_row, layout.has_one_panel);
+        snprintf(name, sizeof name, "words %zu %zu %d %d %d %d", layout.word, layout.padding,
+                 layout.may_be_dealt, layout.flip, layout.has_one_row, layout.has_one_panel);
         const rota_operand *operand = rota_step_operand(loader, step, self->places[part]);
         rota_packer packer = {name, rota_weight_array_size(array), array, pack, unpack};
         ROTA_TRY(rota_pack_later(loader, operand, packer, &array->packed));

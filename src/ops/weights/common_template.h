@@ -40,6 +40,15 @@
 
 #define ROLLED _Pragma("GCC unroll 1")
 
+/* Where a tile's passes end. If GCC knew that there were just two, it would write out both, and
+ * spill the sums of each to make room for the other's. */
+INLINE size_t passes_end(size_t vectors) {
+    size_t end = PANEL_VECTORS;
+    if (vectors < PANEL_VECTORS)
+        __asm__ volatile("" : "+r"(end));
+    return end;
+}
+
 /* Defines `name`_`rows`, which runs `body` with these arguments after the tile and the rows. */
 #define DEFINE_TILE(name, rows, body, ...)                                                         \
     static void name##_##rows(const rota_tile *tile) {                                             \
@@ -61,11 +70,25 @@ INLINE words splat_word(const char *from) {
     return word + (words){0};
 }
 
-/* After `bytes` of a panel have been read. */
-INLINE void fetch_ahead(uintptr_t *ahead, size_t step, size_t bytes) {
-    EACH(i, (bytes + 63) / 64) {
-        __builtin_prefetch((const void *)*ahead, 0, 2);
-        *ahead += bytes < 64 ? step * bytes / 64 : step;
+/* The line at that offset from the panel's first term. */
+INLINE const char *line_at(const rota_panel *panel, size_t offset) {
+    return panel->matrix + rota_dealt(panel->streams, panel->offset + offset);
+}
+
+/* Steps to the next line, of that size. `offset` is what rota_dealt takes. */
+INLINE const char *next_line(const rota_panel *panel, const char *line, size_t *offset,
+                             size_t size) {
+    *offset += size;
+    if (*offset % ROTA_RUN_BYTES >= size)
+        return line + size;
+    return panel->matrix + rota_dealt(panel->streams, *offset);
+}
+
+/* Once for each group of terms. */
+INLINE void fetch_ahead(const rota_tile *tile, size_t *ahead) {
+    for (size_t left = tile->ahead_lines; left > 0; left--, *ahead += 64) {
+        uintptr_t line = (uintptr_t)tile->next_matrix + rota_dealt(tile->next_streams, *ahead);
+        __builtin_prefetch((const void *)line, 0, 2);
     }
 }
 

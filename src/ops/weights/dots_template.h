@@ -8,17 +8,11 @@
  *
  *   dot_halves(sums, weights, terms)    adds two products of 16 bits to each sum
  *   dot_nibbles(sums, weights, terms)   adds two products of bytes to each half of each sum
+ *   add_halves(sums)
  *
- * Eight of the second cannot overflow, where even one would with weights of eight bits. */
+ * The first two take a pair of vectors of sums and of weights. Eight of the second cannot overflow,
+ * where even one would with weights of eight bits. */
 #include "ops/weights/stage_template.h"
-
-#ifdef NARROW_DOTS
-#define INT8_ORDER HALVES_OF_BYTES
-#define INT4_START_MASK 0xFFFFU
-#else
-#define INT8_ORDER BYTES_IN_ORDER
-#define INT4_START_MASK UINT32_MAX
-#endif
 
 #ifdef SIGNED_DOTS
 #define INT8_FLIP 128U
@@ -39,13 +33,18 @@ INLINE words part_of(words packed, size_t part, term_order order) {
     return packed ^ INT8_FLIP * 0x01010101;
 }
 
-INLINE words add_products(words sums, words weights, words terms, term_order order) {
+INLINE void add_products(words *sums, const words *weights, words terms, size_t vectors,
+                         term_order order) {
 #ifdef NARROW_DOTS
-    return order == HALVES_OF_BYTES ? dot_halves(sums, weights, terms)
-                                    : dot_nibbles(sums, weights, terms);
+    EACH(j, vectors / 2) {
+        if (order == HALVES_OF_BYTES)
+            dot_halves(sums + 2 * j, weights + 2 * j, terms);
+        else
+            dot_nibbles(sums + 2 * j, weights + 2 * j, terms);
+    }
 #else
     (void)order;
-    return dot(sums, weights, terms);
+    EACH(j, vectors) sums[j] = dot(sums[j], weights[j], terms);
 #endif
 }
 
@@ -58,19 +57,31 @@ INLINE words whole_sums(words sums, term_order order) {
 #endif
 }
 
-/* Adds the sums of one group to the tile's. */
-INLINE void end_group(words sums[][MOST_VECTORS], const rota_tile *tile, const char *trailer,
-                      size_t term, size_t column, size_t rows, size_t vectors, term_order order) {
-#define TOTAL(type) (*(type *)(totals + i * ROTA_TILE_COLUMNS + j * FLOAT_LANES))
-    float *totals = (float *)tile->sums + column;
-    if (order != BYTES_OF_NIBBLES && tile->is_exact) {
+/* One group of terms, for some rows and columns of a tile. */
+typedef struct group {
+    const char *runs[2]; /* of the weights */
+    const char *a;
+    size_t a_row;
+    const float *scales; /* null if the sums are exact */
+    float *totals;
+} group;
+
+#define TERM_BYTES(order) (GROUP_BYTES(order) - sizeof(rota_group_trailer))
+#define TRAILER(field)                                                                             \
+    splat_word(self.a + i * self.a_row + TERM_BYTES(order) + offsetof(rota_group_trailer, field))
+#define PACKED_RUNS(order) ((size_t)((order) == BYTES_OF_NIBBLES ? 1 : 2))
+
+INLINE void end_group(group self, words sums[][MOST_VECTORS], size_t rows, size_t vectors,
+                      term_order order) {
+#define TOTAL(type) (*(type *)(self.totals + i * ROTA_TILE_COLUMNS + j * FLOAT_LANES))
+    if (order != BYTES_OF_NIBBLES && !self.scales) {
         EACH(i, rows) EACH(j, vectors) TOTAL(words) += sums[i][j];
         return;
     }
-    const floats *scales = (const floats *)(tile->b.scales + block_start(&tile->b, term) + column);
+    floats scales[MOST_VECTORS];
+    EACH(j, vectors) scales[j] = ((const floats *)self.scales)[j];
     EACH(i, rows) {
-        floats scale =
-            (floats)splat_word(trailer + i * tile->a_row + offsetof(rota_group_trailer, scale));
+        floats scale = (floats)TRAILER(scale);
         EACH(j, vectors) {
             floats sum = __builtin_convertvector((integers)whole_sums(sums[i][j], order), floats);
             TOTAL(floats) = fused(sum * scales[j], scale, TOTAL(floats));
@@ -79,63 +90,93 @@ INLINE void end_group(words sums[][MOST_VECTORS], const rota_tile *tile, const c
 #undef TOTAL
 }
 
-INLINE void dots_tile(const rota_tile *given, size_t rows, term_order order) {
-    const rota_tile tile = *given;
-    const size_t vectors = PASS_VECTORS(rows);
+/* Expanded weights have a line for each part, and lie in order. */
+INLINE void add_group(group self, size_t rows, size_t vectors, term_order order, bool is_expanded) {
     const size_t parts = LINE_PARTS(order);
-    const size_t term_bytes = GROUP_BYTES(order) - sizeof(rota_group_trailer);
-    uintptr_t ahead = tile.b.ahead;
-    ROLLED for (size_t column = 0; column < ROTA_TILE_COLUMNS; column += vectors * FLOAT_LANES) {
-        const char *line = tile.b.values + column * sizeof(uint32_t);
-        const char *a = tile.a;
-        for (size_t term = 0; term < tile.b.terms; term += ROTA_GROUP_TERMS) {
-            const char *trailer = a + term_bytes;
-            words sums[ROTA_TILE_ROWS][MOST_VECTORS];
-            EACH(i, rows) EACH(j, vectors) {
-                sums[i][j] =
-                    splat_word(trailer + i * tile.a_row + offsetof(rota_group_trailer, start));
-            }
-            ROLLED for (; a < trailer; a += parts * sizeof(uint32_t), line += LINE_BYTES) {
-                fetch_ahead(&ahead, tile.b.ahead_step, vectors * VECTOR_BYTES);
-                EACH(part, parts) {
-                    words weights[MOST_VECTORS];
-                    EACH(j, vectors) weights[j] = part_of(((const words *)line)[j], part, order);
-                    EACH(i, rows) {
-                        words terms = splat_word(a + i * tile.a_row + part * sizeof(uint32_t));
-                        EACH(j, vectors)
-                        sums[i][j] = add_products(sums[i][j], weights[j], terms, order);
-                    }
+    const size_t runs = is_expanded ? 1 : PACKED_RUNS(order);
+    words sums[ROTA_TILE_ROWS][MOST_VECTORS];
+    EACH(i, rows) EACH(j, vectors) sums[i][j] = TRAILER(start);
+    const char *a = self.a;
+    const char *line = self.runs[0];
+    ROLLED for (size_t run = 0; run < runs; run++, line = self.runs[1]) {
+        const char *end = a + TERM_BYTES(order) / runs;
+        ROLLED for (; a < end; a += parts * sizeof(uint32_t)) {
+            EACH(part, parts) {
+                const words *from = (const words *)(line + (is_expanded ? part * LINE_BYTES : 0));
+                words weights[MOST_VECTORS];
+                EACH(j, vectors)
+                weights[j] = is_expanded ? (words)from[j] : part_of(from[j], part, order);
+                EACH(i, rows) {
+                    words terms = splat_word(a + i * self.a_row + part * sizeof(uint32_t));
+                    add_products(sums[i], weights, terms, vectors, order);
                 }
             }
-            end_group(sums, &tile, trailer, term, column, rows, vectors, order);
-            a = trailer + sizeof(rota_group_trailer);
+            line += is_expanded ? parts * LINE_BYTES : LINE_BYTES;
+        }
+    }
+    end_group(self, sums, rows, vectors, order);
+}
+
+/* Each group is finished for the whole tile before the next, so memory is read at an even pace. */
+INLINE void dots_tile(const rota_tile *tile, size_t rows, term_order order, bool is_expanded) {
+    const size_t vectors = PASS_VECTORS(rows);
+    const size_t bytes = PACKED_RUNS(order) * ROTA_RUN_BYTES * (is_expanded ? 2 : 1);
+    const size_t all_rows = rows > 2 && !is_expanded ? tile->rows : rows;
+    const size_t end = passes_end(vectors) * FLOAT_LANES;
+    size_t ahead = tile->ahead;
+    for (size_t index = 0; index * ROTA_GROUP_TERMS < tile->b.terms; index++) {
+        if (rows > 2)
+            fetch_ahead(tile, &ahead);
+        const char *first =
+            is_expanded ? tile->b.matrix + index * bytes : line_at(&tile->b, index * bytes);
+        const char *second =
+            is_expanded ? first : line_at(&tile->b, index * bytes + ROTA_RUN_BYTES);
+        size_t block = block_start(&tile->b, index * ROTA_GROUP_TERMS);
+        ROLLED for (size_t row = 0; row < all_rows; row += rows) {
+            for (size_t at = 0; at < end; at += vectors * FLOAT_LANES) {
+                group self = {{first + at * sizeof(uint32_t), second + at * sizeof(uint32_t)},
+                              tile->a + row * tile->a_row + index * GROUP_BYTES(order),
+                              tile->a_row,
+                              tile->is_exact ? NULL : tile->b.scales + block + at,
+                              (float *)tile->sums + row * ROTA_TILE_COLUMNS + at};
+                add_group(self, rows, vectors, order, is_expanded);
+            }
         }
     }
 }
 
-static void stage_for_int8(const void *from, rota_dtype dtype, size_t groups, uint32_t bias,
-                           char *to) {
-    stage_integers(from, dtype, groups, bias - INT8_FLIP, to, INT8_ORDER, UINT32_MAX);
+/* DEFINE_DOTS defines one format's kernels, and DOTS gives what follows `stage` in their table. */
+#ifdef NARROW_DOTS
+
+INLINE void expand(const rota_panel *panel, words *to, term_order order) {
+    const rota_panel b = *panel;
+    size_t groups = (b.terms + ROTA_GROUP_TERMS - 1) / ROTA_GROUP_TERMS;
+    for (size_t at = 0; at < groups * PACKED_RUNS(order) * ROTA_RUN_BYTES; at += LINE_BYTES) {
+        const words *from = (const words *)line_at(&b, at);
+        EACH(part, 2) EACH(j, PANEL_VECTORS) *to++ = part_of(from[j], part, order);
+    }
 }
 
-DEFINE_TILES(int8_dots, dots_tile, INT8_ORDER)
+#define DEFINE_DOTS(name, order)                                                                   \
+    DEFINE_SHORT_TILES(name, dots_tile, order, false)                                              \
+    DEFINE_TILE(name##_expanded, 4, dots_tile, order, true)                                        \
+    DEFINE_TILE(name##_expanded, TALLEST, dots_tile, order, true)                                  \
+    static void name##_expand(const rota_panel *panel, char *to) {                                 \
+        expand(panel, (words *)to, order);                                                         \
+    }                                                                                              \
+    static const rota_tile_kernels name##_expanded = {                                             \
+        NULL,                                                                                      \
+        GROUP_BYTES(order),                                                                        \
+        TALLEST,                                                                                   \
+        {NULL, NULL, name##_expanded_4, name##_expanded_TALLEST}};
+#define DOTS(name, order)                                                                          \
+    GROUP_BYTES(order), 4, {name##_1, name##_2, name##_4, name##_4},                               \
+        .repeats = true, .expand = name##_expand, .expanded = &name##_expanded
 
-#define INT8_DOTS                                                                                  \
-    stage_for_int8, GROUP_BYTES(INT8_ORDER), TALLEST, {                                            \
-        int8_dots_1, int8_dots_2, int8_dots_4, int8_dots_TALLEST                                   \
-    }
+#else
 
-#ifndef ONLY_INT8_DOTS
-static void stage_for_int4(const void *from, rota_dtype dtype, size_t groups, uint32_t bias,
-                           char *to) {
-    (void)dtype;
-    stage_integers(from, ROTA_F32, groups, bias, to, BYTES_OF_NIBBLES, INT4_START_MASK);
-}
+#define DEFINE_DOTS(name, order) DEFINE_TILES(name, dots_tile, order, false)
+#define DOTS(name, order)                                                                          \
+    GROUP_BYTES(order), TALLEST, {name##_1, name##_2, name##_4, name##_TALLEST}, .repeats = true
 
-DEFINE_TILES(int4_dots, dots_tile, BYTES_OF_NIBBLES)
-
-#define INT4_DOTS                                                                                  \
-    stage_for_int4, GROUP_BYTES(BYTES_OF_NIBBLES), TALLEST, {                                      \
-        int4_dots_1, int4_dots_2, int4_dots_4, int4_dots_TALLEST                                   \
-    }
 #endif

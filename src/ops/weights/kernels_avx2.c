@@ -1,19 +1,21 @@
 #define VECTORS_AVX2
 #include "ops/weights/widen_template.h"
 
-/* Given the intrinsics, GCC reorders the additions, and spills their terms. */
+/* Given the intrinsics, GCC reorders the additions, and spills their terms. Two multiplies in a row
+ * are also spread over the pipes better than each with its addition. */
 #define MULTIPLY_THEN_ADD(multiply, add)                                                           \
-    words products;                                                                                \
-    __asm__ volatile(multiply " %3, %2, %1\n\t" add " %1, %0, %0"                                  \
-                     : "+x"(sums), "=&x"(products)                                                 \
-                     : "x"(weights), "x"(terms));                                                  \
-    return sums
+    words first;                                                                                   \
+    words second;                                                                                  \
+    __asm__ volatile(multiply " %6, %4, %2\n\t" multiply " %6, %5, %3\n\t" add                     \
+                              " %2, %0, %0\n\t" add " %3, %1, %1"                                  \
+                     : "+x"(sums[0]), "+x"(sums[1]), "=&x"(first), "=x"(second)                    \
+                     : "x"(weights[0]), "x"(weights[1]), "x"(terms))
 
-INLINE words dot_halves(words sums, words weights, words terms) {
+INLINE void dot_halves(words *sums, const words *weights, words terms) {
     MULTIPLY_THEN_ADD("vpmaddwd", "vpaddd");
 }
 
-INLINE words dot_nibbles(words sums, words weights, words terms) {
+INLINE void dot_nibbles(words *sums, const words *weights, words terms) {
     MULTIPLY_THEN_ADD("vpmaddubsw", "vpaddw");
 }
 
@@ -24,8 +26,22 @@ INLINE words add_halves(words sums) {
 #define NARROW_DOTS
 #include "ops/weights/dots_template.h"
 
-const rota_tile_kernels rota_int8_dots_avx2 = {INT8_DOTS};
-const rota_tile_kernels rota_int4_dots_avx2 = {INT4_DOTS};
+static void stage_for_int8(const void *from, rota_dtype dtype, size_t groups, uint32_t bias,
+                           char *to) {
+    stage_integers(from, dtype, groups, bias, to, HALVES_OF_BYTES, UINT32_MAX);
+}
+
+static void stage_for_int4(const void *from, rota_dtype dtype, size_t groups, uint32_t bias,
+                           char *to) {
+    (void)dtype;
+    stage_integers(from, ROTA_F32, groups, bias, to, BYTES_OF_NIBBLES, UINT16_MAX);
+}
+
+DEFINE_DOTS(int8, HALVES_OF_BYTES)
+DEFINE_DOTS(int4, BYTES_OF_NIBBLES)
+
+const rota_tile_kernels rota_int8_dots_avx2 = {stage_for_int8, DOTS(int8, HALVES_OF_BYTES)};
+const rota_tile_kernels rota_int4_dots_avx2 = {stage_for_int4, DOTS(int4, BYTES_OF_NIBBLES)};
 
 const rota_weight_kernels rota_weights_avx2 = {
     convert,

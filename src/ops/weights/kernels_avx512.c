@@ -23,10 +23,15 @@ INLINE floats dot_bf16(floats sums, words weights, words terms) {
 #include "ops/weights/bf16_template.h"
 #include "ops/weights/dots_template.h"
 
+DEFINE_DOTS(int8, BYTES_IN_ORDER)
+DEFINE_DOTS(int4, BYTES_OF_NIBBLES)
+
 static const rota_tile_kernels bf16_dots = {BF16_DOTS, .needs = NEEDS("avx512bf16")};
-static const rota_tile_kernels int8_dots = {INT8_DOTS, .needs = NEEDS("avx512vnni"),
+static const rota_tile_kernels int8_dots = {rota_stage_for_int8_vnni, DOTS(int8, BYTES_IN_ORDER),
+                                            .needs = NEEDS("avx512vnni"),
                                             .otherwise = &rota_int8_dots_avxvnni};
-static const rota_tile_kernels int4_dots = {INT4_DOTS, .needs = NEEDS("avx512vnni"),
+static const rota_tile_kernels int4_dots = {rota_stage_for_int4_vnni, DOTS(int4, BYTES_OF_NIBBLES),
+                                            .needs = NEEDS("avx512vnni"),
                                             .otherwise = &rota_int4_dots_avxvnni};
 
 const rota_weight_kernels rota_weights_avx512 = {

@@ -12,9 +12,25 @@ INLINE words dot(words sums, words weights, words terms) {
 #define SIGNED_DOTS
 #include "ops/weights/dots_template.h"
 
-static const rota_tile_kernels int8_dots = {INT8_DOTS, .needs = "dotprod",
+static void stage_for_int8(const void *from, rota_dtype dtype, size_t groups, uint32_t bias,
+                           char *to) {
+    stage_integers(from, dtype, groups, bias - INT8_FLIP, to, BYTES_IN_ORDER, UINT32_MAX);
+}
+
+static void stage_for_int4(const void *from, rota_dtype dtype, size_t groups, uint32_t bias,
+                           char *to) {
+    (void)dtype;
+    stage_integers(from, ROTA_F32, groups, bias, to, BYTES_OF_NIBBLES, UINT32_MAX);
+}
+
+DEFINE_DOTS(int8, BYTES_IN_ORDER)
+DEFINE_DOTS(int4, BYTES_OF_NIBBLES)
+
+static const rota_tile_kernels int8_dots = {stage_for_int8, DOTS(int8, BYTES_IN_ORDER),
+                                            .needs = "dotprod",
                                             .otherwise = &rota_int8_dots_portable};
-static const rota_tile_kernels int4_dots = {INT4_DOTS, .needs = "dotprod"};
+static const rota_tile_kernels int4_dots = {stage_for_int4, DOTS(int4, BYTES_OF_NIBBLES),
+                                            .needs = "dotprod"};
 
 const rota_weight_kernels rota_weights_neon = {
     convert,

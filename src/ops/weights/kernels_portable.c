@@ -12,10 +12,17 @@ INLINE words dot(words sums, words weights, words terms) {
     return sums;
 }
 
-#define ONLY_INT8_DOTS
 #include "ops/weights/dots_template.h"
 
-const rota_tile_kernels rota_int8_dots_portable = {INT8_DOTS, .is_slow = true};
+static void stage_for_int8(const void *from, rota_dtype dtype, size_t groups, uint32_t bias,
+                           char *to) {
+    stage_integers(from, dtype, groups, bias, to, BYTES_IN_ORDER, UINT32_MAX);
+}
+
+DEFINE_DOTS(int8, BYTES_IN_ORDER)
+
+const rota_tile_kernels rota_int8_dots_portable = {stage_for_int8, DOTS(int8, BYTES_IN_ORDER),
+                                                   .is_slow = true};
 
 const rota_weight_kernels rota_weights_portable = {
     convert,

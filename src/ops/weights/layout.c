@@ -7,7 +7,9 @@
 #include <string.h>
 
 enum {
-    WORD_BYTES = 4
+    WORD_BYTES = 4,
+    PIECE_ROWS = 64,         /* that are packed at once, and then dealt */
+    DEALT_BYTES = 32 * 1024, /* below which the streams would be too short to gain */
 };
 
 typedef uint8_t bytes __attribute__((vector_size(16), aligned(1), may_alias));
@@ -26,6 +28,12 @@ void rota_layout_measure(rota_layout *self, rota_view view) {
                                         self->columns * self->element);
     self->matrix_bytes =
         rota_mul_capped(self->panel_bytes, rota_div_up(kept_columns(self, view), self->columns));
+    self->streams = ROTA_ONE_STREAM;
+    if (self->may_be_dealt && self->matrix_bytes >= DEALT_BYTES &&
+        self->matrix_bytes < SIZE_MAX / 2) {
+        self->matrix_bytes = rota_round_up(self->matrix_bytes, ROTA_STREAMS * ROTA_RUN_BYTES);
+        self->streams = (rota_streams){self->matrix_bytes / ROTA_STREAMS, ROTA_RUN_BYTES};
+    }
 }
 
 static bytes zip_bytes(bytes a, bytes b, bool is_high) {
@@ -89,36 +97,51 @@ void rota_layout_pack_part(const rota_layout *self, rota_view view, const char *
         *(bytes *)(to + at) ^= self->flip;
 }
 
+static void deal(const rota_layout *self, const char *from, size_t size, char *packed,
+                 size_t offset) {
+    for (size_t done = 0, count; done < size; done += count) {
+        count = rota_min(size - done, ROTA_RUN_BYTES - (offset + done) % ROTA_RUN_BYTES);
+        memcpy(packed + rota_dealt(self->streams, offset + done), from + done, count);
+    }
+}
+
 void rota_layout_pack(const rota_layout *self, rota_view view, const char *matrix, char *packed) {
+    char piece[PIECE_ROWS * ROTA_TILE_COLUMNS * sizeof(float)];
+    size_t height = kept_rows(self, view);
     for (size_t column = 0; column < kept_columns(self, view); column += self->columns)
-        rota_layout_pack_part(self, view, matrix, (rota_span){0, kept_rows(self, view)}, column,
-                              packed + rota_layout_offset(self, 0, column));
+        for (size_t row = 0; row < height; row += PIECE_ROWS) {
+            rota_span rows = {row, rota_min(PIECE_ROWS, height - row)};
+            rota_layout_pack_part(self, view, matrix, rows, column, piece);
+            deal(self, piece,
+                 rota_round_up(rows.count, self->padding) * self->columns * self->element, packed,
+                 rota_layout_offset(self, row, column));
+        }
 }
 
 void rota_layout_read_column(const rota_layout *self, const char *packed, rota_span rows,
                              size_t column, char *to, size_t to_step) {
     size_t element = self->element;
-    size_t word = self->word;
-    size_t line = self->has_one_row ? 0 : self->columns * word * element;
-    size_t to_bytes = to_step * element;
-    packed +=
-        rota_layout_offset(self, rows.first, column) + column % self->columns * word * element;
-    size_t done = 0;
-    if (to_step == 1) {
-        rota_copy_axis down = {rows.count / word, line, word * element};
-        rota_copy_plane(packed, to, (rota_copy_axis){1}, down, down.to);
-        done = down.size * word;
+    size_t word_bytes = self->word * element;
+    size_t line = self->has_one_row ? 0 : self->columns * word_bytes;
+    size_t offset =
+        rota_layout_offset(self, rows.first, column) + column % self->columns * word_bytes;
+    uint32_t flips = self->flip * 0x01010101U;
+    for (size_t row = 0; row < rows.count; row += self->word, offset += line) {
+        const char *from = packed + rota_dealt(self->streams, offset);
+        size_t count = rota_min(self->word, rows.count - row);
+        uint32_t word = 0;
+        if (word_bytes == WORD_BYTES)
+            memcpy(&word, from, WORD_BYTES);
+        else
+            memcpy(&word, from, sizeof(uint16_t));
+        word ^= flips;
+        if (count * element == WORD_BYTES && (to_step == 1 || count == 1))
+            memcpy(to + row * to_step * element, &word, WORD_BYTES);
+        else
+            for (size_t i = 0; i < count; i++)
+                for (size_t byte = 0; byte < element; byte++, word >>= 8)
+                    to[(row + i) * to_step * element + byte] = (char)word;
     }
-    for (size_t i = 0; i < word && done + i < rows.count; i++)
-        rota_copy_plane(
-            packed + done / word * line + i * element, to + (done + i) * to_bytes,
-            (rota_copy_axis){1},
-            (rota_copy_axis){rota_div_up(rows.count - done - i, word), line, word * to_bytes},
-            element);
-    /* Where `to` repeats an element, it must be flipped only once. */
-    size_t distinct = to_step ? rows.count : rota_min(rows.count, 1);
-    for (size_t row = 0; self->flip && row < distinct; row++)
-        ((uint8_t *)to)[row * to_bytes] ^= self->flip;
 }
 
 void rota_layout_unpack(const rota_layout *self, rota_view view, const char *packed, char *matrix) {

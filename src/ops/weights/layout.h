@@ -7,6 +7,7 @@
 
 #include "ops/live.h"
 #include "ops/matrices.h"
+#include "ops/weights/streams.h"
 
 typedef struct rota_layout {
     size_t element; /* bytes */
@@ -17,20 +18,24 @@ typedef struct rota_layout {
 
     /* If all rows are the same only one is kept, and likewise with panels. */
     bool has_one_row, has_one_panel;
+    bool may_be_dealt; /* to streams */
+
     size_t panel_bytes, matrix_bytes;
+    rota_streams streams;
 } rota_layout;
 
-/* Sets the sizes for the last two axes of `view`. They stick at SIZE_MAX. */
+/* Sets the sizes and the streams for the last two axes of `view`. Sizes stick at SIZE_MAX. */
 void rota_layout_measure(rota_layout *layout, rota_view view);
 
-/* Where that row begins in the panel of that column. The row is the first of a word. */
+/* Where that row begins in the panel of that column, before dealing. The row is the first of a
+ * word. */
 static inline size_t rota_layout_offset(const rota_layout *layout, size_t row, size_t column) {
     return (layout->has_one_panel ? 0 : column / layout->columns * layout->panel_bytes) +
            (layout->has_one_row ? 0 : row * layout->columns * layout->element);
 }
 
 /* Packs those rows, and their padding, of the panel that begins at `column`. `matrix` is where one
- * of the view's matrices begins. */
+ * of the view's matrices begins. They are not dealt. */
 void rota_layout_pack_part(const rota_layout *layout, rota_view view, const char *matrix,
                            rota_span rows, size_t column, char *to);
 

@@ -53,8 +53,10 @@ static const rota_tile_kernels *choose_widening(const rota_matmul *matmul) {
     const rota_mixed_matmul *self = matmul->mixed;
     const rota_weights *b = &self->b;
     size_t word = b->format->word * b->format->terms;
-    bool fits = matmul->m <= ROTA_WIDENED_IN_REGISTERS_ROWS && matmul->k <= matmul->section &&
-                matmul->k % word == 0 && (size_t)1 << self->block_bits >= word &&
+    size_t most_rows =
+        is_byte(b->format->dtype) ? ROTA_WIDENED_INTEGER_ROWS : ROTA_WIDENED_FLOAT_ROWS;
+    bool fits = matmul->m <= most_rows && matmul->k <= matmul->section && matmul->k % word == 0 &&
+                (size_t)1 << self->block_bits >= word &&
                 self->is_scaled == is_byte(b->format->dtype);
     return fits ? self->kernels->widening[b->format->kind][rota_weights_have(b, ROTA_SHIFTS)]
                 : NULL;
@@ -121,10 +123,13 @@ void rota_mixed_reserve(rota_matmul *matmul) {
     size_t rows = rota_round_up(self->depth, ROTA_GROUP_TERMS) / self->b.format->terms;
     self->values_offset = rota_matmul_reserve(
         matmul, values->is_packed ? 0 : rows * ROTA_TILE_COLUMNS, values->layout.element);
+    bool expands = self->tiles && self->tiles->expand && matmul->m > ROTA_STREAMED_ROWS;
+    self->expanded_offset = rota_matmul_reserve(matmul, expands ? rows * ROTA_TILE_COLUMNS : 0, 2);
     size_t blocks = self->is_scaled ? (self->depth >> self->block_bits) + 2 : 0;
     for (rota_weight_part part = ROTA_SCALES; part < ROTA_WEIGHT_PARTS; part++)
         self->factors_offset[part] =
             rota_matmul_reserve(matmul, blocks * ROTA_TILE_COLUMNS, sizeof(float));
-    size_t summed = self->tiles ? rota_min(matmul->m, ROTA_SUMMED_ROWS) + ROTA_TILE_ROWS : 0;
+    /* A tile has at most twice the rows of a live run and the gap after it. */
+    size_t summed = self->tiles ? 2 * rota_min(matmul->m, ROTA_SUMMED_ROWS) + ROTA_TILE_ROWS : 0;
     self->sums_offset = rota_matmul_reserve(matmul, summed * ROTA_TILE_COLUMNS, sizeof(float));
 }

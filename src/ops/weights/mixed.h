@@ -31,7 +31,8 @@ struct rota_mixed_matmul {
     size_t staged_rows;
     int64_t staged_strides[ROTA_MAX_RANK];
 
-    size_t values_offset, factors_offset[ROTA_WEIGHT_PARTS], sums_offset; /* in the workspace */
+    /* In the workspace. */
+    size_t values_offset, factors_offset[ROTA_WEIGHT_PARTS], expanded_offset, sums_offset;
 };
 
 /* For matmul.c, in this order. The first checks the types and chooses the way, once the sizes and

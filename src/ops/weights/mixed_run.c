@@ -5,6 +5,10 @@
 
 #include <string.h>
 
+enum {
+    FETCHED_BYTES = 16 * 1024 /* of the staged rows, when a part begins */
+};
+
 /* One batch's weights, and where a thread puts what it makes of them. */
 typedef struct reader {
     const rota_mixed_matmul *mixed;
@@ -39,9 +43,6 @@ static const float *read_factors(const reader *self, rota_weight_part part, rota
     bool runs_are_blocks = mixed->b.block == (size_t)1 << mixed->block_bits && !layout->has_one_row;
     if (array->is_packed && (runs_are_blocks || runs.first + runs.count == 1)) {
         const char *from = matrix + rota_layout_offset(layout, runs.first, column);
-        size_t bytes = runs.count * ROTA_TILE_COLUMNS * layout->element;
-        for (size_t at = 0; at < bytes; at += 64)
-            __builtin_prefetch((const void *)((uintptr_t)from + bytes + at), 0, 2);
         if (dtype == ROTA_F32)
             return (const float *)from;
         mixed->kernels->convert(from, dtype, runs.count * ROTA_TILE_COLUMNS, to);
@@ -68,16 +69,15 @@ static rota_panel read_panel(const reader *self, rota_span terms, size_t column)
     const char *matrix = self->matrices[ROTA_VALUES];
     unsigned halved = mixed->b.format->terms == 2;
     rota_span rows = {terms.first >> halved, terms.count >> halved};
-    rota_panel panel = {.terms = terms.count, .block_bits = mixed->block_bits};
+    rota_panel panel = {matrix, values->layout.streams, .terms = terms.count,
+                        .block_bits = mixed->block_bits};
     if (values->is_packed) {
-        panel.values = matrix + rota_layout_offset(&values->layout, rows.first, column);
-        panel.ahead = (uintptr_t)panel.values + ROTA_WEIGHTS_AHEAD_BYTES;
-        panel.ahead_step = 64;
+        panel.offset = rota_layout_offset(&values->layout, rows.first, column);
     } else {
         char *packed = self->workspace + mixed->values_offset;
         rota_layout_pack_part(&values->layout, values->view, matrix, rows, column, packed);
-        panel.values = packed;
-        panel.ahead = (uintptr_t)packed;
+        panel.matrix = packed;
+        panel.streams = ROTA_ONE_STREAM;
     }
     if (!mixed->is_scaled)
         return panel;
@@ -109,49 +109,58 @@ typedef struct pass {
     const char *a;   /* the batch's first row, as staged */
     const char *add; /* the same, or null */
     char *out;
-    char *sums;
+    char *sums; /* of the next tile; each has its own, even for rows past those that it needs */
     size_t column;
     rota_span terms;
+    const rota_tile_kernels *tiles; /* for the panel as `tile` has it */
     rota_tile tile;
+    size_t ahead_end;
     rota_tile_ending ending;
 } pass;
 
 #define SUMS_ROW_BYTES (ROTA_TILE_COLUMNS * sizeof(float))
 
-/* The size of the next tile, as an index of `by_rows`. A tile may have more rows than are left. */
-static size_t choose_tile(const rota_tile_kernels *tiles, size_t left) {
-    if (left <= 2)
-        return left - 1;
-    return left <= 4 || (left > tiles->tallest && left <= 8) ? 2 : 3;
+/* Sets the rows of the next tile, which may be more than are left, and returns its kernel. */
+static rota_tile_kernel *choose_tile(pass *self, size_t left) {
+    const rota_tile_kernels *tiles = self->tiles;
+    if (left <= 2 && tiles->by_rows[0]) {
+        self->tile.rows = left;
+        return tiles->by_rows[left - 1];
+    }
+    bool is_short = left <= 4 || (left > tiles->tallest && left <= 8);
+    size_t height = is_short ? 4 : tiles->tallest;
+    bool takes_all = tiles->repeats && self->rows.count <= ROTA_STREAMED_ROWS;
+    self->tile.rows = takes_all ? rota_max((left + 1) / height, 1) * height : height;
+    return tiles->by_rows[is_short ? 2 : 3];
 }
 
-static void add_tile(pass *self, size_t size, size_t rows, const char *a, char *sums) {
-    const rota_tile_kernels *tiles = self->part->matmul->mixed->tiles;
+/* Adds to the sums of one tile, and returns how many of the rows it had. */
+static size_t add_tile(pass *self, size_t left, const char *a) {
+    rota_tile_kernel *kernel = choose_tile(self, left);
     rota_tile *tile = &self->tile;
     if (self->terms.first == 0)
-        memset(sums, 0, rows * SUMS_ROW_BYTES);
-    if (self->terms.count == 0)
-        return;
+        memset(self->sums, 0, tile->rows * SUMS_ROW_BYTES);
     /* Widening kernels have a float for each term, and may start within a group. */
-    tile->a = a + self->terms.first * tiles->group_bytes / ROTA_GROUP_TERMS;
-    tile->sums = sums;
-    tiles->by_rows[size](tile);
+    tile->a = a + self->terms.first * self->tiles->group_bytes / ROTA_GROUP_TERMS;
+    tile->sums = self->sums;
+    self->sums += tile->rows * SUMS_ROW_BYTES;
+    if (self->terms.count > 0)
+        kernel(tile);
+    tile->ahead += tile->ahead_lines * 64 * (self->terms.count / ROTA_GROUP_TERMS);
+    if (tile->ahead >= self->ahead_end)
+        tile->ahead_lines = 0;
+    return rota_min(tile->rows, left);
 }
 
-static void run_rows(pass *self, rota_span rows, size_t panel_lines) {
+static void run_rows(pass *self, rota_span rows) {
     const rota_matmul *matmul = self->part->matmul;
     const rota_mixed_matmul *mixed = matmul->mixed;
     rota_tile_ending *ending = &self->ending;
     for (size_t row = rows.first, end = row + rows.count; row < end; row += ending->rows) {
-        size_t size = choose_tile(mixed->tiles, end - row);
-        size_t height = size == 3 ? mixed->tiles->tallest : (size_t)1 << size;
-        char *sums = self->sums + (1 + row - self->rows.first) * SUMS_ROW_BYTES;
-        add_tile(self, size, height, self->a + row * mixed->staged_row, sums);
-        self->tile.b.ahead += self->tile.b.ahead_step * panel_lines;
-        ending->rows = rota_min(height, end - row);
+        ending->rows = add_tile(self, end - row, self->a + row * mixed->staged_row);
         if (self->terms.first + self->terms.count < matmul->k)
             continue;
-        ending->sums = sums;
+        ending->sums = self->tile.sums;
         ending->out = self->out + (row * ending->out_row + self->column) * sizeof(float);
         if (self->add)
             ending->add = self->add + (row * ending->add_row + self->column) * sizeof(float);
@@ -159,29 +168,47 @@ static void run_rows(pass *self, rota_span rows, size_t panel_lines) {
     }
 }
 
+/* The processor prefetches well for one tile that reads the panel once. Several tiles would leave
+ * memory idle after the first, so they share the fetching of the next terms. */
+static void plan_fetching(pass *self, const rota_mixed_matmul *mixed) {
+    const rota_weight_array *values = &mixed->b.arrays[ROTA_VALUES];
+    const rota_tile_kernels *tiles = mixed->tiles;
+    rota_tile *tile = &self->tile;
+    size_t rows = self->rows.count;
+    if (!values->is_packed || rows <= (tiles->repeats ? ROTA_STREAMED_ROWS : tiles->tallest))
+        return;
+    size_t group_bytes =
+        ROTA_GROUP_TERMS * ROTA_TILE_COLUMNS * values->layout.element / mixed->b.format->terms;
+    self->ahead_end = tile->b.offset + 2 * self->terms.count * group_bytes / ROTA_GROUP_TERMS;
+    tile->next_matrix = tile->b.matrix;
+    tile->next_streams = tile->b.streams;
+    tile->ahead = tile->b.offset + self->terms.count * group_bytes / ROTA_GROUP_TERMS;
+    tile->ahead_lines = rota_div_up(group_bytes / 64, rota_div_up(rows, tiles->tallest));
+}
+
 /* All the rows pass over some terms of a panel while those are in the first cache. */
 static void run_terms(pass *self, const reader *b) {
     const rota_mixed_matmul *mixed = b->mixed;
     const rota_matmul_data *data = self->part->data;
-    rota_panel *panel = &self->tile.b;
+    self->tiles = mixed->tiles;
+    self->sums = b->workspace + mixed->sums_offset;
+    self->tile.ahead_lines = 0;
     if (self->terms.count > 0)
-        *panel = read_panel(b, self->terms, self->column);
-    size_t bytes =
-        self->terms.count * ROTA_TILE_COLUMNS * mixed->b.arrays[ROTA_VALUES].layout.element >>
-        (mixed->b.format->terms == 2);
-    /* Tiles that read the terms more than once share the fetching of the next. */
-    if (self->rows.count > 2 && panel->ahead_step) {
-        panel->ahead = (uintptr_t)panel->values + bytes;
-        panel->ahead_step = rota_div_up(64, rota_div_up(self->rows.count, mixed->tiles->tallest));
-    }
+        self->tile.b = read_panel(b, self->terms, self->column);
     if (self->ending.excess)
-        add_tile(self, 0, 1, data->shared_workspace + mixed->staged_rows * mixed->staged_row,
-                 self->sums);
+        add_tile(self, 1, data->shared_workspace + mixed->staged_rows * mixed->staged_row);
+    plan_fetching(self, mixed);
+    if (self->tiles->expand && self->rows.count > ROTA_STREAMED_ROWS) {
+        char *expanded = b->workspace + mixed->expanded_offset;
+        self->tiles->expand(&self->tile.b, expanded);
+        self->tile.b.matrix = expanded;
+        self->tiles = self->tiles->expanded;
+    }
     size_t end = self->rows.first + self->rows.count;
     for (rota_span run = self->rows; run.first < end; run.first += run.count) {
         if (self->lengths)
             run = rota_next_live_rows(data->live, self->lengths, run.first, end);
-        run_rows(self, run, bytes / 64);
+        run_rows(self, run);
     }
 }
 
@@ -202,15 +229,18 @@ void rota_mixed_run_tiles(const rota_mixed_part *part, rota_span rows, const siz
              rota_distinct_index(mixed->a, part->batch) * matmul->m * mixed->staged_row,
         .add = matmul->add.strides ? batch_start(part, matmul->add, data->add) : NULL,
         .out = batch_start(part, matmul->out, data->out),
-        .sums = part->workspace + mixed->sums_offset,
         .tile = {.a_row = mixed->staged_row, .is_exact = mixed->is_exact},
         .ending = {.is_exact = mixed->is_exact,
                    .add_row = matmul->add.strides ? row_step(matmul->add) : 0,
                    .relu = matmul->relu,
                    .out_row = row_step(matmul->out)},
     };
+    /* Another core has just staged these, and the kernels would wait for them line by line. */
+    size_t wanted = rows.count <= ROTA_STREAMED_ROWS ? rows.count * mixed->staged_row : 0;
+    for (size_t at = 0; at < rota_min(wanted, FETCHED_BYTES); at += 64)
+        __builtin_prefetch(self.a + rows.first * mixed->staged_row + at);
     if (mixed->a.type.dtype == ROTA_U8)
-        self.ending.excess = (const uint32_t *)self.sums;
+        self.ending.excess = (const uint32_t *)(part->workspace + mixed->sums_offset);
     size_t end = part->columns.first + part->columns.count;
     for (size_t done = 0; done < rows.count; done += ROTA_SUMMED_ROWS) {
         self.rows = (rota_span){rows.first + done, rota_min(ROTA_SUMMED_ROWS, rows.count - done)};

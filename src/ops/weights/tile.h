@@ -7,6 +7,8 @@
 #ifndef ROTA_OPS_WEIGHTS_TILE_H
 #define ROTA_OPS_WEIGHTS_TILE_H
 
+#include "ops/weights/streams.h"
+
 #include <rota/tensor.h>
 
 #define ROTA_TILE_COLUMNS ((size_t)32)
@@ -27,7 +29,9 @@ typedef enum rota_weight_kind {
 
 /* Some terms of one panel, packed as layout.h says. */
 typedef struct rota_panel {
-    const char *values;
+    const char *matrix;
+    rota_streams streams;
+    size_t offset; /* of the first term, before dealing */
     size_t terms;
 
     /* Rows of ROTA_TILE_COLUMNS, or null. Term t has row (phase + t) >> block_bits. */
@@ -35,11 +39,6 @@ typedef struct rota_panel {
     size_t phase;
     unsigned block_bits;
     bool has_offsets; /* the shifts are added after scaling, and not subtracted before */
-
-    /* Meanwhile the kernel asks the cache for what will be needed next. It moves by `ahead_step`
-     * for each 64 bytes that it reads of `values`. */
-    uintptr_t ahead;
-    size_t ahead_step;
 } rota_panel;
 
 /* What follows each group of a row that is staged as integers. */
@@ -50,10 +49,17 @@ typedef struct rota_group_trailer {
 
 typedef struct rota_tile {
     rota_panel b;
+    size_t rows;   /* a multiple of the kernel's; see `repeats` */
     const char *a; /* staged */
     size_t a_row;  /* bytes */
     void *sums;    /* rows of ROTA_TILE_COLUMNS floats, which the kernel adds to */
     bool is_exact; /* they are 32-bit integers instead */
+
+    /* For each group of terms, the kernel asks the cache for this many lines of what will be needed
+     * next. That begins at the offset `ahead`, before dealing. */
+    const char *next_matrix;
+    rota_streams next_streams;
+    size_t ahead, ahead_lines;
 } rota_tile;
 
 typedef void rota_tile_kernel(const rota_tile *tile);
@@ -69,7 +75,13 @@ typedef struct rota_tile_kernels {
     size_t group_bytes;
     size_t tallest;
     rota_tile_kernel *by_rows[4]; /* 1, 2, 4 and `tallest` */
+    bool repeats;                 /* a tile may have any multiple of a kernel's rows */
     bool is_slow;                 /* beside widening, so rounding `a` for it would gain nothing */
+
+    /* Or null. For many rows, writes the panel in twice its bytes, as the instructions
+     * take it. The kernels of `expanded` then read that. */
+    void (*expand)(const rota_panel *panel, char *to);
+    const struct rota_tile_kernels *expanded;
 
     const char *needs; /* a CPU feature beyond those of its set, or null */
     const struct rota_tile_kernels *otherwise;
@@ -104,6 +116,9 @@ typedef struct rota_weight_kernels {
     const rota_tile_kernels *widening[ROTA_WEIGHT_KINDS][2]; /* without shifts, and with */
     const rota_tile_kernels *dots[ROTA_WEIGHT_KINDS];
 } rota_weight_kernels;
+
+/* They need only AVX2, and serve both widths of VNNI. */
+rota_stage_kernel rota_stage_for_int8_vnni, rota_stage_for_int4_vnni;
 
 /* What other sets fall back on. */
 extern const rota_tile_kernels rota_int8_dots_avxvnni, rota_int4_dots_avxvnni, rota_int8_dots_avx2,

@@ -1,4 +1,6 @@
 /* Widens weights to f32: into panels for the f32 kernels, or in registers for a few rows. */
+#include "base/tuning.h"
+#include "ops/live.h"
 #include "ops/strip.h"
 #include "ops/weights/common_template.h"
 
@@ -92,20 +94,18 @@ INLINE void widen_panel(const rota_panel *panel, float *to, rota_weight_kind kin
     const size_t line = ROTA_TILE_COLUMNS * WORD_BYTES(kind);
     const bool is_scaled = kind >= ROTA_WEIGHT_INT8;
     floats weights[PANEL_VECTORS];
-    uintptr_t ahead = b.ahead;
     size_t term = 0;
     if (!b.shifts && (b.scales != NULL) == is_scaled && (size_t)1 << b.block_bits >= word)
         for (; term + word <= b.terms; term += word) {
-            fetch_ahead(&ahead, b.ahead_step, line);
+            const char *from = line_at(&b, term / word * line);
             size_t at = block_start(&b, term);
             EACH(u, word) {
-                widen_line(weights, &b, b.values + term / word * line, u, at, PANEL_VECTORS, kind,
-                           is_scaled, false);
+                widen_line(weights, &b, from, u, at, PANEL_VECTORS, kind, is_scaled, false);
                 store_term(to, term + u, b.terms, weights);
             }
         }
     for (; term < b.terms; term++) {
-        widen_line(weights, &b, b.values + term / word * line, term % word, block_start(&b, term),
+        widen_line(weights, &b, line_at(&b, term / word * line), term % word, block_start(&b, term),
                    PANEL_VECTORS, kind, b.scales != NULL, b.shifts != NULL);
         store_term(to, term, b.terms, weights);
     }
@@ -146,37 +146,68 @@ static void end(const rota_tile_ending *ending) {
 
 #if defined(VECTORS_AVX512) || defined(VECTORS_AVX2) || defined(VECTORS_NEON)
 
-/* One chain. It has whole words, and none of them crosses into another block. */
-INLINE void widening_tile(const rota_tile *tile, size_t rows, rota_weight_kind kind,
+/* Given the intrinsic, GCC moves the sums from register to register. */
+INLINE floats add_product(floats sum, floats weights, floats factor) {
+#if defined(__x86_64__) && !defined(ROTA_EMULATED_AVX512)
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(weights), "v"(factor));
+#else
+    sum = fused(weights, factor, sum);
+    PIN(sum);
+#endif
+    return sum;
+}
+
+/* Goes on with the chains in `kept`, for those terms, from that row and column on. */
+INLINE void widening_pass(const rota_tile *tile, floats *kept, rota_span terms, size_t row,
+                          size_t column, size_t rows, size_t vectors, rota_weight_kind kind,
                           bool is_shifted) {
     const rota_panel b = tile->b;
     const size_t word = WORD_TERMS(kind);
-    const size_t vectors = PASS_VECTORS(rows) < 4 ? PASS_VECTORS(rows) : 4;
     const size_t a_row = tile->a_row / sizeof(float);
-    uintptr_t ahead = b.ahead;
-    ROLLED for (size_t column = 0; column < ROTA_TILE_COLUMNS; column += vectors * FLOAT_LANES) {
-        floats sums[ROTA_TILE_ROWS][MOST_VECTORS];
-        EACH(i, rows) EACH(j, vectors) sums[i][j] = (floats){0};
-        const char *line = b.values + column * WORD_BYTES(kind);
-        const float *a = (const float *)tile->a;
-        for (size_t term = 0; term < b.terms; term += word, a += word) {
-            fetch_ahead(&ahead, b.ahead_step, vectors * FLOAT_LANES * WORD_BYTES(kind));
-            size_t at = block_start(&b, term) + column;
-            _Pragma("GCC unroll 8") for (size_t u = 0; u < word; u++) {
-                floats weights[MOST_VECTORS];
-                widen_line(weights, &b, line, u, at, vectors, kind, kind >= ROTA_WEIGHT_INT8,
-                           is_shifted);
-                EACH(i, rows) EACH(j, vectors) {
-                    sums[i][j] = fused(splat(a[i * a_row + u]), weights[j], sums[i][j]);
-                    PIN(sums[i][j]);
-                }
+    const float *top = (const float *)tile->a + row * a_row;
+    floats sums[ROTA_TILE_ROWS][MOST_VECTORS];
+    EACH(i, rows) EACH(j, vectors) sums[i][j] = kept[i * PANEL_VECTORS + j];
+    size_t offset = (terms.first / word * ROTA_TILE_COLUMNS + column) * WORD_BYTES(kind);
+    const char *line = line_at(&b, offset);
+    offset += b.offset;
+    for (size_t term = terms.first; term < terms.first + terms.count; term += word) {
+        const float *a = top + term;
+        size_t at = block_start(&b, term) + column;
+        EACH(u, word) {
+            floats weights[MOST_VECTORS];
+            widen_line(weights, &b, line, u, at, vectors, kind, kind >= ROTA_WEIGHT_INT8,
+                       is_shifted);
+            EACH(i, rows) {
+                floats factor = splat(a[i * a_row + u]);
+                EACH(j, vectors) sums[i][j] = add_product(sums[i][j], weights[j], factor);
             }
-            line += ROTA_TILE_COLUMNS * WORD_BYTES(kind);
         }
-        float *to = (float *)tile->sums + column;
-        EACH(i, rows)
-        EACH(j, vectors) * (floats *)(to + i * ROTA_TILE_COLUMNS + j * FLOAT_LANES) += sums[i][j];
+        line = next_line(&b, line, &offset, ROTA_TILE_COLUMNS * WORD_BYTES(kind));
     }
+    EACH(i, rows) EACH(j, vectors) kept[i * PANEL_VECTORS + j] = sums[i][j];
+}
+
+/* One chain. It has whole words, and none of them crosses into another block. Where it takes
+ * several passes, they take turns by groups of terms, so that memory is read at an even pace. */
+INLINE void widening_tile(const rota_tile *tile, size_t rows, rota_weight_kind kind,
+                          bool is_shifted) {
+    const size_t vectors = PASS_VECTORS(rows) < 4 ? PASS_VECTORS(rows) : 4;
+    const size_t terms = tile->b.terms;
+    const size_t all_rows = rows > 2 ? tile->rows : rows;
+    const size_t turn = vectors == PANEL_VECTORS && all_rows == rows ? terms : 2 * ROTA_GROUP_TERMS;
+    const size_t end = passes_end(vectors);
+    _Alignas(64) floats chains[ROTA_STREAMED_ROWS * PANEL_VECTORS];
+    for (size_t i = 0; i < all_rows; i++)
+        EACH(j, PANEL_VECTORS) chains[i * PANEL_VECTORS + j] = (floats){0};
+    for (size_t term = 0; term < terms; term += turn) {
+        rota_span part = {term, terms - term < turn ? terms - term : turn};
+        for (size_t i = 0; i < all_rows; i += rows)
+            for (size_t j = 0; j < end; j += vectors)
+                widening_pass(tile, chains + i * PANEL_VECTORS + j, part, i, j * FLOAT_LANES, rows,
+                              vectors, kind, is_shifted);
+    }
+    for (size_t i = 0; i < all_rows * PANEL_VECTORS; i++)
+        ((floats *)tile->sums)[i] += chains[i];
 }
 
 static void stage_floats(const void *from, rota_dtype dtype, size_t groups, uint32_t bias,
@@ -190,7 +221,8 @@ static void stage_floats(const void *from, rota_dtype dtype, size_t groups, uint
     static const rota_tile_kernels name = {stage_floats,                                           \
                                            ROTA_GROUP_TERMS * sizeof(float),                       \
                                            4,                                                      \
-                                           {name##_1, name##_2, name##_4, name##_4}};
+                                           {name##_1, name##_2, name##_4, name##_4},               \
+                                           .repeats = true};
 DEFINE_WIDENING(plain_bf16, ROTA_WEIGHT_BF16, false)
 DEFINE_WIDENING(plain_f16, ROTA_WEIGHT_F16, false)
 DEFINE_WIDENING(scaled_int8, ROTA_WEIGHT_INT8, false)

@@ -30,6 +30,7 @@ typedef struct product {
     rota_mixed_matmul mixed;
     bool relu;
     float *widened; /* [batches, k, n] */
+    bool is_padded;
     padding padded;
 } product;
 
@@ -346,6 +347,8 @@ static void choose_padding(product *self, const rota_matmul *matmul) {
             padded->live.count -= !rota_matmul_skips(matmul, padded->axes[padded->live.count - 1]);
         }
     choose_lengths(padded);
+    if (self->m > 14 && self->m % 14 == 0) /* runs that are one row apart */
+        *padded = (padding){{padded->axes, 1, padded->longest}, {{ROTA_OVER_ROWS, 1, 14}}, {13}};
 }
 
 static const char *find_fault(product *self) {
@@ -358,7 +361,7 @@ static const char *find_fault(product *self) {
             return "unpacking";
     if (b->format->decode && self->n > 0 && !looks_up(self))
         return "a lookup";
-    if (random_below(3) == 0)
+    if (self->is_padded)
         choose_padding(self, &matmul);
     array expected = self->out;
     expected.data = memcpy(malloc(expected.size), self->out.data, expected.size);
@@ -370,15 +373,15 @@ static const char *find_fault(product *self) {
     return is_right ? NULL : "the product";
 }
 
-static bool check(const rota_strip_kernels *kernels, rota_pool *pool, size_t m, size_t k,
-                  size_t n) {
-    product self = {kernels, pool, .m = m, k, n};
+static bool check(const rota_strip_kernels *kernels, rota_pool *pool, const size_t size[3],
+                  bool is_padded) {
+    product self = {kernels, pool, .m = size[0], size[1], size[2], .is_padded = is_padded};
     make_product(&self);
     const char *fault = find_fault(&self);
     if (fault)
         printf("%s: %s is wrong for %s and %s, %zux%zux%zu, in blocks of %zu, on %u threads\n",
                kernels->name, fault, rota_dtype_name(self.a.view.type.dtype),
-               self.mixed.b.format->name, m, self.k, n, self.mixed.b.block,
+               self.mixed.b.format->name, self.m, self.k, self.n, self.mixed.b.block,
                rota_pool_threads(pool));
     for (size_t i = 0; i < ROTA_WEIGHT_PARTS; i++) {
         free(self.b[i].data);
@@ -400,8 +403,12 @@ static bool check_sizes(const rota_strip_kernels *kernels, rota_pool *const pool
         size_t k = random_below(3) ? 32 * random_below(5) : random_below(100);
         const size_t *size = round % 8 ? (size_t[]){random_below(18), k, random_below(72)}
                                        : large[round / 8 % ROTA_COUNT(large)];
-        is_right &= check(kernels, pools[round % 3], size[0], size[1], size[2]);
+        is_right &= check(kernels, pools[round % 3], size, random_below(3) == 0);
     }
+    /* Short runs of live rows, whose tiles reach into the next run, with several chains. */
+    for (size_t round = 0; round < rounds / 8; round++)
+        is_right &=
+            check(kernels, pools[round % 3], (size_t[]){14 * (2 + round % 3), 416, 3}, true);
     return is_right;
 }
 
