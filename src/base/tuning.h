@@ -132,6 +132,9 @@
 #define ROTA_SORT_TASK_ELEMENTS 2048
 /* Elements below which a softmax is not worth sharing. */
 #define ROTA_SOFTMAX_TASK_ELEMENTS 4096
+/* The rows of attention that share one packing of the keys, and the bytes that they may keep. */
+#define ROTA_ATTENTION_BLOCK_ROWS 384
+#define ROTA_ATTENTION_BLOCK_BYTES (200 * 1024)
 /* Numbers below which an FFT's lines are not worth moving to another core's cache. */
 #define ROTA_FFT_TASK_POINTS 8192
 /* Bytes that one task of a copy moves. */

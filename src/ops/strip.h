@@ -84,6 +84,8 @@ extern const rota_row_kernels rota_rows_avx512, rota_rows_avx2, rota_rows_neon, 
 /* See weights/tile.h. */
 extern const struct rota_weight_kernels rota_weights_avx512, rota_weights_avx2, rota_weights_neon,
     rota_weights_portable;
+extern const struct rota_attention_kernels rota_attention_avx512, rota_attention_avx2,
+    rota_attention_neon, rota_attention_portable;
 
 typedef struct rota_typed_kernels {
     rota_strip_kernel *strip;
@@ -98,6 +100,7 @@ typedef struct rota_strip_kernels {
     const rota_typed_kernels *f32, *f64, *u32;
     const rota_row_kernels *rows;
     const struct rota_weight_kernels *weights;
+    const struct rota_attention_kernels *attention;
 } rota_strip_kernels;
 
 extern const rota_strip_kernels rota_strip_avx512, rota_strip_avx2, rota_strip_neon,

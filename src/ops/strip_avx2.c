@@ -47,4 +47,5 @@ const rota_strip_kernels rota_strip_avx2 = {
     .u32 = &u32,
     .rows = &rota_rows_avx2,
     .weights = &rota_weights_avx2,
+    .attention = &rota_attention_avx2,
 };

@@ -39,4 +39,5 @@ const rota_strip_kernels rota_strip_avx512 = {
     .u32 = &u32,
     .rows = &rota_rows_avx512,
     .weights = &rota_weights_avx512,
+    .attention = &rota_attention_avx512,
 };

@@ -27,4 +27,5 @@ const rota_strip_kernels rota_strip_neon = {
     .u32 = &u32,
     .rows = &rota_rows_neon,
     .weights = &rota_weights_neon,
+    .attention = &rota_attention_neon,
 };

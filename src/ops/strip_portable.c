@@ -27,4 +27,5 @@ const rota_strip_kernels rota_strip_portable = {
     .u32 = &u32,
     .rows = &rota_rows_portable,
     .weights = &rota_weights_portable,
+    .attention = &rota_attention_portable,
 };

@@ -52,6 +52,17 @@ INLINE floats choose(integers condition, floats chosen, floats otherwise) {
     return (floats)((condition & (integers)chosen) | (~condition & (integers)otherwise));
 }
 
+/* The second, if either is NaN. */
+INLINE floats greater(floats a, floats b) {
+#if defined(VECTORS_AVX512) && !defined(ROTA_EMULATED_AVX512)
+    return _mm512_max_ps(a, b);
+#elif defined(VECTORS_AVX2)
+    return _mm256_max_ps(a, b);
+#else
+    return choose(a > b, a, b);
+#endif
+}
+
 INLINE integers first_lanes(size_t count) {
     static const int32_t ramp[2 * MOST_FLOAT_LANES] = {-1, -1, -1, -1, -1, -1, -1, -1,
                                                        -1, -1, -1, -1, -1, -1, -1, -1};
@@ -94,6 +105,34 @@ INLINE void store_floats(float *to, floats x, size_t lanes) {
         store_some(to, x, lanes);
 }
 
+typedef uint16_t lane_halves __attribute__((vector_size(2 * FLOAT_LANES), aligned(1), may_alias));
+
+INLINE floats load_f16(const void *from) {
+#if defined(VECTORS_AVX512) && !defined(ROTA_EMULATED_AVX512)
+    return _mm512_cvtph_ps(_mm256_loadu_si256(from));
+#elif defined(VECTORS_AVX2)
+    return _mm256_cvtph_ps(_mm_loadu_si128(from));
+#elif defined(VECTORS_NEON)
+    return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16((const uint16_t *)from)));
+#else
+    words bits = __builtin_convertvector(*(const lane_halves *)from, words);
+    integers size = (integers)(bits & 0x7FFF);
+    integers normal = (size << 13) + (112 << 23) + ((size >= 0x7C00) & (112 << 23));
+    floats tiny = __builtin_convertvector(size, floats) * 0x1p-24F;
+    return (floats)((words)choose(size < 0x400, tiny, (floats)normal) | (bits & 0x8000) << 16);
+#endif
+}
+
+INLINE floats load_bf16(const void *from) {
+#if defined(VECTORS_AVX512) && !defined(ROTA_EMULATED_AVX512)
+    return (floats)((words)_mm512_cvtepu16_epi32(_mm256_loadu_si256(from)) << 16);
+#elif defined(VECTORS_AVX2)
+    return (floats)((words)_mm256_cvtepu16_epi32(_mm_loadu_si128(from)) << 16);
+#else
+    return (floats)(__builtin_convertvector(*(const lane_halves *)from, words) << 16);
+#endif
+}
+
 #define MOST_EXPONENTIALS 8
 
 /* For x <= 0, or NaN. With x = n ln 2 + r, it is 2^n times a Taylor series in r. Each step is taken
@@ -104,7 +143,7 @@ INLINE void exponentials(floats *x, size_t count) {
     const floats rounder = splat(0x1.8p23F + 127); /* leaves n + 127 in the lowest bits */
     floats rounded[MOST_EXPONENTIALS];
     floats series[MOST_EXPONENTIALS];
-    EACH(j, count) x[j] = choose(x[j] < least, least, x[j]);
+    EACH(j, count) x[j] = greater(least, x[j]);
     EACH(j, count) rounded[j] = fused(x[j], splat(0x1.715476p0F), rounder);
     EACH(j, count) x[j] = fused(rounded[j] - rounder, splat(-0x1.62e4p-1F), x[j]);
     EACH(j, count) x[j] = fused(rounded[j] - rounder, splat(-0x1.7f7d1cp-20F), x[j]);

@@ -15,6 +15,7 @@
 #define SKIPPED_SHARE 0.9  /* of a spare row's products, since its results are still cleared */
 #define SLOW_OP_FACTOR 8.0 /* a sort, an FFT or a factorization, against a copy */
 #define UNKNOWN_TURNS 8.0
+#define CACHED_KEYS 128.0 /* that are in use, however many a cache has room for */
 #define MOST_NS 1e30
 
 /* What reading the weights adds to the products, from a cache and from memory. */
@@ -61,6 +62,17 @@ static step_cost product_cost(const rota_variant *variant, const rota_step *step
                        step->skips_rows ? SKIPPED_SHARE * products : 0};
 }
 
+/* The operands are the query, the key, the value and the result. */
+static step_cost attention_cost(const rota_variant *variant, const rota_step *step) {
+    const rota_operand *operands = &variant->operands[step->first_operand];
+    rota_type key = operands[1].view.type;
+    double keys = (double)key.dims[key.rank - 2];
+    if (operands[1].buffer->kind == ROTA_STATE || operands[1].buffer->kind == ROTA_CARRIED)
+        keys = fmin(keys, CACHED_KEYS);
+    double cost = (elements(&operands[0]) + elements(&operands[3])) * keys / PRODUCTS_PER_NS;
+    return (step_cost){STEP_NS + cost, step->skips_rows ? SKIPPED_SHARE * cost : 0};
+}
+
 static step_cost control_cost(const rota_step *step) {
     double runs = 1.0 / step->plan_count;
     if (strcmp(step->op, "while") == 0)
@@ -78,6 +90,8 @@ static step_cost cost_of(const rota_variant *variant, const rota_step *step) {
         return control_cost(step);
     if (step->operand_count == 0)
         return (step_cost){STEP_NS};
+    if (strcmp(step->op, "attention") == 0)
+        return attention_cost(variant, step);
     bool is_convolution = strcmp(step->op, "convolution") == 0;
     if (is_convolution || strcmp(step->op, "matmul") == 0)
         return product_cost(variant, step, is_convolution);

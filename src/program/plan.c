@@ -14,15 +14,25 @@ static const struct {
     const char *op;
     rota_step_loader *load;
 } ops[] = {
-    {"kernel", rota_load_kernel_step}, {"copy", rota_load_copy_step},
-    {"matmul", rota_load_matmul_step}, {"convolution", rota_load_convolution_step},
-    {"lapack", rota_load_lapack_step}, {"sort", rota_load_sort_step},
-    {"top_k", rota_load_top_k_step},   {"softmax", rota_load_softmax_step},
-    {"fft", rota_load_fft_step},       {"counter", rota_load_counter_step},
-    {"while", rota_load_while_step},   {"conditional", rota_load_conditional_step},
-    {"lookup", rota_load_lookup_step}, {"call", rota_load_call_step},
-    {"fail", rota_load_fail_step},     {"update", rota_load_update_step},
-    {"zeros", rota_load_zeros_step},   {"fusion", rota_load_fusion_step},
+    {"attention", rota_load_attention_step},
+    {"kernel", rota_load_kernel_step},
+    {"copy", rota_load_copy_step},
+    {"matmul", rota_load_matmul_step},
+    {"convolution", rota_load_convolution_step},
+    {"lapack", rota_load_lapack_step},
+    {"sort", rota_load_sort_step},
+    {"top_k", rota_load_top_k_step},
+    {"softmax", rota_load_softmax_step},
+    {"fft", rota_load_fft_step},
+    {"counter", rota_load_counter_step},
+    {"while", rota_load_while_step},
+    {"conditional", rota_load_conditional_step},
+    {"lookup", rota_load_lookup_step},
+    {"call", rota_load_call_step},
+    {"fail", rota_load_fail_step},
+    {"update", rota_load_update_step},
+    {"zeros", rota_load_zeros_step},
+    {"fusion", rota_load_fusion_step},
 };
 
 static rota_status load_step(rota_loader *loader, json_t *json, rota_step *step) {

@@ -70,6 +70,7 @@ typedef struct rota_kernel_detail {
 /* Reads the step's own keys, takes its operands, and sets its `function`. */
 typedef rota_status rota_step_loader(rota_loader *loader, json_t *json, rota_step *step);
 
+rota_step_loader rota_load_attention_step;
 rota_step_loader rota_load_kernel_step, rota_load_copy_step, rota_load_matmul_step,
     rota_load_convolution_step, rota_load_lapack_step, rota_load_sort_step, rota_load_top_k_step,
     rota_load_softmax_step, rota_load_fft_step, rota_load_counter_step, rota_load_while_step,

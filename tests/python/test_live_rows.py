@@ -21,10 +21,15 @@ def convolve(x, kernel, stride=1, padding="SAME", groups=1):
     return lax.conv_general_dilated(x, kernel, (stride,), padding, None, None, numbers, groups)
 
 
-def attend(x):
+def attend(x, change=jnp.asarray):
     query, key = (x @ W).reshape(-1, 2, 4, 6).swapaxes(0, 1)
-    weights = jax.nn.softmax(jnp.einsum("qhd,khd->hqk", query, key) / 30)
+    weights = jax.nn.softmax(change(jnp.einsum("qhd,khd->hqk", query, key)) / 30)
     return jnp.einsum("hqk,khd->qhd", weights, key)
+
+
+def attend_apart(x):
+    """In three steps, since no one step takes a sine of the scores."""
+    return attend(x, jnp.sin)
 
 
 def recur(x):
@@ -39,7 +44,8 @@ def look_up(x):
 # Each takes f32[n,24]. The axes are those that must be marked in one request's steps.
 CASES = {
     "layers": (lambda x: jax.nn.relu(x @ W + W[0]) @ V, {-2}),
-    "attention": (attend, {-2, -1, "terms"}),
+    "attention": (attend, {-2, -3}),
+    "softmax": (attend_apart, {-2, -1, "terms"}),
     "columns": (lambda x: jnp.sin(V * x[0]) @ x.T, {-1}),
     "sum": (lambda x: x.T @ jnp.sin(x), {"terms"}),
     "inner axis": (lambda x: jnp.stack([x, 2 * x, x * x]) @ W, {-2}),
@@ -119,7 +125,7 @@ def test_live_results_keep_their_bits(export_one_rung, name):
 
 
 def test_a_softmax_skips_the_rows_that_its_reader_does(export_one_rung):
-    for definition in split_file(export_one_rung(attend, batch=(1, 4)))[0]["entries"]:
+    for definition in split_file(export_one_rung(attend_apart, batch=(1, 4)))[0]["entries"]:
         (step,) = (step for step in definition["steps"] if step["op"] == "softmax")
         assert "lengths" in step
         assert step["live"][-1] == {"axis": -2, "size": "n"}

@@ -185,19 +185,25 @@ def splat(value: Any) -> float | None:
     return float(ir.FloatAttr(elements.get_splat_value()).value) if elements.is_splat else None
 
 
-def row_reducer(operation: Any) -> str | None:
-    """If it reduces one tensor along its last axis with one operation, the name of that."""
+def reducer(operation: Any) -> str | None:
+    """If it reduces one tensor with one operation, the name of that."""
     if operation.name != "stablehlo.reduce" or len(operation.results) != 1:
         return None
     block = operation.regions[0].blocks[0]
     *body, ending = children(block)
     is_plain = (
-        integers(operation, "dimensions") == [len(shape(operation.operands[0])) - 1]
-        and len(body) == 1
+        len(body) == 1
         and set(body[0].operands) == set(block.arguments)
         and list(ending.operands) == list(body[0].results)
     )
     return str(body[0].name) if is_plain else None
+
+
+def row_reducer(operation: Any) -> str | None:
+    """The same, if it reduces the last axis alone."""
+    name = reducer(operation)
+    last = [len(shape(operation.operands[0])) - 1] if name else None
+    return name if name and integers(operation, "dimensions") == last else None
 
 
 def is_zero(value: Any) -> bool:

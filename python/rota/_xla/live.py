@@ -166,6 +166,12 @@ def mark_convolution(
     return _with_keys(step, list(_in_output(step, out, padded)))
 
 
+def mark_attention(step: Own, dot: Any, out: View, batch: Batch) -> Own:
+    """`dot` is the one that takes the weights. An axis of `out` with no stride is not marked."""
+    padded = [each for each in _in_dot(dot, batch) if out.strides[each.axis]]
+    return _with_keys(step, list(_in_output(step, out, padded)))
+
+
 def mark_softmax(step: Own, result: Any, batch: Batch) -> Own:
     padded = [*_requests(result, batch), *_unread(result, batch)]
     return _with_keys(step, list(_in_output(step, step.operands["out"][1], padded)))

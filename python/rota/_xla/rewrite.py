@@ -5,13 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from rota._manifest import Signature
-from rota._xla import convolutions, dots, graph, live, lookups, request_axis, softmax
+from rota._xla import attention, convolutions, dots, graph, live, lookups, request_axis, softmax
 from rota._xla.calls import TARGET, Calls, register_target
 from rota._xla.fusion import steps as fusions
 from rota._xla.products import Own
 
 # What may become a step. Any function that holds one is inlined.
 _CANDIDATES = (
+    attention.is_candidate,
     softmax.is_candidate,
     dots.is_candidate,
     convolutions.is_candidate,
@@ -48,11 +49,13 @@ def take_steps(module: Any, signature: Signature) -> list[Own]:
     if not any(map(_may_be_taken, graph.operations(module.operation))):
         return []
     graph.inline_calls(module, _may_be_taken)
+    attention.open_helpers(module)
     main = graph.functions(module)["main"]
     arguments = list(main.regions[0].blocks[0].arguments)
     weights = arguments[len(arguments) - len(signature.weights) :]
     calls = Calls(weights, signature.is_batched, _batch(module, signature, len(arguments)))
     # These go first, while the dots that read them still say where their padding is.
+    attention.take_all(calls, main)
     softmax.take_all(calls, main)
     _take_products(calls, main)
     lookups.take_all(calls, main)

@@ -4,34 +4,6 @@
 #include "ops/strip.h"
 #include "ops/weights/common_template.h"
 
-typedef uint16_t lane_halves __attribute__((vector_size(2 * FLOAT_LANES), aligned(1), may_alias));
-
-INLINE floats load_f16(const char *from) {
-#if defined(VECTORS_AVX512) && !defined(ROTA_EMULATED_AVX512)
-    return _mm512_cvtph_ps(_mm256_loadu_si256((const void *)from));
-#elif defined(VECTORS_AVX2)
-    return _mm256_cvtph_ps(_mm_loadu_si128((const void *)from));
-#elif defined(VECTORS_NEON)
-    return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16((const uint16_t *)from)));
-#else
-    words bits = __builtin_convertvector(*(const lane_halves *)from, words);
-    integers size = (integers)(bits & 0x7FFF);
-    integers normal = (size << 13) + (112 << 23) + ((size >= 0x7C00) & (112 << 23));
-    floats tiny = __builtin_convertvector(size, floats) * 0x1p-24F;
-    return (floats)((words)choose(size < 0x400, tiny, (floats)normal) | (bits & 0x8000) << 16);
-#endif
-}
-
-INLINE floats load_bf16(const char *from) {
-#if defined(VECTORS_AVX512) && !defined(ROTA_EMULATED_AVX512)
-    return (floats)((words)_mm512_cvtepu16_epi32(_mm256_loadu_si256((const void *)from)) << 16);
-#elif defined(VECTORS_AVX2)
-    return (floats)((words)_mm256_cvtepu16_epi32(_mm_loadu_si128((const void *)from)) << 16);
-#else
-    return (floats)(__builtin_convertvector(*(const lane_halves *)from, words) << 16);
-#endif
-}
-
 static void convert(const void *from, rota_dtype dtype, size_t count, float *to) {
     const char *halves = from;
     if (dtype == ROTA_F32)

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 
 /* Each prints what is wrong. */
+bool check_attention(const rota_strip_kernels *kernels, rota_pool *const pools[3]);
 bool check_matmuls(const rota_strip_kernels *kernels, rota_pool *const pools[3]);
 bool check_weights(const rota_strip_kernels *kernels, rota_pool *const pools[3]);
 bool check_convolutions(const rota_strip_kernels *kernels, rota_pool *const pools[3]);

@@ -1,0 +1,231 @@
+/* Attention for many rows. They are cut into panels, which fill a kernel's lanes. A task takes a
+ * block of panels over all the keys that they need, so a tile is packed once for all of them.
+ *
+ * Tiles begin at fixed keys, and a key that a row skips adds exactly 0. So a row's bits do not
+ * depend on the other rows of its panel, nor on the size of a block. */
+#include "base/checked.h"
+#include "base/tuning.h"
+#include "ops/attention/tiles.h"
+#include "ops/attention/ways.h"
+#include "pool/pool.h"
+
+#include <float.h>
+#include <string.h>
+
+typedef struct panel {
+    rota_row_group group;
+    size_t rows;     /* with all the rows of zeros */
+    rota_range part; /* of the current tile, that it needs */
+    rota_panel_turn turn;
+    int32_t starts[ROTA_MOST_PANEL_ROWS], ends[ROTA_MOST_PANEL_ROWS];
+} panel;
+
+/* A thread's workspace. */
+typedef struct block {
+    rota_row *rows;
+    panel *panels;
+    float *states; /* of each panel: its queries, sums, largest scores and totals */
+    float *keys, *values, *scores, *addend_rows, *addends;
+} block;
+
+typedef struct many_call {
+    rota_attending attending;
+    size_t blocks; /* in a head */
+} many_call;
+
+static size_t lanes_of(const rota_attention *self) {
+    return self->kernels->panel_rows / ROTA_PANEL_VECTORS;
+}
+
+static size_t sum_lines(const rota_attention *self) {
+    return rota_round_up(self->value_width, ROTA_TILE_GROUP);
+}
+
+static size_t state_floats(const rota_attention *self) {
+    return (self->key_width + sum_lines(self) + 2) * self->kernels->panel_rows;
+}
+
+static block carve_block(const rota_attention *self, rota_carver *carver) {
+    size_t panels = self->most_block_panels;
+    size_t line = self->kernels->panel_rows * sizeof(float);
+    size_t keys = ROTA_PANEL_TILE + ROTA_TILE_GROUP;
+    block made;
+    made.rows = rota_carve(carver, panels * self->kernels->panel_rows * sizeof(rota_row));
+    made.panels = rota_carve(carver, panels * sizeof(panel));
+    made.states = rota_carve(carver, panels * state_floats(self) * sizeof(float));
+    made.keys = rota_carve(carver, keys * rota_packed_step(self->key_width) * sizeof(float));
+    made.values = rota_carve(carver, keys * rota_packed_step(self->value_width) * sizeof(float));
+    made.scores = rota_carve(carver, keys * line);
+    made.addend_rows = rota_carve(carver, ROTA_PANEL_TILE * line);
+    made.addends = rota_carve(carver, ROTA_PANEL_TILE * line);
+    return made;
+}
+
+void rota_prepare_many_rows(rota_attention *self) {
+    self->panels = rota_div_up(self->rows, self->kernels->panel_rows);
+    size_t fitting = ROTA_ATTENTION_BLOCK_BYTES / (state_floats(self) * sizeof(float));
+    size_t allowed = ROTA_ATTENTION_BLOCK_ROWS / self->kernels->panel_rows;
+    self->most_block_panels = rota_min(rota_min(rota_max(fitting, 1), allowed), self->panels);
+    self->most_tasks = self->heads * self->panels;
+    rota_carver counter = {0};
+    carve_block(self, &counter);
+    self->thread_workspace = counter.used;
+}
+
+/* The vectors of rows are shared out evenly, since a narrow panel is slow. */
+static size_t first_row(const rota_attention *self, size_t panel_index) {
+    size_t vectors = rota_div_up(self->rows, lanes_of(self));
+    size_t wider = rota_min(panel_index, vectors % self->panels);
+    return rota_min((vectors / self->panels * panel_index + wider) * lanes_of(self), self->rows);
+}
+
+static void pack_queries(const rota_attention *self, const rota_row_group *group, size_t lanes,
+                         float *lines) {
+    const float *queries[ROTA_MOST_PANEL_ROWS];
+    float scales[ROTA_MOST_PANEL_ROWS];
+    for (size_t i = 0; i < group->count; i++) {
+        queries[i] = rota_has_products(&group->rows[i]) ? group->rows[i].query : NULL;
+        scales[i] = queries[i] ? group->rows[i].scale : 0;
+    }
+    rota_rows_to_lines(queries, scales, group->count, lanes, self->key_width, lines,
+                       self->kernels->panel_rows);
+}
+
+static void begin_panel(const rota_attending *call, rota_row *rows, size_t count, float *state,
+                        panel *made) {
+    const rota_attention *self = call->attention;
+    size_t line = self->kernels->panel_rows;
+    made->group = rota_group_rows(rows, count);
+    made->rows = count;
+    float *sums = state + self->key_width * line;
+    float *totals = sums + sum_lines(self) * line;
+    made->turn = (rota_panel_turn){rota_div_up(made->group.count, lanes_of(self)),
+                                   self->key_width,
+                                   self->value_width,
+                                   .queries = state,
+                                   .largest = totals + line,
+                                   .totals = totals,
+                                   .sums = sums,
+                                   .cap = call->cap};
+    size_t lanes = made->turn.vectors * lanes_of(self);
+    if (lanes == 0)
+        return;
+    pack_queries(self, &made->group, lanes, state);
+    memset(sums, 0, (sum_lines(self) + 1) * line * sizeof(float));
+    for (size_t i = 0; i < lanes; i++) {
+        made->turn.largest[i] = -FLT_MAX;
+        made->starts[i] = i < count ? rows[i].needed.first : 0;
+        made->ends[i] = i < count ? rows[i].needed.end : 0;
+    }
+}
+
+static void set_addends(const rota_attending *call, const block *room, panel *taker) {
+    const rota_attention *self = call->attention;
+    const float *rows[ROTA_MOST_PANEL_ROWS];
+    rota_panel_turn *turn = &taker->turn;
+    turn->addends_are_shared = rota_find_addends(call, &taker->group, taker->part,
+                                                 room->addend_rows, ROTA_PANEL_TILE, rows);
+    turn->addends = turn->addends_are_shared ? rows[0] : room->addends;
+    if (!turn->addends_are_shared)
+        rota_rows_to_lines(rows, NULL, taker->group.count, turn->vectors * lanes_of(self),
+                           turn->count, room->addends, self->kernels->panel_rows);
+}
+
+/* The packed tile, from one of its keys on. */
+static rota_tile packed_from(const float *packed, size_t width, size_t key) {
+    size_t step = rota_packed_step(width);
+    return (rota_tile){(const char *)(packed + key * step), step * sizeof(float), ROTA_F32};
+}
+
+static void take_turn(const rota_attending *call, const block *room, int32_t first_packed,
+                      panel *taker) {
+    rota_panel_turn *turn = &taker->turn;
+    size_t skipped = (size_t)(taker->part.first - first_packed);
+    turn->keys = packed_from(room->keys, turn->key_width, skipped);
+    turn->values = packed_from(room->values, turn->value_width, skipped);
+    turn->first = (size_t)taker->part.first;
+    turn->count = rota_range_length(taker->part);
+    turn->scores = room->scores;
+    turn->starts = rota_cuts_rows(&taker->group, taker->part) ? taker->starts : NULL;
+    turn->ends = taker->ends;
+    if (taker->group.has_addends)
+        set_addends(call, room, taker);
+    call->attention->kernels->panel(turn);
+}
+
+static void take_tile(const rota_attending *call, const rota_head *head, const block *room,
+                      size_t panels, rota_range tile) {
+    rota_range needed = {0};
+    for (panel *each = room->panels; each < room->panels + panels; each++) {
+        each->part = rota_needed_part(&each->group, tile);
+        needed = rota_covering_range(needed, each->part);
+    }
+    if (rota_is_empty(needed))
+        return;
+    const rota_attention_kernels *kernels = call->attention->kernels;
+    rota_pack_tile(kernels, head->keys, needed, room->keys, rota_packed_step(head->keys.width));
+    rota_pack_tile(kernels, head->values, needed, room->values,
+                   rota_packed_step(head->values.width));
+    for (panel *each = room->panels; each < room->panels + panels; each++)
+        if (!rota_is_empty(each->part))
+            take_turn(call, room, needed.first, each);
+}
+
+static void end_panel(const rota_attending *call, const rota_head *head, const panel *ended) {
+    const rota_row *rows = ended->group.rows;
+    size_t count = ended->group.count;
+    float *results[ROTA_MOST_PANEL_ROWS];
+    float probes[ROTA_MOST_PANEL_ROWS];
+    for (size_t i = 0; i < count; i++)
+        results[i] = rows[i].result;
+    rota_lines_to_rows(ended->turn.sums, call->attention->kernels->panel_rows, ended->turn.totals,
+                       count, head->values.width, results, probes);
+    for (size_t i = 0; i < ended->rows; i++)
+        rota_settle_row(call, head, &rows[i], i < count ? ended->turn.largest[i] : 0,
+                        i < count && probes[i] == 0);
+}
+
+static void run_block(const rota_attending *call, const block *room, size_t head_index,
+                      rota_span panels) {
+    const rota_attention *self = call->attention;
+    rota_head head = rota_find_head(call, head_index);
+    size_t first = first_row(self, panels.first);
+    size_t end = first_row(self, panels.first + panels.count);
+    rota_find_rows(call, &head, (rota_span){first, end - first}, room->rows);
+    rota_range needed = {0};
+    for (size_t i = 0, row = first; i < panels.count; i++) {
+        size_t next = first_row(self, panels.first + i + 1);
+        begin_panel(call, room->rows + (row - first), next - row,
+                    room->states + i * state_floats(self), &room->panels[i]);
+        needed = rota_covering_range(needed, room->panels[i].group.needed);
+        row = next;
+    }
+    const int32_t tile = ROTA_PANEL_TILE;
+    for (int32_t key = needed.first / tile * tile; key < needed.end; key += tile)
+        take_tile(call, &head, room, panels.count, (rota_range){key, key + tile});
+    for (size_t i = 0; i < panels.count; i++)
+        end_panel(call, &head, &room->panels[i]);
+}
+
+/* A head's last block goes first, since under a causal mask it is the longest. */
+static void many_task(const void *context, size_t task, unsigned thread) {
+    const many_call *call = context;
+    const rota_attention *self = call->attending.attention;
+    rota_carver carver = {(uintptr_t)call->attending.data->thread_workspace +
+                          thread * self->thread_workspace};
+    block room = carve_block(self, &carver);
+    size_t index = call->blocks - 1 - task % call->blocks;
+    size_t each = self->panels / call->blocks;
+    size_t longer = self->panels % call->blocks;
+    rota_span panels = {index * each + rota_min(index, longer), each + (index < longer)};
+    run_block(&call->attending, &room, task / call->blocks, panels);
+}
+
+void rota_attend_many_rows(const rota_attending *attending, rota_pool *pool) {
+    const rota_attention *self = attending->attention;
+    size_t threads = rota_pool_threads(pool);
+    size_t wanted = threads > 1 ? rota_div_up(threads * ROTA_TASKS_PER_THREAD, self->heads) : 1;
+    size_t needed = rota_div_up(self->panels, self->most_block_panels);
+    many_call call = {*attending, rota_min(rota_max(wanted, needed), self->panels)};
+    rota_pool_for(pool, self->heads * call.blocks, many_task, &call, self);
+}

@@ -1,0 +1,143 @@
+/* The kernel for many rows. Both of its products multiply lines of the panel by single numbers of
+ * the keys or the values, and its softmax works lane by lane. */
+#include "ops/attention/scores_template.h"
+
+#define LINE (ROTA_PANEL_VECTORS * FLOAT_LANES)
+
+/* Lines of sums that fit in the registers. */
+#if defined(VECTORS_AVX512) || defined(VECTORS_NEON)
+#define HEIGHT ((size_t)8)
+#else
+#define HEIGHT ((size_t)4)
+#endif
+
+typedef floats line[ROTA_PANEL_VECTORS];
+
+/* sums[i] = the sum over t of lines[t] * numbers[i * row_step + t * term_step]. */
+INLINE void multiply(const line *lines, size_t terms, const char *numbers, size_t row_step,
+                     size_t term_step, size_t vectors, line sums[HEIGHT]) {
+    EACH(i, HEIGHT) EACH(v, vectors) sums[i][v] = splat(0);
+    const line *end = lines + terms;
+#pragma GCC unroll 2
+    for (; lines != end; lines++, numbers += term_step) {
+        line x;
+        EACH(v, vectors) x[v] = (*lines)[v];
+        EACH(i, HEIGHT) {
+            floats number = splat(*(const float *)(numbers + i * row_step));
+            EACH(v, vectors) sums[i][v] = add_product(number, x[v], sums[i][v]);
+        }
+    }
+}
+
+INLINE void find_scores(const rota_panel_turn *turn, size_t vectors) {
+    const size_t step = turn->keys.step;
+    const size_t width = turn->key_width;
+    const line *queries = (const line *)turn->queries;
+    const char *keys = turn->keys.data;
+    line *scores = (line *)turn->scores;
+    for (const line *end = scores + turn->count; scores < end;
+         scores += HEIGHT, keys += HEIGHT * step) {
+        line sums[HEIGHT];
+        multiply(queries, width, keys, step, sizeof(float), vectors, sums);
+        EACH(i, HEIGHT) EACH(v, vectors) scores[i][v] = sums[i][v];
+    }
+}
+
+static void add_addends(const rota_panel_turn *turn, size_t v) {
+    line *scores = (line *)turn->scores;
+    const float *addends = turn->addends;
+    const size_t count = turn->count;
+    if (turn->addends_are_shared)
+        for (size_t key = 0; key < count; key++)
+            scores[key][v] += addends[key];
+    else
+        for (size_t key = 0; key < count; key++)
+            scores[key][v] += ((const line *)addends)[key][v];
+}
+
+static void hide_outside_ranges(const rota_panel_turn *turn, size_t v) {
+    const integers starts = ((const integers *)turn->starts)[v];
+    const integers ends = ((const integers *)turn->ends)[v];
+    integers place = (int32_t)turn->first + (integers){0};
+    line *scores = (line *)turn->scores;
+    for (const line *end = scores + turn->count; scores < end; scores++, place += 1)
+        (*scores)[v] = choose(~(starts > place) & (ends > place), (*scores)[v], splat(-INFINITY));
+}
+
+static void adjust_scores(const rota_panel_turn *turn) {
+    for (size_t v = 0; v < turn->vectors; v++) {
+        if (turn->cap)
+            cap_scores(turn->scores + v * FLOAT_LANES, turn->count, LINE, *turn->cap);
+        if (turn->addends)
+            add_addends(turn, v);
+        if (turn->starts)
+            hide_outside_ranges(turn, v);
+    }
+}
+
+enum {
+    KEYS_AT_ONCE = 4 /* divides ROTA_TILE_GROUP */
+};
+
+/* Turns one vector's scores into weights. Returns the factor for the sums of earlier tiles. */
+static floats weigh(const rota_panel_turn *turn, size_t v) {
+    line *const scores = (line *)turn->scores;
+    line *end = scores + turn->count;
+    for (; (end - scores) % KEYS_AT_ONCE; end++)
+        (*end)[v] = splat(-INFINITY);
+    floats *kept = (floats *)turn->largest + v;
+    floats x[KEYS_AT_ONCE];
+    EACH(j, KEYS_AT_ONCE) x[j] = *kept;
+    for (const line *at = scores; at < end; at += KEYS_AT_ONCE)
+        EACH(j, KEYS_AT_ONCE) x[j] = greater(at[j][v], x[j]);
+    const floats largest = greater(greater(x[0], x[1]), greater(x[2], x[3]));
+    floats factor = *kept - largest;
+    *kept = largest;
+    exponentials(&factor, 1);
+    floats total = splat(0);
+    for (line *at = scores; at < end; at += KEYS_AT_ONCE) {
+        EACH(j, KEYS_AT_ONCE) x[j] = at[j][v] - largest;
+        exponentials(x, KEYS_AT_ONCE);
+        EACH(j, KEYS_AT_ONCE) {
+            at[j][v] = x[j];
+            total += x[j];
+        }
+    }
+    floats *totals = (floats *)turn->totals + v;
+    *totals = fused(*totals, factor, total);
+    return factor;
+}
+
+INLINE void add_values(const rota_panel_turn *turn, const floats *factors, size_t vectors) {
+    const size_t step = turn->values.step;
+    const size_t count = turn->count;
+    const line *weights = (const line *)turn->scores;
+    const char *values = turn->values.data;
+    line *kept = (line *)turn->sums;
+    for (const line *end = kept + turn->value_width; kept < end;
+         kept += HEIGHT, values += HEIGHT * sizeof(float)) {
+        line sums[HEIGHT];
+        multiply(weights, count, values, sizeof(float), step, vectors, sums);
+        EACH(v, vectors) EACH(i, HEIGHT) kept[i][v] = fused(kept[i][v], factors[v], sums[i][v]);
+    }
+}
+
+static void attend_panel(const rota_panel_turn *turn) {
+    const size_t vectors = turn->vectors;
+    if (vectors == 3)
+        find_scores(turn, 3);
+    else if (vectors == 2)
+        find_scores(turn, 2);
+    else
+        find_scores(turn, 1);
+    adjust_scores(turn);
+    line factors = {{0}};
+    for (size_t v = 0; v < vectors; v++)
+        factors[v] = weigh(turn, v);
+    if (vectors == 3)
+        add_values(turn, factors, 3);
+    else if (vectors == 2)
+        add_values(turn, factors, 2);
+    else
+        add_values(turn, factors, 1);
+}
