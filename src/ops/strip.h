@@ -101,6 +101,7 @@ typedef struct rota_strip_kernels {
     const rota_row_kernels *rows;
     const struct rota_weight_kernels *weights;
     const struct rota_attention_kernels *attention;
+    const struct rota_convolution_kernels *convolution;
 } rota_strip_kernels;
 
 extern const rota_strip_kernels rota_strip_avx512, rota_strip_avx2, rota_strip_neon,

@@ -21,6 +21,7 @@ static inline __m256i first_words(size_t count) {
 #define MULTIPLY_ADD(a, b, sum) IN_PLACE("vfmadd231ps", a, b, sum)
 #define LOAD_PART(from, lanes) _mm256_maskload_ps(from, first_words(lanes))
 #define STORE_PART(to, vector, lanes) _mm256_maskstore_ps(to, first_words(lanes), vector)
+#include "ops/convolution/kernels.h"
 #include "ops/strip_template.h"
 
 #define KERNEL f64
@@ -48,4 +49,5 @@ const rota_strip_kernels rota_strip_avx2 = {
     .rows = &rota_rows_avx2,
     .weights = &rota_weights_avx2,
     .attention = &rota_attention_avx2,
+    .convolution = &rota_convolution_avx2,
 };

@@ -13,6 +13,7 @@
 #define MULTIPLY_ADD _mm512_fmadd_ps
 #define LOAD_PART(from, lanes) _mm512_maskz_loadu_ps((__mmask16)FIRST(lanes), from)
 #define STORE_PART(to, vector, lanes) _mm512_mask_storeu_ps(to, (__mmask16)FIRST(lanes), vector)
+#include "ops/convolution/kernels.h"
 #include "ops/strip_template.h"
 
 #define KERNEL f64
@@ -40,4 +41,5 @@ const rota_strip_kernels rota_strip_avx512 = {
     .rows = &rota_rows_avx512,
     .weights = &rota_weights_avx512,
     .attention = &rota_attention_avx512,
+    .convolution = &rota_convolution_avx512,
 };

@@ -6,6 +6,7 @@
 #define KERNEL f32
 #define ELEMENT float
 #define MULTIPLY_ADD(a, b, sum) vfmaq_f32(sum, a, b)
+#include "ops/convolution/kernels.h"
 #include "ops/strip_template.h"
 
 #define KERNEL f64
@@ -28,4 +29,5 @@ const rota_strip_kernels rota_strip_neon = {
     .rows = &rota_rows_neon,
     .weights = &rota_weights_neon,
     .attention = &rota_attention_neon,
+    .convolution = &rota_convolution_neon,
 };

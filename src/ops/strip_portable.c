@@ -8,6 +8,7 @@
 #define KERNEL f32
 #define ELEMENT float
 #define MULTIPLY_ADD UNFUSED
+#include "ops/convolution/kernels.h"
 #include "ops/strip_template.h"
 
 #define KERNEL f64
@@ -28,4 +29,5 @@ const rota_strip_kernels rota_strip_portable = {
     .rows = &rota_rows_portable,
     .weights = &rota_weights_portable,
     .attention = &rota_attention_portable,
+    .convolution = &rota_convolution_portable,
 };

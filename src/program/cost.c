@@ -99,7 +99,7 @@ static step_cost cost_of(const rota_variant *variant, const rota_step *step) {
     if (strcmp(step->op, "softmax") == 0 || strcmp(step->op, "fusion") == 0)
         return (step_cost){STEP_NS + cost, step->skips_rows ? SKIPPED_SHARE * cost : 0};
     if (strcmp(step->op, "kernel") != 0 && strcmp(step->op, "copy") != 0 &&
-        strcmp(step->op, "update") != 0)
+        strcmp(step->op, "update") != 0 && strcmp(step->op, "pooling") != 0)
         cost *= SLOW_OP_FACTOR;
     if (step->is_opaque)
         cost += OPAQUE_START_NS + OPAQUE_ROW_NS * (double)rota_max(variant->rows, 1);

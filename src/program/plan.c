@@ -32,6 +32,7 @@ static const struct {
     {"fail", rota_load_fail_step},
     {"update", rota_load_update_step},
     {"zeros", rota_load_zeros_step},
+    {"pooling", rota_load_pooling_step},
     {"fusion", rota_load_fusion_step},
 };
 

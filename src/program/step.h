@@ -78,6 +78,7 @@ rota_step_loader rota_load_kernel_step, rota_load_copy_step, rota_load_matmul_st
 
 rota_step_loader rota_load_lookup_step;
 rota_step_loader rota_load_update_step, rota_load_zeros_step;
+rota_step_loader rota_load_pooling_step;
 
 /* Reserves bytes that a step may use while it runs: once, and for each of the pool's threads. */
 void rota_reserve_workspace(rota_loader *loader, size_t shared, size_t each_thread);

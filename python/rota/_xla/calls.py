@@ -8,8 +8,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import numpy as np
 from jaxlib.cpu import _lapack
 from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import stablehlo
 
 from rota._xla import graph, live
 from rota._xla.products import Own
@@ -65,6 +67,24 @@ class Calls:
     def is_multiplied(self, value: Any) -> bool:
         """Whether it is the `b` of a matmul so far, which packs it if it is constant."""
         return graph.outside_loops(value) in self._multiplied
+
+    def put_in_order(
+        self, step: Own, operands: Sequence[Operand], operation: Any, order: Sequence[int]
+    ) -> None:
+        """Replaces the operation by a step that writes its result's axes in that order. A transpose
+        follows the call, so that later steps can see through to the memory."""
+        result = operation.results[0]
+        if list(order) == sorted(order):
+            self.put(step, operands, [Operand.laid_out(result)], operation.location)
+        else:
+            with ir.InsertionPoint(operation), operation.location:
+                written = stablehlo.transpose(result, list(order))
+                back = stablehlo.transpose(written, np.argsort(order).tolist())
+            stand_in = graph.producer(written)
+            result.replace_all_uses_except(back, stand_in)
+            self.put(step, operands, [Operand.laid_out(written)], operation.location)
+            stand_in.erase()
+        operation.erase()
 
     def put(
         self, step: Own, operands: Sequence[Operand], outs: Sequence[Operand], location: Any

@@ -189,7 +189,12 @@ def reducer(operation: Any) -> str | None:
     """If it reduces one tensor with one operation, the name of that."""
     if operation.name != "stablehlo.reduce" or len(operation.results) != 1:
         return None
-    block = operation.regions[0].blocks[0]
+    return combiner(operation.regions[0])
+
+
+def combiner(region: Any) -> str | None:
+    """If the region combines its two arguments with one operation, the name of that."""
+    block = region.blocks[0]
     *body, ending = children(block)
     is_plain = (
         len(body) == 1

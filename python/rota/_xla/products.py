@@ -171,6 +171,11 @@ def _has_even_pixels(view: View) -> bool:
     )
 
 
+def has_even_rows(view: View) -> bool:
+    """Whether a step can write it, or add it. Its axes are batch, spatial and feature."""
+    return _has_dense_features(view) and _has_even_pixels(view)
+
+
 def as_convolution(
     convolution: Convolution, lhs: View, rhs: View, out: View, add: View | None = None
 ) -> Own | None:
@@ -184,7 +189,7 @@ def as_convolution(
     }
     for key, (index, given) in results.items():
         view = given.transposed(convolution.out_axes)
-        if not (_has_dense_features(view) and _has_even_pixels(view)):
+        if not has_even_rows(view):
             return None
         operands[key] = (index, _grouped(view, -1, groups))
     if not _has_dense_features(lhs) or len(convolution.windows) > 3:

@@ -5,7 +5,18 @@ from __future__ import annotations
 from typing import Any
 
 from rota._manifest import Signature
-from rota._xla import attention, convolutions, dots, graph, live, lookups, request_axis, softmax
+from rota._xla import (
+    attention,
+    convolutions,
+    dots,
+    graph,
+    live,
+    lookups,
+    pooling,
+    pooling_gradient,
+    request_axis,
+    softmax,
+)
 from rota._xla.calls import TARGET, Calls, register_target
 from rota._xla.fusion import steps as fusions
 from rota._xla.products import Own
@@ -16,6 +27,8 @@ _CANDIDATES = (
     softmax.is_candidate,
     dots.is_candidate,
     convolutions.is_candidate,
+    pooling.is_candidate,
+    pooling_gradient.is_candidate,
     lookups.is_candidate,
     fusions.is_candidate,
 )
@@ -58,6 +71,8 @@ def take_steps(module: Any, signature: Signature) -> list[Own]:
     attention.take_all(calls, main)
     softmax.take_all(calls, main)
     _take_products(calls, main)
+    pooling.take_all(calls, main)
+    pooling_gradient.rewrite_all(main)
     lookups.take_all(calls, main)
     fusions.take_all(calls, module, main)
     return calls.steps

@@ -2,14 +2,13 @@
 #include "base/checked.h"
 #include "base/tensor.h"
 #include "base/tuning.h"
-#include "ops/convolution.h"
+#include "ops/convolution/ways.h"
 #include "ops/sums.h"
 #include "pool/pool.h"
 
 #include <string.h>
 
 enum {
-    LAST = ROTA_CONVOLUTION_AXES - 1,
     RUN = 1024, /* neighbouring outputs that are computed together, so that they stay in L1 */
 };
 
@@ -90,6 +89,7 @@ static meeting meet(const rota_window *window, int64_t output) {
 typedef struct depthwise_call {
     const rota_convolution *convolution;
     rota_matmul_data data;
+    const rota_convolution_data *ending;
     size_t tasks;
 } depthwise_call;
 
@@ -114,7 +114,7 @@ static outputs make_outputs(const rota_convolution *self, size_t length, char *w
 static inline void begin_sum(outputs *self, const rota_matmul_data *data, size_t pixel) {
     const rota_convolution *convolution = self->convolution;
     self->totals.out = (char *)data->out + pixel * convolution->out_step * convolution->element;
-    if (convolution->add.strides)
+    if (convolution->add.strides && !convolution->ends_apart)
         self->add = element_at(convolution, data->add, (ptrdiff_t)(pixel * convolution->add_step));
     self->chains = 0;
 }
@@ -122,7 +122,7 @@ static inline void begin_sum(outputs *self, const rota_matmul_data *data, size_t
 static inline void run_taps(const outputs *self, rota_taps *taps, bool accumulates, bool is_last) {
     taps->out = self->totals.out;
     taps->accumulates = accumulates;
-    taps->relu = is_last && self->convolution->relu;
+    taps->relu = is_last && self->convolution->relu && !self->convolution->ends_apart;
     taps->add = is_last ? self->add : NULL;
     self->convolution->run_taps(taps);
 }
@@ -272,6 +272,8 @@ static void run_live(const depthwise_call *call, size_t first, size_t end, char 
         if (run.count > 0)
             (self->way == ROTA_BY_CHANNELS ? run_pixels : run_positions)(call, run.first, first,
                                                                          workspace);
+        if (self->ends_apart)
+            rota_end_pixels(self, call->ending, run);
     }
 }
 
@@ -293,14 +295,14 @@ static void depthwise_task(const void *context, size_t task, unsigned thread) {
             run_live(call, first_pixel(self, unit), first_pixel(self, unit + 1), workspace);
 }
 
-void rota_depthwise_run(const rota_convolution *self, const rota_matmul_data *data,
-                        char *shared_workspace, rota_pool *pool) {
+void rota_depthwise_run(const rota_convolution *self, const rota_convolution_data *data,
+                        rota_pool *pool) {
     depthwise_call call = {
-        self, *data,
+        self, data->product, data,
         rota_min(self->most_tasks, (size_t)rota_pool_threads(pool) * ROTA_TASKS_PER_THREAD)};
     if (self->copies_kernel) {
-        rota_copy_run(&self->kernel_copy, data->b, shared_workspace, NULL);
-        call.data.b = shared_workspace;
+        rota_copy_run(&self->kernel_copy, data->product.b, data->shared_workspace, NULL);
+        call.data.b = data->shared_workspace;
     }
     rota_pool_for(pool, call.tasks, depthwise_task, &call, self);
 }

@@ -1,9 +1,9 @@
 /* Checks a convolution, and chooses how to compute it. */
-#include "ops/convolution.h"
-
-#include "base/checked.h"
 #include "base/error.h"
 #include "base/tensor.h"
+#include "ops/convolution/ways.h"
+
+#include <math.h>
 
 /* The one stride between the pixels of [g, n, p..., o], or SIZE_MAX if there is none. */
 static size_t pixel_step(rota_view view) {
@@ -48,7 +48,7 @@ static rota_status fill_windows(rota_convolution *self, rota_error *error) {
     for (uint32_t i = 0; i < ROTA_CONVOLUTION_AXES; i++) {
         rota_window *window = &self->windows[i];
         if (i < unused) {
-            *window = (rota_window){1, 0, 1, 1, false, 1, 1, 1};
+            *window = ROTA_UNUSED_WINDOW;
             continue;
         }
         uint32_t axis = i - unused + 2;
@@ -58,14 +58,7 @@ static rota_status fill_windows(rota_convolution *self, rota_error *error) {
         window->input_step = self->input.strides[axis];
         window->kernel_step = self->kernel.strides[axis - 1];
         self->taps *= (size_t)window->taps;
-        size_t reach =
-            rota_max(rota_mul_capped((size_t)window->outputs, (size_t)window->stride),
-                     rota_mul_capped((size_t)window->taps, (size_t)window->kernel_dilation));
-        if (rota_max(reach,
-                     rota_mul_capped((size_t)window->inputs, (size_t)window->input_dilation)) >
-            ROTA_MAX_TENSOR_BYTES)
-            return rota_fail(error, ROTA_LIMIT,
-                             "a window reaches past the limit of 2^40 positions");
+        ROTA_TRY(rota_window_prepare(window, error));
     }
     return ROTA_OK;
 }
@@ -79,18 +72,61 @@ static void reverse_windows(rota_convolution *self) {
         }
 }
 
+/* A very narrow kernel's panels are mostly padding, so a large one is packed a piece at a time. */
+static bool fits_panels(const rota_convolution *self) {
+    size_t terms = self->taps * self->channels;
+    return self->out.type.dtype == ROTA_F32 && terms > 0 &&
+           (self->kernel_is_constant || self->features >= 4 || rota_is_narrow(self) ||
+            self->groups * terms < 1 << 14);
+}
+
+static rota_convolution_way cheapest_product(const rota_convolution *self) {
+    if (!fits_panels(self))
+        return ROTA_BY_PATCHES;
+    double patches = rota_patches_cost(self);
+    double regions = rota_regions_cost(self);
+    if (rota_winograd_cost(self) < fmin(patches, regions))
+        return ROTA_BY_WINOGRAD;
+    return regions <= patches ? ROTA_BY_REGIONS : ROTA_BY_PATCHES;
+}
+
 static rota_convolution_way choose_way(const rota_convolution *self) {
-    if (self->channels != 1 || self->out.type.dims[self->out.type.rank - 1] != 1 || self->taps == 0)
-        return ROTA_BY_MATMUL;
+    if (self->channels != 1 || self->features != 1 || self->taps == 0)
+        return cheapest_product(self);
     const rota_window *last = &self->windows[ROTA_CONVOLUTION_AXES - 1];
     bool has_add = self->add.strides;
     if (self->groups == 1 && last->stride == 1 && last->outputs > 1 && self->out_step == 1 &&
         (!has_add || self->add_step == 1) && last->kernel_dilation <= 64)
         return ROTA_BY_POSITIONS;
+    if (self->groups == 1 && self->out.type.dtype == ROTA_F32)
+        return cheapest_product(self);
     if (self->groups == 1 || (self->input.strides[0] == 1 && self->out.strides[0] == 1 &&
                               (!has_add || self->add.strides[0] == 1)))
         return ROTA_BY_CHANNELS;
-    return ROTA_BY_MATMUL;
+    return cheapest_product(self);
+}
+
+static bool reads_panels(const rota_convolution *self) {
+    return self->way == ROTA_BY_REGIONS || self->way == ROTA_BY_WINOGRAD;
+}
+
+static rota_status prepare_way(rota_convolution *self, const rota_strip_kernels *kernels,
+                               rota_error *error) {
+    bool is_depthwise = self->way == ROTA_BY_CHANNELS || self->way == ROTA_BY_POSITIONS;
+    self->ends_apart = !reads_panels(self) && (self->is_normalized || self->ceiling > 0);
+    self->depth = reads_panels(self) ? rota_winograd_depth(self) : self->channels;
+    self->panel = reads_panels(self) && rota_is_narrow(self) ? 1 : ROTA_PANEL_FLOATS;
+    self->is_packed = self->kernel_is_constant && !is_depthwise;
+    if (is_depthwise)
+        rota_depthwise_prepare(self);
+    reverse_windows(self);
+    if (self->way == ROTA_BY_PATCHES)
+        return rota_patches_prepare(self, kernels, error);
+    if (reads_panels(self)) {
+        (self->way == ROTA_BY_REGIONS ? rota_regions_prepare : rota_winograd_prepare)(self);
+        self->shared_workspace = self->is_packed ? 0 : rota_convolution_packed_size(self);
+    }
+    return ROTA_OK;
 }
 
 rota_status rota_convolution_prepare(rota_convolution *self, const rota_strip_kernels *kernels,
@@ -102,13 +138,20 @@ rota_status rota_convolution_prepare(rota_convolution *self, const rota_strip_ke
     if (!typed || (self->relu && rota_dtype_kind(out.dtype) != 'f'))
         return rota_fail(error, ROTA_UNSUPPORTED, "there is no convolution%s for %s",
                          self->relu ? " with relu" : "", rota_dtype_name(out.dtype));
+    if (out.dtype != ROTA_F32 && (self->is_normalized || self->ceiling > 0))
+        return rota_fail(error, ROTA_UNSUPPORTED,
+                         "\"mean\", \"scale\", \"bias\" and \"ceiling\" are for f32, not %s",
+                         rota_dtype_name(out.dtype));
     if (rota_type_count(out) == 0)
         return ROTA_OK;
     self->run_taps = typed->taps;
+    self->kernels = (kernels ? kernels : rota_strip_kernels_here(0))->convolution;
     self->element = rota_dtype_size(out.dtype);
     self->groups = (size_t)out.dims[0];
     self->pixels = rota_view_leading(self->out, out.rank - 1) / self->groups;
     self->channels = (size_t)self->input.type.dims[out.rank - 1];
+    self->depth = self->channels;
+    self->features = (size_t)out.dims[out.rank - 1];
     self->out_step = pixel_step(self->out);
     self->add_step = self->add.strides ? pixel_step(self->add) : 0;
     if (!has_dense_channels(self->input) || !has_dense_channels(self->out) ||
@@ -120,22 +163,32 @@ rota_status rota_convolution_prepare(rota_convolution *self, const rota_strip_ke
                          "the pixels of \"out\" and \"add\" must be evenly spaced");
 
     self->way = choose_way(self);
-    if (self->way != ROTA_BY_MATMUL)
-        rota_depthwise_prepare(self);
-    reverse_windows(self);
-    return self->way == ROTA_BY_MATMUL ? rota_patches_prepare(self, kernels, error) : ROTA_OK;
+    return prepare_way(self, kernels, error);
 }
 
 bool rota_convolution_skips(const rota_convolution *self, rota_padded_axis axis) {
-    if (self->way != ROTA_BY_MATMUL)
+    if (self->way != ROTA_BY_PATCHES)
         return axis.loop == ROTA_OVER_ROWS;
     return axis.loop != ROTA_OVER_TERMS && rota_matmul_skips(&self->matmul, axis);
 }
 
-void rota_convolution_run(const rota_convolution *self, const rota_matmul_data *data,
-                          char *shared_workspace, rota_pool *pool) {
-    if (self->way == ROTA_BY_MATMUL)
-        rota_matmul_run(&self->matmul, data, pool);
-    else
-        rota_depthwise_run(self, data, shared_workspace, pool);
+void rota_convolution_run(const rota_convolution *self, const rota_convolution_data *data,
+                          rota_pool *pool) {
+    if (self->pixels == 0)
+        return;
+    if (self->way == ROTA_BY_PATCHES) {
+        rota_matmul_run(&self->matmul, &data->product, pool);
+        if (self->ends_apart)
+            rota_end_pixels(self, data, (rota_span){0, self->pixels});
+    } else if (reads_panels(self)) {
+        rota_convolution_data packed = *data;
+        packed.product.b = self->is_packed ? self->matmul.packed : data->shared_workspace;
+        if (!self->is_packed)
+            rota_pack_groups(self, data->product.b, data->shared_workspace, pool);
+        (self->way == ROTA_BY_REGIONS ? rota_regions_run : rota_winograd_run)(self, &packed, pool);
+        if (!rota_has_finite_weights(self, packed.product.b))
+            rota_spoil_outputs(self, &packed);
+    } else {
+        rota_depthwise_run(self, data, pool);
+    }
 }

@@ -1,18 +1,16 @@
-/* A convolution as a matmul. A row of `a` is one pixel's patch: for each tap, all the channels.
+/* Any convolution, as a matmul. A row of `a` is one pixel's patch: for each tap, all the channels.
  *
  * With many channels the strip kernel reads each tap where it lies in the input. With few, that
  * would be mostly overhead, so a strip's patches are gathered first. */
 #include "base/checked.h"
 #include "base/error.h"
-#include "ops/convolution.h"
-#include "ops/panels.h"
+#include "ops/convolution/ways.h"
 #include "ops/sums.h"
 
 #include <string.h>
 
 enum {
-    FEWEST_CHANNELS_IN_PLACE = 16,
-    LAST = ROTA_CONVOLUTION_AXES - 1
+    FEWEST_CHANNELS_IN_PLACE = 16
 };
 
 /* What padding reads. */
@@ -200,46 +198,6 @@ static void gather_patches(const void *context, const char *input, rota_span row
     }
 }
 
-/* The kernel's channels from `at` to the end of its tap, but at most `most` of them. */
-static rota_block kernel_block(const rota_convolution *self, const char *kernel, const term *at,
-                               size_t most, rota_span columns) {
-    const int64_t *steps = self->kernel.strides + self->kernel.type.rank - 2;
-    int64_t offset =
-        self->kernel_start + (int64_t)at->channel * steps[0] + (int64_t)columns.first * steps[1];
-    for (int axis = 0; axis < ROTA_CONVOLUTION_AXES; axis++)
-        offset += at->tap[axis] * self->windows[axis].kernel_step;
-    return (rota_block){self->kernel.type.dtype,
-                        kernel + (size_t)offset * self->element,
-                        rota_min(self->channels - at->channel, most),
-                        columns.count,
-                        (size_t)steps[0],
-                        (size_t)steps[1]};
-}
-
-static void pack_kernel(const void *context, const char *kernel, rota_span terms, rota_span columns,
-                        char *panels, size_t panel_bytes) {
-    const rota_convolution *self = context;
-    term at = term_at(self, terms.first);
-    for (size_t done = 0; done < terms.count;) {
-        rota_block block = kernel_block(self, kernel, &at, terms.count - done, columns);
-        rota_pack_panels(block, panels + done * ROTA_PANEL_BYTES, panel_bytes);
-        done += block.rows;
-        advance(self, &at, block.rows, 0);
-    }
-}
-
-static void unpack_kernel(const void *context, const char *panels, size_t panel_bytes,
-                          char *kernel) {
-    const rota_convolution *self = context;
-    term at = {{0}, 0};
-    for (size_t done = 0; done < self->matmul.k; done += self->channels) {
-        rota_unpack_panels(
-            kernel_block(self, kernel, &at, self->channels, (rota_span){0, self->matmul.n}),
-            panels + done * ROTA_PANEL_BYTES, panel_bytes);
-        advance(self, &at, self->channels, 0);
-    }
-}
-
 static rota_view matrices(rota_convolution *self, size_t index, rota_view model, size_t rows,
                           size_t columns, size_t row_step) {
     memcpy(self->dims[index], (int64_t[]){(int64_t)self->groups, (int64_t)rows, (int64_t)columns},
@@ -249,10 +207,15 @@ static rota_view matrices(rota_convolution *self, size_t index, rota_view model,
     return (rota_view){{model.type.dtype, 3, self->dims[index]}, self->strides[index]};
 }
 
+double rota_patches_cost(const rota_convolution *self) {
+    return (double)rota_max(self->pixels, 4) * (double)self->taps *
+           (1.1 * (double)self->channels + 6);
+}
+
 rota_status rota_patches_prepare(rota_convolution *self, const rota_strip_kernels *kernels,
                                  rota_error *error) {
     size_t depth = self->taps * self->channels;
-    size_t features = (size_t)self->out.type.dims[self->out.type.rank - 1];
+    size_t features = self->features;
     size_t piece = rota_min(self->channels, ROTA_CHAIN_TERMS);
     while (piece >= FEWEST_CHANNELS_IN_PLACE && self->channels % piece != 0)
         piece--;
@@ -261,12 +224,12 @@ rota_status rota_patches_prepare(rota_convolution *self, const rota_strip_kernel
         .a = matrices(self, 0, self->input, self->pixels, depth, 0),
         .b = matrices(self, 1, self->kernel, depth, features, 0),
         .out = matrices(self, 2, self->out, self->pixels, features, self->out_step),
-        .relu = self->relu,
+        .relu = self->relu && !self->ends_apart,
         .b_is_packed = self->kernel_is_constant,
-        .source = {is_in_place ? piece : 4, pack_kernel,
-                   is_in_place ? point_at_patches : gather_patches, self, unpack_kernel},
+        .source = {is_in_place ? piece : 4, rota_pack_kernel,
+                   is_in_place ? point_at_patches : gather_patches, self, rota_unpack_kernel},
     };
-    if (self->add.strides)
+    if (self->add.strides && !self->ends_apart)
         self->matmul.add = matrices(self, 3, self->add, self->pixels, features, self->add_step);
     ROTA_TRY(rota_matmul_prepare(&self->matmul, kernels, error));
     self->workspace = self->matmul.workspace;

@@ -1,0 +1,2 @@
+#define KERNELS rota_convolution_portable
+#include "ops/convolution/kernels_template.h"
