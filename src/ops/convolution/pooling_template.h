@@ -7,10 +7,9 @@
 #define POOLED_VECTORS 4
 
 /* As JAX has it: NaN wins, and 0 is above -0. */
-INLINE floats greater(floats a, floats b) {
+INLINE floats maximum(floats a, floats b) {
     /* NOLINTNEXTLINE(misc-redundant-expression): true for NaN */
-    const integers is_a = (a > b) | (a != a);
-    return (floats)((integers)choose(is_a, a, b) & ((integers)a | (a != b)));
+    return (floats)(((integers)greater(a, b) & (integers)greater(b, a)) | (a != a) | (b != b));
 }
 
 /* A minimum is the maximum with the signs flipped. */
@@ -27,7 +26,7 @@ INLINE void pool_vectors(const rota_pooled_line *line, const float *from, float 
         for (size_t tap = 0; tap < line->tap_count; tap++)
             EACH(j, vectors) {
                 const floats next = load_floats(from + line->taps[tap] + j * FLOAT_LANES, lanes);
-                x[j] = greater(x[j], (floats)((integers)next ^ flip));
+                x[j] = maximum(x[j], (floats)((integers)next ^ flip));
             }
         EACH(j, vectors) x[j] = (floats)((integers)x[j] ^ flip);
     }
