@@ -15,6 +15,7 @@ endif()
 if(NOT ROTA_SANITIZE AND NOT CMAKE_BUILD_TYPE STREQUAL Debug)
   # No call runs these, and the library is to stay small.
   set_source_files_properties(
+    program/bundle.c program/packing.c resident/sharing.c
     program/branches.c program/buffers.c program/code.c program/entries.c program/frames.c program/hosting.c
     program/loader.c program/ports.c program/variant.c
     program/step_fusion.c program/step_fusion_passes.c ops/fusion/tiling.c

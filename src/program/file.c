@@ -71,22 +71,28 @@ static rota_status check_header(const header *head, size_t size, rota_error *err
     return ROTA_OK;
 }
 
-static void find_parts(rota_file *file, const header *head) {
-    const char *bytes = file->pages.data;
+rota_file rota_file_in(rota_pages pages) {
+    const header *head = (const header *)pages.data;
     size_t offset = data_offset(head->manifest_size);
-    file->version = head->version;
-    file->contents = (rota_bytes){bytes, head->file_size};
-    file->manifest = (rota_bytes){bytes + sizeof *head, head->manifest_size};
-    file->data = (rota_bytes){bytes + offset, head->file_size - offset};
+    return (rota_file){.pages = pages,
+                       .version = head->version,
+                       .contents = {pages.data, head->file_size},
+                       .manifest = {pages.data + sizeof *head, head->manifest_size},
+                       .data = {pages.data + offset, head->file_size - offset}};
 }
 
-/* Closes the file if it is damaged. */
-static rota_status accept_contents(rota_file *file, const header *head, rota_error *error) {
-    if (checksum(file->pages.data, head->file_size) != head->checksum) {
-        rota_file_close(file);
+static rota_status check_start(rota_bytes bytes, header *head, rota_error *error) {
+    *head = (header){0};
+    if (bytes.size > 0)
+        memcpy(head, bytes.data, rota_min(bytes.size, sizeof *head));
+    return check_header(head, bytes.size, error);
+}
+
+rota_status rota_file_check(rota_bytes bytes, rota_error *error) {
+    header head;
+    ROTA_TRY(check_start(bytes, &head, error));
+    if (checksum(bytes.data, bytes.size) != head.checksum)
         return rota_fail(error, ROTA_BAD_PROGRAM, "damaged: the checksum does not match");
-    }
-    find_parts(file, head);
     return ROTA_OK;
 }
 
@@ -97,10 +103,15 @@ void rota_freeze_pages(rota_pages pages) {
         madvise(pages.data, pages.size, MADV_NOHUGEPAGE);
 }
 
-/* As accept_contents, for pages of its own, which have just been filled. */
-static rota_status accept_copy(rota_file *file, const header *head, rota_error *error) {
-    rota_freeze_pages(file->pages);
-    return accept_contents(file, head, error);
+/* For pages that have just been filled. Their source may have changed meanwhile, so it is they that
+ * are checked. Closes the file if it is damaged. */
+static rota_status accept_copy(rota_file *file, size_t size, rota_error *error) {
+    rota_status status = rota_file_check((rota_bytes){file->pages.data, size}, error);
+    if (status == ROTA_OK)
+        *file = rota_file_adopt(file->pages);
+    else
+        rota_file_close(file);
+    return status;
 }
 
 void rota_file_seal(char *contents) {
@@ -109,10 +120,8 @@ void rota_file_seal(char *contents) {
 }
 
 rota_file rota_file_adopt(rota_pages pages) {
-    rota_file file = {.pages = pages};
     rota_freeze_pages(pages);
-    find_parts(&file, (const header *)pages.data);
-    return file;
+    return rota_file_in(pages);
 }
 
 static rota_status read_header(int fd, header *head, rota_error *error) {
@@ -126,16 +135,6 @@ static rota_status read_header(int fd, header *head, rota_error *error) {
     if (pread(fd, head, sizeof *head, 0) < 0)
         return rota_fail_errno(error, "cannot read");
     return check_header(head, (size_t)facts.st_size, error);
-}
-
-rota_status rota_file_map(int fd, rota_file *file, rota_error *error) {
-    header head;
-    ROTA_TRY(read_header(fd, &head, error));
-    char *bytes = mmap(NULL, head.file_size, PROT_READ, MAP_PRIVATE | MAP_POPULATE, fd, 0);
-    if (bytes == MAP_FAILED)
-        return rota_fail_errno(error, "cannot map");
-    *file = (rota_file){.pages = {bytes, head.file_size}};
-    return accept_contents(file, &head, error);
 }
 
 static rota_status read_all(int fd, char *data, size_t size, rota_error *error) {
@@ -157,7 +156,7 @@ static rota_status read_file(int fd, rota_file *file, rota_error *error) {
     ROTA_TRY(rota_pages_map(head.file_size, &file->pages, error));
     rota_status status = read_all(fd, file->pages.data, head.file_size, error);
     if (status == ROTA_OK)
-        return accept_copy(file, &head, error);
+        return accept_copy(file, head.file_size, error);
     rota_file_close(file);
     return status;
 }
@@ -173,27 +172,29 @@ rota_status rota_file_open(const char *path, rota_file *file, rota_error *error)
 }
 
 rota_status rota_file_copy(rota_bytes bytes, rota_file *file, rota_error *error) {
-    header head = {0};
-    if (bytes.size > 0)
-        memcpy(&head, bytes.data, rota_min(bytes.size, sizeof head));
-    ROTA_TRY(check_header(&head, bytes.size, error));
+    ROTA_TRY(check_start(bytes, &(header){0}, error));
     *file = (rota_file){0};
     ROTA_TRY(rota_pages_map(bytes.size, &file->pages, error));
     memcpy(file->pages.data, bytes.data, bytes.size);
-    return accept_copy(file, &head, error);
+    return accept_copy(file, bytes.size, error);
 }
 
 void rota_file_close(rota_file *file) {
     rota_pages_unmap(&file->pages);
 }
 
-bool rota_file_evict(rota_bytes part) {
+void rota_file_evict(rota_bytes part) {
     size_t page = rota_page_size();
     size_t skipped = -(uintptr_t)part.data % page;
-    if (part.size < skipped + page)
-        return false;
-    madvise((char *)part.data + skipped, (part.size - skipped) / page * page, MADV_DONTNEED);
-    return true;
+    if (part.size >= skipped + page)
+        madvise((char *)part.data + skipped, (part.size - skipped) / page * page, MADV_DONTNEED);
+}
+
+static header make_header(size_t manifest_size, size_t file_size) {
+    header head = {
+        .version = ROTA_FORMAT_VERSION, .file_size = file_size, .manifest_size = manifest_size};
+    memcpy(head.magic, magic, sizeof magic);
+    return head;
 }
 
 rota_status rota_file_assemble(rota_bytes manifest, const rota_bytes *pieces, size_t count,
@@ -205,9 +206,7 @@ rota_status rota_file_assemble(rota_bytes manifest, const rota_bytes *pieces, si
     ROTA_TRY(rota_pages_map(*size, pages, error));
 
     header *head = (header *)pages->data;
-    *head = (header){
-        .version = ROTA_FORMAT_VERSION, .file_size = *size, .manifest_size = manifest.size};
-    memcpy(head->magic, magic, sizeof magic);
+    *head = make_header(manifest.size, *size);
     memcpy(head + 1, manifest.data, manifest.size);
     for (size_t i = 0; i < count; i++) {
         if (pieces[i].size > 0)
@@ -226,6 +225,34 @@ bool rota_write_all(int fd, rota_bytes bytes) {
         bytes = (rota_bytes){bytes.data + written, bytes.size - (size_t)written};
     }
     return true;
+}
+
+static bool write_padded(int fd, rota_bytes piece, XXH3_state_t *sum, size_t *written) {
+    static const char zeros[ROTA_ALIGNMENT];
+    rota_bytes padding = {zeros, -piece.size % ROTA_ALIGNMENT};
+    XXH3_64bits_update(sum, piece.data, piece.size);
+    XXH3_64bits_update(sum, padding.data, padding.size);
+    *written += piece.size + padding.size;
+    return rota_write_all(fd, piece) && rota_write_all(fd, padding);
+}
+
+rota_status rota_file_write(int fd, rota_bytes manifest, size_t data_size,
+                            rota_bytes (*next)(void *context), void *context, rota_error *error) {
+    header head = make_header(manifest.size, data_offset(manifest.size) + data_size);
+    XXH3_state_t sum;
+    XXH3_INITSTATE(&sum);
+    XXH3_64bits_reset_withSeed(&sum, XXH3_64bits(&head, offsetof(header, checksum)));
+    size_t written = sizeof head;
+    bool is_fine = lseek(fd, sizeof head, SEEK_SET) >= 0;
+    for (rota_bytes piece = manifest; is_fine && piece.data;)
+        if ((is_fine = write_padded(fd, piece, &sum, &written)))
+            piece = next(context);
+    head.checksum = XXH3_64bits_digest(&sum);
+    if (!is_fine || pwrite(fd, &head, sizeof head, 0) != sizeof head)
+        return rota_fail_errno(error, "cannot write the program");
+    if (written != head.file_size)
+        return rota_fail(error, ROTA_INVALID, "the pieces do not have %zu bytes", data_size);
+    return ROTA_OK;
 }
 
 rota_status rota_file_replace(const char *path, rota_bytes contents, rota_error *error) {

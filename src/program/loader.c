@@ -46,8 +46,8 @@ rota_status rota_load_span(rota_loader *loader, json_t *span, rota_bytes *bytes)
     *bytes = (rota_bytes){data.data + offset, size};
     rota_loaded_span *loaded;
     ROTA_KEEP(loader, loaded, 1);
-    *loaded = (rota_loaded_span){loader->spans, *bytes};
-    loader->spans = loaded;
+    *loaded = (rota_loaded_span){loader->program->spans, *bytes};
+    loader->program->spans = loaded;
     return ROTA_OK;
 }
 
@@ -172,10 +172,12 @@ static rota_status load_program(rota_loader *loader, json_t *manifest) {
     ROTA_TRY(rota_check_param_spans(loader));
     if (prepare)
         ROTA_TRY_IN(rota_load_prepare(loader, prepare), loader->error, "\"prepare\"");
+    if (program->file.derived.source == ROTA_DERIVED_TO_PREPARE)
+        return ROTA_OK;
     ROTA_TRY(rota_load_entries(loader, entries));
     ROTA_TRY(rota_find_caches(loader));
     program->state_hash = hash_ports(&program->state);
-    return rota_pack_now(loader);
+    return rota_place_packed(loader);
 }
 
 rota_status rota_load_manifest(rota_program *program, rota_load_purpose purpose,

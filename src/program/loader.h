@@ -26,7 +26,6 @@ typedef struct rota_loader {
     json_t *kernels;      /* an image's symbol table */
     json_t *shared_names; /* of constants and state: name to buffer */
     json_t *packed_keys;  /* what steps may share, such as packed weights, by a description of it */
-    rota_loaded_span *spans; /* newest first */
     json_t *manifest;
 
     /* Of the variant being loaded. */
@@ -45,6 +44,13 @@ typedef struct rota_loader {
 
 /* Fills in a program whose `file` is open. After a failure it can still be released. */
 rota_status rota_load_manifest(rota_program *program, rota_load_purpose purpose, rota_error *error);
+
+/* Whether prepared and packed weights get addresses. Their values may come later, so no loader
+ * reads a constant's. */
+static inline bool rota_places_derived(const rota_loader *loader) {
+    return loader->purpose == ROTA_TO_RUN ||
+           loader->program->file.derived.source != ROTA_DERIVED_OWN;
+}
 
 #define rota_refuse(loader, ...) rota_fail((loader)->error, ROTA_BAD_PROGRAM, __VA_ARGS__)
 
@@ -167,7 +173,7 @@ rota_status rota_load_quantization(rota_loader *loader, json_t *json, rota_buffe
 /* After all spans. */
 rota_status rota_check_param_spans(rota_loader *loader);
 
-/* prepare.c: loads "prepare" before the entries, and runs it if the program is to run. */
+/* prepare.c: loads "prepare" before the entries, and runs it if that is this load's to do. */
 rota_status rota_load_prepare(rota_loader *loader, json_t *body);
 
 #endif

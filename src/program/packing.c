@@ -5,7 +5,7 @@
 #include "program/packing.h"
 
 #include "base/checked.h"
-#include "program/readers.h"
+#include "ops/strip.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -39,15 +39,21 @@ static bool has_no_gaps(const rota_operand *operand) {
     return reached == count;
 }
 
+static uint64_t hash_text(uint64_t hash, const char *text) {
+    for (; *text; text++)
+        hash = rota_mix(hash + (unsigned char)*text);
+    return hash;
+}
+
 rota_status rota_pack_later(rota_loader *loader, const rota_operand *operand, rota_packer packer,
                             const char **packed) {
     loader->variant->operands[operand - loader->variant->operands].is_packed = true;
-    if (loader->purpose != ROTA_TO_RUN)
+    if (!rota_places_derived(loader))
         return ROTA_OK;
     rota_bytes constant = bytes_of(operand);
     rota_view view = operand->view;
     char key[256 + 42 * ROTA_MAX_RANK];
-    int used = snprintf(key, sizeof key, "%.200s %p %d", packer.layout, (const void *)constant.data,
+    int used = snprintf(key, sizeof key, "%p %.200s %d", (const void *)constant.data, packer.layout,
                         view.type.dtype);
     for (uint32_t axis = 0; axis < view.type.rank; axis++)
         used += snprintf(key + used, sizeof key - (size_t)used, " %" PRId64 ":%" PRId64,
@@ -64,6 +70,7 @@ rota_status rota_pack_later(rota_loader *loader, const rota_operand *operand, ro
                               packer.unpack && packer.size > 0 && has_no_gaps(operand),
                               .packed = packed};
     all->newest = packing;
+    all->layout = hash_text(all->layout, strchr(key, ' ')); /* addresses differ by process */
     if (packing->same && packing->same->packer.size == packer.size)
         return ROTA_OK;
     packing->same = packing;
@@ -90,29 +97,46 @@ static void add_operands(rota_readers *readers, const rota_variant *variant) {
             rota_readers_add(readers, bytes_of(&variant->operands[i]));
 }
 
-static void count_readers(rota_readers *readers, const rota_loader *loader) {
-    const rota_program *program = loader->program;
-    for (const rota_loaded_span *span = loader->spans; span; span = span->next)
+static void add_loads(rota_readers *readers, const rota_program *program) {
+    rota_bytes file = program->file.contents;
+    rota_readers_add(readers, (rota_bytes){file.data, file.size - program->file.data.size});
+    for (const rota_loaded_span *span = program->spans; span; span = span->next)
         if (span->role == ROTA_SPAN_OF_OTHER)
             rota_readers_add(readers, span->bytes);
-    for (size_t i = 0; i < program->variants.count; i++)
-        add_operands(readers, program->variants.items[i]);
-    /* New parameters are prepared from the rest. */
-    add_operands(readers, program->params.count > 0 ? program->prepare : NULL);
-    for (const rota_packing *packing = program->packed.newest; packing; packing = packing->next)
-        if (must_be_packed(packing))
-            rota_readers_add(readers, packing->constant);
-    rota_readers_sum(readers);
 }
 
-static void give_back(rota_program *program, const rota_packing *packing, rota_readers *in_file,
-                      rota_readers *prepared) {
-    rota_bytes constant = packing->constant;
-    rota_readers_drop(prepared, constant, prepared->memory);
-    if (program->params.count == 0)
-        rota_readers_drop(in_file, constant, in_file->memory);
-    else if (packing->is_whole && rota_readers_drop(in_file, constant, constant))
-        program->packed.evicted[program->packed.evicted_count++] = packing;
+static void add_gaps(rota_readers *readers, const rota_program *program) {
+    rota_bytes file = program->file.contents;
+    size_t done = 0;
+    for (size_t i = 0; i < program->packed.whole_count; i++) {
+        rota_bytes constant = program->packed.whole[i]->constant;
+        size_t offset = (uintptr_t)constant.data - (uintptr_t)file.data;
+        if (!rota_within(offset, constant.size, file.size))
+            continue;
+        if (offset > done)
+            rota_readers_add(readers, (rota_bytes){file.data + done, offset - done});
+        done = rota_max(done, offset + constant.size);
+    }
+    rota_readers_add(readers, (rota_bytes){file.data + done, file.size - done});
+}
+
+bool rota_find_readers(const rota_program *program, rota_bytes memory, rota_readership whose,
+                       rota_readers *readers) {
+    if (!rota_readers_init(readers, memory))
+        return false;
+    if (whose & ROTA_READ_BY_LOADS)
+        add_loads(readers, program);
+    for (size_t i = 0; whose & ROTA_READ_BY_CALLS && i < program->variants.count; i++)
+        add_operands(readers, program->variants.items[i]);
+    if (whose & ROTA_READ_BY_PREPARE)
+        add_operands(readers, program->prepare);
+    for (const rota_packing *packing = program->packed.newest; packing; packing = packing->next)
+        if (whose & ROTA_READ_BY_PACKING && must_be_packed(packing))
+            rota_readers_add(readers, packing->constant);
+    if (whose & ROTA_READ_BY_SAVING)
+        add_gaps(readers, program);
+    rota_readers_sum(readers);
+    return true;
 }
 
 static int by_address(const void *left, const void *right) {
@@ -121,60 +145,97 @@ static int by_address(const void *left, const void *right) {
     return (a > b) - (a < b);
 }
 
-static void pack_all(const rota_loader *loader, size_t total, rota_readers *in_file,
-                     rota_readers *prepared) {
-    rota_packed *all = &loader->program->packed;
-    count_readers(in_file, loader);
-    count_readers(prepared, loader);
-    for (const rota_packing *packing = all->newest; packing; packing = packing->next) {
-        if (*packing->packed)
-            continue;
-        char *packed = all->pages.data + total - packing->same->offset;
-        *packing->packed = packed;
-        if (packing->same == packing) {
-            packing->packer.pack(packing->packer.detail, packing->constant.data, packed);
-            give_back(loader->program, packing, in_file, prepared);
-        }
-    }
-    mprotect(all->pages.data, all->pages.size, PROT_READ);
-    qsort((void *)all->evicted, all->evicted_count, sizeof(void *), by_address);
+static void list_whole(rota_packed *all) {
+    for (const rota_packing *packing = all->newest; packing; packing = packing->next)
+        if (must_be_packed(packing) && packing->is_whole)
+            all->whole[all->whole_count++] = packing;
+    qsort((void *)all->whole, all->whole_count, sizeof(void *), by_address);
 }
 
-rota_status rota_pack_now(rota_loader *loader) {
+static size_t offset_of(const rota_packed *all, const rota_packing *packing) {
+    return all->size - packing->same->offset;
+}
+
+static void point_into(const rota_packed *all, const char *memory) {
+    for (const rota_packing *packing = all->newest; packing; packing = packing->next)
+        if (!*packing->packed)
+            *packing->packed = memory + offset_of(all, packing);
+}
+
+static void pack_all(const rota_packed *all, rota_readers *in_file, rota_readers *prepared) {
+    for (const rota_packing *packing = all->newest; packing; packing = packing->next) {
+        if (!must_be_packed(packing))
+            continue;
+        packing->packer.pack(packing->packer.detail, packing->constant.data,
+                             all->pages.data + offset_of(all, packing));
+        rota_readers_drop(in_file, packing->constant);
+        rota_readers_drop(prepared, packing->constant);
+    }
+    point_into(all, all->pages.data);
+    mprotect(all->pages.data, all->pages.size, PROT_READ);
+}
+
+rota_status rota_pack_now(rota_program *program, bool keeps_params, rota_error *error) {
+    rota_packed *all = &program->packed;
+    if (!all->whole)
+        return ROTA_OK;
+    ROTA_TRY(rota_pages_map(all->size, &all->pages, error));
+    list_whole(all);
+    rota_readership whose = ROTA_READ_BY_LOADS | ROTA_READ_BY_CALLS | ROTA_READ_BY_PACKING;
+    if (keeps_params && program->params.count > 0) /* new ones are prepared from the rest */
+        whose |= ROTA_READ_BY_SAVING | ROTA_READ_BY_PREPARE;
+    rota_bytes file = program->overlay.origin ? (rota_bytes){0} : program->file.contents;
+    rota_bytes own = {program->prepared_pages.data, program->prepared_pages.size};
+    rota_readers in_file = {0};
+    rota_readers prepared = {0};
+    bool has_room = rota_find_readers(program, file, whose, &in_file) &&
+                    rota_find_readers(program, own, whose, &prepared);
+    if (has_room)
+        pack_all(all, &in_file, &prepared);
+    free(in_file.counts);
+    free(prepared.counts);
+    return has_room ? ROTA_OK : rota_fail_memory(error);
+}
+
+static rota_status find_in_bundle(rota_packed *all, rota_derived given, rota_error *error) {
+    if (given.layout != all->layout || given.packed.size != all->size)
+        return rota_fail(error, ROTA_UNSUPPORTED,
+                         "the worker would pack weights otherwise than its host has: the two must "
+                         "be of one build, and use the same instructions");
+    if (all->whole)
+        list_whole(all);
+    point_into(all, given.packed.data);
+    return ROTA_OK;
+}
+
+rota_status rota_place_packed(rota_loader *loader) {
     rota_program *program = loader->program;
     rota_packed *all = &program->packed;
     borrow_from_origin(program);
     /* The list is newest first. Filling from the end lays weights out in the order of their use. */
-    size_t total = 0;
     size_t count = 0;
     for (rota_packing *packing = all->newest; packing; packing = packing->next)
         if (must_be_packed(packing)) {
-            total = rota_add_capped(total, rota_round_up(packing->packer.size, ROTA_ALIGNMENT));
-            packing->offset = total;
+            size_t room = rota_round_up(packing->packer.size, ROTA_ALIGNMENT);
+            packing->offset = all->size = rota_add_capped(all->size, room);
+            all->layout = rota_mix(all->layout + all->size);
             count++;
         }
-    if (count == 0)
-        return ROTA_OK;
-    ROTA_KEEP(loader, all->evicted, count);
-    ROTA_TRY(rota_pages_map(total, &all->pages, loader->error));
-    rota_readers in_file = {0};
-    rota_readers prepared = {0};
-    rota_pages own = program->prepared_pages;
-    bool has_room = rota_readers_init(&in_file, program->overlay.origin ? (rota_bytes){0}
-                                                                        : program->file.data) &&
-                    rota_readers_init(&prepared, (rota_bytes){own.data, own.size});
-    if (has_room)
-        pack_all(loader, total, &in_file, &prepared);
-    free(in_file.counts);
-    free(prepared.counts);
-    return has_room ? ROTA_OK : rota_fail_memory(loader->error);
+    if (count > 0) {
+        ROTA_KEEP(loader, all->whole, count);
+        all->layout = hash_text(all->layout, rota_strip_kernels_here(0)->name);
+    }
+    rota_derived given = program->file.derived;
+    if (given.source == ROTA_DERIVED_BUNDLED)
+        return find_in_bundle(all, given, loader->error);
+    return given.source == ROTA_DERIVED_OWN ? rota_pack_now(program, true, loader->error) : ROTA_OK;
 }
 
 void rota_read_unpacked(const rota_program *program, rota_bytes part, char *to) {
     const rota_packed *all = &program->packed;
     size_t done = 0;
-    for (size_t i = 0; i < all->evicted_count; i++) {
-        const rota_packing *packing = all->evicted[i];
+    for (size_t i = 0; i < all->whole_count; i++) {
+        const rota_packing *packing = all->whole[i];
         size_t offset = (uintptr_t)packing->constant.data - (uintptr_t)part.data;
         if (!rota_within(offset, packing->constant.size, part.size))
             continue;

@@ -43,6 +43,8 @@ static rota_status check(const rota_program *program, const rota_named_tensor *p
                          rota_error *error) {
     if (!program)
         return rota_fail(error, ROTA_INVALID, "the program is null");
+    if (program->file.derived.lacks_params)
+        return rota_fail(error, ROTA_UNSUPPORTED, "a served program's parameters are in its file");
     return rota_check_named(&program->params, "params", params, count, error);
 }
 

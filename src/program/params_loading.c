@@ -6,7 +6,7 @@
 #include <string.h>
 
 static void set_roles(rota_loader *loader, rota_span_role role) {
-    for (rota_loaded_span *span = loader->spans; span && span->role == ROTA_SPAN_OF_OTHER;
+    for (rota_loaded_span *span = loader->program->spans; span && span->role == ROTA_SPAN_OF_OTHER;
          span = span->next)
         span->role = role;
 }
@@ -109,13 +109,13 @@ rota_status rota_check_param_spans(rota_loader *loader) {
     if (program->params.count == 0 || program->overlay.origin)
         return ROTA_OK;
     size_t count = 0;
-    for (const rota_loaded_span *span = loader->spans; span; span = span->next)
+    for (const rota_loaded_span *span = loader->program->spans; span; span = span->next)
         count++;
     rota_loaded_span *spans = calloc(count + 1, sizeof *spans);
     if (!spans)
         return rota_fail_memory(loader->error);
     count = 0;
-    for (const rota_loaded_span *span = loader->spans; span; span = span->next)
+    for (const rota_loaded_span *span = loader->program->spans; span; span = span->next)
         if (span->bytes.size > 0)
             spans[count++] = *span;
     qsort(spans, count, sizeof *spans, by_address);

@@ -81,19 +81,34 @@ static void set_values(rota_buffers *prepared, const char *memory) {
         prepared->items[i].value = memory + prepared->items[i].offset;
 }
 
+static rota_status use_bundle(rota_program *program, rota_derived given, rota_error *error) {
+    if (given.prepared.size != program->prepared.size)
+        return rota_fail(error, ROTA_UNSUPPORTED,
+                         "the worker and its host are of different builds");
+    set_values(&program->prepared, given.prepared.data);
+    if (given.source == ROTA_DERIVED_BUNDLED)
+        return ROTA_OK;
+    return run_body(program->prepare, (char *)given.prepared.data, error);
+}
+
 rota_status rota_load_prepare(rota_loader *loader, json_t *json) {
     rota_program *program = loader->program;
     ROTA_TRY(load_body(loader, json));
     ROTA_TRY(offer_outputs(loader));
-    if (loader->purpose != ROTA_TO_RUN)
+    if (!rota_places_derived(loader))
         return ROTA_OK;
     const rota_overlay *overlay = &program->overlay;
     if (overlay->origin && !overlay->prepares) {
         set_values(&program->prepared, overlay->origin->prepared_pages.data);
         return ROTA_OK;
     }
+    rota_derived given = program->file.derived;
+    if (given.source == ROTA_DERIVED_BUNDLED || given.source == ROTA_DERIVED_TO_PREPARE)
+        return use_bundle(program, given, loader->error);
     ROTA_TRY(rota_pages_map(program->prepared.size, &program->prepared_pages, loader->error));
     set_values(&program->prepared, program->prepared_pages.data);
+    if (given.source == ROTA_DERIVED_DEFERRED)
+        return ROTA_OK;
     ROTA_TRY(run_body(program->prepare, program->prepared_pages.data, loader->error));
     rota_freeze_pages(program->prepared_pages);
     return ROTA_OK;

@@ -208,9 +208,11 @@ typedef struct rota_frames {
 /* Weights in the layout that our operations read. The lists are packing.c's. */
 typedef struct rota_packed {
     rota_pages pages;
+    size_t size;
+    uint64_t layout; /* a hash of what is where, and of how it is packed */
     struct rota_packing *newest;
-    const struct rota_packing **evicted; /* which have the only copy of some of the file */
-    size_t evicted_count;
+    const struct rota_packing **whole; /* by address, those from which the file can be made again */
+    size_t whole_count;
 } rota_packed;
 
 /* A few parameters of a program's own, over the file and the packed weights of another. */
@@ -226,6 +228,7 @@ struct rota_program {
     rota_file file;
     rota_arena arena;
     rota_code code;
+    struct rota_loaded_span *spans; /* of the file, newest first */
     rota_packed packed;
     rota_overlay overlay;  /* all zeros if the file is its own */
     rota_variant *prepare; /* or null; it is not among `variants` */

@@ -32,23 +32,37 @@ void rota_readers_sum(rota_readers *self) {
         self->counts[page] += self->counts[page - 1];
 }
 
-static bool evict(const rota_readers *self, size_t first_page, size_t end_page, rota_bytes limit) {
+static void evict(const rota_readers *self, size_t first_page, size_t end_page) {
+    rota_bytes limit = self->memory;
     size_t base = (uintptr_t)self->memory.data / self->page_size;
     size_t from = rota_max((base + first_page) * self->page_size, (uintptr_t)limit.data);
     size_t to = rota_min((base + end_page) * self->page_size, (uintptr_t)limit.data + limit.size);
-    return from < to && rota_file_evict((rota_bytes){(const char *)from, to - from});
+    if (from < to)
+        rota_file_evict((rota_bytes){(const char *)from, to - from});
 }
 
-bool rota_readers_drop(rota_readers *self, rota_bytes part, rota_bytes limit) {
+void rota_readers_drop(rota_readers *self, rota_bytes part) {
     if (!holds(self, part))
-        return false;
-    bool has_evicted = false;
+        return;
     size_t end = page_of(self, part.data + part.size - 1) + 1;
     for (size_t first = page_of(self, part.data), page = first; page <= end; page++) {
         if (page < end && --self->counts[page] == 0)
             continue;
-        has_evicted |= evict(self, first, page, limit);
+        evict(self, first, page);
         first = page + 1;
     }
-    return has_evicted;
+}
+
+bool rota_readers_next(const rota_readers *self, rota_bytes *run) {
+    size_t size = self->memory.size;
+    size_t from = (uintptr_t)run->data - (uintptr_t)self->memory.data + run->size;
+    while (from < size && self->counts[from / self->page_size] == 0)
+        from += self->page_size;
+    if (from >= size)
+        return false;
+    size_t to = from;
+    while (to < size && self->counts[to / self->page_size] > 0)
+        to += self->page_size;
+    *run = (rota_bytes){self->memory.data + from, rota_min(to, size) - from};
+    return true;
 }

@@ -17,8 +17,11 @@ bool rota_readers_init(rota_readers *readers, rota_bytes memory);
 void rota_readers_add(rota_readers *readers, rota_bytes part);
 void rota_readers_sum(rota_readers *readers);
 
-/* Evicts the pages within `limit` that the part was the last reader of. Returns whether any went.
- */
-bool rota_readers_drop(rota_readers *readers, rota_bytes part, rota_bytes limit);
+/* Evicts the pages that the part was the last reader of. */
+void rota_readers_drop(rota_readers *readers, rota_bytes part);
+
+/* Moves `run` on to the next pages that have readers, or returns false. The memory must begin on a
+ * page, and `run` as nothing at that address. */
+bool rota_readers_next(const rota_readers *readers, rota_bytes *run);
 
 #endif

@@ -3,7 +3,7 @@
  *     LOAD -> LOADED,  ATTACH -> ATTACHED,  and then again and again  LAUNCH -> HALTED
  *
  * A worker gets no shared memory until it has loaded, so a broken version touches none. It exits
- * when the socket closes. */
+ * when the socket closes, which one that only runs "prepare" finds after LOADED. */
 #ifndef ROTA_RESIDENT_CHANNEL_H
 #define ROTA_RESIDENT_CHANNEL_H
 
@@ -19,7 +19,7 @@ typedef enum rota_letter_kind {
     ROTA_HALTED,
 } rota_letter_kind;
 
-/* The descriptors that come with ATTACH. LOAD has the program's file alone. */
+/* The descriptors that come with ATTACH. LOAD has the program's bundle alone. */
 enum {
     ROTA_BLOCK_FD,
     ROTA_WINDOWS_FD,

@@ -87,7 +87,7 @@ static void order_load(rota_child *self, const rota_resident_version *version) {
                            self->bounds.held.memory_bytes > 0,
                            library.size ? (uint64_t)(library.data - program->file.pages.data) : 0,
                            library.size};
-    rota_child_tell(self, &letter, &version->file, 1, ROTA_PHASE_LOADING);
+    rota_child_tell(self, &letter, &version->bundle, 1, ROTA_PHASE_LOADING);
 }
 
 rota_status rota_child_spawn(rota_child *self, rota_resident_version *version, rota_error *error) {

@@ -43,6 +43,13 @@ rota_status rota_version_choose(rota_resident_version *self, const rota_backend_
     return skip_hopeless(self, error);
 }
 
+bool rota_version_may_use_device(const rota_resident_version *self) {
+    bool may = false;
+    for (size_t i = self->choice; i < self->choices.count; i++)
+        may |= rota_is_device(self->choices.items[i].kind);
+    return may;
+}
+
 bool rota_version_try_next(rota_resident_version *self, rota_error *cause) {
     if (self->is_proven || (self->choices.count == 1 && !rota_is_device(self->choices.items->kind)))
         return false;

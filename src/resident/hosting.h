@@ -9,6 +9,22 @@
 /* State up to this size is copied after each call, and stored as it is. */
 #define ROTA_SMALL_STATE_BYTES (16 << 10)
 
+/* Where a version comes from: the first of these that is set. */
+typedef struct rota_origin {
+    int *bundle; /* if this is -1, it gets a descriptor of the new one, for the caller to close */
+    rota_file *file; /* taken over by zeroing it */
+    const char *path;
+    rota_bytes bytes;
+
+    bool drops_params;   /* nobody will read or replace them through the resident */
+    rota_deadline until; /* for "prepare" */
+} rota_origin;
+
+/* As `rota_resident_create`. A bundle must have been made with the same back ends and memory limit.
+ */
+rota_status rota_resident_create_from(rota_origin origin, const rota_resident_options *options,
+                                      rota_resident **resident, rota_error *error);
+
 /* Its callers are strangers to each other. Call it before the first start.
  *
  * A deadline or a cancel then only asks a running task to stop, and its worker is killed at the
@@ -62,7 +78,7 @@ bool rota_resident_has_lost_state(rota_resident *resident);
  * Staging loads the new version beside the old, which serves on. It replaces any that was staged.
  * `options` are those of the new version, or null to keep the old. Of them, `tasks`, `is_stopped`,
  * `context` and `on_news` are ignored. `*program` is as `rota_resident_program` would give it. */
-rota_status rota_resident_stage(rota_resident *resident, rota_bytes file,
+rota_status rota_resident_stage(rota_resident *resident, rota_origin origin,
                                 const rota_resident_options *options, bool resets,
                                 rota_program **program, rota_error *error);
 

@@ -72,8 +72,8 @@ static void init_condition(pthread_cond_t *condition) {
     pthread_condattr_destroy(&attributes);
 }
 
-static rota_status create(rota_origin origin, const rota_resident_options *options,
-                          rota_resident **created, rota_error *error) {
+rota_status rota_resident_create_from(rota_origin origin, const rota_resident_options *options,
+                                      rota_resident **created, rota_error *error) {
     static const rota_resident_options defaults = {sizeof defaults};
     options = options ? options : &defaults;
     ROTA_TRY(rota_resident_options_check(options, error));
@@ -82,7 +82,7 @@ static rota_status create(rota_origin origin, const rota_resident_options *optio
         return rota_fail_memory(error);
     atomic_init(&self->references, 1);
     self->fork_depth = rota_fork_depth();
-    self->bell = self->block_fd = self->windows.fd = self->own.previous_file = -1;
+    self->bell = self->block_fd = self->windows.fd = self->own.previous_bundle = -1;
     self->own.stall_ns = ROTA_STALL_NS;
     self->lock = ROTA_BRIEF_LOCK;
     TAILQ_INIT(&self->ring.tasks);
@@ -102,7 +102,7 @@ rota_status rota_resident_create(const char *path, const rota_resident_options *
     *resident = NULL;
     if (!path)
         return rota_fail(error, ROTA_INVALID, "the path is null");
-    return create((rota_origin){.path = path}, options, resident, error);
+    return rota_resident_create_from((rota_origin){.path = path}, options, resident, error);
 }
 
 rota_status rota_resident_create_memory(const void *bytes, size_t size,
@@ -111,7 +111,8 @@ rota_status rota_resident_create_memory(const void *bytes, size_t size,
     *resident = NULL;
     if (!bytes && size > 0)
         return rota_fail(error, ROTA_INVALID, "the program's bytes are null");
-    return create((rota_origin){.fd = -1, .bytes = {bytes, size}}, options, resident, error);
+    return rota_resident_create_from((rota_origin){.bytes = {bytes, size}}, options, resident,
+                                     error);
 }
 
 void rota_resident_retain(rota_resident *self) {
@@ -161,7 +162,7 @@ void rota_resident_destroy(rota_resident *self) {
     rota_windows_free(&self->windows);
     rota_version_close(self->version);
     rota_version_close(self->own.staged);
-    rota_close(&self->own.previous_file);
+    rota_close(&self->own.previous_bundle);
     rota_close(&self->block_fd);
     rota_resident_release(self);
 }

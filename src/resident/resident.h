@@ -143,7 +143,7 @@ typedef struct rota_supervision {
     rota_child child, candidate;
     rota_resident_version *staged; /* which the candidate has loaded */
     bool staged_resets;
-    int previous_file;
+    int previous_bundle;
     bool is_halted, is_paused, is_replaced;
     bool is_starting;  /* somebody waits to hear why it will not */
     bool is_fresh;     /* the worker has not been launched yet */

@@ -8,6 +8,7 @@
 
 typedef struct upgrade {
     rota_resident_version *version; /* the new one, until it is staged; null to roll back */
+    rota_deadline until;
     bool resets;
     bool switches;     /* at once */
     uint64_t based_on; /* the version that it was made from, and has to follow; or 0 */
@@ -138,10 +139,10 @@ static void switch_versions(rota_resident *self) {
     pthread_mutex_unlock(&self->lock);
     pthread_mutex_unlock(&self->runs.lock);
 
-    rota_close(&self->own.previous_file);
+    rota_close(&self->own.previous_bundle);
     if (!self->is_shared) { /* a server rolls back from its disk */
-        self->own.previous_file = old->file;
-        old->file = -1;
+        self->own.previous_bundle = old->bundle;
+        old->bundle = -1;
     }
     self->own.staged = old;
 }
@@ -243,9 +244,9 @@ static rota_status stage(rota_resident *self, void *argument, rota_deadline unti
     if ((change->is_outdated = change->based_on && change->based_on != self->version->number))
         return ROTA_OK;
     if (!change->version) {
-        if (self->own.previous_file < 0)
+        if (self->own.previous_bundle < 0)
             return rota_fail(error, ROTA_NOT_FOUND, "there is no earlier version");
-        ROTA_TRY(rota_version_open((rota_origin){.fd = self->own.previous_file},
+        ROTA_TRY(rota_version_open((rota_origin){.bundle = &self->own.previous_bundle},
                                    &self->version->options, &change->version, error));
     }
     unstage(self, NULL, until, error);
@@ -282,14 +283,13 @@ static rota_status open_next(rota_resident *self, rota_origin origin,
     return status;
 }
 
-rota_status rota_resident_stage(rota_resident *self, rota_bytes file,
+rota_status rota_resident_stage(rota_resident *self, rota_origin origin,
                                 const rota_resident_options *options, bool resets,
                                 rota_program **program, rota_error *error) {
     *program = NULL;
     ROTA_TRY(rota_resident_check_may_wait(self, error));
     upgrade change = {.resets = resets};
-    ROTA_TRY(
-        open_next(self, (rota_origin){.fd = -1, .bytes = file}, options, &change.version, error));
+    ROTA_TRY(open_next(self, origin, options, &change.version, error));
     rota_program *opened = change.version->program;
     rota_program_retain(opened);
     rota_status status = rota_resident_command(self, stage, &change, ROTA_NO_DEADLINE, error);
@@ -316,41 +316,43 @@ static rota_status read_options(rota_resident *self, const rota_upgrade_options 
                                 upgrade *change, rota_error *error) {
     if (options)
         ROTA_TRY(rota_check_options(rota_upgrade_options, options, error));
-    *change = (upgrade){.resets = options && options->resets, .switches = true};
+    *change = (upgrade){.until = options ? options->until : ROTA_NO_DEADLINE,
+                        .resets = options && options->resets,
+                        .switches = true};
     return rota_resident_check_may_wait(self, error);
 }
 
-static rota_status carry_out(rota_resident *self, upgrade *change,
-                             const rota_upgrade_options *options, rota_error *error) {
-    rota_status status = rota_resident_command(self, stage, change,
-                                               options ? options->until : ROTA_NO_DEADLINE, error);
+static rota_status carry_out(rota_resident *self, upgrade *change, rota_error *error) {
+    rota_status status = rota_resident_command(self, stage, change, change->until, error);
     rota_version_close(change->version);
     change->version = NULL;
     return status;
 }
 
-static rota_status upgrade_from(rota_resident *self, const rota_origin *origin,
+static rota_status upgrade_from(rota_resident *self, rota_origin *origin,
                                 const rota_upgrade_options *options, rota_error *error) {
     upgrade change;
     ROTA_TRY(read_options(self, options, &change, error));
-    if (origin)
+    if (origin) {
+        origin->until = change.until;
         ROTA_TRY(open_next(self, *origin, NULL, &change.version, error));
-    return carry_out(self, &change, options, error);
+    }
+    return carry_out(self, &change, error);
 }
 
 static rota_status open_with_params(rota_resident *self, const rota_named_tensor *params,
                                     size_t count, upgrade *change, rota_error *error) {
     rota_resident_version *present = take_present(self);
     change->based_on = present->number;
-    rota_pages file = {0};
-    size_t size;
+    rota_pages pages;
     rota_status status =
-        rota_file_with_params(present->program, params, count, &file, &size, error);
+        rota_file_with_params(present->program, params, count, &pages, &(size_t){0}, error);
     rota_version_close(present);
-    if (status == ROTA_OK)
-        status = open_next(self, (rota_origin){.fd = -1, .bytes = {file.data, size}}, NULL,
-                           &change->version, error);
-    rota_pages_unmap(&file);
+    ROTA_TRY(status);
+    rota_file file = rota_file_adopt(pages);
+    status = open_next(self, (rota_origin){.file = &file, .until = change->until}, NULL,
+                       &change->version, error);
+    rota_file_close(&file);
     return status;
 }
 
@@ -362,7 +364,7 @@ rota_status rota_resident_set_params(rota_resident *self, const rota_named_tenso
     ROTA_TRY(read_options(self, options, &change, error));
     do {
         ROTA_TRY(open_with_params(self, params, count, &change, error));
-        ROTA_TRY(carry_out(self, &change, options, error));
+        ROTA_TRY(carry_out(self, &change, error));
     } while (change.is_outdated);
     return ROTA_OK;
 }
@@ -378,7 +380,7 @@ rota_status rota_resident_upgrade_memory(rota_resident *self, const void *bytes,
                                          const rota_upgrade_options *options, rota_error *error) {
     if (!bytes && size > 0)
         return rota_fail(error, ROTA_INVALID, "the program's bytes are null");
-    return upgrade_from(self, &(rota_origin){.fd = -1, .bytes = {bytes, size}}, options, error);
+    return upgrade_from(self, &(rota_origin){.bytes = {bytes, size}}, options, error);
 }
 
 rota_status rota_resident_rollback(rota_resident *self, const rota_upgrade_options *options,

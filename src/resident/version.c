@@ -1,6 +1,7 @@
 #include "resident/version.h"
 
 #include "base/error.h"
+#include "program/bundle.h"
 #include "program/compare.h"
 #include "program/instance.h"
 #include "resident/options.h"
@@ -9,32 +10,43 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 enum {
     MOST_DEFAULT_NODES = 8
 };
 
-static rota_status seal(rota_bytes bytes, int *fd, rota_error *error) {
-    *fd = memfd_create("rota-program", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-    if (*fd < 0 || !rota_write_all(*fd, bytes) ||
-        fcntl(*fd, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0)
+static rota_status duplicate(int fd, int *copy, rota_error *error) {
+    if ((*copy = fcntl(fd, F_DUPFD_CLOEXEC, 0)) < 0)
         return rota_fail_errno(error, "cannot keep a copy of the program");
     return ROTA_OK;
 }
 
-static rota_status copy_file(rota_origin origin, int *fd, rota_error *error) {
-    if (origin.path) {
-        rota_file file;
-        ROTA_TRY(rota_file_open(origin.path, &file, error));
-        rota_status status = seal(file.contents, fd, error);
-        rota_file_close(&file);
-        return status;
+static rota_status open_file(rota_resident_version *self, rota_origin origin, rota_file *file,
+                             rota_error *error) {
+    if (origin.bundle && *origin.bundle >= 0) {
+        ROTA_TRY(duplicate(*origin.bundle, &self->bundle, error));
+        return rota_bundle_map(self->bundle, file, error);
     }
-    if (origin.fd < 0)
-        return seal(origin.bytes, fd, error);
-    if ((*fd = fcntl(origin.fd, F_DUPFD_CLOEXEC, 0)) < 0)
-        return rota_fail_errno(error, "cannot keep a copy of the program");
+    if (origin.file) {
+        *file = *origin.file;
+        *origin.file = (rota_file){0};
+    } else {
+        ROTA_TRY(origin.path ? rota_file_open(origin.path, file, error)
+                             : rota_file_copy(origin.bytes, file, error));
+    }
+    file->derived.source = ROTA_DERIVED_DEFERRED;
+    return ROTA_OK;
+}
+
+static rota_status finish_bundle(rota_resident_version *self, rota_origin origin,
+                                 rota_error *error) {
+    if (self->bundle < 0) {
+        ROTA_TRY(rota_version_bundle(self, &origin, error));
+        return origin.bundle ? duplicate(self->bundle, origin.bundle, error) : ROTA_OK;
+    }
+    if (self->program->file.derived.source == ROTA_DERIVED_BUNDLED &&
+        rota_version_may_use_device(self))
+        return rota_fail(error, ROTA_INVALID, "its weights are packed for the CPU: load its file");
     return ROTA_OK;
 }
 
@@ -78,28 +90,22 @@ static rota_status suit_options(rota_resident_version *self, rota_error *error) 
     return rota_version_choose(self, &asked, error);
 }
 
-static bool may_come_to_device(const rota_resident_version *self) {
-    bool may = false;
-    for (size_t i = self->choice; i < self->choices.count; i++)
-        may |= rota_is_device(self->choices.items[i].kind);
-    return may;
-}
-
 /* On any of the back ends that it may come to. */
 static bool may_take_snapshots(const rota_resident_version *self) {
-    return self->layout.state_size > 0 && (!self->layout.can_undo || may_come_to_device(self));
+    return self->layout.state_size > 0 &&
+           (!self->layout.can_undo || rota_version_may_use_device(self));
 }
 
 static rota_status prepare(rota_resident_version *self, rota_origin origin,
                            const rota_resident_options *options, rota_error *error) {
     rota_file file;
     ROTA_TRY(rota_resident_options_copy(options, &self->options, error));
-    ROTA_TRY(copy_file(origin, &self->file, error));
-    ROTA_TRY(rota_file_map(self->file, &file, error));
+    ROTA_TRY(open_file(self, origin, &file, error));
     ROTA_TRY(rota_program_from_file(&file, ROTA_TO_INSPECT, &self->program, error));
     ROTA_TRY(suit_options(self, error));
+    ROTA_TRY(finish_bundle(self, origin, error));
     self->layout = rota_lay_out_annex(self->program);
-    self->state_room = rota_state_room(self->program, may_come_to_device(self));
+    self->state_room = rota_state_room(self->program, rota_version_may_use_device(self));
     self->window_size = rota_largest_window(self->program, self->state_room);
     /* A mapping has a page at least, and a GPU cannot pin one that is past the end of its file. */
     ROTA_TRY(
@@ -122,7 +128,7 @@ rota_status rota_version_open(rota_origin origin, const rota_resident_options *o
     if (!self)
         return rota_fail_memory(error);
     atomic_init(&self->references, 1);
-    self->file = self->annex_fd = -1;
+    self->bundle = self->annex_fd = -1;
     rota_status status = prepare(self, origin, options, error);
     if (status == ROTA_OK) {
         *version = self;
@@ -143,7 +149,7 @@ void rota_version_close(rota_resident_version *self) {
     rota_shared_unmap(&self->annex);
     rota_close(&self->annex_fd);
     rota_program_release(self->program);
-    rota_close(&self->file);
+    rota_close(&self->bundle);
     rota_resident_options_free(&self->options);
     free(self);
 }

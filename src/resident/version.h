@@ -4,21 +4,15 @@
 
 #include "resident/backends/backend.h"
 #include "resident/call_log.h"
+#include "resident/hosting.h"
 #include "resident/layout.h"
-
-/* Where a program's bytes come from: a path, or else a sealed descriptor, or else memory. */
-typedef struct rota_origin {
-    const char *path;
-    int fd;
-    rota_bytes bytes;
-} rota_origin;
 
 typedef struct rota_resident_version {
     _Atomic size_t references; /* the resident's, and that of a batch's step */
     uint64_t number;
     rota_resident_options options; /* with the defaults filled in, and its own texts */
     const rota_backend *backend;
-    int file;              /* a sealed copy, so that a restart loads the very same bytes */
+    int bundle;            /* sealed, so that a restart loads the very same bytes */
     rota_program *program; /* without its code */
     size_t window_size;    /* of its largest entry */
     size_t state_room;     /* in a window */
@@ -40,7 +34,8 @@ typedef struct rota_resident_version {
     rota_call_log log; /* under the resident's lock */
 } rota_resident_version;
 
-/* Runs none of the program's code. Refuses one that the options do not suit. */
+/* Refuses a program that the options do not suit. Of its code it runs only "prepare", in a worker.
+ */
 rota_status rota_version_open(rota_origin origin, const rota_resident_options *options,
                               rota_resident_version **version, rota_error *error);
 
@@ -62,7 +57,14 @@ static inline bool rota_version_takes_snapshots(const rota_resident_version *ver
            (!version->layout.can_undo || rota_is_device(rota_version_choice(version).kind));
 }
 
+/* sharing.c: makes the bundle of a version whose program was loaded with its weights deferred. */
+rota_status rota_version_bundle(rota_resident_version *version, const rota_origin *origin,
+                                rota_error *error);
+
 /* choice.c */
+
+/* On any of the back ends that it may come to. */
+bool rota_version_may_use_device(const rota_resident_version *version);
 
 /* An empty `asked` leaves it to the program. Fails if no back end could take it. */
 rota_status rota_version_choose(rota_resident_version *version, const rota_backend_list *asked,

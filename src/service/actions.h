@@ -9,8 +9,9 @@
  */
 action load_program, roll_back, reset_state;
 
-/* The part of a load that follows once it has the file. */
-rota_status load_file(job *self, rota_bytes contents, rota_error *error);
+/* The part of a load that follows once it has the file. Once that is stored, it unmaps `pages`,
+ * in which the contents may lie. */
+rota_status load_file(job *self, rota_bytes contents, rota_pages *pages, rota_error *error);
 
 /* Begins again from the snapshot, or with a null one from the initial state. */
 rota_status replace_state(model *of, rota_bytes snapshot, rota_error *error);

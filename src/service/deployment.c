@@ -4,7 +4,6 @@
 #include "base/invariant.h"
 #include "base/wait.h"
 #include "formats/reserve.h"
-#include "resident/hosting.h"
 #include "service/log.h"
 #include "service/request.h"
 #include "service/service.h"
@@ -44,6 +43,24 @@ rota_status open_program_file(const model *of, json_t *record, rota_file *file, 
     return ROTA_OK;
 }
 
+/* Not by its path, so that messages do not name the stored copy. */
+rota_status begin_opening(opening *self, const model *of, json_t *record, const settings *chosen,
+                          rota_error *error) {
+    *self = (opening){.bundle = take_bundle(&of->service->bundles, record_text(record, "file"),
+                                            &chosen->resident)};
+    if (!self->bundle)
+        return rota_fail_memory(error);
+    pthread_mutex_lock(&self->bundle->lock);
+    self->origin = (rota_origin){&self->bundle->fd, &self->file, .drops_params = true};
+    return self->bundle->fd < 0 ? open_program_file(of, record, &self->file, error) : ROTA_OK;
+}
+
+void end_opening(opening *self) {
+    rota_file_close(&self->file);
+    if (self->bundle)
+        pthread_mutex_unlock(&self->bundle->lock);
+}
+
 static rota_status check_sessions(const rota_program *program, const settings *chosen,
                                   rota_error *error) {
     size_t size = program->state.size;
@@ -77,14 +94,14 @@ static rota_status create_resident(deployment *self, json_t *record, rota_error 
     self->capacity = chosen.batcher.capacity;
     self->is_durable = chosen.is_durable;
     self->session_limits = chosen.sessions;
-    /* From memory, so that messages do not name the stored copy. */
-    rota_file file;
-    ROTA_TRY(open_program_file(self->model, record, &file, error));
-    rota_status status =
-        ATTEMPT(rota_resident_create_memory(file.contents.data, file.contents.size,
-                                            &chosen.resident, &self->resident, error),
-                error);
-    rota_file_close(&file);
+    opening source;
+    rota_status status = begin_opening(&source, self->model, record, &chosen, error);
+    if (status == ROTA_OK)
+        status = ATTEMPT(
+            rota_resident_create_from(source.origin, &chosen.resident, &self->resident, error),
+            error);
+    end_opening(&source);
+    self->bundle = source.bundle;
     ROTA_TRY(status);
     self->program = rota_resident_program(self->resident);
     rota_resident_share(self->resident);
@@ -302,5 +319,6 @@ void deployment_close(deployment *self, rota_deadline until) {
     journal_close(self->journal);
     clear_sessions(&self->sessions);
     rota_program_release(self->program);
+    release_bundle(&self->model->service->bundles, self->bundle);
     free(self);
 }

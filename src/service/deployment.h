@@ -3,6 +3,8 @@
 #ifndef ROTA_SERVICE_DEPLOYMENT_H
 #define ROTA_SERVICE_DEPLOYMENT_H
 
+#include "resident/hosting.h"
+#include "service/bundles.h"
 #include "service/model.h"
 
 /* Reads the record's settings, with what the service adds to them. */
@@ -10,6 +12,19 @@ rota_status settings_for(model *of, json_t *record, settings *chosen, rota_error
 
 /* The record's stored file. The caller closes it. */
 rota_status open_program_file(const model *of, json_t *record, rota_file *file, rota_error *error);
+
+/* Begins to open a version of the record's program: it comes from its bundle if a deployment has
+ * that, and otherwise from its stored file. Other jobs that want the same wait until `end_opening`,
+ * which follows even a failure. The caller then has `bundle` to release. */
+typedef struct opening {
+    rota_origin origin;
+    rota_file file;
+    bundle *bundle;
+} opening;
+
+rota_status begin_opening(opening *self, const model *of, json_t *record, const settings *chosen,
+                          rota_error *error);
+void end_opening(opening *self);
 
 /* Whether the program can be served with these settings, and under names that are free. The record,
  * which must be the caller's own, then lists those. */

@@ -20,6 +20,7 @@ typedef struct deployment {
     model *model;
     rota_resident *resident;
     rota_program *program;
+    struct bundle *bundle;
     journal *journal;   /* null if it has neither state nor runs */
     executor *executor; /* null while it changes version, or if its state could not be had */
     uint64_t version;

@@ -53,5 +53,5 @@ static rota_status make_file(job *self, const rota_program *program, tensor_set 
 
 rota_status set_params(job *self, rota_error *error) {
     ROTA_TRY(with_params(self, make_file, error));
-    return load_file(self, (rota_bytes){self->made.data, self->made_size}, error);
+    return load_file(self, (rota_bytes){self->made.data, self->made_size}, &self->made, error);
 }

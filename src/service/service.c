@@ -190,6 +190,7 @@ static bool add_event(const service *self, struct event **added, int fd, event_c
 
 rota_status service_open(service *self, rota_error *error) {
     TAILQ_INIT(&self->models);
+    self->bundles = (bundle_table){PTHREAD_MUTEX_INITIALIZER};
     ROTA_TRY(inbox_open(&self->loop, error));
     ROTA_TRY(
         rota_driver_create(ROTA_DRIVER_OPTIONS(.drive = ROTA_YOUR_LOOP), &self->driver, error));

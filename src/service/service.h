@@ -5,6 +5,7 @@
 #ifndef ROTA_SERVICE_SERVICE_H
 #define ROTA_SERVICE_SERVICE_H
 
+#include "service/bundles.h"
 #include "service/model.h"
 
 #include <event2/event.h>
@@ -13,7 +14,7 @@
 #define MAX_PROGRAMS 256
 
 /* The descriptors that it may need. */
-#define SERVICE_DESCRIPTORS (21 * MAX_PROGRAMS + FLEET_DESCRIPTORS)
+#define SERVICE_DESCRIPTORS (22 * MAX_PROGRAMS + FLEET_DESCRIPTORS)
 
 typedef struct service_options {
     char *const *programs; /* paths */
@@ -39,6 +40,7 @@ struct service {
     inbox loop;
     rota_driver *driver;
     fleet *fleet; /* or null */
+    bundle_table bundles;
     char instance[96];
     struct event *loop_event, *driver_event, *upkeep_timer;
     inbox_item upkeep;

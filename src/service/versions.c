@@ -34,16 +34,18 @@ static rota_status quiesce(model *of, json_t *record, rota_program *next, rota_e
     return ROTA_OK;
 }
 
-/* `*staged` is the caller's even after a failure. */
+/* `*staged` and `*weights` are the caller's even after a failure. */
 static rota_status stage(model *of, json_t *record, const settings *chosen, rota_program **staged,
-                         rota_error *error) {
+                         bundle **weights, rota_error *error) {
     const deployment *serving = of->deployment;
-    rota_file file;
-    ROTA_TRY(open_program_file(of, record, &file, error));
-    rota_status status = ATTEMPT(rota_resident_stage(serving->resident, file.contents,
-                                                     &chosen->resident, false, staged, error),
-                                 error);
-    rota_file_close(&file);
+    opening source;
+    rota_status status = begin_opening(&source, of, record, chosen, error);
+    if (status == ROTA_OK)
+        status = ATTEMPT(rota_resident_stage(serving->resident, source.origin, &chosen->resident,
+                                             false, staged, error),
+                         error);
+    end_opening(&source);
+    *weights = source.bundle;
     ROTA_TRY(status);
     if ((*staged)->has_sessions != serving->program->has_sessions)
         return rota_fail(error, ROTA_INVALID,
@@ -72,16 +74,21 @@ static rota_status upgrade(model *of, json_t *record, rota_error *error) {
     deployment *serving = of->deployment;
     settings chosen;
     rota_program *staged = NULL;
+    bundle *weights = NULL;
     ROTA_TRY(settings_for(of, record, &chosen, error));
-    rota_status status = stage(of, record, &chosen, &staged, error);
+    rota_status status = stage(of, record, &chosen, &staged, &weights, error);
     if (status == ROTA_OK)
         status = switch_version(
             of, record, (journal_program){staged, record_text(record, "file"), chosen.is_durable},
             error);
     rota_resident_unstage(serving->resident);
     rota_program_release(staged);
-    if (status == ROTA_OK) /* if it does not start, its status says why */
+    release_bundle(&of->service->bundles, status == ROTA_OK ? serving->bundle : weights);
+    if (status == ROTA_OK) {
+        serving->bundle = weights;
+        /* If it does not start, its status says why. */
         deployment_set_running(serving, record, &(rota_error){0});
+    }
     resume_serving(of, status == ROTA_OK ? record : of->record);
     return status;
 }
@@ -347,27 +354,28 @@ static json_t *record_for_load(const job *self, const char *file) {
     return record;
 }
 
-rota_status load_file(job *self, rota_bytes contents, rota_error *error) {
+rota_status load_file(job *self, rota_bytes contents, rota_pages *pages, rota_error *error) {
     store *disk = self->model->service->store;
     digest file = digest_of(contents);
     json_t *record =
         self->is_named ? record_for_named(self, file.text) : record_for_load(self, file.text);
-    if (strcmp(record_text(record, "file"), file.text) != 0)
-        return load_record(self, record, error);
-    rota_status status = store_add_program(disk, contents, &file, error);
+    bool is_chosen = strcmp(record_text(record, "file"), file.text) == 0;
+    rota_status status = is_chosen ? store_add_program(disk, contents, file, error) : ROTA_OK;
+    rota_pages_unmap(pages);
     if (status != ROTA_OK) {
         json_decref(record);
         return status;
     }
     status = load_record(self, record, error);
-    store_unpin(disk, file.text);
+    if (is_chosen)
+        store_unpin(disk, file.text);
     return status;
 }
 
 rota_status load_program(job *self, rota_error *error) {
     json_t *old = self->model->record;
     if (self->bytes.data)
-        return load_file(self, self->bytes, error);
+        return load_file(self, self->bytes, &(rota_pages){0}, error);
     const char *path = self->is_named ? self->source : record_text(old, "source");
     if (!old && !self->is_named)
         return rota_fail(error, ROTA_NOT_FOUND, "no program is named \"%s\": send its file",
@@ -377,8 +385,7 @@ rota_status load_program(job *self, rota_error *error) {
     if (status == ROTA_NOT_FOUND && !self->is_named)
         return load_record(self, record_for_load(self, record_text(old, "file")), error);
     ROTA_TRY_IN(status, error, "%s", path);
-    status = load_file(self, source.contents, error);
-    rota_file_close(&source);
+    status = load_file(self, source.contents, &source.pages, error);
     if (status != ROTA_OK && self->is_named)
         rota_error_prefix(error, "%s", path);
     return status;

@@ -20,7 +20,8 @@
 #define RESERVE "reserve"
 
 enum {
-    RESERVE_SLACK = 16 << 10
+    RESERVE_SLACK = 16 << 10,
+    COMPARED_BYTES = 64 << 10
 };
 
 digest digest_of(rota_bytes bytes) {
@@ -212,21 +213,29 @@ void store_unpin(store *self, const char *name) {
     add_pins(self, name, -1);
 }
 
-rota_status store_add_program(store *self, rota_bytes contents, digest *name, rota_error *error) {
-    rota_file file;
-    ROTA_TRY(rota_file_copy(contents, &file, error));
-    rota_file_close(&file);
-    *name = digest_of(contents);
-    store_pin(self, name->text);
-    bool is_there =
-        rota_file_open(path_in_store(self, "programs", name->text).text, &file, NULL) == ROTA_OK;
-    if (is_there)
-        rota_file_close(&file);
+static bool has_contents(const char *path, rota_bytes contents) {
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (fd < 0)
+        return false;
+    char chunk[COMPARED_BYTES];
+    size_t done = 0;
+    ssize_t count;
+    while ((count = read(fd, chunk, sizeof chunk)) > 0 && (size_t)count <= contents.size - done &&
+           memcmp(chunk, contents.data + done, (size_t)count) == 0)
+        done += (size_t)count;
+    close(fd);
+    return count == 0 && done == contents.size;
+}
+
+rota_status store_add_program(store *self, rota_bytes contents, digest name, rota_error *error) {
+    ROTA_TRY(rota_file_check(contents, error));
+    store_pin(self, name.text);
+    bool is_there = has_contents(path_in_store(self, "programs", name.text).text, contents);
     /* Another job may have just written it, and not synced its name yet. */
     rota_status status = is_there ? store_sync(self, "programs", "", error)
-                                  : store_write(self, "programs", name->text, contents, error);
+                                  : store_write(self, "programs", name.text, contents, error);
     if (status != ROTA_OK)
-        store_unpin(self, name->text);
+        store_unpin(self, name.text);
     return status;
 }
 

@@ -67,8 +67,8 @@ rota_status store_settle(store *self, rota_error *error);
 void store_pin(store *self, const char *name);
 void store_unpin(store *self, const char *name);
 
-/* Checks a program's file and keeps a copy, which is pinned unless this fails. */
-rota_status store_add_program(store *self, rota_bytes file, digest *name, rota_error *error);
+/* Checks a program's file and keeps a copy under its digest, which is pinned unless this fails. */
+rota_status store_add_program(store *self, rota_bytes file, digest name, rota_error *error);
 
 static inline const char *record_text(json_t *record, const char *key) {
     const char *text = json_string_value(json_object_get(record, key));

@@ -87,7 +87,8 @@ static rota_status stage(rota_bytes file, rota_resident_options *options) {
     rota_program *program;
     if (options && !options->backend)
         options->backend = backend;
-    rota_status outcome = rota_resident_stage(resident, file, options, false, &program, &error);
+    rota_status outcome = rota_resident_stage(resident, (rota_origin){.bytes = file}, options,
+                                              false, &program, &error);
     assert_int_equal(program != NULL, outcome == ROTA_OK);
     rota_program_release(program);
     return outcome;

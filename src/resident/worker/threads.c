@@ -63,6 +63,8 @@ static rota_status load(rota_worker *worker, const rota_load_letter *letter, rot
                         rota_reply_letter *reply) {
     rota_error *error = &reply->outcome;
     ROTA_TRY(rota_program_from_file(file, ROTA_TO_RUN, &worker->program, error));
+    if (worker->program->file.derived.source == ROTA_DERIVED_TO_PREPARE)
+        return ROTA_OK;
     worker->layout = rota_lay_out_annex(worker->program);
     worker->work = rota_node_work;
     if (letter->threads > 1 && rota_program_is_parallel(worker->program))

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/wait.h"
+#include "program/bundle.h"
 #include "resident/shared_memory.h"
 
 #include <string.h>
@@ -12,7 +13,7 @@ static rota_status load(rota_worker *worker, const rota_load_letter *letter, int
                         const rota_worker_hooks *hooks, rota_reply_letter *reply) {
     rota_error *error = &reply->outcome;
     rota_file file;
-    rota_status status = rota_file_map(fd, &file, error);
+    rota_status status = rota_bundle_map(fd, &file, error);
     rota_close(&fd);
     ROTA_TRY(status);
     if (strncmp(letter->release, ROTA_VERSION, sizeof letter->release) != 0)
