@@ -16,6 +16,7 @@ import rota
 from bench.from_c import CLoop
 from bench.harness import ROUNDS, Case, Row, race
 from rota import _manifest
+from rota._draft import drafting
 from rota._xla import compiler, levels, polling
 
 NOTE = "The peer is the same program from the same compiler, with no polls. Both run from C."
@@ -51,7 +52,8 @@ def _compile(fn: Callable[..., Any], example: Any, path: Path) -> Path:
     with mock.patch.dict(os.environ):
         here = compiler.Compiler(levels.choose("native"))
     text = jax.jit(fn).lower(example).as_text()
-    path.write_bytes(_manifest.assemble(here.compile(text, None, interruptible=False)))
+    with drafting(path) as draft:
+        _manifest.assemble(here.compile(text, None, interruptible=False), draft)
     return path
 
 

@@ -89,17 +89,54 @@ static PyObject *assemble(PyObject *module, PyObject *args) {
     return file;
 }
 
+typedef struct piece_reader {
+    PyObject *iterator;
+    Py_buffer piece;
+} piece_reader;
+
+static rota_bytes next_piece(void *context) {
+    piece_reader *self = context;
+    PyBuffer_Release(&self->piece);
+    PyObject *next = PyErr_CheckSignals() == 0 ? PyIter_Next(self->iterator) : NULL;
+    bool has_next = next && PyObject_GetBuffer(next, &self->piece, PyBUF_SIMPLE) == 0;
+    Py_XDECREF(next);
+    if (!has_next)
+        return (rota_bytes){0};
+    return (rota_bytes){self->piece.len > 0 ? self->piece.buf : "", (size_t)self->piece.len};
+}
+
+static PyObject *write_program(PyObject *module, PyObject *args) {
+    (void)module;
+    int fd;
+    const char *manifest;
+    Py_ssize_t manifest_size;
+    Py_ssize_t data_size;
+    PyObject *pieces;
+    if (!PyArg_ParseTuple(args, "iy#nO", &fd, &manifest, &manifest_size, &data_size, &pieces))
+        return NULL;
+    piece_reader reader = {PyObject_GetIter(pieces)};
+    if (!reader.iterator)
+        return NULL;
+    rota_error error;
+    rota_status status = rota_file_write(fd, (rota_bytes){manifest, (size_t)manifest_size},
+                                         (size_t)data_size, next_piece, &reader, &error);
+    PyBuffer_Release(&reader.piece);
+    Py_DECREF(reader.iterator);
+    return PyErr_Occurred() ? NULL : none_or_raise(status, &error);
+}
+
 static PyObject *replace_file(PyObject *module, PyObject *args) {
     (void)module;
     const char *path;
-    const char *data;
-    Py_ssize_t size;
-    if (!PyArg_ParseTuple(args, "yy#", &path, &data, &size))
+    Py_buffer contents;
+    if (!PyArg_ParseTuple(args, "yy*", &path, &contents))
         return NULL;
     rota_error error;
     PyThreadState *thread = PyEval_SaveThread();
-    rota_status status = rota_file_replace(path, (rota_bytes){data, (size_t)size}, &error);
+    rota_status status =
+        rota_file_replace(path, (rota_bytes){contents.buf, (size_t)contents.len}, &error);
     PyEval_RestoreThread(thread);
+    PyBuffer_Release(&contents);
     return none_or_raise(status, &error);
 }
 
@@ -151,6 +188,7 @@ PyMODINIT_FUNC PyInit__native(void) {
     static PyMethodDef functions[] = {
         {"make_pool", make_pool, METH_VARARGS, NULL},
         {"assemble", assemble, METH_VARARGS, NULL},
+        {"write_program", write_program, METH_VARARGS, NULL},
         {"replace_file", replace_file, METH_VARARGS, NULL},
         {"quantize", quantize_weights, METH_VARARGS, NULL},
         {"cpu_has", cpu_has, METH_O, NULL},

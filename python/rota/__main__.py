@@ -7,27 +7,29 @@ import sys
 from pathlib import Path
 
 from rota import _manifest
+from rota._draft import Draft, drafting
 from rota._entry import Entry
 from rota._errors import Error
-from rota._export import require_exporter, write_file
+from rota._export import require_exporter
 from rota._xla import client, levels
 
 FORMS = "StableHLO as UTF-8 text or MLIR bytecode, or a serialized jax.export.Exported"
 BYTECODE_MAGIC = b"ML\xefR"
 
 
-def _compile(source: bytes, cpu: str | None, interruptible: bool) -> bytes:
+def _compile(source: bytes, cpu: str | None, interruptible: bool, draft: Draft) -> None:
     # A serialized Exported has no magic number of its own, but holds its module as bytecode.
     if source.find(BYTECODE_MAGIC) > 0:
         from rota._jax import artifacts, exporter
 
         options = exporter.Options(cpu=cpu, interruptible=interruptible, check=False)
-        return exporter.function(Entry(artifacts.deserialize(source)), options)
+        exporter.function(Entry(artifacts.deserialize(source)), options, draft)
+        return
     try:
         module = source if source.startswith(BYTECODE_MAGIC) else source.decode("utf-8-sig")
     except UnicodeDecodeError:
         raise Error(f"expected {FORMS}") from None
-    return _manifest.assemble(client.compile_module(module, None, cpu, interruptible))
+    _manifest.assemble(client.compile_module(module, None, cpu, interruptible), draft)
 
 
 def main() -> int:
@@ -61,10 +63,8 @@ def main() -> int:
         source = (
             sys.stdin.buffer.read() if options.module == "-" else Path(options.module).read_bytes()
         )
-        write_file(
-            options.output or Path(options.module).with_suffix(".rota"),
-            _compile(source, options.cpu, options.interruptible),
-        )
+        with drafting(options.output or Path(options.module).with_suffix(".rota")) as draft:
+            _compile(source, options.cpu, options.interruptible, draft)
     except (Error, OSError) as error:
         print(f"rota: {options.module}: {error}", file=sys.stderr)
         return 1

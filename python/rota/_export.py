@@ -7,9 +7,9 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from rota import _native
+from rota._draft import drafting
 from rota._entry import DEFAULT_BATCH, DEFAULT_MAX_STEPS, Entry, Sizes, keyword_examples
-from rota._errors import Error, ExportError
+from rota._errors import ExportError
 
 if TYPE_CHECKING:
     from jax.export import Exported
@@ -21,13 +21,6 @@ def require_exporter() -> None:
     missing = [name for name in ("jax", "iced_x86") if importlib.util.find_spec(name) is None]
     if missing:
         raise ExportError(f"exporting needs {' and '.join(missing)}: pip install 'rota[export]'")
-
-
-def write_file(path: str | os.PathLike[str], contents: bytes) -> None:
-    try:
-        _native.replace_file(os.fsencode(path), contents)
-    except (Error, ValueError) as error:
-        raise ExportError(str(error)) from None
 
 
 def export_module(
@@ -66,7 +59,8 @@ def export_module(
     options = exporter.Options(
         params, state, sessions, in_place, cpu, interruptible, check, place, quantize
     )
-    write_file(path, exporter.module(entries, options))
+    with drafting(path) as draft:
+        exporter.module(entries, options, draft)
 
 
 def export(
@@ -114,7 +108,8 @@ def export(
     options = exporter.Options(
         params, state, sessions, in_place, cpu, interruptible, check, place, quantize
     )
-    write_file(path, exporter.function(entry, options))
+    with drafting(path) as draft:
+        exporter.function(entry, options, draft)
 
 
 def export_iterative(
@@ -157,7 +152,8 @@ def export_iterative(
     options = exporter.Options(
         params, cpu=cpu, interruptible=interruptible, check=check, quantize=quantize
     )
-    write_file(path, exporter.iterative(entry, options))
+    with drafting(path) as draft:
+        exporter.iterative(entry, options, draft)
 
 
 def export_frames(
@@ -195,4 +191,5 @@ def export_frames(
     options = exporter.Options(
         params, state, False, in_place, cpu, interruptible, check, place, quantize
     )
-    write_file(path, exporter.frames(advance, part, example_input, parts, options))
+    with drafting(path) as draft:
+        exporter.frames(advance, part, example_input, parts, options, draft)

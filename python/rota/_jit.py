@@ -8,10 +8,10 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 from rota import _statics
+from rota._draft import drafting
 from rota._entry import Entry
 from rota._errors import InputError
 from rota._export import require_exporter
-from rota._load import load
 from rota._program import Program
 from rota._trees import LEFT_OUT
 
@@ -60,7 +60,9 @@ def _jit(
             if key not in programs:
                 if len(programs) == MOST_CACHED:
                     del programs[next(iter(programs))]
-                programs[key] = load(exporter.function(Entry(call, *args, kwargs=kwargs), options))
+                with drafting() as draft:
+                    exporter.function(Entry(call, *args, kwargs=kwargs), options, draft)
+                    programs[key] = draft.load()
             return programs[key]
 
     @functools.wraps(fn)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+import hashlib
 import json
 import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,8 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rota import _native
-from rota._ports import ALIGNMENT, Port
+from rota._draft import Draft
+from rota._ports import ALIGNMENT, Port, bytes_of
 
 Json = dict[str, Any]
 Weight = NDArray[Any] | str  # a constant, or the id of a parameter or of an output of `prepare`
@@ -91,24 +93,42 @@ class Compiled:
     warnings: list[str]
 
 
+class _Piece:
+    """An array's bytes, which are not copied. Only pieces that begin alike are read to compare."""
+
+    def __init__(self, contents: NDArray[Any] | bytes) -> None:
+        self.array = np.frombuffer(contents, np.uint8) if isinstance(contents, bytes) else contents
+
+    @functools.cached_property
+    def _digest(self) -> bytes:
+        return hashlib.sha256(bytes_of(self.array)).digest()
+
+    def __hash__(self) -> int:
+        start = self.array.flat[:ALIGNMENT].tobytes()[:ALIGNMENT]
+        return hash((self.array.nbytes, start))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Piece) and self._digest == other._digest
+
+
 class _Data:
     """The data section."""
 
     def __init__(self) -> None:
-        self.pieces: list[bytes] = []
-        self._shared: dict[bytes, Json] = {}
-        self._size = 0
+        self.arrays: list[NDArray[Any]] = []
+        self.size = 0
+        self._shared: dict[_Piece, Json] = {}
 
-    def add_alone(self, piece: bytes) -> Json:
-        span = {"offset": self._size, "size": len(piece)}
-        self.pieces.append(piece)
-        self._size += len(piece) + -len(piece) % ALIGNMENT
+    def add_alone(self, array: NDArray[Any]) -> Json:
+        span = {"offset": self.size, "size": array.nbytes}
+        self.arrays.append(array)
+        self.size += array.nbytes + -array.nbytes % ALIGNMENT
         return span
 
-    def add(self, piece: bytes) -> Json:
+    def add(self, contents: NDArray[Any] | bytes) -> Json:
         """Equal pieces are stored once."""
-        if piece not in self._shared:
-            self._shared[piece] = self.add_alone(piece)
+        if (piece := _Piece(contents)) not in self._shared:
+            self._shared[piece] = self.add_alone(piece.array)
         return self._shared[piece]
 
 
@@ -145,10 +165,10 @@ class Assembler:
         self._image = Image(b"", b"", b"", [], {}, [])
         self._producer = ""
         self._constants: dict[tuple[int, str], Json] = {}
-        # By address, so that each size does not copy and hash the weights again.
+        # By address, so that each size does not hash the weights again.
         self._weight_ids: dict[object, tuple[str, NDArray[Any]]] = {}
 
-    def _constant(self, word: str, type_: str, contents: bytes) -> str:
+    def _constant(self, word: str, type_: str, contents: NDArray[Any] | bytes) -> str:
         span = self._data.add(contents)
         new = {"name": f"{word}.{len(self._constants)}", "type": type_, "value": span}
         return str(self._constants.setdefault((span["offset"], type_), new)["name"])
@@ -158,7 +178,7 @@ class Assembler:
             return weight
         key = (weight.ctypes.data, weight.strides, port.type)
         if key not in self._weight_ids:
-            self._weight_ids[key] = self._constant("weight", port.type, weight.tobytes()), weight
+            self._weight_ids[key] = self._constant("weight", port.type, weight), weight
         return self._weight_ids[key][0]
 
     def add(
@@ -191,16 +211,16 @@ class Assembler:
     def state(self, ports: Sequence[Port], values: Sequence[NDArray[Any]]) -> list[Json]:
         state = declare("s", ports)
         for piece, value in zip(state, values, strict=True):
-            if np.frombuffer(raw := value.tobytes(), np.uint8).any():
-                piece["value"] = self._data.add(raw)
+            if np.frombuffer(bytes_of(value), np.uint8).any():
+                piece["value"] = self._data.add(value)
         return state
 
     def param(self, value: NDArray[Any]) -> Json:
         """A span of its own, so that it can be replaced."""
-        return self._data.add_alone(value.tobytes())
+        return self._data.add_alone(value)
 
-    def finish(self, entries: list[Json], **extras: Any) -> bytes:
-        """The bytes of a program file. `extras` are further keys of the manifest."""
+    def manifest(self, entries: list[Json], **extras: Any) -> bytes:
+        """`extras` are further keys. No module may be added afterwards."""
         image, data = self._image, self._data
         manifest = {
             "producer": self._producer,
@@ -216,11 +236,14 @@ class Assembler:
             "entries": entries,
             **extras,
         }
-        return _native.assemble(json.dumps(manifest, separators=(",", ":")).encode(), data.pieces)
+        return json.dumps(manifest, separators=(",", ":")).encode()
+
+    def write(self, manifest: bytes, draft: Draft) -> None:
+        draft.write(manifest, self._data.size, map(bytes_of, self._data.arrays))
 
 
-def assemble(compiled: Compiled) -> bytes:
-    """A program file whose one entry is the module, which has no weights and no state."""
+def assemble(compiled: Compiled, draft: Draft) -> None:
+    """Writes a program file whose one entry is the module, which has no weights and no state."""
     assembler, signature = Assembler(), compiled.signature
     entry = {
         "name": "main",
@@ -228,4 +251,4 @@ def assemble(compiled: Compiled) -> bytes:
         "outputs": declare("o", signature.outputs),
         **assembler.add(compiled, ()),
     }
-    return assembler.finish([entry], state=[])
+    assembler.write(assembler.manifest([entry], state=[]), draft)

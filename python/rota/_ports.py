@@ -190,6 +190,11 @@ def _narrow(array: NDArray[Any], dtype: np.dtype[Any], what: str, rounds: bool) 
     raise InputError(f"{what}: {value} {fault} {name}")
 
 
+def bytes_of(array: NDArray[Any]) -> memoryview:
+    """In C order. They are the array's own if it is dense, and otherwise a copy's."""
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+
+
 def convert(port: Port, value: Any, role: str) -> NDArray[Any]:
     """A dense array of the port's type, or an error that says why there is none."""
     what = f'{role} "{port.name}"'

@@ -18,6 +18,7 @@ from jaxlib.mlir import ir
 import rota
 from helpers import ROOT, assert_same, command, normal, ops_of, python, split_file, steps_of
 from rota import _manifest, _native
+from rota._draft import drafting
 from rota._xla import client, compiler, known, module, schema
 
 PAGE = (ROOT / "docs/jax-support.md").read_text()
@@ -106,7 +107,9 @@ def test_results_are_row_major_whatever_layout_is_asked_for(load):
     text = MODULE.replace("-> (tensor<2x3xf32>", f"-> ({column_major}").replace(
         "tf.aliasing_output = 0 : i32", column_major[17:-1]
     )
-    program = rota.load(_manifest.assemble(client.compile_module(text, None, None, False)))
+    with drafting() as draft:
+        _manifest.assemble(client.compile_module(text, None, None, False), draft)
+        program = draft.load()
     assert_same(program(x, 2)[0], 2 * x)
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from rota._draft import Draft
 from rota._entry import Entry
 from rota._errors import ExportError
 from rota._jax import artifacts, definitions, lowering, planning, quantization, sizes, tracing
@@ -21,7 +22,6 @@ from rota._jax.options import Options, check_functions, read_batch
 from rota._jax.planning import Plan, Source, Traces
 from rota._jax.preparation import Preparation
 from rota._jax.structure import distinct
-from rota._load import load
 from rota._manifest import Assembler, Json
 from rota._report import labelled
 from rota._xla import client
@@ -151,8 +151,13 @@ class Exporter:
         return found
 
     def finish(
-        self, entries: list[Json], trees: Json, check: Callable[[bytes], None], **keys: Any
-    ) -> bytes:
+        self,
+        draft: Draft,
+        entries: list[Json],
+        trees: Json,
+        check: Callable[[Draft], None],
+        **keys: Any,
+    ) -> None:
         """`trees` are for the manifest's `python`, and `keys` are its own. `check` is the
         self-check, which comes before activations may be rounded, so that it stays strict."""
         shared, own = self.shared, self._keys
@@ -160,12 +165,24 @@ class Exporter:
             trees = {**trees, "params": shared.params.structure}
         if "batch" in keys and not shared.state.ports:
             own = {key: value for key, value in own.items() if key not in ("state", "in_place")}
-        assemble = functools.partial(self._assembler.finish, **own, **keys, python=trees)
-        contents = assemble(entries=entries)
+        manifest = functools.partial(self._assembler.manifest, **own, **keys, python=trees)
+        rounding = self._quantizer and manifest(entries=quantization.allow_rounding(entries))
+        self._assembler.write(manifest(entries=entries), draft)
+        del manifest
+        self._make_room(draft.size)
         if self.options.check:
-            check(contents)
-        if self._quantizer:
-            contents = assemble(entries=quantization.allow_rounding(entries))
-            program = load(contents) if self.options.check else None
-            quantization.report(self._quantizer, program, self._plans, shared)
-        return contents
+            check(draft)
+        if self._quantizer and rounding:
+            draft.replace_manifest(rounding)
+            checked = draft if self.options.check else None
+            quantization.report(self._quantizer, checked, self._plans, shared)
+
+    def _make_room(self, file_size: int) -> None:
+        """For the self-check's copy of the weights. Folded ones are not the user's own arrays, and
+        only the file needs them now."""
+        self._assembler, self._preparation = Assembler(), Preparation()
+        for plan in self._plans:
+            for variant in plan.variants:
+                variant.function.weights.clear()
+        if file_size > client.LARGE_BYTES:
+            client.stop_compiler()

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from rota._draft import Draft
 from rota._entry import Entry
 from rota._errors import ExportError
 from rota._jax import frames as framing
@@ -47,7 +48,7 @@ def _in_module(plan: Plan, entry: Entry, definitions: list[Json]) -> list[Json]:
     return [{"name": name, **_member_keys(plan, entry)}, *stages]
 
 
-def module(given: Any, options: Options) -> bytes:
+def module(given: Any, options: Options, draft: Draft) -> None:
     entries = read_entries(given)
     check_options(options)
     with exporting(options, [entry.fn for entry in entries.values()]) as exporter:
@@ -59,15 +60,16 @@ def module(given: Any, options: Options) -> bytes:
             "state": exporter.shared.state.structure,
         }
         check = functools.partial(selfcheck.check, plans=plans, shared=exporter.shared)
-        return exporter.finish([each for some in named for each in some], trees, check)
+        exporter.finish(draft, [each for some in named for each in some], trees, check)
 
 
-def function(entry: Entry, options: Options) -> bytes:
+def function(entry: Entry, options: Options, draft: Draft) -> None:
     check_options(options)
     with exporting(options, [entry.fn]) as exporter:
         (plan,) = exporter.plans([exporter.read("main", entry)], keeps_views=False)
         (definitions,) = exporter.define([plan])
-        return exporter.finish(
+        exporter.finish(
+            draft,
             [{**each, "name": "main"} for each in definitions],
             {**_trees(plan), "state": exporter.shared.state.structure},
             functools.partial(selfcheck.check, plans=[plan], shared=exporter.shared),
@@ -75,13 +77,13 @@ def function(entry: Entry, options: Options) -> bytes:
         )
 
 
-def iterative(entry: Entry, options: Options) -> bytes:
+def iterative(entry: Entry, options: Options, draft: Draft) -> None:
     require_callable(entry.step, "a function for step")
     with exporting(options, [entry.fn]) as exporter:
         (plan,) = exporter.plans([exporter.read("main", entry, word="state")], keeps_views=False)
         (definitions,) = exporter.define([plan])
         check = functools.partial(selfcheck.check, plans=[plan], shared=exporter.shared)
-        return exporter.finish(definitions, _trees(plan), check, **_member_keys(plan, entry))
+        exporter.finish(draft, definitions, _trees(plan), check, **_member_keys(plan, entry))
 
 
 def frames(
@@ -90,7 +92,8 @@ def frames(
     example_input: Any,
     parts: int,
     options: Options,
-) -> bytes:
+    draft: Draft,
+) -> None:
     require_callable(advance, "a function for advance")
     require_callable(part, "a function for part")
     if not is_count(parts, MOST_PARTS):
@@ -102,7 +105,8 @@ def frames(
         sources = framing.sources(advance, part, example_input, exporter.shared)
         first, second = exporter.plans(sources, keeps_views=False)
         (advancing,), (drawing,) = exporter.define([first, second])
-        return exporter.finish(
+        exporter.finish(
+            draft,
             framing.entries(advancing, drawing),
             framing.trees(first, second, exporter.shared),
             lambda file: selfcheck.check_frames(file, first, second, int(parts), exporter.shared),

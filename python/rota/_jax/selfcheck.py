@@ -12,17 +12,20 @@ import jax
 import numpy as np
 
 from rota import _ports, _progress, _variants
+from rota._draft import Draft
 from rota._errors import Error, ExportError
 from rota._jax import jaxprs, padding, samples, verdict
 from rota._jax.flat import spec_of
 from rota._jax.planning import Plan, describe_sizes
 from rota._jax.tracing import Shared, Traced
 from rota._jax.verdict import Arrays, Reference
-from rota._load import load
 from rota._ports import Port
 from rota._program import Program
 from rota._report import labelled, warn
 from rota._variants import Variant
+
+# A program from a larger file is never in memory together with JAX's copy of its weights.
+MOST_KEPT_BYTES = 32 << 20
 
 
 class _CallFailedError(ExportError):
@@ -35,6 +38,24 @@ def _reporting_failures() -> Iterator[None]:
         yield
     except Error as error:
         raise _CallFailedError(f"the program fails on the example arguments: {error}") from None
+
+
+class Subject:
+    """The program under test. Its calls must keep nothing in it."""
+
+    def __init__(self, draft: Draft) -> None:
+        self._draft = draft
+        self._program: Program | None = None
+
+    @property
+    def program(self) -> Program:
+        if self._program is None:
+            self._program = self._draft.load()
+        return self._program
+
+    def make_room(self) -> None:
+        if self._draft.size > MOST_KEPT_BYTES:
+            self._program = None
 
 
 def _examples(plan: Plan) -> Arrays | None:
@@ -61,7 +82,7 @@ def _check_shapes(variant: Variant, ports: Sequence[Port], sizes: Mapping[str, i
 class Checker:
     """Of one entry."""
 
-    program: Program
+    subject: Subject
     shared: Shared
     plan: Plan
     on_done: Callable[[], None] = lambda: None
@@ -79,9 +100,10 @@ class Checker:
         kept = list(map(samples.padded, carried, variant.carried))
         given = list(map(samples.padded, inputs, variant.inputs))
         table = np.tile([*sizes.values()][: len(variant.most)], (variant.rows or 1, 1))
+        program = self.subject.program
         began = time.monotonic()
         with _reporting_failures():
-            outputs = _variants.call_variant(self.program, variant, given, kept, table, timeout)
+            outputs = _variants.call_variant(program, variant, given, kept, table, timeout)
         self.seconds = max(self.seconds, time.monotonic() - began)
         if variant.rows:
             count = len(variant.shared)
@@ -105,7 +127,12 @@ class Checker:
             pairs = zip(self.call(variant, carried, inputs, sizes), ports, strict=True)
             results = [array[samples.corner(port.shape)] for array, port in pairs]
             reference = reference or Reference(
-                traced.jaxpr, ports, arguments, self.seconds, self._is_made_up(sizes)
+                traced.jaxpr,
+                ports,
+                arguments,
+                self.seconds,
+                self._is_made_up(sizes),
+                self.subject.make_room,
             )
             where = " after begin" if variant.stage == "begin" else ""
             if variant.most:
@@ -148,19 +175,19 @@ class Checker:
                 )
 
 
-def check(contents: bytes, plans: Sequence[Plan], shared: Shared) -> None:
+def check(draft: Draft, plans: Sequence[Plan], shared: Shared) -> None:
     """Raises ExportError unless the program agrees with JAX, in each row of each variant."""
     checkable = [(plan, examples) for plan in plans if (examples := _examples(plan)) is not None]
     if not checkable:
         return
+    subject = Subject(draft)
     with _reporting_failures():
-        program = load(contents)
-    variants = _variants.variants(program)
+        variants = _variants.variants(subject.program)
     by_plan = [[v for v in variants if v.entry == plan.source.name] for plan, _ in checkable]
     with _progress.counting("checking", sum(map(len, by_plan))) as on_done:
         for (plan, examples), own in zip(checkable, by_plan, strict=True):
             with labelled(plan.source.label):
-                Checker(program, shared, plan, on_done).check(own, examples)
+                Checker(subject, shared, plan, on_done).check(own, examples)
 
 
 def _whole_frame(part: Traced, parts: int) -> Any:
@@ -176,17 +203,18 @@ def _whole_frame(part: Traced, parts: int) -> Any:
     return jax.make_jaxpr(whole)(*map(spec_of, part.jaxpr.in_avals[:-1]))
 
 
-def check_frames(contents: bytes, advance: Plan, part: Plan, parts: int, shared: Shared) -> None:
+def check_frames(draft: Draft, advance: Plan, part: Plan, parts: int, shared: Shared) -> None:
     """The same for the first frame. JAX draws it from our state, so differences do not add up."""
     if (examples := _examples(advance)) is None:
         return
     (advancing,), (drawing,), params = advance.traces, part.traces, shared.param_values
     with _reporting_failures():
-        program = load(contents)
+        program = draft.load()
         began = time.monotonic()
         frame = _variants.call_leaves(program, "main", examples)
     seconds = time.monotonic() - began
     *state, _ = _variants.state_leaves(program)  # the last is the frame's number
+    del program
     before = [*params, *shared.initial_state, *examples]
     Reference(advancing.jaxpr, advancing.state, before, seconds).compare(state, " after advance")
     whole = _whole_frame(drawing, parts)

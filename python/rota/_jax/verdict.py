@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -74,6 +74,7 @@ def _first_line(error: ExportError) -> str:
 
 class Reference:
     """What JAX gives for one request. `seconds` is how long Rota took for it.
+    `make_room` is called before each run, for which JAX takes a copy of the weights.
 
     Examples that are made up, by cutting or repeating the user's, may be singular or full of ties.
     So they count only for results on which JAX agrees with itself.
@@ -86,7 +87,9 @@ class Reference:
         examples: Arrays,
         seconds: float,
         is_made_up: bool = False,
+        make_room: Callable[[], None] = lambda: None,
     ) -> None:
+        self._make_room = make_room
         self._is_made_up = is_made_up
         self._ports = ports
         self._module, consts = lower_closed(closed)
@@ -103,6 +106,7 @@ class Reference:
             warn(f"on the example arguments, {_first_line(error)}. So the program was {instead}")
 
     def _run(self, trial: Trial) -> Arrays:
+        self._make_room()
         return client.run_in_jax(self._module, self._arrays, trial._replace(seconds=self._seconds))
 
     def _try(self, trial: Trial) -> Arrays | None:

@@ -7,7 +7,7 @@ module. It then cannot fold them at all, so that is done here, once.
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -20,6 +20,9 @@ from rota._jax.stablehlo import lower_closed
 from rota._xla import client
 
 _SLACK_BYTES = 4096
+
+# Bytes of results. JAX copies their sources, and a child the results too.
+MOST_FOLDED_AT_ONCE = 64 << 20
 
 
 def _compute(closed: Any) -> Sequence[Any]:
@@ -64,6 +67,19 @@ def _widenings(opened: Opened) -> set[Any]:
     return found
 
 
+def _in_groups(stored: Sequence[Any]) -> Iterator[list[Any]]:
+    group: list[Any] = []
+    size = 0
+    for var in stored:
+        if group and size + jaxprs.size_of(var) > MOST_FOLDED_AT_ONCE:
+            yield group
+            group, size = [], 0
+        group.append(var)
+        size += jaxprs.size_of(var)
+    if group:
+        yield group
+
+
 def fold(model: Any, opened: Opened, keeps_views: bool) -> tuple[dict[Any, Any], list[Any]]:
     """The constants, with those that were computed, and the equations that are left."""
     consts = opened.consts
@@ -71,5 +87,10 @@ def fold(model: Any, opened: Opened, keeps_views: bool) -> tuple[dict[Any, Any],
     policy = hoisting.Policy(lambda _: True, lambda var: var not in widenings, keeps_views)
     weights = list(filter(jaxprs.is_weight, consts))
     early, stored, late = hoisting.hoist(opened.eqns, opened.outvars, consts, weights, policy)
-    values = _compute(jaxprs.close(model, consts, [], stored, early)) if stored else []
-    return consts | dict(zip(stored, values, strict=True)), late
+    if sum(map(jaxprs.size_of, stored)) > client.LARGE_BYTES:
+        client.stop()
+    folded: dict[Any, Any] = {}
+    for group in _in_groups(stored):
+        values = _compute(jaxprs.close(model, consts, [], group, jaxprs.needed(early, group)))
+        folded.update(zip(group, jax.block_until_ready(values), strict=True))
+    return consts | folded, late

@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import collections
 import contextlib
+import gc
 import importlib.metadata
 import os
 import pickle
@@ -21,6 +22,7 @@ from pathlib import Path
 from typing import Any
 
 from rota._errors import ExportError
+from rota._xla import messages
 
 Request = tuple[Any, ...]
 
@@ -71,12 +73,11 @@ class _Process:
         assert self._process.stdin
         self.is_busy, self.asked_at = True, time.monotonic()
         with contextlib.suppress(BrokenPipeError):  # `receive` finds that it has ended
-            pickle.dump(request, self._process.stdin, pickle.HIGHEST_PROTOCOL)
-            self._process.stdin.flush()
+            messages.send(request, self._process.stdin)
 
     def receive(self) -> object:
         assert self._process.stdout
-        answer = pickle.load(self._process.stdout)
+        answer = messages.receive(self._process.stdout)
         self.is_ready, self.is_busy = True, False
         return answer
 
@@ -268,12 +269,11 @@ def serve(function: Callable[..., object]) -> None:
     """The child's side. A request is the function's arguments."""
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    pickle.dump("ready", answers)
-    answers.flush()
+    messages.send("ready", answers)
     with contextlib.suppress(EOFError):
         while True:
             # Neither is kept while the child is idle, since they may hold a model's weights.
-            pickle.dump(
-                _answer(function, pickle.load(sys.stdin.buffer)), answers, pickle.HIGHEST_PROTOCOL
-            )
-            answers.flush()
+            answer = _answer(function, messages.receive(sys.stdin.buffer))
+            gc.collect(0)  # JAX lets go of its arguments only in a collection
+            messages.send(answer, answers)
+            del answer

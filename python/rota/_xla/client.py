@@ -22,6 +22,9 @@ from rota._xla.child import Children, Request, XlaError
 # Workgroup counts are fixed at compile time, so they are chosen for a larger machine than this.
 PLANNED_THREADS = 32
 
+# With more weights than this, an idle child's memory matters more than the time to start another.
+LARGE_BYTES = 256 << 20
+
 # It shows the compiler that many CPUs.
 PRELOAD = Path(_native.__file__).with_name("libmany_cpus.so")
 
@@ -60,6 +63,11 @@ def stop() -> None:
     """Ends the children that are kept, unless another thread is using them."""
     _compiler.close_unless_in_use()
     _jit.close_unless_in_use()
+
+
+def stop_compiler() -> None:
+    """The same for the compiler alone."""
+    _compiler.close_unless_in_use()
 
 
 def run_in_jax(module: str, arrays: Sequence[NDArray[Any]], trial: Trial) -> list[NDArray[Any]]:

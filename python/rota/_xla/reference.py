@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 import resource
@@ -27,6 +28,8 @@ _PRODUCTS = ("stablehlo.dot_general", "stablehlo.convolution", "stablehlo.fft")
 _REDUCTIONS = ("stablehlo.reduce", "stablehlo.reduce_window")
 _WIDER = {"f16": "f64", "bf16": "f64", "f32": "f64", "complex<f32>": "complex<f64>"}
 _WIDER_ROUTINES = {"lapack_s": "lapack_d", "lapack_c": "lapack_z"}
+_NUDGED_AT_ONCE = 1 << 20
+_LARGE_ARGUMENT_BYTES = 32 << 20
 
 
 def _is_sum(operation: Any) -> bool:
@@ -71,10 +74,16 @@ def _signs(shape: Sequence[int], dtype: Any, roundings: int, rng: Any) -> NDArra
     return np.asarray(1 + step * rng.choice([-1.0, 1.0], shape))
 
 
-def _nudged(array: NDArray[Any], roundings: int, rng: Any) -> NDArray[Any]:
+def _nudge_array(array: NDArray[Any], roundings: int, rng: Any) -> NDArray[Any]:
+    """In place and by parts, since it may be a model's weights and the factors are f64."""
     if not jnp.issubdtype(array.dtype, jnp.inexact):
         return array
-    return np.asarray(array * _signs(array.shape, array.dtype, roundings, rng), array.dtype)
+    array = np.require(array, requirements="CW")
+    flat = array.reshape(-1)
+    for start in range(0, flat.size, _NUDGED_AT_ONCE):
+        part = flat[start : start + _NUDGED_AT_ONCE]
+        part[...] = part * _signs(part.shape, array.dtype, roundings, rng)
+    return array
 
 
 def _nudge_operands(operation: Any, roundings: int, rng: Any) -> None:
@@ -121,6 +130,17 @@ def _drop_callbacks(parsed: Any, main: Any) -> None:
         call.erase()
 
 
+@functools.cache
+def _frugal_schedule() -> tuple[str, Any]:
+    """XLA's own order widens or transposes every weight before it uses the first."""
+    newer = "xla_cpu_scheduler_type", "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
+    try:
+        jax.jit(lambda: 0).lower().compile(dict([newer]))
+    except jax.errors.JaxRuntimeError:
+        return "xla_cpu_enable_concurrency_optimized_scheduler", False
+    return newer
+
+
 def run(text: str, arrays: Sequence[NDArray[Any]], trial: Trial) -> list[NDArray[Any]]:
     rng = np.random.default_rng(trial.seed)
     with module.parsed(text) as (parsed, main):
@@ -136,11 +156,13 @@ def run(text: str, arrays: Sequence[NDArray[Any]], trial: Trial) -> list[NDArray
         tokens = sum(str(each.type) == graph.TOKEN for each in main.regions[0].blocks[0].arguments)
         bytecode = module.to_bytecode(parsed)
     if trial.nudge:
-        arrays = [_nudged(array, trial.nudge, rng) for array in arrays]
+        arrays = [_nudge_array(array, trial.nudge, rng) for array in arrays]
     if "lapack_" in text:
         _lapack.initialize()
     client = backend.get_backend("cpu")
     options = compiler.options(uses_libraries=not trial.is_precise)
+    if sum(array.nbytes for array in arrays) > _LARGE_ARGUMENT_BYTES:
+        options.env_option_overrides = [*options.env_option_overrides, _frugal_schedule()]
     try:
         executable = client.compile_and_load(bytecode, client.devices()[:1], options)
         optimized = executable.hlo_modules()[0].as_serialized_hlo_module_proto()

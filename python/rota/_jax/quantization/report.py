@@ -10,13 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from rota import _variants
+from rota._draft import Draft
 from rota._jax import samples
 from rota._jax.planning import Plan
 from rota._jax.quantization.quantizer import Quantizer
-from rota._jax.selfcheck import Checker
+from rota._jax.selfcheck import Checker, Subject
 from rota._jax.tracing import Shared
 from rota._jax.verdict import Arrays, Reference
-from rota._program import Program
 
 
 def _error(ours: Arrays, theirs: Arrays) -> str:
@@ -36,7 +36,7 @@ def _findings(checker: Checker, quantizer: Quantizer, examples: Arrays) -> Itera
     """An iterative entry begins and takes one step. JAX goes on from its own member."""
     source, state = checker.plan.source, checker.shared.initial_state
     sizes, inputs = source.sizes.example, examples
-    variants = [v for v in _variants.variants(checker.program) if v.entry == source.name]
+    variants = [v for v in _variants.variants(checker.subject.program) if v.entry == source.name]
     variants.sort(key=lambda variant: (variant.rows, variant.most))
     ours: Any = state
     theirs: Any = state
@@ -49,6 +49,7 @@ def _findings(checker: Checker, quantizer: Quantizer, examples: Arrays) -> Itera
         firsts = (array[0, ...] if variant.rows else array for array in results)
         ours = [array[samples.corner(p.shape)] for array, p in zip(firsts, ports, strict=True)]
         arguments = [*quantizer.params, *theirs, *inputs]
+        checker.subject.make_room()
         theirs, inputs = Reference(traced.jaxpr, ports, arguments, checker.seconds).expected, []
         if theirs is None:
             return
@@ -61,15 +62,16 @@ def _findings(checker: Checker, quantizer: Quantizer, examples: Arrays) -> Itera
 
 
 def report(
-    quantizer: Quantizer, program: Program | None, plans: Sequence[Plan], shared: Shared
+    quantizer: Quantizer, draft: Draft | None, plans: Sequence[Plan], shared: Shared
 ) -> None:
-    """Writes to standard error. With no `program`, it tells only of sizes."""
+    """Writes to standard error. With no `draft`, it tells only of sizes."""
     before, after, left = (f"{size / 1e6:.3g} MB" for size in quantizer.sizes)
     lines = [f'quantize="{quantizer.format}": {before} of weights became {after}']
     if quantizer.sizes[-1]:
         lines[0] += f", and {left} stay as they were"
+    subject = Subject(draft) if draft else None
     for plan in plans:
-        if program and (examples := plan.source.examples.values()) is not None:
-            findings = _findings(Checker(program, shared, plan), quantizer, examples)
+        if subject and (examples := plan.source.examples.values()) is not None:
+            findings = _findings(Checker(subject, shared, plan), quantizer, examples)
             lines += [f"  {plan.source.label}{finding}" for finding in findings]
     print(*lines, sep="\n", file=sys.stderr)

@@ -1,0 +1,88 @@
+"""A program that is being exported. It is on disk, so that its weights take no memory."""
+
+from __future__ import annotations
+
+import contextlib
+import mmap
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from typing import IO, Any
+
+from rota import _native
+from rota._checks import Path
+from rota._errors import Error, ExportError, LoadError
+from rota._load import load
+from rota._program import Program
+
+_COPIED_AT_ONCE = 1 << 20
+
+
+@contextlib.contextmanager
+def _reporting_failures() -> Iterator[None]:
+    try:
+        yield
+    except (Error, OSError, ValueError) as error:
+        raise ExportError(str(error)) from None
+
+
+def _temporary_file(path: Path | None) -> IO[bytes]:
+    """Beside `path`, since the usual directory may be small, or in memory. If that is no place for
+    a file, `save` says why."""
+    if path is not None:
+        with contextlib.suppress(OSError, ValueError):
+            return tempfile.TemporaryFile(dir=os.path.dirname(os.path.realpath(path)))
+    with _reporting_failures():
+        return tempfile.TemporaryFile()
+
+
+class Draft:
+    """Its file has no name, so nothing is left behind, however the export ends."""
+
+    def __init__(self, path: Path | None) -> None:
+        self._path = path
+        self._file = _temporary_file(path)
+        self._data_size = 0
+
+    def close(self) -> None:
+        self._file.close()
+
+    @property
+    def size(self) -> int:
+        return os.fstat(self._file.fileno()).st_size
+
+    def write(self, manifest: bytes, data_size: int, pieces: Iterable[Any]) -> None:
+        """The pieces are buffers, which have `data_size` bytes once each is aligned."""
+        with _reporting_failures():
+            _native.write_program(self._file.fileno(), manifest, data_size, pieces)
+        self._data_size = data_size
+
+    def replace_manifest(self, manifest: bytes) -> None:
+        starts = range(self.size - self._data_size, self.size, _COPIED_AT_ONCE)
+        with self._file as old:
+            self._file = _temporary_file(self._path)
+            chunks = (os.pread(old.fileno(), _COPIED_AT_ONCE, start) for start in starts)
+            self.write(manifest, self._data_size, chunks)
+
+    def load(self) -> Program:
+        path = f"/proc/self/fd/{self._file.fileno()}"
+        try:
+            return load(path)
+        except LoadError as error:
+            raise LoadError(str(error).removeprefix(f"{path}: ")) from None
+
+    def save(self, path: Path) -> None:
+        with (
+            _reporting_failures(),
+            mmap.mmap(self._file.fileno(), 0, prot=mmap.PROT_READ) as contents,
+        ):
+            _native.replace_file(os.fsencode(path), contents)
+
+
+@contextlib.contextmanager
+def drafting(path: Path | None = None) -> Iterator[Draft]:
+    """Unless the block raises, the draft then replaces `path`, if there is one."""
+    with contextlib.closing(Draft(path)) as draft:
+        yield draft
+        if path is not None:
+            draft.save(path)
