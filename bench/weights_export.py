@@ -1,7 +1,7 @@
 """Usage: python -m bench.weights_export PATH MEBIBYTES FORM
 
 Exports a stack of dense layers with that much of weights, while bench/weights.py watches its
-memory. FORM is "constants", "params", "transposed" or "bf16".
+memory.
 """
 
 import sys
@@ -14,6 +14,7 @@ import numpy as np
 import rota
 
 LAYERS = 16
+FORMS = ("constants", "params", "transposed", "bf16")
 
 
 def layers(mebibytes: float, form: str) -> list[Any]:

@@ -1,10 +1,15 @@
 /* Parameters, and "prepare". */
+#include "base/checked.h"
 #include "base/cpu.h"
+#include "program/bundle.h"
 #include "program/params.h"
 #include "random.h"
+#include "resident/hosting.h"
 #include "support.h"
 
+#include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum {
@@ -268,6 +273,106 @@ TEST(a_program_that_is_only_inspected_takes_new_parameters) {
     rota_program_release(program);
 }
 
+static const char *const backends[] = {"process", "thread"};
+
+static rota_resident *host_fresh(const char *backend, rota_origin origin) {
+    rota_resident *host;
+    rota_program_release(load_fresh(ROTA_TO_INSPECT));
+    made_file file = make_file();
+    origin.bytes = (rota_bytes){file.pages.data, file.size};
+    assert_ok(rota_resident_create_from(origin, ROTA_RESIDENT_OPTIONS(.backend = backend), &host,
+                                        &error));
+    rota_pages_unmap(&file.pages);
+    return host;
+}
+
+/* A new worker has nothing but the bundle. */
+static void assert_hosts_values(rota_resident *host) {
+    assert_ok(rota_resident_stop(host, ROTA_NO_DEADLINE, &error));
+    assert_ok(rota_resident_start(host, ROTA_NO_DEADLINE, &error));
+    rota_program *program = rota_resident_program(host);
+    rota_program *local = load_values(ROTA_TO_RUN);
+    float x[N];
+    float y[2][8 * N];
+    for (size_t i = 0; i < N; i++)
+        x[i] = (float)random_below(5);
+    call(local, x, y[0]);
+    assert_ok(rota_resident_call(host, NULL, &(rota_tensor){rota_program_input(local, 0)->type, x},
+                                 1, &(rota_tensor){rota_program_output(local, 0)->type, y[1]}, 1,
+                                 NULL, &error));
+    assert_memory_equal(y[0], y[1], sizeof *y);
+    assert_holds_values(program);
+    rota_program_release(local);
+    rota_program_release(program);
+}
+
+TEST(a_resident_keeps_every_value_through_replacements_and_rollbacks) {
+    static float before[N * N];
+    for (size_t i = 0; i < ROTA_COUNT(backends); i++) {
+        rota_resident *host = host_fresh(backends[i], (rota_origin){0});
+        rota_program *program = rota_resident_program(host);
+        assert_hosts_values(host);
+        const size_t changed[] = {W, GAIN};
+        for (size_t each = 0; each < ROTA_COUNT(changed); each++) {
+            size_t piece = changed[each];
+            memcpy(before, values[piece], sizeof before);
+            shuffle(piece);
+            rota_named_tensor tensor = named(program, piece, values[piece]);
+            assert_ok(rota_resident_set_params(host, &tensor, 1, NULL, &error));
+            assert_hosts_values(host);
+            assert_ok(rota_resident_rollback(host, NULL, &error));
+            memcpy(values[piece], before, sizeof before);
+            assert_hosts_values(host);
+        }
+        rota_program_release(program);
+        rota_resident_destroy(host);
+    }
+}
+
+static int bundle_fresh(bool drops_params) {
+    int fd = -1;
+    rota_resident_destroy(
+        host_fresh("thread", (rota_origin){.bundle = &fd, .drops_params = drops_params}));
+    return fd;
+}
+
+TEST(a_bundle_has_the_weights_once_and_cannot_be_changed) {
+    for (int drops_params = 0; drops_params < 2; drops_params++) {
+        int fd = bundle_fresh(drops_params);
+        rota_file file;
+        rota_program *program;
+        struct stat facts;
+        assert_ok(rota_bundle_map(fd, &file, &error));
+        assert_ok(rota_program_from_file(&file, ROTA_TO_RUN, &program, &error));
+        assert_computes_with_values(program);
+        assert_int_equal(program->packed.pages.size + program->prepared_pages.size, 0);
+        assert_int_equal(fstat(fd, &facts), 0);
+        size_t not_unpackable = drops_params ? 0 : 2 * MATRIX + MATRIX / 16;
+        assert_in_range((size_t)facts.st_blocks * 512 - program->packed.size, not_unpackable,
+                        not_unpackable + 10 * rota_page_size());
+        if (drops_params)
+            assert_fails(rota_program_get_params(program, NULL, 0, &error), ROTA_UNSUPPORTED,
+                         "in its file");
+        else
+            assert_holds_values(program);
+        assert_int_equal(fcntl(fd, F_GET_SEALS) & 15,
+                         F_SEAL_WRITE | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL);
+        rota_program_release(program);
+        close(fd);
+    }
+}
+
+TEST(a_worker_that_would_pack_otherwise_refuses_the_bundle) {
+    int fd = bundle_fresh(false);
+    rota_file file;
+    rota_program *program;
+    assert_ok(rota_bundle_map(fd, &file, &error));
+    file.weights.layout++;
+    assert_fails(rota_program_from_file(&file, ROTA_TO_RUN, &program, &error), ROTA_UNSUPPORTED,
+                 "one build");
+    close(fd);
+}
+
 static void assert_refused(const rota_program *program, const rota_named_tensor *given,
                            size_t count, const char *words) {
     rota_program *next = (rota_program *)program;
@@ -395,6 +500,9 @@ int main(void) {
         cmocka_unit_test(a_small_change_shares_the_rest_and_a_large_one_keeps_nothing_alive),
         cmocka_unit_test(the_old_program_keeps_its_parameters),
         cmocka_unit_test(a_program_that_is_only_inspected_takes_new_parameters),
+        cmocka_unit_test(a_resident_keeps_every_value_through_replacements_and_rollbacks),
+        cmocka_unit_test(a_bundle_has_the_weights_once_and_cannot_be_changed),
+        cmocka_unit_test(a_worker_that_would_pack_otherwise_refuses_the_bundle),
         cmocka_unit_test(a_wrong_tensor_is_named_and_changes_nothing),
         cmocka_unit_test(c_kernels_have_parameters_and_may_refuse_them),
         cmocka_unit_test(a_parameter_has_its_name_and_its_bytes_to_itself),
