@@ -48,6 +48,14 @@ const rota_strip_kernels *rota_strip_kernels_here(size_t index) {
     return NULL;
 }
 
+/* Under valgrind or qemu a process sees fewer features than its children do. No limit allows
+ * AVX-VNNI, so a CPU that has it gets none. */
+const char *rota_kernels_limit(void) {
+    const rota_strip_kernels *here = rota_strip_kernels_here(0);
+    bool is_limited = named_set != SIZE_MAX || (here != sets[0] && !rota_cpu_has("avxvnni"));
+    return is_limited ? here->name : NULL;
+}
+
 const rota_typed_kernels *rota_kernels_for(const rota_strip_kernels *set, rota_dtype dtype) {
     set = set ? set : rota_strip_kernels_here(0);
     if (dtype == ROTA_F32 || dtype == ROTA_F64)

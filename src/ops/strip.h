@@ -111,6 +111,9 @@ extern const rota_strip_kernels rota_strip_avx512, rota_strip_avx2, rota_strip_n
  * what the set needs. It is read once. */
 bool rota_kernels_may_use(const char *feature);
 
+/* The ROTA_MAX_ISA that holds a child to this process's kernels, or null if it needs none. */
+const char *rota_kernels_limit(void);
+
 /* The sets that this CPU can run, the fastest first; null past the last. */
 const rota_strip_kernels *rota_strip_kernels_here(size_t index);
 

@@ -367,7 +367,7 @@ TEST(a_worker_that_would_pack_otherwise_refuses_the_bundle) {
     rota_file file;
     rota_program *program;
     assert_ok(rota_bundle_map(fd, &file, &error));
-    file.weights.layout++;
+    file.derived.layout++;
     assert_fails(rota_program_from_file(&file, ROTA_TO_RUN, &program, &error), ROTA_UNSUPPORTED,
                  "one build");
     close(fd);

@@ -186,6 +186,14 @@ def test_a_small_file_cannot_make_its_host_pack_gigabytes():
         assert measure.held_bytes(os.getpid()) - before < 256 * MIB
 
 
+def test_a_worker_has_its_hosts_kernels_whatever_the_environment_has_become(monkeypatch):
+    (matrix,), x = shuffles(1), np.arange(WIDTH, dtype=np.float32)[None]
+    with rota.load(stack([matrix]), backend="process", start=False) as program:
+        monkeypatch.setenv("ROTA_MAX_ISA", "portable")
+        program.start()
+        np.testing.assert_array_equal(program(x), x @ matrix)
+
+
 def test_weights_past_the_memory_limit_are_refused():
     with pytest.raises(rota.Error, match="past the memory limit"):
         rota.load(stack(shuffles(1) * 6), backend="process", memory=16 * MIB)

@@ -78,7 +78,7 @@ def _nudge_array(array: NDArray[Any], roundings: int, rng: Any) -> NDArray[Any]:
     """In place and by parts, since it may be a model's weights and the factors are f64."""
     if not jnp.issubdtype(array.dtype, jnp.inexact):
         return array
-    array = np.require(array, requirements="CW")
+    array = np.require(array, requirements=("C", "W"))
     flat = array.reshape(-1)
     for start in range(0, flat.size, _NUDGED_AT_ONCE):
         part = flat[start : start + _NUDGED_AT_ONCE]

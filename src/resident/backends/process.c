@@ -1,6 +1,7 @@
 /* A worker that is a process: rota-worker, with its channel as descriptor 3. */
 #include "base/checked.h"
 #include "base/error.h"
+#include "ops/strip.h"
 #include "resident/backends/backend.h"
 #include "resident/shared_memory.h"
 
@@ -48,7 +49,7 @@ static void find_worker(char *path, size_t room) {
 typedef struct environment {
     char *variables[64];
     size_t count;
-    char cache[PATH_MAX + 32];
+    char cache[PATH_MAX + 32], isa[32];
 } environment;
 
 static void pass_on(environment *self, const char *const *prefixes) {
@@ -87,6 +88,11 @@ static const char *const choosing_devices[] = {"CUDA_VISIBLE_DEVICES=",
 /* The host's environment may hold secrets, so a worker gets only what loading needs. */
 static void choose_environment(environment *self, bool is_for_device) {
     *self = (environment){{"OPENBLAS_NUM_THREADS=1", "OMP_NUM_THREADS=1"}, 2};
+    const char *limit = rota_kernels_limit(); /* the host packs the worker's weights */
+    if (limit) {
+        snprintf(self->isa, sizeof self->isa, "ROTA_MAX_ISA=%s", limit);
+        self->variables[self->count++] = self->isa;
+    }
     if (is_for_device) {
         name_cache(self);
         self->variables[self->count++] = "PATH=/usr/bin:/bin";
@@ -94,8 +100,8 @@ static void choose_environment(environment *self, bool is_for_device) {
         pass_on(self, (const char *[]){"ROTA_LIVE=", "ROTA_LANES=", "ROTA_NVRTC=", "OCL_ICD_",
                                        "POCL_", "RUSTICL_", NULL});
     }
-    pass_on(self, (const char *[]){"LD_LIBRARY_PATH=", "ROTA_OPENBLAS=", "OPENBLAS_CORETYPE=",
-                                   "ROTA_MAX_ISA=", NULL});
+    pass_on(self,
+            (const char *[]){"LD_LIBRARY_PATH=", "ROTA_OPENBLAS=", "OPENBLAS_CORETYPE=", NULL});
 }
 
 /* In a group of its own, so that Ctrl-C at the host's terminal is the host's to deal with. */
