@@ -222,7 +222,7 @@ static double leeway(const product *self, size_t batch, size_t i, size_t term) {
     float largest = 0;
     for (size_t t = term / 32 * 32; t < rota_min(term / 32 * 32 + 32, self->k); t++)
         largest = fmaxf(largest, fabsf(number(&self->a, batch, i, t)));
-    return largest / (self->mixed.tiles->group_bytes > 64 ? 2 * 32767 : 2 * 127);
+    return largest / (self->mixed.tiles->group_bytes > 64 ? 2 * 32767.0 : 2 * 127.0);
 }
 
 static bool is_close(const product *self, size_t batch, size_t i) {
