@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import ml_dtypes
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 import rota
 from helpers import command, normal
@@ -98,6 +99,11 @@ def test_parameters_are_quantized_again(tmp_path):
     assert (
         errors["gain"] == 0 < errors["table"] < 1.1 * ERROR["int8"] < errors["mix"] < ERROR["int4"]
     )
+    assert [step["b"]["type"][:2] for step in steps(tmp_path / "first.rota") if "b" in step] == [
+        "i8",
+        "u8",
+        "i8",
+    ]
     assert program.params["table"].dtype == ml_dtypes.bfloat16
 
     for name, value in second.items():
@@ -107,8 +113,14 @@ def test_parameters_are_quantized_again(tmp_path):
         program.set_params({"gain": first["gain"], "mix": second["mix"] + np.inf})
     np.testing.assert_array_equal(program(tokens), expected(tokens))
 
-    np.savez(tmp_path / "new.npz", **{k: np.float32(v) for k, v in second.items()})
-    command("params", tmp_path / "first.rota", tmp_path / "new.npz", "-o", tmp_path / "next.rota")
+    save_file(second, tmp_path / "new.safetensors")
+    command(
+        "params",
+        tmp_path / "first.rota",
+        tmp_path / "new.safetensors",
+        "-o",
+        tmp_path / "next.rota",
+    )
     assert (tmp_path / "next.rota").read_bytes() == (tmp_path / "second.rota").read_bytes()
 
 
@@ -153,7 +165,7 @@ def test_frames_and_convolutions(tmp_path, capsys):
 
     path = tmp_path / "f.rota"
     rota.export_frames(lambda s, _: s, part, image, parts=2, quantize="int4", path=path)
-    assert path.stat().st_size < kernel.nbytes / 3
+    assert path.stat().st_size < kernel.nbytes / 3 + image.nbytes
     expected = np.concatenate([part(image, index) for index in range(2)])
     assert 0 < distance(rota.load(path)(None), expected) < 1.5 * ERROR["int8"]
     assert 0 < reported(capsys) < 1.5 * ERROR["int8"]

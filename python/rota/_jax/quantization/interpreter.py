@@ -8,6 +8,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 from jax import lax
 from jax.extend import core
 
@@ -44,6 +45,13 @@ def may_be_quantized(aval: Any) -> bool:
 
 def _read(value: Any) -> Any:
     return value.read() if isinstance(value, Weight) else value
+
+
+def _read_wide(value: Any) -> Any:
+    """Rounding it to the 16 bits that it came in would only lose more, and take a wider format."""
+    return _read(
+        dataclasses.replace(value, dtype=np.float32) if isinstance(value, Weight) else value
+    )
 
 
 def _has_own_weights(eqn: Any) -> bool:
@@ -108,7 +116,13 @@ class Interpreter:
         for index, operand in enumerate(operands):
             if isinstance(operand, Weight):
                 self._on_read(operand, eqn, index)
-        results = bind(eqn.primitive, list(map(_read, operands)), eqn.params)
+        if name == "gather" and isinstance(operands[0], Weight):  # only its rows are rounded
+            rows = bind(eqn.primitive, [_read_wide(operands[0]), operands[1]], eqn.params)
+            return [lax.convert_element_type(rows, operands[0].dtype)]
+        is_wide = name == "dot_general" and eqn.params["preferred_element_type"] == np.float32
+        results = bind(
+            eqn.primitive, list(map(_read_wide if is_wide else _read, operands)), eqn.params
+        )
         return list(results) if eqn.primitive.multiple_results else [results]
 
     def _rearrange(self, eqn: Any, operands: list[Any]) -> list[Weight] | None:
