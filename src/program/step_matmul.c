@@ -6,6 +6,8 @@
 #include "program/step_product.h"
 #include "program/step_weights.h"
 
+#include <string.h>
+
 typedef struct matmul_step {
     rota_matmul matmul;
     const rota_padding *padding; /* or null */
@@ -31,6 +33,14 @@ static bool skips(const void *matmul, rota_padded_axis axis) {
     return rota_matmul_skips(matmul, axis);
 }
 
+static rota_status load_rounding(rota_loader *loader, json_t *json, rota_weights *b) {
+    const char *name = json_string_value(json_object_get(json, "round_b"));
+    if (!name)
+        return ROTA_OK;
+    b->rounded_to = rota_find_weight_format(name, strcmp(name, "f16") == 0 ? ROTA_F16 : ROTA_BF16);
+    return b->rounded_to ? ROTA_OK : rota_refuse(loader, "\"round_b\" must be \"bf16\" or \"f16\"");
+}
+
 static rota_status load_mixed(rota_loader *loader, json_t *json, rota_step *step,
                               matmul_step *self) {
     rota_matmul *matmul = &self->matmul;
@@ -40,6 +50,7 @@ static rota_status load_mixed(rota_loader *loader, json_t *json, rota_step *step
     b->arrays[ROTA_VALUES].view = matmul->b;
     self->b = (rota_step_weights){b, {ROTA_RIGHT}};
     ROTA_TRY(rota_load_weights(loader, json, step, ROTA_PRODUCT, &self->b));
+    ROTA_TRY(load_rounding(loader, json, b));
     for (rota_weight_part part = 0; part < ROTA_WEIGHT_PARTS; part++)
         b->arrays[part].is_packed =
             rota_weights_have(b, part) && rota_type_count(matmul->out.type) > 0 &&
@@ -82,7 +93,7 @@ rota_status rota_load_matmul_step(rota_loader *loader, json_t *json, rota_step *
         json, loader->error, ROTA_STEP_FIELDS, ROTA_NEEDS(ANY, "a", NULL), ROTA_WEIGHT_FIELDS,
         ROTA_NEEDS(ANY, "out", NULL), ROTA_MAY_HAVE(ANY, "add", NULL),
         ROTA_MAY_HAVE(FLAG, "relu", &matmul->relu), ROTA_MAY_HAVE(FLAG, "round_a", NULL),
-        ROTA_MAY_HAVE(LIST, "live", &live)));
+        ROTA_MAY_HAVE(TEXT, "round_b", NULL), ROTA_MAY_HAVE(LIST, "live", &live)));
     ROTA_TRY(
         rota_load_product(loader, json, step, (const char *[]){"a", "b", "out", "add"},
                           (rota_view *[]){&matmul->a, &matmul->b, &matmul->out, &matmul->add}));

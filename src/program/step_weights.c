@@ -8,7 +8,8 @@
 
 bool rota_describes_weights(json_t *json) {
     return json_object_get(json, "format") || json_object_get(json, "scales") ||
-           json_object_get(json, "zeros") || json_object_get(json, "offsets");
+           json_object_get(json, "zeros") || json_object_get(json, "offsets") ||
+           json_object_get(json, "round_b");
 }
 
 static rota_status load_factors(rota_loader *loader, json_t *json, rota_step *step, size_t out,
@@ -38,7 +39,7 @@ rota_status rota_load_weights(rota_loader *loader, json_t *json, rota_step *step
     if (!weights->format)
         return rota_fail(loader->error, ROTA_UNSUPPORTED,
                          "there are no weights of %s%s%s: \"b\" is f32, bf16, f16 or i8, or u8 "
-                         "with the format \"int4\"",
+                         "with the format \"int4\", \"excess8\" or \"excess128\"",
                          rota_dtype_name(dtype), name ? " in the format " : "", name ? name : "");
     weights->has_offsets = json_object_get(json, "offsets") != NULL;
     if (weights->has_offsets && json_object_get(json, "zeros"))

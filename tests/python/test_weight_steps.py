@@ -156,6 +156,7 @@ LOOKUP = {"op": "lookup", "indices": "i", "b": view("w", "i8[8,64]"), "out": "y"
 @pytest.mark.parametrize(
     ("step", "message"),
     [
+        (MATMUL | {"round_b": "int8"}, 'must be "bf16" or "f16"'),
         (MATMUL | {"format": "int3"}, "no weights of i8 in the format int3"),
         (MATMUL | {"format": "int4"}, "no weights of i8 in the format int4"),
         (MATMUL | {"b": view("w", "i16[64,8]")}, "no weights of i16"),

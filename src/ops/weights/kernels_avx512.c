@@ -36,6 +36,7 @@ static const rota_tile_kernels int4_dots = {rota_stage_for_int4_vnni, DOTS(int4,
 
 const rota_weight_kernels rota_weights_avx512 = {
     convert,
+    round_floats,
     end,
     WIDEN_KERNELS,
     WIDENING_KERNELS,

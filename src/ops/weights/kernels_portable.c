@@ -26,6 +26,7 @@ const rota_tile_kernels rota_int8_dots_portable = {stage_for_int8, DOTS(int8, BY
 
 const rota_weight_kernels rota_weights_portable = {
     convert,
+    round_floats,
     end,
     WIDEN_KERNELS,
     .dots = {[ROTA_WEIGHT_INT8] = &rota_int8_dots_portable,

@@ -22,7 +22,8 @@ static rota_status check_types(const rota_matmul *matmul, rota_error *error) {
     bool is_widened = out == ROTA_F32 && (a == ROTA_F32 || a == ROTA_BF16) && b->format->decode &&
                       b->format->kind != ROTA_WEIGHT_F32;
     bool is_exact = out == ROTA_I32 && is_byte(a) && is_byte(b->format->dtype) &&
-                    b->format->terms == 1 && !has_factors(b);
+                    b->format->terms == 1 && !b->format->is_excess && !has_factors(b) &&
+                    !b->rounded_to;
     if (!is_widened && !is_exact)
         return rota_fail(error, ROTA_UNSUPPORTED, "there is no matmul of %s and %s%s that gives %s",
                          rota_dtype_name(a), has_factors(b) ? "scaled " : "", b->format->name,
@@ -45,7 +46,7 @@ static const rota_tile_kernels *choose_dots(const rota_matmul *matmul) {
             ? (self->may_round_a || !a_is_f32) && !has_factors(b) && matmul->k <= matmul->section
             : self->may_round_a && a_is_f32 && !rota_weights_have(b, ROTA_SHIFTS) &&
                   (size_t)1 << self->block_bits >= ROTA_GROUP_TERMS;
-    return fits && !dots->is_slow ? dots : NULL;
+    return fits && !dots->is_slow && !b->rounded_to ? dots : NULL;
 }
 
 /* The kernels that widen in registers, if they apply and are the faster. */
@@ -57,7 +58,7 @@ static const rota_tile_kernels *choose_widening(const rota_matmul *matmul) {
         is_byte(b->format->dtype) ? ROTA_WIDENED_INTEGER_ROWS : ROTA_WIDENED_FLOAT_ROWS;
     bool fits = matmul->m <= most_rows && matmul->k <= matmul->section && matmul->k % word == 0 &&
                 (size_t)1 << self->block_bits >= word &&
-                self->is_scaled == is_byte(b->format->dtype);
+                self->is_scaled == is_byte(b->format->dtype) && !b->rounded_to;
     return fits ? self->kernels->widening[b->format->kind][rota_weights_have(b, ROTA_SHIFTS)]
                 : NULL;
 }

@@ -98,6 +98,9 @@ void rota_mixed_widen(const rota_mixed_part *part, rota_span terms, float *panel
          done += ROTA_TILE_COLUMNS) {
         rota_panel panel = read_panel(&b, terms, part->columns.first + done);
         widen(&panel, panels + done * terms.count);
+        if (b.mixed->b.rounded_to)
+            b.mixed->kernels->round(panels + done * terms.count, terms.count * ROTA_TILE_COLUMNS,
+                                    b.mixed->b.rounded_to->dtype);
     }
 }
 

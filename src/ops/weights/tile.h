@@ -93,6 +93,9 @@ typedef void rota_widen_kernel(const rota_panel *panel, float *to);
 /* Widens `count` f32, f16 or bf16, which is a multiple of ROTA_TILE_COLUMNS. */
 typedef void rota_convert_kernel(const void *from, rota_dtype dtype, size_t count, float *to);
 
+/* Rounds as many floats, in place, to the nearest f16 or bf16. */
+typedef void rota_round_kernel(float *values, size_t count, rota_dtype dtype);
+
 /* Finished sums on their way to the output. Steps count elements. */
 typedef struct rota_tile_ending {
     const void *sums;
@@ -111,6 +114,7 @@ typedef void rota_ending_kernel(const rota_tile_ending *ending);
 /* One instruction set's. A way that it lacks is null. */
 typedef struct rota_weight_kernels {
     rota_convert_kernel *convert;
+    rota_round_kernel *round;
     rota_ending_kernel *end;
     rota_widen_kernel *widen[ROTA_WEIGHT_KINDS];
     const rota_tile_kernels *widening[ROTA_WEIGHT_KINDS][2]; /* without shifts, and with */

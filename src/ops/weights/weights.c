@@ -57,7 +57,7 @@ void rota_weights_lay_out(rota_weights *self, bool is_for_dots) {
             layout.word = format->word;
             layout.padding = is_for_dots ? ROTA_GROUP_TERMS / format->terms : format->word;
             layout.may_be_dealt = format->kind != ROTA_WEIGHT_F32;
-            layout.flip = is_for_dots ? format->flip : 0;
+            layout.flip = is_for_dots != format->is_excess ? format->flip : 0;
         } else {
             layout.has_one_row = row_step(view) == 0;
             layout.has_one_panel = column_step(view) == 0;

@@ -18,6 +18,7 @@ typedef struct rota_weight_format {
 
     /* Widens `count` neighbouring terms of a column. */
     void (*decode)(const void *elements, size_t count, float *to);
+    bool is_excess; /* it is stored with `flip` applied, so the widening kernels need that undone */
 } rota_weight_format;
 
 /* The format of that name whose elements are `dtype`, or null. Without a name, an element is one
@@ -43,6 +44,7 @@ typedef struct rota_weights {
     const rota_weight_format *format;
     rota_weight_array arrays[ROTA_WEIGHT_PARTS]; /* scales and shifts are [..., blocks, n] */
     bool has_offsets;
+    const rota_weight_format *rounded_to; /* bf16 or f16, if a matmul then rounds the weight */
 
     /* The rest is rota_weights_prepare's. */
     size_t k, n;

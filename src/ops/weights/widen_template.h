@@ -16,6 +16,30 @@ static void convert(const void *from, rota_dtype dtype, size_t count, float *to)
             *(floats *)(to + at) = load_f16(halves + 2 * at);
 }
 
+INLINE floats nearest_bf16(floats x) {
+    words bits = (words)x;
+    return choose(x == x, (floats)((bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000), x);
+}
+
+/* In a sum with a number 2^13 times as large, what f16 has no room for is rounded away. */
+INLINE floats nearest_f16(floats x) {
+    floats power = (floats)((words)x & 0x7F800000);
+    power = choose(power < 0x1p-14F, splat(0x1p-14F), power);
+    floats large = choose(power > 0x1p16F, splat(0x1p16F), power) * 0x1.8p13F;
+    floats finite = x + large - large;
+    return (floats)((words)(finite * 0x1p112F * 0x1p-112F) | ((words)x & 0x80000000));
+}
+
+static void round_floats(float *values, size_t count, rota_dtype dtype) {
+    floats *end = (floats *)(values + count);
+    if (dtype == ROTA_BF16)
+        for (floats *each = (floats *)values; each < end; each++)
+            *each = nearest_bf16(*each);
+    else
+        for (floats *each = (floats *)values; each < end; each++)
+            *each = nearest_f16(*each);
+}
+
 #define WORD_TERMS(kind)                                                                           \
     ((size_t)((kind) == ROTA_WEIGHT_INT4   ? 8                                                     \
               : (kind) == ROTA_WEIGHT_INT8 ? 4                                                     \

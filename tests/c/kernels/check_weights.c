@@ -103,8 +103,10 @@ static float weight(const product *self, size_t batch, size_t term, size_t colum
     float value = number(&self->b[ROTA_VALUES], batch, term / b->format->terms, column);
     if (b->format->terms == 2) {
         int nibble = (int)value >> term % 2 * 4 & 15;
-        value = (float)(nibble < 8 ? nibble : nibble - 16);
+        value = (float)(nibble < 8 || b->format->is_excess ? nibble : nibble - 16);
     }
+    if (b->format->is_excess)
+        value -= b->format->terms == 2 ? 8 : 128;
     float factors[] = {0, 1, b->has_offsets ? -0.0F : 0};
     for (size_t i = ROTA_SCALES; i < ROTA_WEIGHT_PARTS; i++)
         if (self->b[i].data)
@@ -112,6 +114,15 @@ static float weight(const product *self, size_t batch, size_t term, size_t colum
                 number(&self->b[i], batch, term * (size_t)self->b[i].dims[1] / self->k, column);
     return b->has_offsets ? value * factors[ROTA_SCALES] + factors[ROTA_SHIFTS]
                           : (value - factors[ROTA_SHIFTS]) * factors[ROTA_SCALES];
+}
+
+/* After the lookup, which does not round. */
+static void round_widened(const product *self) {
+    const rota_weight_format *format = self->mixed.b.rounded_to;
+    for (size_t i = 0; format && i < self->batches * self->k * self->n; i++)
+        self->widened[i] = format->dtype == ROTA_F16
+                               ? rota_from_f16(rota_to_f16(self->widened[i]))
+                               : rota_from_bf16(rota_to_bf16(self->widened[i]));
 }
 
 static size_t random_blocks(size_t k) {
@@ -135,6 +146,8 @@ static void make_weights(product *self, const char *name, rota_dtype dtype, bool
     if (!is_exact && random_below(is_integer ? 4 : 12) == 0)
         make(&self->b[ROTA_SHIFTS], dtypes[random_below(3)], dims, true, 7);
     b->has_offsets = random_below(2);
+    if (!is_exact && random_below(6) == 0)
+        b->rounded_to = rota_find_weight_format(NULL, dtypes[1 + random_below(2)]);
     for (size_t i = 0; i < ROTA_WEIGHT_PARTS; i++) {
         b->arrays[i].view = self->b[i].view;
         b->arrays[i].is_packed = self->b[i].data && random_below(4);
@@ -315,11 +328,23 @@ static void make_product(product *self) {
         rota_dtype a, b;
         const char *name;
     } types[] = {
-        {ROTA_F32, ROTA_BF16},       {ROTA_F32, ROTA_F16},         {ROTA_F32, ROTA_I8},
-        {ROTA_F32, ROTA_I8},         {ROTA_F32, ROTA_I8},          {ROTA_F32, ROTA_U8, "int4"},
-        {ROTA_F32, ROTA_U8, "int4"}, {ROTA_F32, ROTA_U8, "int4"},  {ROTA_BF16, ROTA_BF16},
-        {ROTA_BF16, ROTA_I8},        {ROTA_BF16, ROTA_U8, "int4"}, {ROTA_I8, ROTA_I8},
-        {ROTA_I8, ROTA_U8},          {ROTA_U8, ROTA_I8},           {ROTA_U8, ROTA_U8},
+        {ROTA_F32, ROTA_BF16},
+        {ROTA_F32, ROTA_F16},
+        {ROTA_F32, ROTA_I8},
+        {ROTA_F32, ROTA_I8},
+        {ROTA_F32, ROTA_I8},
+        {ROTA_F32, ROTA_U8, "int4"},
+        {ROTA_F32, ROTA_U8, "int4"},
+        {ROTA_F32, ROTA_U8, "int4"},
+        {ROTA_BF16, ROTA_BF16},
+        {ROTA_BF16, ROTA_I8},
+        {ROTA_BF16, ROTA_U8, "int4"},
+        {ROTA_I8, ROTA_I8},
+        {ROTA_I8, ROTA_U8},
+        {ROTA_U8, ROTA_I8},
+        {ROTA_U8, ROTA_U8},
+        {ROTA_F32, ROTA_U8, "excess8"},
+        {ROTA_F32, ROTA_U8, "excess128"},
     };
     size_t choice = random_below(ROTA_COUNT(types));
     rota_dtype a = types[choice].a;
@@ -361,6 +386,7 @@ static const char *find_fault(product *self) {
             return "unpacking";
     if (b->format->decode && self->n > 0 && !looks_up(self))
         return "a lookup";
+    round_widened(self);
     if (self->is_padded)
         choose_padding(self, &matmul);
     array expected = self->out;
