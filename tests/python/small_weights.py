@@ -1,4 +1,5 @@
-"""The ways in which people store small weights and multiply by them."""
+"""The ways in which people store small weights and multiply by them, and what export makes of
+those."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -7,6 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+
+from helpers import split_file
+from rota._manifest import objects_in
 
 K, N, BLOCK = 256, 192, 32
 BLOCKS = K // BLOCK
@@ -185,6 +189,16 @@ FORMS = {
         ["i8 scales"],
         tolerance=1e-2,
     ),
+    "int8 rounded to bf16": Form(
+        lambda x, q, s: x @ (q * s).astype(BF16).astype(F32),
+        (i8(K, N), floats(N)),
+        ["i8 round_b scales"],
+    ),
+    "int8 by scales of f16": Form(
+        lambda x, q, s: x @ (q * jnp.repeat(s, BLOCK, 0)),
+        (i8(K, N), floats(BLOCKS, N, dtype="f2")),
+        ["i8 round_b scales"],
+    ),
     "int8 in int32": Form(
         lambda x, q, s: x @ (q * s),
         (ints(-128, 127, (K, N), np.int32), floats(N)),
@@ -194,15 +208,15 @@ FORMS = {
     "uint8 with zeros": Form(
         lambda x, q, z, s: x @ ((q.astype(np.int32) - z) * s),
         (u8(K, N), u8(N), floats(N)),
-        ["i8 scales zeros"],
+        ["excess128 scales zeros"],
     ),
     "uint8 about 128": Form(
-        lambda x, q, s: x @ ((q.astype(F32) - 128) * s), (u8(K, N), floats(N)), ["i8 scales"]
+        lambda x, q, s: x @ ((q.astype(F32) - 128) * s), (u8(K, N), floats(N)), ["excess128 scales"]
     ),
     "uint8 with a minimum": Form(
         lambda x, q, s, m: x @ (q * s + m),
         (u8(K, N), floats(N), floats(N)),
-        ["i8 offsets scales"],
+        ["excess128 offsets scales"],
     ),
     "int4": Form(
         lambda x, q, s: x @ in_blocks(q, s).T,
@@ -242,7 +256,7 @@ FORMS = {
     "nibbles about 8": Form(
         lambda x, q, s: x @ in_blocks(interleaved(q).astype(np.int8) - 8, s).T,
         (u8(N, K // 2), floats(N, BLOCKS, dtype="f2")),
-        ["int4 scales"],
+        ["excess8 scales"],
     ),
     "nibbles by shifts": Form(
         lambda x, q, s: x @ in_blocks(signed_nibbles(q), s).T,
@@ -298,8 +312,10 @@ WIDENED_AT_LOAD = {
         (u8(N, K // 2), floats(16), floats(N, BLOCKS)),
         ["f32"],
     ),
-    "rounded to bf16": Form(
-        lambda x, q, s: x @ (q * s).astype(BF16).astype(F32), (i8(K, N), floats(N)), ["bf16"]
+    "rounded twice": Form(
+        lambda x, q, s, m: x @ (q * s + m).T,
+        (i8(N, K), *(floats(N, 1, dtype=BF16) for _ in "sm")),
+        ["bf16"],
     ),
     "blocks across the sum": Form(
         lambda x, q, s: x @ in_blocks(q, s), (i8(K, N), floats(K, N // BLOCK)), ["f32"]
@@ -307,6 +323,47 @@ WIDENED_AT_LOAD = {
     "two bits": Form(
         lambda x, q: x @ (jnp.concatenate([q >> n & 3 for n in range(0, 8, 2)]).astype(F32) - 1),
         (u8(K // 4, N),),
-        ["int4 scales zeros"],
+        ["int4 zeros"],
     ),
 }
+
+
+def element(operand):
+    return operand["type"].partition("[")[0]
+
+
+def format_of(step):
+    name = step.get("format") or element(step["b"])
+    if "a" in step and element(step["a"]) != "f32":
+        name = f"{element(step['a'])} by {name}"
+    return " ".join([name, *sorted({"scales", "zeros", "offsets", "round_b"} & set(step))])
+
+
+class File:
+    def __init__(self, path):
+        self.path = path
+        self.manifest, data = split_file(path)
+        code = self.manifest["code"]
+        self.weight_bytes = len(data) - code["text"]["size"] - code["data"]["size"]
+
+    def steps(self, op, entry=0):
+        found = objects_in(self.manifest["entries"][entry])
+        return [step for step in found if step.get("op") == op]
+
+    def formats(self, op="matmul", entry=0):
+        """Of the steps, whose weights must not be made anew by each call."""
+        steps = self.steps(op, entry)
+        scratch = {each["name"] for each in self.manifest["entries"][entry].get("scratch", ())}
+        assert not scratch & {step["b"]["buffer"] for step in steps}
+        return sorted(map(format_of, steps))
+
+    def shares_its_table(self, entry=0):
+        packed = [step["b"] for step in self.steps("matmul", entry)]
+        lookups = self.steps("lookup", entry)
+        return bool(lookups) and all(step["b"] in packed for step in lookups)
+
+
+def bytes_of(tree):
+    """With four bits for each int4."""
+    leaves = jax.tree.leaves(tree)
+    return sum(each.nbytes // (2 if each.dtype.name.endswith("int4") else 1) for each in leaves)

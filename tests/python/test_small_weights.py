@@ -9,18 +9,21 @@ import pytest
 from jax import lax
 
 import rota
-from helpers import assert_same, normal, split_file
-from rota._manifest import objects_in
+from helpers import SAME_OPTIONS, assert_same, normal
 from small_weights import (
     BF16,
     BLOCKS,
     F32,
     FORMS,
     WIDENED_AT_LOAD,
+    File,
     K,
     N,
+    bytes_of,
     floats,
+    format_of,
     gguf_q4_0,
+    heads,
     i8,
     in_blocks,
     interleaved,
@@ -36,47 +39,6 @@ def on_device(tree):
     return jax.tree.map(jnp.asarray, tree)
 
 
-def element(operand):
-    return operand["type"].partition("[")[0]
-
-
-def format_of(step):
-    name = step.get("format") or element(step["b"])
-    if "a" in step and element(step["a"]) != "f32":
-        name = f"{element(step['a'])} by {name}"
-    return " ".join([name, *sorted({"scales", "zeros", "offsets"} & set(step))])
-
-
-class File:
-    def __init__(self, path):
-        self.path = path
-        self.manifest, data = split_file(path)
-        code = self.manifest["code"]
-        self.weight_bytes = len(data) - code["text"]["size"] - code["data"]["size"]
-
-    def steps(self, op, entry=0):
-        found = objects_in(self.manifest["entries"][entry])
-        return [step for step in found if step.get("op") == op]
-
-    def formats(self, op="matmul", entry=0):
-        """Of the steps, whose weights must not be made anew by each call."""
-        steps = self.steps(op, entry)
-        scratch = {each["name"] for each in self.manifest["entries"][entry].get("scratch", ())}
-        assert not scratch & {step["b"]["buffer"] for step in steps}
-        return sorted(map(format_of, steps))
-
-    def shares_its_table(self, entry=0):
-        packed = [step["b"] for step in self.steps("matmul", entry)]
-        lookups = self.steps("lookup", entry)
-        return bool(lookups) and all(step["b"] in packed for step in lookups)
-
-
-def bytes_of(tree):
-    """With four bits for each int4."""
-    leaves = jax.tree.leaves(tree)
-    return sum(each.nbytes // (2 if each.dtype.name.endswith("int4") else 1) for each in leaves)
-
-
 def run_all(forms, arrays, x):
     return {name: form.fn(x, *arrays[name]) for name, form in forms.items()}
 
@@ -86,15 +48,15 @@ def arrays_of(forms):
 
 
 @functools.cache
-def expected(name):
-    """JAX runs it an operation at a time, so it does just what is written."""
-    form = (FORMS | WIDENED_AT_LOAD)[name]
-    return form.fn(jnp.asarray(X), *on_device(form.arrays))
+def as_written(fn):
+    """Compiled so that it does each rounding that is written."""
+    return jax.jit(fn, compiler_options={"xla_allow_excess_precision": False, **SAME_OPTIONS})
 
 
 def assert_right(forms, results, row=...):
+    expected = as_written(functools.partial(run_all, forms))(arrays_of(forms), X)
     for name, form in forms.items():
-        wanted = jax.tree.map(lambda each: np.asarray(each)[row], expected(name))
+        wanted = jax.tree.map(lambda each: np.asarray(each)[row], expected[name])
         try:
             assert_same(results[name], wanted, form.tolerance)
         except AssertionError as error:
@@ -110,7 +72,7 @@ def test_constants_in_every_form(export):
     file = File(export(functools.partial(run_all, FORMS, arrays), X))
     assert file.formats() == steps_for(FORMS)
     assert "prepare" not in file.manifest
-    bits = {"bf16": 16, "f16": 16, "i8": 8, "int4": 4}
+    bits = {"bf16": 16, "f16": 16, "i8": 8, "excess128": 8, "int4": 4, "excess8": 4}
     values = sum(bits[f.steps[0].split(" by ")[-1].split()[0]] * K * N // 8 for f in FORMS.values())
     assert file.weight_bytes < 1.08 * values
     assert_right(FORMS, rota.load(file.path)(X))
@@ -128,6 +90,7 @@ def test_parameters_in_every_form(export):
 def test_a_parameter_in_a_format_of_the_steps_is_held_once(export):
     names = ["bf16 promoted", "int8 by block", "int8 by head", "int8 split", "int4 by bitcast"]
     names += ["int4 by bitcast, by columns", "int8 in a loop over blocks", "int8 by int8"]
+    names += ["uint8 about 128", "nibbles about 8", "nibbles by shifts"]
     forms = {name: FORMS[name] for name in names}
     file = File(export(functools.partial(run_all, forms), X, params=arrays_of(forms)))
     assert "prepare" not in file.manifest
@@ -166,7 +129,7 @@ def test_what_no_step_can_read_is_small_in_the_file(export):
     assert file.weight_bytes < 1.05 * bytes_of((arrays, kernel))
     results, convolved = rota.load(file.path)(X, image)
     assert_right(WIDENED_AT_LOAD, results)
-    assert_same(convolved, fn(X, image)[1], 1e-5)
+    assert_same(convolved, as_written(fn)(X, image)[1], 1e-5)
 
 
 def test_integer_products_of_inputs_are_exact(export):
@@ -188,7 +151,7 @@ def test_integer_products_of_inputs_are_exact(export):
     arguments = (a, b, c, floats(24, 64, dtype=BF16))
     file = File(export(fn, *arguments))
     assert file.formats() == ["bf16 by bf16", "i8 by i8", "i8 by i8", "i8 by u8", "u8 by i8"]
-    assert_same(rota.load(file.path)(*arguments), fn(*on_device(arguments)), 1e-6)
+    assert_same(rota.load(file.path)(*arguments), as_written(fn)(*arguments), 1e-6)
 
 
 TABLES = {
@@ -230,7 +193,7 @@ def test_tied_embeddings_are_held_once(export, as_params):
     assert file.shares_its_table()
     tables_read = [operand["buffer"] for step in file.steps("kernel") for operand in step["inputs"]]
     assert not {step["b"]["buffer"] for step in file.steps("matmul")} & {*tables_read}
-    assert_same(rota.load(file.path)(IDS, X), tied(tables, jnp.asarray(IDS), X), 2e-6)
+    assert_same(rota.load(file.path)(IDS, X), as_written(tied)(tables, IDS, X), 2e-6)
 
 
 def test_other_selections_widen_only_what_they_take(export):
@@ -247,7 +210,7 @@ def test_other_selections_widen_only_what_they_take(export):
     assert "prepare" not in file.manifest
     assert file.weight_bytes < 1.05 * bytes_of((experts, columns, positions))
     assert list(map(format_of, file.steps("matmul"))) == ["i8 scales"] * 2
-    assert_same(rota.load(file.path)(X, 2), fn(X, jnp.int32(2)), 2e-6)
+    assert_same(rota.load(file.path)(X, 2), as_written(fn)(X, 2), 2e-6)
 
 
 def layer(x, q, s):
@@ -267,11 +230,11 @@ def test_weights_are_followed_into_loops_branches_and_calls(export):
         x = lax.fori_loop(0, 2, lambda _, x: lax.cond(count < 9, closing, jnp.sin, x), x)
         return layer(x, *weights[5])
 
-    file = File(export(fn, X, np.int32(2), batch=(1, 2), check=True))
+    file = File(export(fn, X, np.int32(2), batch=(1, 2)))
     for entry in (0, 1):
-        assert [name.split()[0] for name in file.formats(entry=entry)] == ["int4"] * 6
+        assert [name.split()[0] for name in file.formats(entry=entry)] == ["excess8"] * 6
     assert file.weight_bytes < 1.1 * bytes_of(weights)
-    assert_same(rota.load(file.path)(X, 2), fn(X, jnp.int32(2)), 1e-4)
+    assert_same(rota.load(file.path)(X, 2), as_written(fn)(X, 2), 1e-4)
 
 
 LAYERS = 3
@@ -296,32 +259,36 @@ def test_a_loop_over_layers_is_unrolled(export, as_params):
         file = File(export(scanned, X, params=stacks))
     else:
         file = File(export(functools.partial(scanned, stacks), X))
-    assert file.formats() == sorted(["f32", "int4 scales"] * 2 * LAYERS)
+    assert file.formats() == sorted(["f32", "excess8 scales"] * 2 * LAYERS)
     assert not file.steps("while")
     assert file.weight_bytes < 1.05 * bytes_of(stacks)
-    assert_same(rota.load(file.path)(X), scanned(stacks, X), 1e-4)
+    assert_same(rota.load(file.path)(X), as_written(scanned)(stacks, X), 1e-4)
 
 
 def test_unrolled_layers_update_their_stacked_caches_in_place(export):
     stack, room = jnp.asarray(floats(LAYERS, K, K, dtype=BF16)), 512
 
     def fn(state, x):
+        @jax.checkpoint
         def step(x, own):
             w, keys, values = own
-            keys = lax.dynamic_update_slice(keys, (x @ w / 16)[None], (state[2], 0))
-            values = values.at[state[2]].set(x)
-            return jnp.tanh(keys @ x / 16) @ values + x, (keys, values)
+            x = jnp.einsum("k,kn->n", x, w) / 16
+            keys = lax.dynamic_update_slice(keys, heads(x)[None], (state[2], 0, 0))
+            values = values.at[state[2]].set(heads(jnp.sin(x)))
+            mask = (jnp.arange(room) <= state[2])[None, None]
+            attended = jax.nn.dot_product_attention(heads(x)[None], keys, values, mask=mask)
+            return attended.ravel(), (keys, values)
 
         x, caches = lax.scan(step, x, (stack, *state[:2]))
         return (*caches, state[2] + 1), x
 
-    state = (*[np.zeros((LAYERS, room, K), F32)] * 2, np.int32(0))
+    state = (*[np.zeros((LAYERS, room, 4, K // 4), F32)] * 2, np.int32(0))
     file = File(export(fn, X[0], state=state, in_place=True))
     scratch = file.manifest["entries"][0]["scratch"]
     assert sum(int(each["type"][3:-1]) for each in scratch) < room * K
     program = rota.load(file.path)
     for x in X[:3]:
-        state, wanted = fn(on_device(state), x)
+        state, wanted = as_written(fn)(state, x)
         assert_same(program(x), wanted, 1e-5)
 
 
@@ -334,4 +301,4 @@ def test_a_loop_over_time_stays_a_loop(export):
     file = File(export(fn, X))
     assert file.steps("while")
     assert file.formats() == ["bf16"]
-    assert_same(rota.load(file.path)(X), fn(X), 1e-5)
+    assert_same(rota.load(file.path)(X), as_written(fn)(X), 1e-5)

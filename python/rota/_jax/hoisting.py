@@ -88,7 +88,7 @@ class _Hoister:
         is_small = sum(map(size_of, eqn.outvars)) <= MOST_GROWTH * sources + LEAST_WEIGHT_BYTES
         for var in eqn.outvars:
             self._footprints[var] = size_of(var) if is_small else min(sources, size_of(var))
-        if not self._heavy.isdisjoint(read):
+        if not self._heavy.isdisjoint([*read, *eqn.outvars]):
             self._heavy.update(eqn.outvars)
             if is_small and all(map(self._policy.may_store, eqn.outvars)):
                 self._worthwhile.update(eqn.outvars)
@@ -138,7 +138,7 @@ def hoist(
     heavy: Collection[Any],
     policy: Policy,
 ) -> Hoisted:
-    """Only what depends on one of `heavy` is stored, since XLA folds the rest of `known`."""
+    """Only what is or depends on one of `heavy` is stored, since XLA folds the rest of `known`."""
     hoister = _Hoister(known, heavy, policy)
     for eqn in eqns:
         hoister.weigh(eqn)

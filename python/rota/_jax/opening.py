@@ -44,8 +44,12 @@ def _is_transposed(value: Any) -> bool:
     return flags.f_contiguous and not flags.c_contiguous
 
 
+def _is_part_of_a_layer(eqn: Any) -> bool:
+    return eqn.primitive.name in (*jaxprs.PRODUCTS, *unrolling.UPDATES)
+
+
 def _may_read_weights(eqn: Any) -> bool:
-    return eqn.primitive.name in (*jaxprs.PRODUCTS, "gather", "convert_element_type")
+    return _is_part_of_a_layer(eqn) or eqn.primitive.name in ("gather", "convert_element_type")
 
 
 def _callee(eqn: Any) -> Any:
@@ -54,6 +58,10 @@ def _callee(eqn: Any) -> Any:
     if name != "jit" and not (name in jaxprs.CALLS and jaxprs.holds(eqn, _may_read_weights)):
         return None
     return jaxprs.callee(eqn)
+
+
+def _reversed_axes(array: Any) -> Any:
+    return lax.transpose(array, range(array.ndim)[::-1])
 
 
 def _static_slice(array: Any, starts: Sequence[int], sizes: Sequence[int]) -> Any:
@@ -76,7 +84,8 @@ class Opened(Draft):
         self._keeps_views = keeps_views
         self._outermost = self.eqns
         self._vars_by_id: dict[int, tuple[Any, Any]] = {}  # with the value, to keep its id its own
-        self._is_unrolling = False
+        self._is_in_scan = False  # whose slices become weights if it is unrolled
+        self.wanted: set[Any] = set()  # fixed, and to be stored however light they are
         self.outvars = self._absorb(closed, closed.jaxpr.invars, None)
 
     def close(self) -> None:
@@ -123,16 +132,23 @@ class Opened(Draft):
         is_heavy = any(map(self.is_heavy, eqn.invars))
         if is_heavy and is_identity(eqn):
             return list(eqn.invars)
-        if (is_heavy or self._is_unrolling) and (slices := self._as_slices(eqn)):
+        if (is_heavy or self._is_in_scan) and (slices := self._as_slices(eqn)):
             return slices
-        if eqn.effects or not (is_heavy or _holds_weights(eqn)):
+        is_layer = self._is_in_scan and jaxprs.holds(eqn, _is_part_of_a_layer)
+        if eqn.effects or not (is_heavy or is_layer or _holds_weights(eqn)):
             return self.add(eqn)
         if (inner := _callee(eqn)) is not None:
             is_jaxs_own = _is_jaxs_own(getattr(inner, "jaxpr", inner))
             return self._absorb(inner, eqn.invars, eqn.source_info if is_jaxs_own else None)
         pieces = nesting.take_apart(eqn)
         is_folded_whole = is_heavy and all(map(self.is_fixed, eqn.invars))
-        return self._nest(eqn, pieces) if pieces and not is_folded_whole else self.add(eqn)
+        if pieces is None or is_folded_whole:
+            return self.add(eqn)
+        was_in_scan = self._is_in_scan
+        self._is_in_scan |= eqn.primitive.name == "scan"
+        results = self._nest(eqn, pieces)
+        self._is_in_scan = was_in_scan
+        return results
 
     def _as_slices(self, eqn: Any) -> list[Any] | None:
         """A slice is a view, and these other ways to take one are not."""
@@ -166,13 +182,4 @@ class Opened(Draft):
             self.eqns.append(nest)
             return outputs
         ((closed, outer),) = pieces.jaxprs
-        was_unrolling, self._is_unrolling = self._is_unrolling, True
-        results = unrolling.unroll(
-            self, nest, lambda own: self._absorb(closed, [*outer, *own], None)
-        )
-        self._is_unrolling = was_unrolling
-        return results
-
-
-def _reversed_axes(array: Any) -> Any:
-    return lax.transpose(array, range(array.ndim)[::-1])
+        return unrolling.unroll(self, nest, lambda own: self._absorb(closed, [*outer, *own], None))

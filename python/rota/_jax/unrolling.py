@@ -18,6 +18,8 @@ from rota._jax.nesting import Body, Nest
 MOST_STEPS = 256
 MOST_EQUATIONS = 50_000
 
+UPDATES = ("dynamic_update_slice", "scatter")
+
 
 def _derived(body: Body, given: set[Any], is_fixed: Callable[[Any], bool]) -> set[Any]:
     """What depends on the given variables and what is fixed alone."""
@@ -91,22 +93,24 @@ def _scatter_in_stack(stack: Any, indices: Any, part: Any, index: int, params: A
     return jaxprs.bind(lax.scatter_p, [stack, indices, part], options)
 
 
+def _can_update_stack(eqn: Any) -> bool:
+    """Its indices must have room for the layer's."""
+    indices = eqn.invars[1:2] if eqn.primitive.name == "scatter" else eqn.invars[2:]
+    is_update = eqn.primitive.name in UPDATES and bool(indices)
+    return is_update and indices[0].aval.dtype.itemsize > 1
+
+
 def _updated_stacks(draft: Draft, nest: Nest) -> dict[int, int]:
     """From a result to the operand that it is, but for one update at each step, as a cache is."""
-    (body,), count = nest.bodies, jaxprs.scan_counts(nest.eqn)[1]
-    own, found = {id(eqn) for eqn in body.eqns}, dict[int, int]()
-    slices = {var: index for index, var in enumerate(body.invars) if index >= count}
-    for index, eqn in enumerate(map(draft.producer, body.outvars[count:]), count):
-        if id(eqn) in own and eqn.primitive.name in ("dynamic_update_slice", "scatter"):
-            operands = jaxprs.variables(eqn.invars[:1])
-            has_room = all(
-                atom.aval.dtype.itemsize >= 4
-                for atom in eqn.invars[1:]
-                if atom.aval.dtype.kind in "iu"
-            )
-            is_own = operands and operands[0] in slices and eqn.outvars[0].aval.ndim > 0
-            if is_own and has_room and body.outvars.count(eqn.outvars[0]) == 1:
-                found[index] = slices.pop(operands[0])
+    (body,), (_, count) = nest.bodies, jaxprs.scan_counts(nest.eqn)
+    pairs = list(enumerate(zip(body.invars, nest.eqn.invars, strict=True)))[count:]
+    slices = {var: index for index, (var, stack) in pairs if not draft.is_fixed(stack)}
+    found = {}
+    for index, result in list(enumerate(body.outvars))[count:]:
+        if (eqn := draft.producer(result)) and _can_update_stack(eqn):
+            old = next(iter(jaxprs.variables(eqn.invars[:1])), None)
+            if old in slices:
+                found[index] = slices.pop(old)
     return found
 
 
@@ -130,9 +134,7 @@ def unroll(draft: Draft, nest: Nest, step: Callable[[list[Any]], list[Any]]) -> 
     """The scan's results. `step` adds the body, given its carries and slices."""
     scan, count = nest.eqn, jaxprs.scan_counts(nest.eqn)[1]
     operands, source = list(scan.invars), scan.source_info
-    updated = {
-        y: x for y, x in _updated_stacks(draft, nest).items() if not draft.is_fixed(operands[x])
-    }
+    updated = _updated_stacks(draft, nest)
     steps: list[list[Any]] = [[]] * scan.params["length"]
     for index in range(len(steps))[:: -1 if scan.params["reverse"] else 1]:
         slices = [draft.emit(_layer, [stack], source, index=index) for stack in operands[count:]]

@@ -85,7 +85,7 @@ def fold(model: Any, opened: Opened, keeps_views: bool) -> tuple[dict[Any, Any],
     consts = opened.consts
     widenings = _widenings(opened)
     policy = hoisting.Policy(lambda _: True, lambda var: var not in widenings, keeps_views)
-    weights = list(filter(jaxprs.is_weight, consts))
+    weights = [*filter(jaxprs.is_weight, consts), *opened.wanted]
     early, stored, late = hoisting.hoist(opened.eqns, opened.outvars, consts, weights, policy)
     if sum(map(jaxprs.size_of, stored)) > client.LARGE_BYTES:
         client.stop()

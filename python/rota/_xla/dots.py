@@ -141,7 +141,8 @@ def _weights_side(calls: Calls, sides: Sequence[widening.Widened]) -> int:
 def _other_element(working: str | None, weights: widening.Widened, other: str) -> str | None:
     """The type in which a matmul takes what these weights multiply, if it takes them at all."""
     if working == "i32":
-        return other if {weights.values.element, other} <= {"i8", "ui8"} else None
+        is_plain = not weights.others and not weights.options
+        return other if is_plain and {weights.values.element, other} <= {"i8", "ui8"} else None
     if working != "f32" or not weights.is_small:
         return None
     return "bf16" if weights.values.element == other == "bf16" and not weights.others else "f32"
@@ -172,7 +173,9 @@ def _other_side(operation: Any, narrow: _Narrow) -> list[Operand]:
     part = widening.part_of(value)
     with ir.InsertionPoint(operation), operation.location:
         value = graph.converted(value, narrow.element)
-    is_as_it_lies = part.element == narrow.element and (view := part.view.plain())
+    is_as_it_lies = (
+        part.element == narrow.element and not part.is_flipped and (view := part.view.plain())
+    )
     first = (
         Operand(part.value, view) if is_as_it_lies and view else Operand(*graph.underlying(value))
     )

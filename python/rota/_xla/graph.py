@@ -19,7 +19,7 @@ _SHORT_FUNCTION = 4
 CALLS = ("func.call", "stablehlo.composite")
 BRANCHINGS = ("stablehlo.case", "stablehlo.if")
 REARRANGEMENTS = ("transpose", "broadcast_in_dim", "reshape", "slice")
-_WIDENINGS = (*REARRANGEMENTS, "convert", "bitcast_convert", "add", "subtract", "multiply")
+_WIDENINGS = (*REARRANGEMENTS, "convert", "bitcast_convert", "xor", "add", "subtract", "multiply")
 FENCE = "rota_fence"  # the target of the calls that updates.py adds
 TOKEN = "!stablehlo.token"
 XLA_ATTRIBUTES = "mhlo.frontend_attributes"
@@ -183,6 +183,17 @@ def splat(value: Any) -> float | None:
         return None
     elements = ir.DenseElementsAttr(operation.attributes["value"])
     return float(ir.FloatAttr(elements.get_splat_value()).value) if elements.is_splat else None
+
+
+def byte(value: Any) -> int | None:
+    """The bits of a constant of bytes that has one value, however it is repeated."""
+    operation = made_by(underlying(value)[0], "constant")
+    if operation is None or element(value) not in ("i8", "ui8"):
+        return None
+    elements = ir.DenseElementsAttr(operation.attributes["value"])
+    return (
+        int(ir.IntegerAttr(elements.get_splat_value()).value) & 255 if elements.is_splat else None
+    )
 
 
 def reducer(operation: Any) -> str | None:

@@ -92,8 +92,8 @@ def _table(calls: Calls, operation: Any, axis: int) -> widening.Blocks | None:
     source = widening.find(table, graph.element(table))
     values, summed = source.values, [i for i in range(len(graph.shape(table))) if i != axis]
     is_shared = calls.is_multiplied(values.value) and (source.is_small or values.element == "f32")
-    is_needed = is_shared or source.others or values.element == "i4"
-    if not is_needed or not calls.is_constant(values.value):
+    is_needed = is_shared or source.others or source.options
+    if not is_needed or source.rounding or not calls.is_constant(values.value):
         return None
     row = (
         (values.view.evened() if values.element == "i4" else values.view).grouped([summed]).plain()

@@ -27,6 +27,8 @@ _WIDER = {
     "i8": _INTEGERS,
     "ui8": ("ui16", "ui32", *_INTEGERS),
 }
+_FLIPS = {"i4": 0x88, "i8": 0x80}
+_FORMATS = {("i4", False): "int4", ("i4", True): "excess8", ("i8", True): "excess128"}
 _ROUNDS_LATE = ("add", "subtract", "multiply", "divide")
 
 
@@ -36,6 +38,7 @@ class Part(NamedTuple):
     value: Any
     element: str
     view: NestedView
+    is_flipped: bool = False  # each element's highest bit is stored inverted
 
 
 def _rearranged(operation: Any, part: Part) -> Part | None:
@@ -52,6 +55,19 @@ def _is_exact(conversion: Any) -> bool:
     return after == before or after in _WIDER.get(before, ())
 
 
+def _decoded(bitcast: Any) -> Part | None:
+    """Bytes that are read as another small type, perhaps after an XOR that makes them signed."""
+    (value,), element = bitcast.operands, graph.element(bitcast.results[0])
+    flipping = graph.made_by(value, "xor")
+    is_flipped = bool(flipping) and graph.byte(flipping.operands[1]) == _FLIPS.get(element, -1)
+    inner = part_of(flipping.operands[0] if is_flipped else value)
+    is_bytes = inner.element == graph.element(value) in ("i8", "ui8") and not inner.is_flipped
+    if not is_bytes or not (element == "i4" or is_flipped):
+        return None
+    view = inner.view.in_nibbles() if element == "i4" else inner.view
+    return Part(inner.value, element, view, is_flipped)
+
+
 def part_of(value: Any) -> Part:
     """Sees through rearrangements, and conversions that change no value."""
     value, found = graph.unselected(value), None
@@ -61,10 +77,8 @@ def part_of(value: Any) -> Part:
         inner = part_of(operation.operands[0])
         if operation.name != "stablehlo.slice" or graph.is_stored(inner.value):
             found = _rearranged(operation, inner)
-    elif (operation := graph.made_by(value, "bitcast_convert")) and graph.element(value) == "i4":
-        inner = part_of(operation.operands[0])
-        if inner.element == graph.element(operation.operands[0]) in ("i8", "ui8"):
-            found = Part(inner.value, "i4", inner.view.in_nibbles())
+    elif operation := graph.made_by(value, "bitcast_convert"):
+        found = _decoded(operation)
     return found or Part(value, graph.element(value), NestedView.dense(graph.shape(value)))
 
 
@@ -74,20 +88,27 @@ class Widened:
 
     values: Part
     others: dict[str, Part] = dataclasses.field(default_factory=dict)  # by their manifest keys
+    rounding: str | None = None  # the type that this is then rounded to
 
     @property
     def is_small(self) -> bool:
         """Whether a step of f32 has a format for it."""
-        return self.values.element in ("i4", "i8", *HALF_FLOATS) and list(self.others) != ["zeros"]
+        return self.values.element in ("i4", "i8", *HALF_FLOATS)
 
     @property
-    def elements(self) -> dict[str, str]:
-        return {"b": "u8"} if self.values.element == "i4" else {}
+    def options(self) -> dict[str, str]:
+        name = _FORMATS.get((self.values.element, self.values.is_flipped))
+        named = {"format": name, "round_b": self.rounding}
+        return {key: value for key, value in named.items() if value}
 
     def rearranged(self, operation: Any) -> Widened | None:
         values = _rearranged(operation, self.values)
         others = {k: new for k, p in self.others.items() if (new := _rearranged(operation, p))}
-        return Widened(values, others) if values and len(others) == len(self.others) else None
+        return (
+            Widened(values, others, self.rounding)
+            if values and len(others) == len(self.others)
+            else None
+        )
 
     def combined(self, name: str, other: Part) -> Widened | None:
         key = {
@@ -97,7 +118,7 @@ class Widened:
             ("add", ("scales",)): "offsets",
         }.get((name, tuple(self.others)))
         is_compact = other.view.distinct * LEAST_BLOCK <= self.values.view.distinct
-        if key is None or other.element not in _FLOATS or not is_compact:
+        if key is None or other.element not in _FLOATS or not is_compact or self.rounding:
             return None
         return Widened(self.values, {**self.others, key: other})
 
@@ -105,9 +126,13 @@ class Widened:
 def _scaled(value: Any, precisions: Collection[str], depth: int) -> Widened | None:
     value = graph.unselected(value)
     operation = graph.producer(value)
-    if operation is None or graph.element(value) not in precisions:
+    if operation is None:
         return None
     name = operation.name.removeprefix("stablehlo.")
+    if (element := graph.element(value)) not in precisions:
+        is_rounding = name == "convert" and element in HALF_FLOATS
+        inner = _scaled(operation.operands[0], ["f32"], depth) if is_rounding else None
+        return None if not inner or inner.rounding else dataclasses.replace(inner, rounding=element)
     if name == "convert" or name in graph.REARRANGEMENTS:
         inner = _scaled(operation.operands[0], precisions, depth)
         return inner if name == "convert" or inner is None else inner.rearranged(operation)
@@ -122,8 +147,8 @@ def _scaled(value: Any, precisions: Collection[str], depth: int) -> Widened | No
 
 
 def find(value: Any, result: str) -> Widened:
-    """The value as small values, if it is that. A step does not round a scaled value, so the
-    arithmetic must be in f32, or in the type that the step's `result` is rounded to anyway."""
+    """The value as small values, if it is that. A step rounds a scaled value at most once, so
+    the arithmetic must be in f32, or in the type that the step's `result` is rounded to anyway."""
     found = _scaled(value, ("f32", result), depth=2)
     return found if found and found.is_small else Widened(part_of(value))
 
@@ -145,7 +170,7 @@ class Blocks(NamedTuple):
 
     def applied(self, step: Own) -> Own:
         """Finishes a step that was made from the views."""
-        operands, options = dict(step.operands), dict(step.options)
+        operands, options = dict(step.operands), step.options | self.source.options
         for key, stride in self.strides.items():
             index, view = operands[key]
             shape, strides = list(view.shape), list(view.strides)
@@ -156,8 +181,7 @@ class Blocks(NamedTuple):
             shape, strides = list(view.shape), [stride // 2 for stride in view.strides]
             shape[-2], strides[-2] = shape[-2] // 2, view.strides[-2]
             operands["b"] = index, View(tuple(shape), tuple(strides), view.offset // 2)
-            options["format"] = "int4"
-        return Own(step.op, operands, options, self.source.elements)
+        return Own(step.op, operands, options, {"b": "u8"} if "format" in options else {})
 
 
 def in_blocks(source: Widened, summed: Sequence[int]) -> Blocks | None:

@@ -5,6 +5,6 @@ views of stored arrays, widened and scaled in equations that hoisting leaves in 
 compiler finds that form again, and makes one step of it.
 """
 
-from rota._jax.small.readers import rewrite
+from rota._jax.small.walk import rewrite
 
 __all__ = ["rewrite"]

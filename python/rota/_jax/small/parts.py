@@ -39,11 +39,30 @@ def _cut(view: NestedView, total: int) -> _Cut | None:
     return _Cut(shape, starts, limits) if np.less_equal(limits, shape).all() else None
 
 
-def viewed(array: Any, view: NestedView, is_nibbles: bool) -> Any:
+class Coding(NamedTuple):
+    """How bytes are read: XORed with `flip`, and then as `dtype`, which may be of four bits."""
+
+    dtype: Any
+    flip: int = 0
+
+
+INT4, UINT4 = Coding(jnp.dtype(jnp.int4)), Coding(jnp.dtype(jnp.uint4))
+# An unsigned number less half its range has the same bits but for the highest.
+EXCESS_8, EXCESS_128 = Coding(INT4.dtype, 0x88), Coding(jnp.dtype(np.int8), 0x80)
+_NIBBLES = {INT4: np.r_[0:8, -8:0], UINT4: np.r_[0:16], EXCESS_8: np.r_[-8:8]}
+
+
+def _decoded(array: Any, coding: Coding) -> Any:
+    if coding.flip:
+        array = lax.bitwise_xor(array, np.array(coding.flip, np.uint8).view(array.dtype))
+    return lax.bitcast_convert_type(array, coding.dtype)
+
+
+def viewed(array: Any, view: NestedView, coding: Coding | None) -> Any:
     """What the view sees of the array, by operations that only rearrange."""
-    array = lax.bitcast_convert_type(array, jnp.int4) if is_nibbles else array
+    array = _decoded(array, coding) if coding else array
     if view == NestedView.dense(view.shape) and view.distinct == array.size:
-        return lax.reshape(array, view.shape)
+        return array if array.shape == view.shape else lax.reshape(array, view.shape)
     cut, loops = _cut(view, array.size), view.loops
     assert cut is not None
     moving = [index for index, loop in enumerate(loops) if loop.strides[0]]
@@ -59,7 +78,7 @@ def viewed(array: Any, view: NestedView, is_nibbles: bool) -> Any:
 class Part(NamedTuple):
     source: Any
     view: NestedView
-    is_nibbles: bool = False  # the source is bytes, and the view is of their signed halves
+    coding: Coding | None = None  # the view is of what that makes of the source
 
     @staticmethod
     def whole(atom: Any) -> Part:
@@ -67,7 +86,11 @@ class Part(NamedTuple):
 
     @property
     def dtype(self) -> Any:
-        return jnp.dtype(jnp.int4) if self.is_nibbles else self.source.aval.dtype
+        return (self.coding or self.source.aval).dtype
+
+    @property
+    def is_nibbles(self) -> bool:
+        return self.coding in _NIBBLES
 
     def through(self, view: NestedView | None) -> Part | None:
         """With another view of the source, if `viewed` can take that."""
@@ -80,7 +103,10 @@ class Part(NamedTuple):
 
 
 def _compactly(
-    *sources: Any, fn: Callable[..., Any], views: Sequence[tuple[NestedView, bool]], options: Any
+    *sources: Any,
+    fn: Callable[..., Any],
+    views: Sequence[tuple[NestedView, Coding | None]],
+    options: Any,
 ) -> Any:
     arrays = (viewed(source, *view) for source, view in zip(sources, views, strict=True))
     return fn(*arrays, **dict(options))
@@ -142,13 +168,6 @@ class Parts:
             return first._replace(view=first.view.repeated(counts))
         return self.apply(_joined, *parts, axis=axis)
 
-    def folded(self, part: Part) -> Part:
-        """Hoisting leaves what is light to XLA, which might compute it in each call."""
-        draft, source = self.draft, part.source
-        if draft.is_heavy(source) or not draft.is_constant(source) or not draft.producer(source):
-            return part
-        return part._replace(source=draft.add_constant(source.aval, draft.value(source)))
-
     def scalar(self, value: float, shape: Sequence[int]) -> Part:
         aval = jax.typeof(np.float32(value))
         return Part.whole(core.Literal(np.float32(value), aval)).spread(shape)
@@ -178,15 +197,35 @@ class Parts:
             return inner.through(jaxprs.rearranged(eqn, inner.view))
         if name == "convert_element_type" and self.is_exact(eqn):
             return self.of(eqn.invars[0])
-        if name == "bitcast_convert_type" and result.dtype == jnp.int4:
+        if name == "bitcast_convert_type" and Coding(result.dtype) in _NIBBLES:
             inner, given = self.of(eqn.invars[0]), eqn.invars[0].aval.dtype
             is_bytes = inner.dtype == given and given in (np.int8, np.uint8)
-            return Part(inner.source, inner.view.in_nibbles(), True) if is_bytes else None
-        if name in jaxprs.JOINS and not is_integer(result.dtype):
+            coding = Coding(result.dtype)
+            return Part(inner.source, inner.view.in_nibbles(), coding) if is_bytes else None
+        if name in jaxprs.JOINS:
             parts = [self.joinable(eqn, self.of(atom)) for atom in eqn.invars]
+            if found := self._nibbles(parts, axis := jaxprs.joined_axis(eqn)):
+                return found
             is_narrower = all(part.dtype != result.dtype for part in parts)
-            return self.concatenated(parts, jaxprs.joined_axis(eqn)) if is_narrower else None
+            is_wanted = is_narrower and not is_integer(result.dtype)
+            return self.concatenated(parts, axis) if is_wanted else None
         return self._elementwise(eqn) if name in jaxprs.ELEMENTWISE else None
+
+    def _nibbles(self, parts: Sequence[Part], axis: int) -> Part | None:
+        """Finds the low and high halves of the same bytes, however they are shifted and masked."""
+        view = parts[0].view
+        if len(parts) != 2 or view.axes[axis] or any(part[1:] != (view, None) for part in parts):
+            return None
+        low, high = (self.ranges.as_function_of_bytes(part.source) for part in parts)
+        if not low or not high or low.root is not high.root:
+            return None
+        order = list(range(len(view.axes)))
+        order[axis] = len(order)
+        for coding, values in _NIBBLES.items():
+            wanted = (np.tile(values, 16), np.repeat(values, 16))
+            if all(map(np.array_equal, (low.values, high.values), wanted)):
+                return Part(low.root, view.in_nibbles().transposed(order), coding)
+        return None
 
     @staticmethod
     def joinable(eqn: Any, part: Part) -> Part:

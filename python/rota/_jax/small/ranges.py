@@ -19,7 +19,7 @@ _MOVES = (
 )
 
 
-class _Table(NamedTuple):
+class Table(NamedTuple):
     """The possible values. Two tables with one root are functions of that array, row by row."""
 
     root: Any
@@ -38,22 +38,22 @@ def limits(dtype: Any) -> tuple[int, int]:
     return -most if jnp.finfo(dtype).min < 0 else most, most
 
 
-def _among(var: Any, values: Any) -> _Table | None:
+def _among(var: Any, values: Any) -> Table | None:
     found = np.unique(np.asarray(values).astype(np.int64))
-    return _Table(var, found.astype(var.aval.dtype)) if 0 < len(found) <= _MOST_VALUES else None
+    return Table(var, found.astype(var.aval.dtype)) if 0 < len(found) <= _MOST_VALUES else None
 
 
-def _between(var: Any, least: int, most: int) -> _Table | None:
+def _between(var: Any, least: int, most: int) -> Table | None:
     return _among(var, np.arange(least, most + 1)) if most - least < _MOST_VALUES else None
 
 
 class Ranges:
     def __init__(self, draft: Draft) -> None:
         self._draft = draft
-        self._tables: dict[Any, _Table | None] = {}
+        self._tables: dict[Any, Table | None] = {}
         self._extremes: dict[Any, tuple[int, int]] = {}
 
-    def _table(self, atom: Any) -> _Table | None:
+    def _table(self, atom: Any) -> Table | None:
         dtype = atom.aval.dtype
         if not (is_integer(dtype) or dtype == np.bool_) or dtype == np.uint64:
             return None
@@ -64,7 +64,7 @@ class Ranges:
             self._tables[atom] = self._derived(atom) or _between(atom, *whole)
         return self._tables[atom]
 
-    def _derived(self, var: Any) -> _Table | None:
+    def _derived(self, var: Any) -> Table | None:
         draft, eqn = self._draft, self._draft.producer(var)
         if draft.is_constant(var) and not draft.is_heavy(var) and var.aval.size <= _MOST_VALUES:
             return _among(var, draft.value(var))
@@ -81,7 +81,7 @@ class Ranges:
             return _among(var, np.concatenate([table.values for table in tables]))
         return self._computed(eqn, tables)
 
-    def _of_wide_operand(self, eqn: Any, other: _Table) -> _Table | None:
+    def _of_wide_operand(self, eqn: Any, other: Table) -> Table | None:
         """A mask or a shift takes a few bits from a word."""
         (var,), least, most = eqn.outvars, int(other.values.min()), int(other.values.max())
         if least < 0:
@@ -95,7 +95,7 @@ class Ranges:
             return _between(var, 0, count - 1)
         return _between(var, -count // 2, count // 2 - 1) if var.aval.dtype.kind == "i" else None
 
-    def _computed(self, eqn: Any, tables: list[_Table]) -> _Table | None:
+    def _computed(self, eqn: Any, tables: list[Table]) -> Table | None:
         """Runs the equation on every combination of its operands' roots."""
         roots = {id(table.root): table for table in tables if len(table.values) > 1}
         if len(roots) > 2:
@@ -106,8 +106,22 @@ class Ranges:
         operands = [table.values[places.get(id(table.root), first)] for table in tables]
         values = np.asarray(jaxprs.bind(eqn.primitive, operands, eqn.params))
         if len(roots) == 1:
-            return _Table(next(iter(roots.values())).root, values)
+            return Table(next(iter(roots.values())).root, values)
         return _among(eqn.outvars[0], values)
+
+    def as_function_of_bytes(self, atom: Any) -> Table | None:
+        """If each element depends on one byte of some array alone, its values for 0 to 255."""
+        table = self._table(atom)
+        if table is None or table.root.aval.shape != atom.aval.shape:
+            return None
+        given = self._table(table.root)
+        if (
+            given is None
+            or given.values.dtype not in (np.int8, np.uint8)
+            or len(given.values) < 256
+        ):
+            return None
+        return Table(table.root, table.values[np.argsort(given.values.view(np.uint8))])
 
     def possible(self, atom: Any) -> tuple[int, int]:
         """Bounds that hold for any parameters, and for which no weight is read."""

@@ -38,6 +38,16 @@ class Scaled:
     def having(self, **others: Part) -> Scaled:
         return dataclasses.replace(self, others={**self.others, **others})
 
+    def rounding_for(self, result: Any) -> tuple[Any, ...] | None:
+        """The roundings that a step with a result of that type must do, or None if it cannot.
+        They are lost in its result's own if that is no finer. It can do one, at the end."""
+        if not is_integer(result) and all(holds_floats_of(each, result) for each in self.roundings):
+            return ()
+        is_possible = len(self.roundings) <= 1 and all(
+            each.itemsize == 2 for each in self.roundings
+        )
+        return self.roundings if is_possible else None
+
     def widened_at_once(self) -> Scaled:
         """See `is_late_rounded`."""
         return dataclasses.replace(self, roundings=self.roundings[:-1])
@@ -151,6 +161,10 @@ class Scalings:
     def combined(self, scaled: Scaled, name: str, part: Part) -> Scaled:
         """With a part of the same shape added, subtracted, multiplied or divided."""
         others = scaled.others
+        if scaled.roundings:  # which are then not the last thing that is done
+            scaled = dataclasses.replace(
+                scaled, roundings=(*scaled.roundings, np.dtype(np.float32))
+            )
         if name in ("mul", "div"):
             operation = jnp.multiply if name == "mul" else jnp.divide
             keys = [key for key in ("scales", "offsets") if key in others]

@@ -4,14 +4,13 @@ of what the user gave, so that a parameter is held once."""
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from rota._jax.small.parts import Part, Parts
+from rota._jax.small.parts import EXCESS_8, EXCESS_128, INT4, Part, Parts
 from rota._jax.small.ranges import is_integer
 from rota._jax.small.scaling import Scaled, Scalings
 from rota._xla.nested_views import NestedView
@@ -36,14 +35,6 @@ def _shift(least: int, most: int, bits: int) -> int:
     """What to take from the values to make them signed."""
     half = 1 << bits - 1
     return next(s for s in (0, half, least + half) if -half <= least - s and most - s < half)
-
-
-def scaled(arrays: Sequence[Any], keys: Sequence[str]) -> Any:
-    """From the values and an array for each key, in the form that the compiler is sure to find."""
-    result, *others = (lax.convert_element_type(array, np.float32) for array in arrays)
-    for key, array in zip(keys, others, strict=True):
-        result = {"zeros": lax.sub, "scales": lax.mul, "offsets": lax.add}[key](result, array)
-    return result
 
 
 class Storage:
@@ -72,10 +63,10 @@ class Storage:
     def _in_nibbles(self, part: Part, shift: int) -> Part:
         view = part.view
         if part.is_nibbles and view.pairs_up_along(len(view.axes) - 1) and view.evened().plain():
-            return part
+            return part._replace(coding=EXCESS_8) if shift else part
         part, repeats = self._without_repeats(part, 1)
         pairs = self._parts.computed(_packed, [part], shift=shift)
-        return Part(pairs, NestedView.dense(part.view.shape).repeated(repeats), True)
+        return Part(pairs, NestedView.dense(part.view.shape).repeated(repeats), INT4)
 
     def in_bytes(self, part: Part) -> Part | None:
         """As they are in a product of integers."""
@@ -92,7 +83,10 @@ class Storage:
         least, most = self._scalings.bounds(part)
         if most - least < 16 and part.view.shape[-1] % 2 == 0:
             return self._in_nibbles(part, shift := _shift(least, most, 4)), shift
-        return self._in_type(part, np.int8, shift := _shift(least, most, 8)), shift
+        shift = _shift(least, most, 8)
+        if part.dtype == np.uint8 and shift == 128 and part.view.plain():
+            return part._replace(coding=EXCESS_128), shift
+        return self._in_type(part, np.int8, shift), shift
 
     def _lowered(self, zeros: Part, shift: int) -> Part:
         """Less `shift`, as floats."""
@@ -104,7 +98,7 @@ class Storage:
         return self._scalings.compute(jnp.subtract, zeros, by) if shift else zeros
 
     def _others(self, scaled: Scaled, shift: int) -> dict[str, Part]:
-        """Scales, if there is anything, and at most one of zeros and offsets."""
+        """With at most one of zeros and offsets."""
         shape, compute = scaled.values.view.shape, self._scalings.compute
         zeros, scales, offsets = map(scaled.others.get, ("zeros", "scales", "offsets"))
         zero = self._scalings.whole_number(zeros) if zeros else 0
@@ -117,8 +111,6 @@ class Storage:
                 None,
                 compute(jnp.subtract, offsets, compute(jnp.multiply, zeros, scales)),
             )
-        if zeros and not scales:
-            scales = self._parts.scalar(1, shape)
         found = {"zeros": zeros, "scales": scales, "offsets": offsets}
         return {key: part for key, part in found.items() if part}
 

@@ -23,9 +23,10 @@ class Selection(NamedTuple):
     places: dict[int, int]  # for each of the other axes, where the result has it
 
     @property
-    def length(self) -> Any:
-        """How many indices each start takes."""
-        return self.eqn.params["slice_sizes"][self.axis]
+    def is_by_row(self) -> bool:
+        """Whether each start takes one index."""
+        length = self.eqn.params["slice_sizes"][self.axis]
+        return not jax.export.is_symbolic_dim(length) and bool(length == 1)
 
     @property
     def fills(self) -> bool:
@@ -112,14 +113,10 @@ class Tables:
         if not eqn.invars or not self._draft.is_heavy(table := eqn.invars[0]):
             return None
         found, rank = selection(eqn), eqn.outvars[0].aval.ndim
-        if (
-            found is None
-            or not is_integer(table.aval.dtype)
-            or jax.export.is_symbolic_dim(found.length)
-        ):
+        if found is None or not found.is_by_row or not is_integer(table.aval.dtype):
             return None
         last = {axis: axis + rank - table.aval.ndim for axis in range(1, table.aval.ndim)}
-        return Rows(table, found) if last and found.places == last and found.length == 1 else None
+        return Rows(table, found) if last and found.places == last else None
 
     def _emit(self, fn: Any, operands: Sequence[Any], **options: Any) -> Any:
         return self._parts.computed(fn, list(map(Part.whole, operands)), **options)
