@@ -11,7 +11,7 @@ from onnx import TensorProto, helper, numpy_helper
 from examples.resnet18.model import Weights, blocks
 
 
-def _graph(weights: Weights) -> bytes:
+def graph(weights: Weights) -> bytes:
     nodes: list[Any] = []
 
     def node(kind: str, *inputs: str, **attributes: Any) -> str:
@@ -39,7 +39,7 @@ def _graph(weights: Weights) -> bytes:
         "Gemm", node("Flatten", node("GlobalAveragePool", x)), "fc.weight", "fc.bias", transB=1
     )
 
-    graph = helper.make_graph(
+    network = helper.make_graph(
         nodes,
         "resnet18",
         [helper.make_tensor_value_info("images", TensorProto.FLOAT, [1, 3, 224, 224])],
@@ -48,7 +48,7 @@ def _graph(weights: Weights) -> bytes:
     )
     return bytes(
         helper.make_model(
-            graph, ir_version=9, opset_imports=[helper.make_opsetid("", 17)]
+            network, ir_version=9, opset_imports=[helper.make_opsetid("", 17)]
         ).SerializeToString()
     )
 
@@ -57,5 +57,5 @@ def classifier(weights: Weights, threads: int) -> Callable[[NDArray[Any]], NDArr
     """It takes one image with its channels first, as ONNX has them."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    model = onnxruntime.InferenceSession(_graph(weights), options)
+    model = onnxruntime.InferenceSession(graph(weights), options)
     return lambda images: np.asarray(model.run(None, {"images": images})[0])
