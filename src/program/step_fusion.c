@@ -81,6 +81,7 @@ static rota_status load_operands(rota_loader *loader, json_t *inputs, json_t *ou
     for (size_t i = 0; i < step->operand_count; i++) {
         const rota_operand *operand = rota_step_operand(loader, step, i);
         ROTA_TRY(describe_operand(loader, self, operand->view, i >= input_count, &operands[i]));
+        operands[i].readable = i < input_count ? operand->size : 0;
         for (size_t earlier = 0; i >= input_count && earlier < i; earlier++)
             if (rota_operands_overlap(operand, rota_step_operand(loader, step, earlier)))
                 return rota_refuse(loader, "output %zu overlaps another operand", i - input_count);

@@ -29,6 +29,7 @@ static const char NAMES[ROTA_OP_END][sizeof "subtract_from"] = {
     [ROTA_OP_SQRT] = "sqrt",
     [ROTA_OP_EXP] = "exp",
     [ROTA_OP_LOG] = "log",
+    [ROTA_OP_ERFC] = "erfc",
     [ROTA_OP_ROUND_BF16] = "round_bf16",
     [ROTA_OP_REDUCE_SUM] = "reduce_sum",
     [ROTA_OP_REDUCE_MAX] = "reduce_max",
@@ -178,7 +179,8 @@ static rota_status read_instruction(reader *self, const char *text, rota_instruc
     while (opcode < ROTA_OP_END &&
            (strlen(NAMES[opcode]) != length || strncmp(NAMES[opcode], text, length) != 0))
         opcode++;
-    if (opcode == ROTA_OP_END || (opcode == ROTA_OP_ROUND_BF16 && self->fusion->dtype != ROTA_F32))
+    const bool needs_f32 = opcode == ROTA_OP_ERFC || opcode == ROTA_OP_ROUND_BF16;
+    if (opcode == ROTA_OP_END || (needs_f32 && self->fusion->dtype != ROTA_F32))
         return rota_refuse(self->loader, "there is no such instruction");
     instruction->opcode = opcode;
     text += length;

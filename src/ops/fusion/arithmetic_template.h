@@ -119,27 +119,33 @@ enum {
 /* Adding this to a small number leaves the nearest integer in the lowest bits. */
 #define ROUNDER BY_TYPE(0x1.8p23F, 0x1.8p52)
 
+static const element EXP_TERMS[] = {
+#if ELEMENT_BYTES == 8
+    1.0 / 6227020800,
+    1.0 / 479001600,
+    1.0 / 39916800,
+    1.0 / 3628800,
+    1.0 / 362880,
+    1.0 / 40320,
+#endif
+    (element)1 / 5040,
+    (element)1 / 720,
+    (element)1 / 120,
+    (element)1 / 24,
+    (element)1 / 6,
+    0.5F,
+    1,
+    1};
+
+/* A polynomial, from its highest term. */
+INLINE void evaluate(vector *sum, const vector *x, const element *terms, size_t count) {
+    EVERY(j, CHAINS) sum[j] = all(terms[0]);
+    EVERY(i, count - 1) EVERY(j, CHAINS) sum[j] = multiply_add(x[j], sum[j], all(terms[i + 1]));
+}
+
 /* With x = n ln 2 + r, it is 2^n times a Taylor series in r. 2^n is two factors, since it may be
  * out of range where the result is not. */
 INLINE void exp_of(vector *x) {
-    static const element terms[] = {
-#if ELEMENT_BYTES == 8
-        1.0 / 6227020800,
-        1.0 / 479001600,
-        1.0 / 39916800,
-        1.0 / 3628800,
-        1.0 / 362880,
-        1.0 / 40320,
-#endif
-        (element)1 / 5040,
-        (element)1 / 720,
-        (element)1 / 120,
-        (element)1 / 24,
-        (element)1 / 6,
-        0.5F,
-        1,
-        1
-    };
     const vector most = all(BY_TYPE(120, 800));
     const vector rounder = all(ROUNDER + 2 * EXPONENT_BIAS);
     vector rounded[CHAINS];
@@ -149,9 +155,7 @@ INLINE void exp_of(vector *x) {
     EVERY(j, CHAINS) rounded[j] = multiply_add(r[j], all((element)M_LOG2E), rounder);
     EVERY(j, CHAINS) r[j] = multiply_add(rounded[j] - rounder, all(-LN2_HIGH), r[j]);
     EVERY(j, CHAINS) r[j] = multiply_add(rounded[j] - rounder, all(-LN2_LOW), r[j]);
-    EVERY(j, CHAINS) series[j] = all(terms[0]);
-    EVERY(i, sizeof terms / sizeof *terms - 1)
-    EVERY(j, CHAINS) series[j] = multiply_add(r[j], series[j], all(terms[i + 1]));
+    evaluate(series, r, EXP_TERMS, sizeof EXP_TERMS / sizeof *EXP_TERMS);
     EVERY(j, CHAINS) {
         bits half = (bits)rounded[j] >> 1;
         x[j] = series[j] * (vector)(half << FRACTION_BITS) *
@@ -178,11 +182,42 @@ INLINE vector log_of(vector x) {
     return pick(x < 0, all(NAN), pick(x < all(INFINITY), result, x));
 }
 
+#if ELEMENT_BYTES == 4
+/* With a = |x| and q = a / (a + 2), erfc a = exp(-a^2) (1 - q) (1 + q P(q)), for a minimax P. The
+ * square is never rounded: it goes straight into exp's reduced argument. */
+INLINE void erfc_of(vector *x) {
+    static const float fit[] = {-0x1.aaa3a6p-5F, 0x1.546424p-3F,  -0x1.f22c8cp-4F,
+                                -0x1.50d702p-5F, -0x1.cc82bap-4F, 0x1.b56814p-3F,
+                                0x1.f20740p-2F,  -0x1.41bab8p+0F, 1};
+    const vector rounder = all(ROUNDER + EXPONENT_BIAS);
+    vector a[CHAINS];
+    vector r[CHAINS];
+    vector sum[CHAINS];
+    vector factor[CHAINS];
+    EVERY(j, CHAINS) a[j] = lesser(all(9.39F), absolute(x[j])); /* where 2^n comes out as 0 */
+    EVERY(j, CHAINS) r[j] = a[j] / (a[j] + 2);
+    evaluate(sum, r, fit, sizeof fit / sizeof *fit);
+    EVERY(j, CHAINS) {
+        vector rounded = multiply_add(a[j] * a[j], all((float)-M_LOG2E), rounder);
+        vector n = rounded - rounder;
+        factor[j] = multiply_add(-r[j], sum[j], sum[j]) * (vector)((bits)rounded << FRACTION_BITS);
+        r[j] = multiply_add(n, all(-LN2_LOW), multiply_add(-a[j], a[j], n * -LN2_HIGH));
+    }
+    evaluate(sum, r, EXP_TERMS, sizeof EXP_TERMS / sizeof *EXP_TERMS);
+    EVERY(j, CHAINS) x[j] = pick(x[j] < 0, 2 - sum[j] * factor[j], sum[j] * factor[j]);
+}
+#endif
+
 /* The instructions that are too long to have a copy for each register. */
 static __attribute__((noinline)) void apply_function(rota_opcode opcode, vector *block) {
     if (opcode == ROTA_OP_EXP)
         for (size_t j = 0; j < VECTORS; j += CHAINS)
             exp_of(block + j);
+#if ELEMENT_BYTES == 4
+    else if (opcode == ROTA_OP_ERFC)
+        for (size_t j = 0; j < VECTORS; j += CHAINS)
+            erfc_of(block + j);
+#endif
     else if (opcode == ROTA_OP_LOG)
         for (size_t j = 0; j < VECTORS; j++)
             block[j] = log_of(block[j]);

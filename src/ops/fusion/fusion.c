@@ -73,12 +73,14 @@ static rota_stream stream_of(const fusion_call *call, const row_group *group, ro
     const rota_fusion *self = call->fusion;
     rota_dtype dtype = ROTA_INDEX_TYPE;
     uintptr_t data = group->origin[self->term_axis];
+    uintptr_t end = 0;
     size_t row_step = 0;
     size_t term_step = 1;
     size_t size = 0;
     if (source.kind == ROTA_FROM_ROW_VALUE) {
         dtype = self->dtype;
         data = (uintptr_t)group->values + source.index * self->pitch;
+        end = data + self->pitch;
         row_step = size = dtype == ROTA_F64 ? sizeof(double) : sizeof(float);
         term_step = 0;
     } else if (source.kind == ROTA_FROM_OPERAND) {
@@ -86,12 +88,14 @@ static rota_stream stream_of(const fusion_call *call, const row_group *group, ro
         dtype = operand->dtype;
         size = operand->element_size;
         data = (uintptr_t)call->data->operands[source.index].data;
+        end = data + operand->readable;
         for (size_t axis = 0; axis < self->rank; axis++)
             data += group->origin[axis] * operand->steps[axis];
         row_step = operand->steps[self->row_axis];
         term_step = operand->steps[self->term_axis];
     }
     return (rota_stream){data,
+                         end,
                          is_along_rows ? term_step : row_step,
                          is_along_rows ? row_step : term_step,
                          (uint8_t)dtype,

@@ -22,6 +22,7 @@
 typedef struct rota_fusion_operand {
     rota_dtype dtype;
     size_t element_size, steps[ROTA_MAX_FUSION_AXES]; /* in bytes */
+    size_t readable; /* bytes that any task may read: all of an input, and none of an output */
 } rota_fusion_operand;
 
 typedef enum rota_source_kind {

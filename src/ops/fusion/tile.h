@@ -44,7 +44,8 @@ typedef enum rota_opcode {
     ROTA_OP_SQRT,
     ROTA_OP_EXP,
     ROTA_OP_LOG,
-    ROTA_OP_ROUND_BF16, /* only in f32 */
+    ROTA_OP_ERFC, /* this and the next only in f32 */
+    ROTA_OP_ROUND_BF16,
     /* These keep x. Their `a` counts the tile's reductions. */
     ROTA_OP_REDUCE_SUM,
     ROTA_OP_REDUCE_MAX,
@@ -62,6 +63,7 @@ typedef struct rota_instruction {
 /* Where a slot's elements come from, or go. They are converted on the way. Steps count bytes. */
 typedef struct rota_stream {
     uintptr_t data;
+    uintptr_t end; /* up to which it may be read past the tile's lines, or 0 */
     size_t line_step, step;
     uint8_t dtype, element_size;
     bool is_written;

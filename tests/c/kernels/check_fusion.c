@@ -61,6 +61,7 @@ static double due_of(rota_opcode opcode, double x, double a) {
         [ROTA_OP_SQRT] = sqrt(x),
         [ROTA_OP_EXP] = exp(x),
         [ROTA_OP_LOG] = log(x),
+        [ROTA_OP_ERFC] = erfc(x),
     };
     return results[opcode];
 }
@@ -82,9 +83,9 @@ static bool is_close(rota_opcode opcode, rota_dtype dtype, double found, double 
         return isnan(found);
     if (found == rounded)
         return signbit(found) == signbit(due);
-    const double error = fabs(due) * 1.3 * (is_f64 ? DBL_EPSILON : FLT_EPSILON);
-    return (opcode == ROTA_OP_EXP || opcode == ROTA_OP_LOG) &&
-           fabs(found - due) <= error + (is_f64 ? DBL_MIN : FLT_MIN);
+    const double epsilons = opcode == ROTA_OP_ERFC ? 9 : 1.3;
+    const double error = fabs(due) * epsilons * (is_f64 ? DBL_EPSILON : FLT_EPSILON);
+    return opcode >= ROTA_OP_EXP && fabs(found - due) <= error + (is_f64 ? DBL_MIN : FLT_MIN);
 }
 
 static bool check_instruction(const rota_strip_kernels *kernels, rota_dtype dtype,
@@ -234,7 +235,8 @@ static uint32_t solve(const rota_strip_kernels *kernels, problem p, rota_pool *p
     whole.steps[term_axis] = (p.is_by_columns ? p.rows : 1) * size;
     whole.steps[3 - term_axis] = (p.is_by_columns ? 1 : p.terms) * size;
     by_row.steps[3 - term_axis] = size;
-    const rota_fusion_operand operands[] = {whole, whole, by_row};
+    rota_fusion_operand operands[] = {whole, whole, by_row};
+    operands[0].readable = count * size;
     rota_fusion fusion = {p.dtype, 3, {p.outer}, {true}, operands, PASSES, ROTA_COUNT(PASSES), 4};
     fusion.dims[term_axis] = p.terms;
     fusion.dims[3 - term_axis] = p.rows;
@@ -274,9 +276,10 @@ static bool has_the_usual_bits(const rota_strip_kernels *kernels, rota_pool *con
 
 bool check_fusions(const rota_strip_kernels *kernels, rota_pool *const pools[3]) {
     bool is_right = has_the_usual_bits(kernels, pools);
-    for (rota_opcode opcode = 0; opcode < ROTA_OP_ROUND_BF16; opcode++)
+    for (rota_opcode opcode = 0; opcode < ROTA_OP_ERFC; opcode++)
         is_right &= opcode == ROTA_OP_STORE || (check_instruction(kernels, ROTA_F32, opcode) &&
                                                 check_instruction(kernels, ROTA_F64, opcode));
+    is_right &= check_instruction(kernels, ROTA_F32, ROTA_OP_ERFC);
     is_right &= widens(kernels, ROTA_F16, 1) && widens(kernels, ROTA_BF16, 7) &&
                 widens(kernels, ROTA_I16, 11);
     for (size_t width = 1; width < 140; width++) {

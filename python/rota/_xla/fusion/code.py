@@ -21,7 +21,7 @@ _SWAPPED = {
     "less_equal": "greater_equal",
     "greater_equal": "less_equal",
 }
-_COSTLY = ("exp", "log", "sqrt")
+_COSTLY = ("exp", "log", "sqrt", "erfc")
 
 
 class TooLargeError(Exception):

@@ -16,7 +16,13 @@ from rota._xla.views import View
 # Turns a view of some value into one over the domain, or into None if elements would have to move.
 Placing = Callable[[View], View | None]
 
-_RENAMED = {"exponential": "exp", "and": "multiply", "or": "maximum", "xor": "not_equal"}
+_RENAMED = {
+    "exponential": "exp",
+    "fma": "multiply_add",
+    "and": "multiply",
+    "or": "maximum",
+    "xor": "not_equal",
+}
 _COMPARISONS = {
     "LT": "less",
     "LE": "less_equal",
@@ -60,7 +66,7 @@ class Expressions:
         self._group, self._domain = group, group.domain
         self._nodes: dict[Any, Node] = {}
         self._known: dict[tuple[Any, Placing], Node] = {}
-        self._in_place: Placing = lambda view: view.broadcast(view.shape, range(len(view.shape)))
+        self._in_place: Placing = self._domain.over_elements
         self._over_rows: Placing = self._domain.over_rows
 
     def of(self, value: Any) -> Node:
@@ -144,6 +150,8 @@ class Expressions:
             return self._node("equal", x, self._literal(0))
         if name == "rsqrt":
             return self._node("divide", self._literal(1), self._node("sqrt", x))
+        if name == "multiply" and x.opcode == "negate" and others[0].opcode == "literal":
+            return self._node(name, x.arguments[0], self._literal(-others[0].source))
         if name == "multiply" and others[0] is x:
             return self._node("square", x)
         return self._node(_RENAMED.get(name, name), x, *others)

@@ -16,7 +16,7 @@ _CHEAP = (*operations.ARITHMETIC, *operations.LOGIC, "square", "convert", "compa
 
 # XLA can do these in the kernel that makes their operand.
 _FUSED_BY_XLA = (
-    *(*_CHEAP, *operations.FUNCTIONS, "tanh", "logistic", "erf", "erfc", "power", "clamp"),
+    *(*_CHEAP, *operations.FUNCTIONS, "tanh", "logistic", "erf", "power", "clamp"),
     *("sine", "cosine", "log_plus_one", "exponential_minus_one", "floor", "round_nearest_even"),
 )
 
@@ -69,15 +69,14 @@ def _is_by_row(group: Group, operation: Any) -> bool | None:
         return size(members[0]) < domain.elements if is_whole else None
     if name_of(operation) not in REARRANGEMENTS:
         return None
-    if not group.members[graph.producer(operation.operands[0])]:
+    source, result = operation.operands[0], operation.results[0]
+    dense, is_by_row = View.dense(graph.shape(source)), group.members[graph.producer(source)]
+    view = graph.rearranged(operation, dense)
+    if view and size(result) == size(source):
+        return is_by_row if view.is_dense else None
+    if not view or not is_by_row or size(result) != domain.elements:
         return None
-    rows = View.dense(graph.shape(operation.operands[0]))
-    view = graph.rearranged(operation, rows)
-    if view is None:
-        return None
-    if size(operation.results[0]) == size(operation.operands[0]):
-        return True if view.is_dense else None
-    return False if view == domain.over_rows(rows) else None
+    return False if domain.over_elements(view) == domain.over_rows(dense) else None
 
 
 def _grow(group: Group, following: Sequence[Any], most: int) -> None:
@@ -91,7 +90,7 @@ def _grow(group: Group, following: Sequence[Any], most: int) -> None:
         if not sources.isdisjoint(dependent):
             dependent.add(operation)
         elif operations.domain_of(operation) == group.domain:
-            group.members[operation] = True
+            group.members[operation] = name_of(operation) == "reduce"
         elif reads_members and (is_by_row := _is_by_row(group, operation)) is not None:
             group.members[operation] = is_by_row
         elif reads_members:
@@ -130,7 +129,7 @@ def _prune(group: Group) -> None:
     outputs = _read_outside(members) if keeps_whole else {}
     needed: set[Any] = set()
     for member in reversed(list(members)):
-        if member in needed or member in outputs or name_of(member) == "reduce":
+        if member in needed or member in outputs or name_of(member) in ("reduce", "erfc"):
             needed.add(member)
             needed.update(map(graph.producer, member.operands))
     if not keeps_whole:

@@ -19,7 +19,7 @@ MOST_EXACT = 2**24
 
 REARRANGEMENTS = ("broadcast_in_dim", "reshape", "transpose")
 ARITHMETIC = ("add", "subtract", "multiply", "divide", "maximum", "minimum", "negate", "abs")
-FUNCTIONS = ("square", "sqrt", "rsqrt", "exponential", "log", "select")
+FUNCTIONS = ("square", "sqrt", "rsqrt", "exponential", "log", "erfc", "fma", "select")
 LOGIC = ("and", "or", "xor", "not", "select")
 
 _FLOATS = {"f32": ("f32", "bf16"), "f64": ("f64",)}
@@ -35,7 +35,8 @@ _ARG_REDUCER = (
 
 
 class Domain(NamedTuple):
-    """A shape, the axes of it that are reduced, and the element type that the fusion works in."""
+    """A shape with no size of 1, the axes of it that are reduced, and the element type that the
+    fusion works in."""
 
     shape: tuple[int, ...]
     axes: tuple[int, ...]
@@ -52,6 +53,9 @@ class Domain(NamedTuple):
     @property
     def terms(self) -> int:
         return math.prod(self.shape[axis] for axis in self.axes)
+
+    def over_elements(self, view: View) -> View | None:
+        return view.reshaped(self.shape)
 
     def over_rows(self, view: View) -> View | None:
         """A view that has an element for each row, repeated along the rows."""
@@ -110,6 +114,8 @@ def is_elementwise(operation: Any, working: str) -> bool:
     if name == "convert":
         readable = (*floats, *_SMALL_INTEGERS, "i32", _WIDENED[working])
         return (made in floats and given in readable) or (given, made) == ("i1", "i32")
+    if name == "erfc":
+        return given in floats and working == "f32"
     if name == "compare":
         return _can_compare(operation, floats)
     return given in floats or (given == "i1" and name in LOGIC)
@@ -164,13 +170,18 @@ def reducer(reduce: Any) -> str | None:
 
 
 def domain_of(operation: Any) -> Domain | None:
-    """None unless it is a reduction that is worth a fusion."""
-    if operation.name != "stablehlo.reduce" or size(operation.operands[0]) < LEAST_ELEMENTS:
+    """None unless it is worth a fusion: a reduction, or erfc, which is slow in XLA."""
+    reduces = operation.name == "stablehlo.reduce"
+    if not reduces and not (name_of(operation) == "erfc" and is_elementwise(operation, "f32")):
         return None
     terms = operation.operands[0]
     shape = graph.shape(terms)
-    axes = tuple(
-        axis for axis in sorted(graph.integers(operation, "dimensions")) if shape[axis] > 1
+    reduced = graph.integers(operation, "dimensions") if reduces else range(len(shape))
+    long_axes = [axis for axis, length in enumerate(shape) if length != 1]
+    domain = Domain(
+        tuple(shape[axis] for axis in long_axes),
+        tuple(index for index, axis in enumerate(long_axes) if axis in reduced),
+        "f64" if graph.element(terms) == "f64" else "f32",
     )
-    domain = Domain(shape, axes, "f64" if graph.element(terms) == "f64" else "f32")
-    return domain if domain.terms >= LEAST_TERMS and reducer(operation) else None
+    is_large = domain.elements >= LEAST_ELEMENTS and domain.terms >= LEAST_TERMS
+    return domain if is_large and (not reduces or reducer(operation)) else None

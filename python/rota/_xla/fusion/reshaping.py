@@ -11,7 +11,6 @@ from jaxlib.mlir.dialects import stablehlo
 
 from rota._xla import dots, graph
 from rota._xla.fusion import operations
-from rota._xla.fusion.operations import Domain
 
 # Lines shorter than this waste too much of a block. These many columns make a good one.
 _NARROW, _WIDE = 64, 512
@@ -53,14 +52,15 @@ def _reduce_first(reduce: Any, shape: list[int], axes: list[int]) -> None:
         )
 
 
-def _widen_lines(reduce: Any, domain: Domain) -> None:
+def _widen_lines(reduce: Any) -> None:
     """A group norm reduces pixels and a few channels, and a batch norm may have few channels. The
     pixels go first, several side by side if need be."""
-    shape = list(domain.shape)
+    shape, reduced = list(graph.shape(reduce.operands[0])), graph.integers(reduce, "dimensions")
     long_axes = [axis for axis, size in enumerate(shape) if size > 1]
-    inner = list(itertools.takewhile(domain.axes.__contains__, reversed(long_axes)))
-    outer = [axis for axis in domain.axes if axis not in inner]
-    if not outer or math.prod(shape[axis] for axis in inner) >= _NARROW:
+    inner = list(itertools.takewhile(reduced.__contains__, reversed(long_axes)))
+    outer = [axis for axis in long_axes if axis in reduced and axis not in inner]
+    is_in_order = graph.underlying(reduce.operands[0])[1].is_dense
+    if not is_in_order or not outer or math.prod(shape[axis] for axis in inner) >= _NARROW:
         return
     last, lines = outer[-1], math.prod(shape[axis] for axis in outer)
     width = math.prod(shape[last + 1 :])
@@ -75,7 +75,5 @@ def _widen_lines(reduce: Any, domain: Domain) -> None:
 def reshape(operation: Any) -> None:
     if operation.name == "stablehlo.dot_general":
         dots.reduce_vectors(operation)
-        return
-    domain, (_, view) = operations.domain_of(operation), graph.underlying(operation.operands[0])
-    if domain and len(operation.results) == 1 and view.is_dense:
-        _widen_lines(operation, domain)
+    elif operation.name == "stablehlo.reduce" and len(operation.results) == 1:
+        _widen_lines(operation)

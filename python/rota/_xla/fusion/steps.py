@@ -86,7 +86,7 @@ class _Fusion:
     def _view_of_output(self, value: Any) -> View:
         domain = self.group.domain
         if size(value) == domain.elements:
-            return View.dense(domain.shape).broadcast(domain.shape, range(len(domain.shape)))
+            return View.dense(domain.shape)
         rows = View.dense([domain.shape[axis] for axis in domain.kept])
         return rows.broadcast(domain.shape, domain.kept)
 
