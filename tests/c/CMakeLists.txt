@@ -7,7 +7,7 @@ add_dependencies(test_support rota_worker)
 
 # Programs of C kernels for the tests to load, made as a user would make them. The path of each is
 # its name in capitals.
-foreach(name bank fixture countdown gains halve sized stripes tame unruly)
+foreach(name bank fixture countdown diary gains halve sized stripes tame unruly)
   set(program ${CMAKE_CURRENT_BINARY_DIR}/${name}.rota)
   add_custom_command(OUTPUT ${program}
     COMMAND rota_cli build ${CMAKE_CURRENT_SOURCE_DIR}/${name} -o ${program}
