@@ -141,7 +141,7 @@ void rota_bind_homes(const rota_variant *variant, rota_variant_frame *frame,
     caches->tables = frame->tables;
 }
 
-static void copy_overwritten(const rota_variant *variant, char *to, const char *from) {
+static void copy_overwritten(const rota_variant *variant, char *to, char *from) {
     const rota_buffers *pieces = &variant->program->state;
     if (!variant->overwrites) {
         memcpy(to, from, pieces->size);
@@ -149,7 +149,7 @@ static void copy_overwritten(const rota_variant *variant, char *to, const char *
     }
     for (const rota_buffer *each = pieces->items; each < pieces->items + pieces->count; each++)
         if (variant->overwrites[each->index])
-            rota_copy_buffer(each, to + each->offset, from + each->offset, each->size);
+            rota_copy_piece(each, to + each->offset, from + each->offset, true);
 }
 
 /* The log goes back first, since a chunk of it may reach into a piece that was saved earlier. */

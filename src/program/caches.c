@@ -190,11 +190,11 @@ size_t rota_moved_size(const rota_buffers *carried, size_t rows) {
     return size / rows;
 }
 
-void rota_copy_buffer(const rota_buffer *buffer, char *to, const char *from, size_t size) {
-    if (buffer->is_sparse)
-        rota_sparse_copy(to, from, size);
-    else if (size > 0)
-        memcpy(to, from, size);
+void rota_copy_piece(const rota_buffer *piece, char *ours, char *theirs, bool inwards) {
+    if (inwards && piece->is_sparse)
+        rota_sparse_copy(ours, theirs, piece->size);
+    else if (piece->size > 0)
+        memcpy(inwards ? ours : theirs, inwards ? theirs : ours, piece->size);
 }
 
 void rota_copy_state(const rota_program *program, char *to, const char *from) {

@@ -22,8 +22,9 @@ bool rota_needs_row_table(const rota_variant *variant, const rota_operand *opera
 /* The bytes of one row of those carried buffers that do not stay. */
 size_t rota_moved_size(const rota_buffers *carried, size_t rows);
 
-/* Copies one row of the buffer, or all of a piece of the state, which is `size` bytes. */
-void rota_copy_buffer(const rota_buffer *buffer, char *to, const char *from, size_t size);
+/* Copies between a piece of a state, at `ours`, and other memory. Inwards, a sparse piece has only
+ * the pages written that change. */
+void rota_copy_piece(const rota_buffer *piece, char *ours, char *theirs, bool inwards);
 
 /* Copies a whole state. */
 void rota_copy_state(const rota_program *program, char *to, const char *from);

@@ -137,6 +137,7 @@ rota_status rota_load_code(rota_loader *loader, json_t *code) {
     ROTA_TRY(rota_load_span(loader, span, &object));
     loader->has_library = true;
     rota_program *program = loader->program;
+    program->may_not_repeat = true;
     program->code = (rota_code){
         .size = object.size, .library = program->file.library, .library_fd = -1, .object = object};
     if (source)

@@ -99,7 +99,7 @@ static layout lay_out(const rota_program *program, unsigned threads, instance_ro
     layout most = most_borrowed(program, threads, room);
     layout at = {.scratch = room.own ? program->state.size : 0,
                  .most_rows = most.most_rows,
-                 .undo_rows = program->has_sparse_state && room.saved ? most.undo_rows : 0};
+                 .undo_rows = program->has_sparse_state ? most.undo_rows : 0};
     at.shared_workspace = at.scratch + most.scratch;
     at.thread_workspace = rota_add_capped(at.shared_workspace, most.shared_workspace);
     at.saved_state =
@@ -280,7 +280,8 @@ rota_status rota_instance_create_stateless(rota_program *program, rota_pool *poo
 
 rota_status rota_instance_create_for_tasks(rota_program *program, rota_pool *pool,
                                            rota_instance **instance, rota_error *error) {
-    return create(program, pool, (instance_room){.one_request = true}, instance, error);
+    instance_room room = {.saved = program && program->has_sparse_state, .one_request = true};
+    return create(program, pool, room, instance, error);
 }
 
 void rota_instance_destroy(rota_instance *instance) {
@@ -326,13 +327,9 @@ static rota_status copy_state(rota_instance *instance, const rota_tensor *tensor
     const rota_buffers *state = &instance->program->state;
     ROTA_TRY(rota_check_tensors(state, tensors, count, "state", error));
     ROTA_TRY(enter_state(instance, inwards, error));
-    for (size_t i = 0; i < count; i++) {
-        char *ours = instance->session.state + state->items[i].offset;
-        if (inwards)
-            rota_copy_buffer(&state->items[i], ours, tensors[i].data, state->items[i].size);
-        else if (state->items[i].size > 0)
-            memcpy(tensors[i].data, ours, state->items[i].size);
-    }
+    for (size_t i = 0; i < count; i++)
+        rota_copy_piece(&state->items[i], instance->session.state + state->items[i].offset,
+                        tensors[i].data, inwards);
     leave_state(instance, inwards);
     return ROTA_OK;
 }

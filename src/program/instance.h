@@ -57,9 +57,9 @@ struct rota_instance {
 rota_status rota_instance_create_stateless(rota_program *program, rota_pool *pool,
                                            rota_instance **instance, rota_error *error);
 
-/* The same for a caller that undoes a failed call itself, and that calls neither a roster nor an
- * iterative program's stages. It has room for one request of each iterative entry, rather than for
- * a batch. */
+/* The same for a caller that undoes a failed call itself, unless the state is sparse, and that
+ * calls neither a roster nor an iterative program's stages. It has room for one request of each
+ * iterative entry, rather than for a batch. */
 rota_status rota_instance_create_for_tasks(rota_program *program, rota_pool *pool,
                                            rota_instance **instance, rota_error *error);
 

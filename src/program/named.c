@@ -75,11 +75,6 @@ void rota_copy_named(const rota_buffers *buffers, const char *prefix,
                      const rota_named_tensor *tensors, size_t count, char *memory, bool inwards) {
     for (size_t i = 0; i < count; i++) {
         const rota_buffer *buffer = rota_find_named(buffers, prefix, tensors[i].name);
-        char *ours = memory + buffer->offset;
-        void *theirs = tensors[i].tensor.data;
-        if (inwards)
-            rota_copy_buffer(buffer, ours, theirs, buffer->size);
-        else if (buffer->size > 0)
-            memcpy(theirs, ours, buffer->size);
+        rota_copy_piece(buffer, memory + buffer->offset, tensors[i].tensor.data, inwards);
     }
 }

@@ -37,21 +37,27 @@ static size_t row_size_of(const rota_variant *variant, const rota_buffer *buffer
     return buffer->size / rota_max(variant->rows, 1);
 }
 
+static rota_status check_room(const rota_variant *variant, const rota_buffer *buffer,
+                              const rota_buffer *port, rota_type type, rota_error *error) {
+    for (uint32_t axis = 0; axis < type.rank; axis++)
+        if (type.dims[axis] > buffer->port.type.dims[axis + (variant->rows > 0)])
+            return rota_fail(error, ROTA_FAILED, "\"%s\" is %s, and the program has room for %s",
+                             port->port.name, rota_type_text(type).text,
+                             rota_type_text(buffer->port.type).text);
+    return ROTA_OK;
+}
+
 static rota_status copy_varying(const rota_variant *variant, const rota_buffer *buffer,
                                 const rota_buffer *port, const rota_arguments *request, char *dense,
                                 char *row, rota_error *error) {
     int64_t dims[ROTA_MAX_RANK];
     rota_type type = rota_true_type(request->entry, port, &request->sizes, dims);
+    ROTA_TRY(check_room(variant, buffer, port, type, error));
     corner shapes = {type.dims, buffer->port.type.dims + (variant->rows > 0),
                      .inwards = port->kind == ROTA_INPUT};
-    for (uint32_t axis = 0; axis < type.rank; axis++) {
-        if (type.dims[axis] > shapes.padded_dims[axis])
-            return rota_fail(error, ROTA_FAILED, "\"%s\" is %s, and the program has room for %s",
-                             port->port.name, rota_type_text(type).text,
-                             rota_type_text(buffer->port.type).text);
+    for (uint32_t axis = 0; axis < type.rank; axis++)
         if (type.dims[axis] < shapes.padded_dims[axis])
             shapes.last_axis = axis;
-    }
     size_t size = rota_type_size(type);
     if (size > 0)
         copy_corner(&shapes, 0, dense, size, row, row_size_of(variant, buffer));
@@ -112,7 +118,7 @@ static inline void copy_state(const rota_instance *instance, const rota_variant 
         if (inwards && carried[i].buffer->first_use)
             memcpy(cell, state + piece->offset, piece->size);
         else if (!inwards && carried[i].buffer->is_written)
-            rota_copy_buffer(piece, state + piece->offset, cell, piece->size);
+            rota_copy_piece(piece, state + piece->offset, cell, true);
     }
 }
 
@@ -159,29 +165,50 @@ static rota_status give_outputs(const rota_instance *instance, const rota_varian
     return ROTA_OK;
 }
 
+/* Once state has been written, it is too late to find that an output does not fit. */
+static rota_status check_outputs(const rota_variant *variant, const rota_arguments *request,
+                                 rota_error *error) {
+    for (size_t i = 0; i < variant->outputs.count; i++) {
+        const rota_buffer *port = &request->entry->outputs.items[i];
+        int64_t dims[ROTA_MAX_RANK];
+        if (port->axes)
+            ROTA_TRY(check_room(variant, &variant->outputs.items[i], port,
+                                rota_true_type(request->entry, port, &request->sizes, dims),
+                                error));
+    }
+    return ROTA_OK;
+}
+
+/* The sessions' caches are written where they lie. */
+static rota_status run_at_homes(rota_instance *instance, const rota_variant *variant, size_t count,
+                                const rota_call_extras *extras, rota_error *error) {
+    rota_undo *undo = variant->writes_state ? &instance->undo : NULL;
+    for (size_t row = 0; undo && row < count; row++)
+        undo->states[row] = instance->homes[row];
+    rota_cache_use caches = {instance->homes, .undo = undo};
+    rota_status status = rota_run_variant(instance, variant, (rota_state_use){.caches = &caches},
+                                          count, extras, error);
+    if (undo)
+        (status == ROTA_OK ? rota_undo_forget : rota_undo_restore)(undo);
+    return status;
+}
+
 rota_status rota_call_padded(rota_instance *instance, const rota_variant *variant,
                              const rota_arguments *const *requests, size_t count,
                              char *shared_state, const rota_call_extras *extras,
                              rota_error *error) {
+    for (size_t row = 0; variant->writes_state && variant->size_count > 0 && row < count; row++)
+        ROTA_TRY(check_outputs(variant, requests[row], error));
     ROTA_TRY(fill_rows(instance, variant, requests, count, shared_state, error));
     bool undoes_shared = !instance->program->in_place && !extras->caller_undoes;
     rota_state_use use = {state_of(requests[0], shared_state),
                           variant->carried.count == 0 && (requests[0]->state || undoes_shared)};
-    rota_cache_use caches = {instance->homes};
-    if (variant->has_homes) { /* the sessions' caches are written where they lie */
-        use.caches = &caches;
-        caches.undo = variant->writes_state && instance->undo.states ? &instance->undo : NULL;
-        for (size_t row = 0; caches.undo && row < count; row++)
-            caches.undo->states[row] = instance->homes[row];
-    }
     rota_call_extras own = *extras;
     own.outputs_are_fresh = true;
-    rota_status status = rota_run_variant(instance, variant, use, count, &own, error);
-    if (status == ROTA_OK)
-        status = give_outputs(instance, variant, requests, count, error);
-    if (caches.undo)
-        (status == ROTA_OK ? rota_undo_forget : rota_undo_restore)(caches.undo);
-    for (size_t row = 0; status == ROTA_OK && variant->writes_state && row < count; row++)
+    ROTA_TRY(variant->has_homes ? run_at_homes(instance, variant, count, &own, error)
+                                : rota_run_variant(instance, variant, use, count, &own, error));
+    ROTA_TRY(give_outputs(instance, variant, requests, count, error));
+    for (size_t row = 0; variant->writes_state && row < count; row++)
         copy_state(instance, variant, row, state_of(requests[row], shared_state), false);
-    return status;
+    return ROTA_OK;
 }

@@ -244,7 +244,8 @@ struct rota_program {
     bool in_place, has_sessions;
     bool has_sparse_state, has_caches; /* the second also counts members */
     bool has_long_begin;
-    rota_kind kind; /* iterative only if its state is the members of its requests */
+    bool may_not_repeat; /* a call's results may depend on more than its inputs and the state */
+    rota_kind kind;      /* iterative only if its state is the members of its requests */
     rota_entry *entries;
     size_t entry_count;
     size_t listed_count;    /* less an iterative "main" that its stages stand for */

@@ -335,8 +335,7 @@ void rota_rows_copy_state(const rota_rows *self, size_t row, const rota_argument
     char *state = request->state ? request->state : shared_state;
     const rota_buffer *pieces = self->entry->program->state.items;
     for (size_t i = 0; self->entry->writes_state && i < self->state_count; i++)
-        rota_copy_buffer(&pieces[i], state + pieces[i].offset, place_of(self, i, row),
-                         pieces[i].size);
+        rota_copy_piece(&pieces[i], state + pieces[i].offset, place_of(self, i, row), true);
 }
 
 void rota_rows_move(rota_rows *self, size_t from, size_t to) {

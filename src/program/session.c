@@ -28,7 +28,7 @@ static void write_values(const rota_program *program, char *state, bool is_zeroe
     const rota_buffers *all = &program->state;
     for (const rota_buffer *buffer = all->items; buffer < all->items + all->count; buffer++)
         if (buffer->value && is_zeroed)
-            rota_copy_buffer(buffer, state + buffer->offset, buffer->value, buffer->size);
+            rota_copy_piece(buffer, state + buffer->offset, (char *)buffer->value, true);
         else if (buffer->value)
             memcpy(state + buffer->offset, buffer->value, buffer->size);
         else if (!is_zeroed)

@@ -36,6 +36,7 @@ rota_status rota_load_counter_step(rota_loader *loader, json_t *json, rota_step 
         return rota_refuse(loader, "\"out\" must be u64[2], not %s",
                            rota_type_text(out.view.type).text);
     atomic_init(self->next, start);
+    loader->program->may_not_repeat = true;
     step->workgroups = 1;
     step->detail = self;
     step->function = run_counter;

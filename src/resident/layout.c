@@ -48,6 +48,7 @@ rota_rows_layout rota_lay_out_rows(const rota_annex_layout *annex, const rota_en
 rota_annex_layout rota_lay_out_annex(const rota_program *program) {
     rota_annex_layout layout = {rota_keeps_state(program) ? program->state.size : 0};
     layout.can_undo = !program->in_place || layout.state_size <= ROTA_SMALL_STATE_BYTES;
+    layout.is_logged = !layout.can_undo || (program->has_sparse_state && !program->may_not_repeat);
     layout.messages = layout.rows = rota_mul_capped(layout.state_size, layout.can_undo ? 2 : 1);
     for (size_t i = 0; i < program->entry_count; i++) {
         rota_rows_layout rows = rows_at(&program->entries[i], layout.messages);

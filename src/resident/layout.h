@@ -70,6 +70,7 @@ typedef struct rota_step_row {
 typedef struct rota_annex_layout {
     size_t state_size; /* 0 for an iterative program, whose requests' state is not kept */
     bool can_undo;     /* a failed call: the state is small, or not in place */
+    bool is_logged;    /* the state is copied out only at a halt, and a death costs a replay */
     size_t most_rows;  /* 0 if no entry is batched */
     size_t rows, messages;
     size_t size;

@@ -1,4 +1,5 @@
 /* Keeping the state, and what follows a worker's death. */
+#include "program/caches.h"
 #include "resident/resident.h"
 
 #include <string.h>
@@ -19,7 +20,7 @@ static bool keep_state(rota_resident *self, uint64_t *task) {
     const char *state = version->layout.state_size ? committed_state(self, task) : NULL;
     if (!state)
         return version->layout.state_size == 0;
-    memcpy(version->snapshot.data, state, version->layout.state_size);
+    rota_copy_state(version->program, version->snapshot.data, state);
     self->own.snapshot_at = rota_now();
     return true;
 }

@@ -1,5 +1,6 @@
 /* Reading, setting and resetting the resident's state. The static functions run on the supervisor.
  */
+#include "program/caches.h"
 #include "program/instance.h"
 #include "program/named.h"
 #include "resident/resident.h"
@@ -69,8 +70,7 @@ static void copy_state(const rota_resident *self, const state_tensors *given, bo
     for (size_t i = 0; i < given->count; i++) {
         char *ours = snapshot + buffers->items[i].offset;
         void *theirs = given->tensors[i].data;
-        if (buffers->items[i].size > 0)
-            memcpy(inwards ? ours : theirs, inwards ? theirs : ours, buffers->items[i].size);
+        rota_copy_piece(&buffers->items[i], ours, theirs, inwards);
     }
 }
 
@@ -116,8 +116,10 @@ static rota_status reset(rota_resident *self, void *unused, rota_deadline until,
                          rota_error *error) {
     const rota_resident_version *version = self->version;
     ROTA_TRY(rota_hold_nodes(self, &self->own.is_paused, until, error));
-    if (version->layout.state_size > 0)
-        rota_write_initial_state(version->program, version->snapshot.data);
+    rota_session snapshot = {version->snapshot.data, version->layout.state_size,
+                             .is_anonymous = true};
+    if (snapshot.size > 0)
+        rota_session_start_over(&snapshot, version->program);
     adopt_snapshot(self, true);
     return self->figures.state == ROTA_GIVEN_UP ? rota_start_serving(self, unused, until, error)
                                                 : ROTA_OK;

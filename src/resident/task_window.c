@@ -1,4 +1,5 @@
 /* What a task's window holds: its tensors at their sizes, and its session's state. */
+#include "program/caches.h"
 #include "program/instance.h"
 #include "program/packed.h"
 #include "resident/resident.h"
@@ -167,6 +168,6 @@ void rota_task_unload(rota_task *task, bool has_succeeded) {
     if (!session || !task->has_session)
         return;
     if (has_succeeded && task->entry->writes_state)
-        memcpy(session->state, state_in_window(task), session->size);
+        rota_copy_state(task->program, session->state, state_in_window(task));
     rota_session_leave(session, task->entry->writes_state);
 }

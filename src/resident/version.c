@@ -93,7 +93,7 @@ static rota_status suit_options(rota_resident_version *self, rota_error *error) 
 /* On any of the back ends that it may come to. */
 static bool may_take_snapshots(const rota_resident_version *self) {
     return self->layout.state_size > 0 &&
-           (!self->layout.can_undo || rota_version_may_use_device(self));
+           (self->layout.is_logged || rota_version_may_use_device(self));
 }
 
 static rota_status prepare(rota_resident_version *self, rota_origin origin,
@@ -112,8 +112,8 @@ static rota_status prepare(rota_resident_version *self, rota_origin origin,
         rota_memfd_create("rota-annex", rota_max(self->layout.size, 1), &self->annex_fd, error));
     ROTA_TRY(rota_shared_map(self->annex_fd, 0, self->layout.size, &self->annex, error));
     if (self->layout.state_size > 0) {
-        ROTA_TRY(rota_pages_map(self->layout.state_size, &self->snapshot, error));
-        rota_write_initial_state(self->program, self->snapshot.data);
+        ROTA_TRY(rota_map_state(self->program, &self->snapshot, error));
+        rota_fill_fresh_state(self->program, self->snapshot.data);
     }
     if (may_take_snapshots(self))
         ROTA_TRY(rota_call_log_create(&self->log, self->program, error));

@@ -54,7 +54,7 @@ static inline rota_backend_choice rota_version_choice(const rota_resident_versio
 /* Whether its state is copied out only at a halt, rather than after each call. */
 static inline bool rota_version_takes_snapshots(const rota_resident_version *version) {
     return version->layout.state_size > 0 &&
-           (!version->layout.can_undo || rota_is_device(rota_version_choice(version).kind));
+           (version->layout.is_logged || rota_is_device(rota_version_choice(version).kind));
 }
 
 /* sharing.c: makes the bundle of a version whose program was loaded with its weights deferred. */

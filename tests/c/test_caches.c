@@ -12,9 +12,9 @@
 #define CACHE_BYTES (sizeof(float) * LINES * LINE_WIDTH)
 
 enum {
-    LONG = 50000,        /* steps: until it is told to end */
-    NEVER = 1 << 30,     /* steps to await */
-    ALL_DAY = 86400000,  /* a patience that only a hang would exhaust */
+    LONG = 50000,       /* steps: until it is told to end */
+    NEVER = 1 << 30,    /* steps to await */
+    ALL_DAY = 86400000, /* a patience that only a hang would exhaust */
 };
 
 static bool is_local;
@@ -118,12 +118,12 @@ static void record(const rota_result *result) {
 
 static void submit(job *self, const char *entry, rota_tensor input, bool streams) {
     rota_tensor mean = {{ROTA_F32, 3, (const int64_t[]){1, 1, LINE_WIDTH}}, self->mean};
-    assert_ok(rota_batcher_submit(
-        batcher, &input, 1, &mean, 1,
-        ROTA_BATCHER_REQUEST(.entry = entry, .session = self->session, .data = self,
-                             .deadline = self->deadline, .on_step = streams ? stream : NULL,
-                             .complete = record),
-        ROTA_NO_DEADLINE, &self->handle, &error));
+    assert_ok(rota_batcher_submit(batcher, &input, 1, &mean, 1,
+                                  ROTA_BATCHER_REQUEST(.entry = entry, .session = self->session,
+                                                       .data = self, .deadline = self->deadline,
+                                                       .on_step = streams ? stream : NULL,
+                                                       .complete = record),
+                                  ROTA_NO_DEADLINE, &self->handle, &error));
 }
 
 static void write_on(job *self, const char *entry) {
@@ -423,7 +423,8 @@ TEST(no_stream_is_garbled_by_pauses_cancels_and_faults) {
     bool is_cancelled[ROTA_COUNT(jobs)] = {false};
     size_t oldest = 0;
     for (size_t next = 0; oldest < ROTA_COUNT(jobs);) {
-        while (next < ROTA_COUNT(jobs) && (next == oldest || (next < oldest + 9 && random_below(2)))) {
+        while (next < ROTA_COUNT(jobs) &&
+               (next == oldest || (next < oldest + 9 && random_below(2)))) {
             jobs[next] = random_job();
             dream(&jobs[next++]);
         }
@@ -461,7 +462,8 @@ TEST(a_paused_begin_starts_again_in_the_next_worker) {
 
 #define WINDOWS(target, starts, values)                                                            \
     "'entries': [{'inputs': [{'name': 's', 'type': '" starts "'}, {'name': 'v', 'type': '" values  \
-    "'}], 'outputs': [{'name': 't', 'type': '" target "'}], 'steps': [{'op': 'zeros', 'out': 't'}," \
+    "'}], 'outputs': [{'name': 't', 'type': '" target                                              \
+    "'}], 'steps': [{'op': 'zeros', 'out': 't'},"                                                  \
     "{'op': 'update', 'target': 't', 'starts': 's', 'values': 'v'}]}]"
 
 TEST(windows_are_written_in_order_or_dropped) {
@@ -478,11 +480,14 @@ TEST(windows_are_written_in_order_or_dropped) {
     rota_instance_destroy(instance);
     rota_program_release(windows);
 
-    const char *const refused[] = {
-        WINDOWS("u8[2,3]", "i32[2,1,1]", "u8[2,1,4]"), WINDOWS("u8[2,3]", "i32[2,1,2]", "u8[2,1,1]"),
-        WINDOWS("u8[2,3]", "i32[2,2,1]", "u8[2,1,1]"), WINDOWS("u8[2,3]", "i32[1,1,1]", "u8[2,1,1]"),
-        WINDOWS("u8[2,3]", "i32[2,1,1]", "u8[1,1,1]"), WINDOWS("u8[2,3]", "i8[2,1,1]", "u8[2,1,1]"),
-        WINDOWS("u8[2,3]", "i32[2,1,1]", "i32[2,1,1]"), WINDOWS("u8[]", "i32[1,1,0]", "u8[1]")};
+    const char *const refused[] = {WINDOWS("u8[2,3]", "i32[2,1,1]", "u8[2,1,4]"),
+                                   WINDOWS("u8[2,3]", "i32[2,1,2]", "u8[2,1,1]"),
+                                   WINDOWS("u8[2,3]", "i32[2,2,1]", "u8[2,1,1]"),
+                                   WINDOWS("u8[2,3]", "i32[1,1,1]", "u8[2,1,1]"),
+                                   WINDOWS("u8[2,3]", "i32[2,1,1]", "u8[1,1,1]"),
+                                   WINDOWS("u8[2,3]", "i8[2,1,1]", "u8[2,1,1]"),
+                                   WINDOWS("u8[2,3]", "i32[2,1,1]", "i32[2,1,1]"),
+                                   WINDOWS("u8[]", "i32[1,1,0]", "u8[1]")};
     for (size_t i = 0; i < ROTA_COUNT(refused); i++)
         assert_fails(try_load_keys(refused[i], &windows), ROTA_BAD_PROGRAM, "cannot write");
 }

@@ -92,7 +92,7 @@ static void run(rota_worker *worker, bool loads_state) {
     if (loads_state)
         rota_worker_load_state(worker);
     run_all_nodes(worker);
-    if (!worker->layout.can_undo && worker->layout.state_size > 0 &&
+    if (worker->layout.is_logged && worker->layout.state_size > 0 &&
         !rota_is_spoiled(worker->block))
         rota_worker_commit(worker, 0);
 }

@@ -1,5 +1,6 @@
 /* What a task does: a call on its window, and the commit of the state that it leaves. */
 #include "base/error.h"
+#include "program/caches.h"
 #include "program/instance.h"
 #include "resident/worker/worker.h"
 
@@ -18,7 +19,7 @@ void rota_worker_seal_state(rota_worker *worker, uint64_t turn, uint64_t task, c
 void rota_worker_commit(rota_worker *worker, uint64_t task) {
     const char *state = worker->state->state;
     uint64_t turn =
-        worker->layout.can_undo ? ROTA_READ(worker->block->worker.commit.turn, RELAXED) + 1 : 0;
+        worker->layout.is_logged ? 0 : ROTA_READ(worker->block->worker.commit.turn, RELAXED) + 1;
     memcpy(rota_state_copy_in(worker->annex.data, &worker->layout, turn), state,
            worker->layout.state_size);
     rota_worker_seal_state(worker, turn, task, state);
@@ -26,9 +27,9 @@ void rota_worker_commit(rota_worker *worker, uint64_t task) {
 
 void rota_worker_load_state(rota_worker *worker) {
     uint64_t turn =
-        worker->layout.can_undo ? ROTA_READ(worker->block->worker.commit.turn, ACQUIRE) : 0;
-    memcpy(worker->state->state, rota_state_copy_in(worker->annex.data, &worker->layout, turn),
-           worker->layout.state_size);
+        worker->layout.is_logged ? 0 : ROTA_READ(worker->block->worker.commit.turn, ACQUIRE);
+    rota_copy_state(worker->program, worker->state->state,
+                    rota_state_copy_in(worker->annex.data, &worker->layout, turn));
 }
 
 rota_status rota_read_sizes(const rota_entry *entry, const char *inputs, rota_sizes *sizes,
@@ -50,7 +51,8 @@ static void settle_state(rota_worker *worker, const rota_cell *task, rota_status
     rota_worker_commit(worker, rota_task_word(task->slot, task->sequence));
 }
 
-/* A session's state needs no undoing, since the host takes it only from a call that succeeded. */
+/* A session's state needs no undoing, since the host takes it only from a call that succeeded.
+ * State that is logged has no copy to go back to, so there the call undoes itself, if it can. */
 static rota_status call(rota_node *node, const rota_entry *entry, const rota_cell *task,
                         const rota_cancel *cancel, rota_error *error) {
     rota_worker *worker = node->worker;
@@ -66,7 +68,8 @@ static rota_status call(rota_node *node, const rota_entry *entry, const rota_cel
                                .session = worker->state,
                                .sizes = &sizes,
                                .outputs_are_fresh = true,
-                               .caller_undoes = true};
+                               .caller_undoes = !worker->layout.is_logged ||
+                                                task->flags & ROTA_CELL_HAS_SESSION};
     char *room = window + rota_window_size(entry);
     rota_session session;
     if (task->flags & ROTA_CELL_HAS_SESSION) {
@@ -76,7 +79,7 @@ static rota_status call(rota_node *node, const rota_entry *entry, const rota_cel
     rota_status status = rota_call_unchecked(node->instance, entry, node->tensors,
                                              node->tensors + entry->inputs.count, &extras, error);
     if (worker->state && extras.session == worker->state && entry->writes_state &&
-        worker->layout.can_undo)
+        !worker->layout.is_logged)
         settle_state(worker, task, status, room);
     return status;
 }

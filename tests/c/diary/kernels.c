@@ -61,8 +61,8 @@ const char *check_note(const rota_kernel_frame *frame) {
 const char *lie_down(const rota_kernel_frame *frame) {
     dreamer *self = ARG(dreamer, 1);
     *self = (dreamer){*ARG(dream_order, 0)};
-    *ARG(vigil, 2) = (vigil){now_ms() + self->order.patience_ms,
-                             steps_in_process + self->order.awaited_steps};
+    *ARG(vigil, 2) =
+        (vigil){now_ms() + self->order.patience_ms, steps_in_process + self->order.awaited_steps};
     return NULL;
 }
 
