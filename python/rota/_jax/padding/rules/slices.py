@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from rota._jax.padding.dims import Dim
 from rota._jax.padding.operation import Operation, rule
 from rota._jax.padding.refusal import NoRuleError
 from rota._jax.padding.sizes import Padded, Sizes
+
+LEAST_CACHE_ELEMENTS = 16384
 
 
 def _strided(sizes: Sizes, array: Array, axis: int, start: Dim, stride: Dim, count: int) -> Array:
@@ -70,10 +73,28 @@ def _update(array: Array, update: Array, starts: list[Array]) -> Array:
     return lax.dynamic_update_slice(array, update, starts, allow_negative_indices=False)
 
 
+def _update_by_position(array: Array, update: Array, corner: list[Array], axis: int, length: Array) -> Array:
+    """Writes the first `length` positions of that axis, one window each. The rest go out of range."""
+    count = update.shape[axis]
+    steps = arrays.positions([count], 0)
+    along = lax.select(lax.lt(steps, length), steps + corner[axis], np.full(count, -1, np.int32))
+    columns = [along if a == axis else lax.broadcast(start, [count]) for a, start in enumerate(corner)]
+    others = tuple(a for a in range(array.ndim) if a != axis)
+    numbers = lax.ScatterDimensionNumbers(others, (axis,), tuple(range(array.ndim)))
+    starts = lax.concatenate([lax.expand_dims(column, [1]) for column in columns], 1)
+    return lax.scatter(array, starts, update, numbers, mode="drop")
+
+
 @rule("dynamic_update_slice")
 def _dynamic_update(op: Operation, operand: Padded, update: Padded, *indices: Padded) -> Any:
     rooms = [whole - part for whole, part in zip(operand.shape, update.shape, strict=True)]
     starts = [clamped(op.sizes, *pair) for pair in zip(indices, rooms, strict=True)]
+    varying = update.varying()
+    is_cache = math.prod(op.extents) >= max(LEAST_CACHE_ELEMENTS, 2 * update.array.size)
+    if is_cache and len(varying) == 1 and not operand.varying() and update.array.size:
+        # Making room for the padding would copy all of the operand, there and back.
+        corner, length = [start.value for start in starts], op.sizes.value(update.shape[varying[0]])
+        return _update_by_position(operand.array, update.array, corner, varying[0], length)
     reach = [start.most + n for start, n in zip(starts, update.array.shape, strict=True)]
     array = arrays.fit(operand.array, list(map(max, op.extents, reach)))
     corner, new = [start.value for start in starts], update.array
