@@ -1,10 +1,14 @@
 """Large arrays that calls write in part: how export finds them, and what they cost."""
 
+import os
+import signal
 from functools import partial
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from jax import lax
 
 import rota
@@ -116,3 +120,145 @@ def test_zeros_that_become_a_member_are_made_by_a_step(tmp_path):
         ours = program(x, np.int32(n))
         assert_same(ours, jax.jit(begin)(x, n))
         assert np.signbit(ours[-1]).all()
+
+
+LAYERS, ROOM, HEADS, KEY_HEADS, WIDTH, WORDS, CHUNK = 3, 16384, 4, 2, 32, 50, 8
+CACHE = (ROOM, KEY_HEADS, WIDTH)
+CACHE_BYTES = 4 * np.prod(CACHE)
+EMBEDDING = normal(WORDS, HEADS * WIDTH)
+MIXERS = normal(LAYERS, HEADS * WIDTH, (HEADS + 2 * KEY_HEADS) * WIDTH) / 11
+
+
+def layer(x, start, mixer, keys, values):
+    q, k, v = jnp.split((x @ mixer).reshape(len(x), -1, WIDTH), [HEADS, HEADS + KEY_HEADS], 1)
+    positions = start + jnp.arange(x.shape[0])
+    keys, values = lax.dynamic_update_slice_in_dim(keys, k, start, 0), values.at[positions].set(v)
+    visible = (jnp.arange(len(keys)) <= positions[:, None])[None]
+    mixed = jax.nn.dot_product_attention(q, keys, values, mask=visible)
+    return x + mixed.reshape(x.shape), (keys, values)
+
+
+def listed(x, start, keys, values):
+    updated = []
+    for own in zip(MIXERS, keys, values, strict=True):
+        x, caches = layer(x, start, *own)
+        updated.append(caches)
+    return x, *map(list, zip(*updated, strict=True))
+
+
+def restacked(x, start, keys, values):
+    x, keys, values = listed(x, start, keys, values)
+    return x, jnp.stack(keys), jnp.stack(values)
+
+
+def put_back(x, start, keys, values):
+    for index, mixer in enumerate(MIXERS):
+        x, (k, v) = layer(x, start, mixer, keys[index], values[index])
+        keys, values = keys.at[index].set(k), lax.dynamic_update_index_in_dim(values, v, index, 0)
+    return x, keys, values
+
+
+def scanned(x, start, keys, values):
+    x, caches = lax.scan(lambda x, own: layer(x, start, *own), x, (MIXERS, keys, values))
+    return x, *caches
+
+
+def empty_state(layers, zeros, room=ROOM):
+    shape = (room, *CACHE[1:])
+    caches = [zeros(shape, "f4")] * LAYERS if layers is listed else zeros((LAYERS, *shape), "f4")
+    return caches, caches, np.int32(0)
+
+
+def forward(layers, state, tokens):
+    """A small language model, which holds its caches in one of those ways."""
+    *caches, start = state
+    x, *caches = layers(jnp.asarray(EMBEDDING)[tokens], start, *caches)
+    return (*caches, start + tokens.shape[0]), x[-1]
+
+
+def resident_bytes(pid="self"):
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return sum(int(line.split()[1]) << 10 for line in lines if line.startswith("RssAnon"))
+
+
+def assert_nothing_is_copied(path):
+    """Only steps that leave unused positions alone touch the caches, and no scratch holds one."""
+    manifest = split_file(path)[0]
+    buffers = [*manifest.get("state", ()), *manifest.get("member", ())]
+    caches = [buffer["id"] for buffer in buffers if str(ROOM) in buffer["type"]]
+    assert caches
+    for definition in definitions(path).values():
+        assert all(users(definition, id_) <= {"zeros", "update", "attention"} for id_ in caches)
+        assert sum(int(each["type"][3:-1]) for each in definition["scratch"]) < CACHE_BYTES / 4
+
+
+def generating(layers, room=ROOM):
+    def begin(prompt, chunks, steps):
+        def read_chunk(index, state):
+            return forward(layers, state, lax.dynamic_slice_in_dim(prompt, index * CHUNK, CHUNK))[0]
+
+        state = lax.fori_loop(0, chunks, read_chunk, empty_state(layers, jnp.zeros, room))
+        return state, prompt[-1], steps
+
+    def step(member):
+        state, token, left = member
+        state, x = forward(layers, state, token[None])
+        return (state, (7 * token + 1) % WORDS, left - 1), x, left == 1
+
+    return begin, step
+
+
+@pytest.mark.parametrize(
+    ("layers", "batch", "invariant"),
+    [
+        (listed, (1, 4), False),
+        (scanned, (4,), False),
+        (put_back, (4,), True),
+        pytest.param(restacked, (1, 2, 4, 8), False, marks=pytest.mark.long),
+    ],
+)
+def test_streams_keep_caches_as_members(tmp_path, layers, batch, invariant):
+    path, rng = tmp_path / "model.rota", np.random.default_rng(0)
+    prompts = rng.integers(WORDS, size=(9, 4 * CHUNK), dtype="i4")
+    requests = prompts, *rng.integers((0, 1), (5, 12), (9, 2), dtype="i4").T
+    options = {"batch": batch, "invariant": invariant, "max_steps": 20, "check": False}
+    rota.export_iterative(*generating(layers), *(a[0] for a in requests), path=path, **options)
+    assert_nothing_is_copied(path)
+
+    streams = [[] for _ in prompts]
+    rota.load(path).map(*requests, on_step=lambda index, x: streams[index].append(x))
+    begin, step = map(jax.jit, generating(listed, room=64))
+    for stream, *request in zip(streams, *requests, strict=True):
+        member, expected = begin(*request), []
+        for _ in range(request[2]):
+            member, x, _ = step(member)
+            expected.append(x)
+        assert_same(stream, expected, 1e-5)
+
+
+def test_state_takes_prompts_of_any_length_and_only_the_memory_that_it_uses(export):
+    options = {"state": empty_state(restacked, np.zeros), "shapes": ["n"], "sizes": {"n": (1, 8)}}
+    path = export(partial(forward, restacked), np.int32([1, 2, 3]), **options)
+    assert_nothing_is_copied(path)
+    state, calls, reference = empty_state(listed, np.zeros, 32), [], jax.jit(partial(forward, listed))
+    for tokens in map(np.int32, ([4, 9, 2, 7, 7], [3], [8, 1, 5, 6, 2], [1])):
+        state, x = reference(state, tokens)
+        calls.append((tokens, x))
+
+    whole, program = 2 * LAYERS * CACHE_BYTES, rota.load(path)
+    before = resident_bytes()
+    for tokens, x in calls:
+        assert_same(program.call(tokens, timeout=60), x, 1e-5)
+    assert resident_bytes() - before < whole / 4
+    assert_same(program.state[0][:, :32], np.stack(state[0]), 1e-5)
+
+    with rota.load(path, backend="process", nodes=1) as resident:
+        for tokens, x in calls:
+            assert_same(resident(tokens), x, 1e-5)
+            pid = resident.stats()["pid"]
+            assert resident_bytes(pid) < whole / 2
+            os.kill(pid, signal.SIGKILL)
+            while resident.stats()["pid"] == pid:
+                os.sched_yield()
+        assert_same(resident.state[1][:, :32], np.stack(state[1]), 1e-5)
+        assert resident.stats()["restores"] > 0

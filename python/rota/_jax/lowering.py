@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from rota._errors import ExportError
-from rota._jax import forwarding, jaxprs, padding, short_types, small, stablehlo, weights
+from rota._jax import forwarding, jaxprs, padding, short_types, small, stablehlo, stacks, weights
 from rota._jax.flat import port_of, spec_of
 from rota._jax.opening import Opened
 from rota._jax.preparation import Preparation
@@ -166,6 +166,7 @@ def separate(
 
     opened = Opened(traced.jaxpr, list(params), keeps_views)
     opened.outvars = [*(opened.outvars[index] for index in written), *opened.outvars[count:]]
+    stacks.update_in_place(opened, opened.eqns)
     small.rewrite(opened)
     opened.close()
     consts, eqns = weights.fold(model, opened, keeps_views)
