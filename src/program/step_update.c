@@ -170,6 +170,8 @@ rota_status rota_load_zeros_step(rota_loader *loader, json_t *json, rota_step *s
         rota_read_fields(json, loader->error, ROTA_STEP_FIELDS, ROTA_NEEDS(ANY, "out", &given)));
     rota_operand out;
     ROTA_TRY(rota_load_operand(loader, step, "out", given, ROTA_WRITES | ROTA_CLEARS, &out));
+    bool is_member = loader->member && !loader->rows && out.buffer->kind == ROTA_OUTPUT;
+    step->outside = is_member ? "madvise" : NULL;
     step->detail = out.buffer;
     step->function = out.size > 0 ? run_zeros : run_nothing;
     step->workgroups = 1;

@@ -1,10 +1,10 @@
 /* Caches in batches and sessions, and a "begin" that makes way: here and on each back end. */
+#include "base/checked.h"
+#include "batch/batcher.h"
+
 #include "diary/orders.h"
 #include "random.h"
 #include "residents.h"
-
-#include "base/checked.h"
-#include "batch/batcher.h"
 
 #include <math.h>
 #include <sys/mman.h>
@@ -107,13 +107,13 @@ static bool stream(void *data, uint64_t step) {
     return !self->is_enough;
 }
 
-static void record(const rota_result *result) {
-    job *self = result->data;
+static void record(const rota_result *ended) {
+    job *self = ended->data;
     self->has_ended = true;
-    self->status = result->status;
-    self->is_garbled |= result->status == ROTA_OK && self->streamed > 0 &&
-                        result->steps != (uint64_t)self->streamed;
-    snprintf(self->message, sizeof self->message, "%s", result->message);
+    self->status = ended->status;
+    self->is_garbled |=
+        ended->status == ROTA_OK && self->streamed > 0 && ended->steps != (uint64_t)self->streamed;
+    snprintf(self->message, sizeof self->message, "%s", ended->message);
 }
 
 static void submit(job *self, const char *entry, rota_tensor input, bool streams) {

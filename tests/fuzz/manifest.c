@@ -108,6 +108,8 @@ static const char *const tight_steps[][4] = {
     {"c64[3,5,37]", "c64[3,5,37]", "u8[]", "{'op':'fft','from':'x','to':'y','axes':[0,1,2]}"},
     {"u8[]", "f16[3,40]", "u64[3,40]",
      "{'op':'sort','operands':['y','z'],'axis':1,'order':'numeric','descending':true}"},
+    {"f32[2,3,4,6]", "f32[2,5,7]", "i32[2,3,2]",
+     "{'op':'zeros','out':'z'},{'op':'update','target':'y','starts':'z','values':'x'}"},
     {"f32[3,40]", "f32[3,5]", "i32[3,5]", "{'op':'top_k','input':'x','values':'y','indices':'z'}"},
 };
 

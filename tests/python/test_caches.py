@@ -240,7 +240,11 @@ def test_state_takes_prompts_of_any_length_and_only_the_memory_that_it_uses(expo
     options = {"state": empty_state(restacked, np.zeros), "shapes": ["n"], "sizes": {"n": (1, 8)}}
     path = export(partial(forward, restacked), np.int32([1, 2, 3]), **options)
     assert_nothing_is_copied(path)
-    state, calls, reference = empty_state(listed, np.zeros, 32), [], jax.jit(partial(forward, listed))
+    state, calls, reference = (
+        empty_state(listed, np.zeros, 32),
+        [],
+        jax.jit(partial(forward, listed)),
+    )
     for tokens in map(np.int32, ([4, 9, 2, 7, 7], [3], [8, 1, 5, 6, 2], [1])):
         state, x = reference(state, tokens)
         calls.append((tokens, x))

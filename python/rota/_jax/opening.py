@@ -12,7 +12,7 @@ import numpy as np
 from jax import lax
 from jax.extend import core, source_info_util
 
-from rota._jax import jaxprs, nesting, short_types, unrolling
+from rota._jax import jaxprs, nesting, short_types, stacks, unrolling
 from rota._jax.draft import Draft
 from rota._jax.jaxprs import is_identity, is_weight
 from rota._jax.nesting import Body, Nest
@@ -45,7 +45,7 @@ def _is_transposed(value: Any) -> bool:
 
 
 def _is_part_of_a_layer(eqn: Any) -> bool:
-    return eqn.primitive.name in (*jaxprs.PRODUCTS, *unrolling.UPDATES)
+    return eqn.primitive.name in (*jaxprs.PRODUCTS, *stacks.UPDATES)
 
 
 def _may_read_weights(eqn: Any) -> bool:
@@ -135,6 +135,7 @@ class Opened(Draft):
         if (is_heavy or self._is_in_scan) and (slices := self._as_slices(eqn)):
             return slices
         is_layer = self._is_in_scan and jaxprs.holds(eqn, _is_part_of_a_layer)
+        is_layer = is_layer or stacks.may_hide_updates(eqn)
         if eqn.effects or not (is_heavy or is_layer or _holds_weights(eqn)):
             return self.add(eqn)
         if (inner := _callee(eqn)) is not None:

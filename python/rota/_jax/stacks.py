@@ -19,7 +19,7 @@ from rota._jax import jaxprs
 from rota._jax.draft import Draft
 from rota._jax.nesting import Nest
 
-_UPDATES = ("dynamic_update_slice", "scatter")
+UPDATES = ("dynamic_update_slice", "scatter")
 _JOINS = {"concatenate": "dimension", "stack": "axis"}
 _RESHAPES = ("squeeze", "reshape", "broadcast_in_dim")
 
@@ -51,6 +51,16 @@ def _scatter_in_stack(stack: Any, indices: Any, part: Any, index: int, params: A
     return jaxprs.bind(lax.scatter_p, [stack, indices, part], options)
 
 
+def may_hide_updates(eqn: Any) -> bool:
+    """Whether it is a call that should be opened, as are some of JAX's own for slices."""
+
+    def touches_part(inner: Any) -> bool:
+        is_partial = inner.primitive.name in (*UPDATES, "dynamic_slice")
+        return is_partial and _may_be_stack(inner.invars[0])
+
+    return eqn.primitive.name == "jit" and jaxprs.holds(eqn, touches_part)
+
+
 @dataclasses.dataclass(eq=False)
 class _Stack:
     """A layer's *version* is how many updates it has had."""
@@ -71,6 +81,11 @@ def _shape(atom: Any) -> tuple[Any, ...]:
     return tuple(getattr(atom.aval, "shape", ()))
 
 
+def _may_be_stack(atom: Any) -> bool:
+    is_fixed_in_shape = jaxprs.variables([atom]) and not jaxprs.has_symbolic_shape(atom)
+    return bool(is_fixed_in_shape and len(_shape(atom)) > 1 and jaxprs.is_weight(atom))
+
+
 class _Finder:
     """Follows layers out of their stacks and back, through one list of equations."""
 
@@ -82,11 +97,9 @@ class _Finder:
         self.results: dict[int, _Stack] = {}  # the equations that give a stack as it then is
 
     def _layers_in(self, atom: Any) -> list[_Layer] | None:
-        if not jaxprs.variables([atom]) or jaxprs.has_symbolic_shape(atom):
+        if not _may_be_stack(atom) or self._draft.is_heavy(atom):
             return None
         if atom not in self._stacks:
-            if len(_shape(atom)) < 2 or not jaxprs.is_weight(atom) or self._draft.is_heavy(atom):
-                return None
             stack = _Stack(atom, [0] * _shape(atom)[0])
             self._stacks[atom] = [_Layer(stack, index, 0) for index in range(len(stack.versions))]
         return self._stacks[atom]
@@ -133,7 +146,7 @@ class _Finder:
         if (
             stack.versions[layer.index] == layer.version
             and _shape(eqn.invars[0]) == _shape(stack.var)[1:]
-            and all(atom.aval.dtype.itemsize >= 4 for atom in indices)
+            and all(np.iinfo(atom.aval.dtype).max >= len(stack.versions) for atom in indices)
         ):
             stack.versions[layer.index] += 1
             made = self._layers[eqn.outvars[0]] = _Layer(stack, layer.index, layer.version + 1)
@@ -148,9 +161,9 @@ class _Finder:
         else:
             target, part, start = (*eqn.invars, None)[:3]  # a scalar has no start
         layer = self._layer(part)
-        if layer and _shape(target) == _shape(layer.stack.var) and (old := self._layers_in(target)):
-            if (index := self._index(start, len(old))) is not None:
-                self._join(eqn, [*old[:index], layer, *old[index + 1 :]])
+        old = layer and _shape(target) == _shape(layer.stack.var) and self._layers_in(target)
+        if old and (index := self._index(start, len(old))) is not None:
+            self._join(eqn, [*old[:index], layer, *old[index + 1 :]])
 
     def _join(self, eqn: Any, layers: Sequence[_Layer | None]) -> None:
         stack = layers[0] and layers[0].stack
@@ -169,9 +182,9 @@ class _Finder:
             self._take_out(eqn)
         elif name in _RESHAPES:
             self._reshape(eqn)
-        elif name in _UPDATES and (layer := self._layer(eqn.invars[0])):
+        elif name in UPDATES and (layer := self._layer(eqn.invars[0])):
             self._update(eqn, layer)
-        elif name in _UPDATES:
+        elif name in UPDATES:
             self._put_back(eqn)
         elif name in _JOINS and eqn.params[_JOINS[name]] == 0:
             self._join(eqn, list(map(self._layer, eqn.invars)))

@@ -18,8 +18,6 @@ from rota._jax.stacks import layer_of
 MOST_STEPS = 256
 MOST_EQUATIONS = 50_000
 
-UPDATES = ("dynamic_update_slice", "scatter")
-
 
 def _derived(body: Body, given: set[Any], is_fixed: Callable[[Any], bool]) -> set[Any]:
     """What depends on the given variables and what is fixed alone."""

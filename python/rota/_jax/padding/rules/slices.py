@@ -73,12 +73,16 @@ def _update(array: Array, update: Array, starts: list[Array]) -> Array:
     return lax.dynamic_update_slice(array, update, starts, allow_negative_indices=False)
 
 
-def _update_by_position(array: Array, update: Array, corner: list[Array], axis: int, length: Array) -> Array:
-    """Writes the first `length` positions of that axis, one window each. The rest go out of range."""
+def _update_by_position(
+    array: Array, update: Array, corner: list[Array], axis: int, length: Array
+) -> Array:
+    """Writes the first `length` positions of that axis, a window each, and drops the rest."""
     count = update.shape[axis]
     steps = arrays.positions([count], 0)
     along = lax.select(lax.lt(steps, length), steps + corner[axis], np.full(count, -1, np.int32))
-    columns = [along if a == axis else lax.broadcast(start, [count]) for a, start in enumerate(corner)]
+    columns = [
+        along if a == axis else lax.broadcast(start, [count]) for a, start in enumerate(corner)
+    ]
     others = tuple(a for a in range(array.ndim) if a != axis)
     numbers = lax.ScatterDimensionNumbers(others, (axis,), tuple(range(array.ndim)))
     starts = lax.concatenate([lax.expand_dims(column, [1]) for column in columns], 1)
