@@ -1,5 +1,6 @@
 """Large arrays that calls write in part: how export finds them, and what they cost."""
 
+import json
 import os
 import signal
 from functools import partial
@@ -189,7 +190,8 @@ def assert_nothing_is_copied(path):
     assert caches
     for definition in definitions(path).values():
         assert all(users(definition, id_) <= {"zeros", "update", "attention"} for id_ in caches)
-        assert sum(int(each["type"][3:-1]) for each in definition["scratch"]) < CACHE_BYTES / 4
+        shapes = [json.loads(each["type"].removeprefix("u8")) for each in definition["scratch"]]
+        assert sum(map(np.prod, shapes)) < CACHE_BYTES / 4
 
 
 def generating(layers, room=ROOM):
