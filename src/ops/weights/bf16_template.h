@@ -26,16 +26,14 @@ INLINE void bf16_tile(const rota_tile *given, size_t rows, size_t vectors) {
     size_t ahead = tile.ahead;
     floats sums[ROTA_TILE_ROWS][MOST_VECTORS];
     EACH(i, rows) EACH(j, vectors) sums[i][j] = (floats){0};
-    size_t offset = tile.b.offset;
-    const char *line = line_at(&tile.b, 0);
     for (size_t term = 0; term < tile.b.terms; term += 2) {
         if (rows > 2 && term % ROTA_GROUP_TERMS == 0)
             fetch_ahead(&tile, &ahead);
+        const words *line = (const words *)line_at(&tile.b, term / 2 * LINE_BYTES);
         EACH(i, rows) {
             words terms = splat_word(tile.a + i * tile.a_row + term * sizeof(uint16_t));
-            EACH(j, vectors) sums[i][j] = dot_bf16(sums[i][j], ((const words *)line)[j], terms);
+            EACH(j, vectors) sums[i][j] = dot_bf16(sums[i][j], line[j], terms);
         }
-        line = next_line(&tile.b, line, &offset, LINE_BYTES);
     }
     EACH(i, rows) EACH(j, vectors)((floats *)tile.sums)[i * vectors + j] += sums[i][j];
 }

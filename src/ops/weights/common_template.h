@@ -75,15 +75,6 @@ INLINE const char *line_at(const rota_panel *panel, size_t offset) {
     return panel->matrix + rota_dealt(panel->streams, panel->offset + offset);
 }
 
-/* Steps to the next line, of that size. `offset` is what rota_dealt takes. */
-INLINE const char *next_line(const rota_panel *panel, const char *line, size_t *offset,
-                             size_t size) {
-    *offset += size;
-    if (*offset % ROTA_RUN_BYTES >= size)
-        return line + size;
-    return panel->matrix + rota_dealt(panel->streams, *offset);
-}
-
 /* Once for each group of terms. */
 INLINE void fetch_ahead(const rota_tile *tile, size_t *ahead) {
     for (size_t left = tile->ahead_lines; left > 0; left--, *ahead += 64) {

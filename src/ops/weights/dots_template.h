@@ -59,82 +59,97 @@ INLINE words whole_sums(words sums, term_order order) {
 
 /* One group of terms, for some rows and columns of a tile. */
 typedef struct group {
-    const char *runs[2]; /* of the weights */
+    const char *line; /* the weights' first */
+    rota_streams streams;
     const char *a;
     size_t a_row;
     const float *scales; /* null if the sums are exact */
     float *totals;
 } group;
 
-#define TERM_BYTES(order) (GROUP_BYTES(order) - sizeof(rota_group_trailer))
-#define TRAILER(field)                                                                             \
-    splat_word(self.a + i * self.a_row + TERM_BYTES(order) + offsetof(rota_group_trailer, field))
-#define PACKED_RUNS(order) ((size_t)((order) == BYTES_OF_NIBBLES ? 1 : 2))
+/* A round has one line of each stream. */
+#define ROUND_BYTES (ROTA_STREAMS * LINE_BYTES)
+_Static_assert(LINE_BYTES == ROTA_RUN_BYTES, "lines are dealt one by one");
 
-INLINE void end_group(group self, words sums[][MOST_VECTORS], size_t rows, size_t vectors,
-                      term_order order) {
+#define TRAILER(index, field)                                                                      \
+    splat_word(self.a + i * self.a_row + TERM_BYTES(order) +                                       \
+               (index) * sizeof(rota_group_trailer) + offsetof(rota_group_trailer, field))
+#define PACKED_ROUNDS(order) ((size_t)((order) == BYTES_OF_NIBBLES ? 1 : 2))
+
+/* Adds the products of one round. Expanded weights have a line for each part, and lie in order. */
+INLINE void add_round(group self, words sums[][MOST_VECTORS], size_t round, size_t rows,
+                      size_t vectors, term_order order, bool is_expanded) {
+    const size_t parts = LINE_PARTS(order);
+    const size_t bytes = TERM_BYTES(order) / (is_expanded ? 1 : PACKED_ROUNDS(order));
+    const char *line = self.line + round * self.streams.along;
+    const char *end = self.a + (round + 1) * bytes;
+    ROLLED for (const char *a = end - bytes; a < end; a += parts * sizeof(uint32_t)) {
+        EACH(part, parts) {
+            const words *from = (const words *)(line + (is_expanded ? part * LINE_BYTES : 0));
+            words weights[MOST_VECTORS];
+            EACH(j, vectors)
+            weights[j] = is_expanded ? (words)from[j] : part_of(from[j], part, order);
+            EACH(i, rows) {
+                words terms = splat_word(a + i * self.a_row + part * sizeof(uint32_t));
+                add_products(sums[i], weights, terms, vectors, order);
+            }
+        }
+        line += is_expanded ? parts * LINE_BYTES : self.streams.across;
+    }
+}
+
+INLINE void add_group(group self, size_t rows, size_t vectors, term_order order, bool is_expanded) {
+#define SUM __builtin_convertvector((integers)whole_sums(sums[i][j], order), floats)
 #define TOTAL(type) (*(type *)(self.totals + i * ROTA_TILE_COLUMNS + j * FLOAT_LANES))
-    if (order != BYTES_OF_NIBBLES && !self.scales) {
+    const bool is_exact = order != BYTES_OF_NIBBLES && !self.scales;
+    const size_t last = TRAILERS(order) - 1;
+    words sums[ROTA_TILE_ROWS][MOST_VECTORS];
+    floats first_half[ROTA_TILE_ROWS][MOST_VECTORS];
+    EACH(i, rows) EACH(j, vectors) sums[i][j] = TRAILER(0, start);
+    add_round(self, sums, 0, rows, vectors, order, is_expanded);
+    if (is_exact) {
+        if (!is_expanded)
+            add_round(self, sums, 1, rows, vectors, order, false);
         EACH(i, rows) EACH(j, vectors) TOTAL(words) += sums[i][j];
         return;
     }
+    if (last > 0) {
+        EACH(i, rows) EACH(j, vectors) first_half[i][j] = SUM * (floats)TRAILER(0, scale);
+        EACH(i, rows) EACH(j, vectors) sums[i][j] = TRAILER(1, start);
+    }
+    if (!is_expanded && PACKED_ROUNDS(order) == 2)
+        add_round(self, sums, 1, rows, vectors, order, false);
     floats scales[MOST_VECTORS];
     EACH(j, vectors) scales[j] = ((const floats *)self.scales)[j];
     EACH(i, rows) {
-        floats scale = (floats)TRAILER(scale);
+        floats scale = (floats)TRAILER(last, scale);
         EACH(j, vectors) {
-            floats sum = __builtin_convertvector((integers)whole_sums(sums[i][j], order), floats);
-            TOTAL(floats) = fused(sum * scales[j], scale, TOTAL(floats));
+            floats sum = last > 0 ? fused(SUM, scale, first_half[i][j]) : (floats)(SUM * scale);
+            TOTAL(floats) = fused(sum, scales[j], TOTAL(floats));
         }
     }
+#undef SUM
 #undef TOTAL
-}
-
-/* Expanded weights have a line for each part, and lie in order. */
-INLINE void add_group(group self, size_t rows, size_t vectors, term_order order, bool is_expanded) {
-    const size_t parts = LINE_PARTS(order);
-    const size_t runs = is_expanded ? 1 : PACKED_RUNS(order);
-    words sums[ROTA_TILE_ROWS][MOST_VECTORS];
-    EACH(i, rows) EACH(j, vectors) sums[i][j] = TRAILER(start);
-    const char *a = self.a;
-    const char *line = self.runs[0];
-    ROLLED for (size_t run = 0; run < runs; run++, line = self.runs[1]) {
-        const char *end = a + TERM_BYTES(order) / runs;
-        ROLLED for (; a < end; a += parts * sizeof(uint32_t)) {
-            EACH(part, parts) {
-                const words *from = (const words *)(line + (is_expanded ? part * LINE_BYTES : 0));
-                words weights[MOST_VECTORS];
-                EACH(j, vectors)
-                weights[j] = is_expanded ? (words)from[j] : part_of(from[j], part, order);
-                EACH(i, rows) {
-                    words terms = splat_word(a + i * self.a_row + part * sizeof(uint32_t));
-                    add_products(sums[i], weights, terms, vectors, order);
-                }
-            }
-            line += is_expanded ? parts * LINE_BYTES : LINE_BYTES;
-        }
-    }
-    end_group(self, sums, rows, vectors, order);
 }
 
 /* Each group is finished for the whole tile before the next, so memory is read at an even pace. */
 INLINE void dots_tile(const rota_tile *tile, size_t rows, term_order order, bool is_expanded) {
     const size_t vectors = PASS_VECTORS(rows);
-    const size_t bytes = PACKED_RUNS(order) * ROTA_RUN_BYTES * (is_expanded ? 2 : 1);
+    const size_t bytes = PACKED_ROUNDS(order) * ROUND_BYTES * (is_expanded ? 2 : 1);
     const size_t all_rows = rows > 2 && !is_expanded ? tile->rows : rows;
     const size_t end = passes_end(vectors) * FLOAT_LANES;
     size_t ahead = tile->ahead;
     for (size_t index = 0; index * ROTA_GROUP_TERMS < tile->b.terms; index++) {
         if (rows > 2)
             fetch_ahead(tile, &ahead);
-        const char *first =
-            is_expanded ? tile->b.matrix + index * bytes : line_at(&tile->b, index * bytes);
-        const char *second =
-            is_expanded ? first : line_at(&tile->b, index * bytes + ROTA_RUN_BYTES);
+        const char *line = is_expanded ? tile->b.matrix + index * bytes
+                                       : tile->b.matrix + (tile->b.offset + index * bytes) /
+                                                              ROUND_BYTES * tile->b.streams.along;
         size_t block = block_start(&tile->b, index * ROTA_GROUP_TERMS);
         ROLLED for (size_t row = 0; row < all_rows; row += rows) {
             for (size_t at = 0; at < end; at += vectors * FLOAT_LANES) {
-                group self = {{first + at * sizeof(uint32_t), second + at * sizeof(uint32_t)},
+                group self = {line + at * sizeof(uint32_t),
+                              tile->b.streams,
                               tile->a + row * tile->a_row + index * GROUP_BYTES(order),
                               tile->a_row,
                               tile->is_exact ? NULL : tile->b.scales + block + at,
@@ -151,7 +166,7 @@ INLINE void dots_tile(const rota_tile *tile, size_t rows, term_order order, bool
 INLINE void expand(const rota_panel *panel, words *to, term_order order) {
     const rota_panel b = *panel;
     size_t groups = (b.terms + ROTA_GROUP_TERMS - 1) / ROTA_GROUP_TERMS;
-    for (size_t at = 0; at < groups * PACKED_RUNS(order) * ROTA_RUN_BYTES; at += LINE_BYTES) {
+    for (size_t at = 0; at < groups * PACKED_ROUNDS(order) * ROUND_BYTES; at += LINE_BYTES) {
         const words *from = (const words *)line_at(&b, at);
         EACH(part, 2) EACH(j, PANEL_VECTORS) *to++ = part_of(from[j], part, order);
     }

@@ -1,13 +1,13 @@
 /* A core reads memory over half again as fast from four places at once as from one, since the
  * processor prefetches only so far along each. So the bytes of a large packed matrix are dealt out,
- * a run at a time, to four streams. Reading them in their first order then follows all four. */
+ * a line at a time, to four streams. Reading them in their first order then follows all four. */
 #ifndef ROTA_OPS_WEIGHTS_STREAMS_H
 #define ROTA_OPS_WEIGHTS_STREAMS_H
 
 #include <stddef.h>
 
 #define ROTA_STREAMS ((size_t)4)
-#define ROTA_RUN_BYTES ((size_t)512)
+#define ROTA_RUN_BYTES ((size_t)128)
 
 /* Bytes from a run to the next, and to the next of its own stream. */
 typedef struct rota_streams {

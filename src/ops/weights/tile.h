@@ -14,7 +14,7 @@
 #define ROTA_TILE_COLUMNS ((size_t)32)
 #define ROTA_TILE_ROWS ((size_t)8)
 
-/* `a` is staged in groups of this many terms. A group of rounded terms shares a scale. */
+/* `a` is staged in groups of this many terms. */
 #define ROTA_GROUP_TERMS ((size_t)32)
 
 typedef enum rota_weight_kind {
@@ -41,7 +41,7 @@ typedef struct rota_panel {
     bool has_offsets; /* the shifts are added after scaling, and not subtracted before */
 } rota_panel;
 
-/* What follows each group of a row that is staged as integers. */
+/* One or two follow each group of a row that is staged as integers. */
 typedef struct rota_group_trailer {
     float scale;
     uint32_t start; /* of the sum, which cancels the bias of weights that are stored unsigned */

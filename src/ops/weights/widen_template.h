@@ -163,11 +163,10 @@ INLINE void widening_pass(const rota_tile *tile, floats *kept, rota_span terms, 
     const float *top = (const float *)tile->a + row * a_row;
     floats sums[ROTA_TILE_ROWS][MOST_VECTORS];
     EACH(i, rows) EACH(j, vectors) sums[i][j] = kept[i * PANEL_VECTORS + j];
-    size_t offset = (terms.first / word * ROTA_TILE_COLUMNS + column) * WORD_BYTES(kind);
-    const char *line = line_at(&b, offset);
-    offset += b.offset;
     for (size_t term = terms.first; term < terms.first + terms.count; term += word) {
         const float *a = top + term;
+        const char *line = line_at(&b, term / word * ROTA_TILE_COLUMNS * WORD_BYTES(kind)) +
+                           column * WORD_BYTES(kind);
         size_t at = block_start(&b, term) + column;
         EACH(u, word) {
             floats weights[MOST_VECTORS];
@@ -178,7 +177,6 @@ INLINE void widening_pass(const rota_tile *tile, floats *kept, rota_span terms, 
                 EACH(j, vectors) sums[i][j] = add_product(sums[i][j], weights[j], factor);
             }
         }
-        line = next_line(&b, line, &offset, ROTA_TILE_COLUMNS * WORD_BYTES(kind));
     }
     EACH(i, rows) EACH(j, vectors) kept[i * PANEL_VECTORS + j] = sums[i][j];
 }

@@ -232,10 +232,12 @@ static double leeway(const product *self, size_t batch, size_t i, size_t term) {
     float own = fabsf(number(&self->a, batch, i, term));
     if (self->mixed.b.format->kind == ROTA_WEIGHT_BF16)
         return self->a.view.type.dtype == ROTA_F32 ? own / 256 : 0;
+    bool has_16_bits = self->mixed.tiles->group_bytes > 64;
+    size_t length = has_16_bits || self->mixed.b.format->terms == 2 ? 32 : 16;
     float largest = 0;
-    for (size_t t = term / 32 * 32; t < rota_min(term / 32 * 32 + 32, self->k); t++)
+    for (size_t t = term - term % length; t < rota_min((term / length + 1) * length, self->k); t++)
         largest = fmaxf(largest, fabsf(number(&self->a, batch, i, t)));
-    return largest / (self->mixed.tiles->group_bytes > 64 ? 2 * 32767.0 : 2 * 127.0);
+    return largest / (has_16_bits ? 2 * 32767.0 : 2 * 127.0);
 }
 
 static bool is_close(const product *self, size_t batch, size_t i) {
