@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 import sys
@@ -14,13 +15,14 @@ import jax
 import jaxlib
 from jax.extend import backend
 from jax.interpreters import mlir
-from jaxlib import _jax
+from jaxlib import _jax, xla_client
 from jaxlib.mlir import ir
 
 from rota import _native
 from rota._errors import ExportError
 from rota._manifest import Compiled, Signature
 from rota._xla import child, known, levels, linker, module, polling, schema, updates, workgroups
+from rota._xla.client import PLANNED_THREADS
 from rota._xla.executable import Executable
 from rota._xla.thunks import Translator
 
@@ -33,8 +35,20 @@ def options(uses_libraries: bool = False) -> Any:
     return chosen
 
 
-def _for_this_machine(bytecode: bytes) -> bytes:
-    client = backend.get_backend("cpu")
+@functools.cache
+def _client(threads: int) -> Any:
+    """It cuts no kernel into more workgroups than that. XLA reads the number as it makes one."""
+    if threads == PLANNED_THREADS:
+        return backend.get_backend("cpu")
+    os.environ["PJRT_NPROC"] = str(threads)
+    try:
+        return xla_client.make_cpu_client()
+    finally:
+        os.environ["PJRT_NPROC"] = str(PLANNED_THREADS)
+
+
+def _for_this_machine(bytecode: bytes, threads: int = PLANNED_THREADS) -> bytes:
+    client = _client(threads)
     return bytes(
         client.serialize_executable(
             client.compile_and_load(bytecode, client.devices()[:1], options())
@@ -69,13 +83,16 @@ class Compiler:
                         ir.Module.parse(bytecode), _jax.DeviceList((device,)), options()
                     ).serialize()
                 )
-        # Older XLA has no such setting. LLVM takes a target for each function, but only by name.
+        return self._with_targets(bytecode, functions, PLANNED_THREADS)
+
+    def _with_targets(self, bytecode: bytes, functions: Iterable[str], threads: int) -> bytes:
+        """Older XLA has no setting for the level. LLVM takes a target for each function by name."""
         attributes = self._level.llvm_attributes
         self._attributes.write_text(
             "".join(f"{name},{each}\n" for name in functions for each in attributes)
         )
         try:
-            return _for_this_machine(bytecode)
+            return _for_this_machine(bytecode, threads)
         finally:
             self._attributes.write_text("")
 
@@ -105,24 +122,29 @@ class Compiler:
         pins_updates = False
         while True:  # loops and pins are only ever added, so this ends
             prepared = module.prepare(text, signature, polls, pins_updates)
-            serialized = _for_this_machine(prepared.bytecode)
-            optimized = schema.parse_executable(serialized).hlo_module.hlo_module
-            if not pins_updates and updates.has_unsafe_kernel(optimized):
+            result = schema.parse_executable(_for_this_machine(prepared.bytecode))
+            if not pins_updates and updates.has_unsafe_kernel(result.hlo_module.hlo_module):
                 pins_updates = True
                 continue
-            compiled, fused = _translate(serialized, prepared)
+            compiled, fused = _translate(result, prepared)
             if (polls := polls.after(fused, interruptible)) == prepared.polls:
                 break
         if self._level.beyond(compiled.image.features):
             serialized = self._for_the_level(prepared.bytecode, compiled.image.kernels)
-            compiled, _ = _translate(serialized, prepared)
+            result = schema.parse_executable(serialized)
+            compiled, _ = _translate(result, prepared)
+        if harmed := workgroups.cut_within_rows(result):
+            functions = compiled.image.kernels if self._level.features else ()
+            coarser = self._with_targets(prepared.bytecode, functions, min(harmed.values()))
+            workgroups.borrow(result, schema.parse_executable(coarser), harmed)
+            mended, _ = _translate(result, prepared)
+            return compiled if self._level.beyond(mended.image.features) else mended
         return compiled
 
 
 def _translate(
-    serialized: bytes, prepared: module.Prepared
+    result: Any, prepared: module.Prepared
 ) -> tuple[Compiled, dict[int, polling.FusedLoop]]:
-    result = schema.parse_executable(serialized)
     known.refuse_unknown_fields(result)
     translator = Translator(
         Executable(result), prepared.signature, prepared.own_steps, prepared.polls

@@ -92,6 +92,12 @@ class _Object:
         return part, base + symbol.value
 
 
+def exported_functions(contents: bytes) -> tuple[str, ...]:
+    """The names that an object defines for others."""
+    symbols = _Object(contents).symbols
+    return tuple(each.name for each in symbols if each.section and each.info >> 4 != _LOCAL)
+
+
 def link(files: Sequence[bytes], wanted: Collection[str]) -> Image:
     """`wanted` are the functions that steps name."""
     objects = [_Object(contents) for contents in files]
