@@ -137,6 +137,13 @@
 #define ROTA_ATTENTION_BLOCK_BYTES (200 * 1024)
 /* Numbers below which an FFT's lines are not worth moving to another core's cache. */
 #define ROTA_FFT_TASK_POINTS 8192
+/* Elements that one task of a sine or the like takes, and of a running sum if its planes are small.
+ */
+#define ROTA_ELEMENTARY_TASK_ELEMENTS 4096
+#define ROTA_CUMULATIVE_TASK_ELEMENTS 8192
+/* The fewest columns, and multiply-adds, in one task of a triangular solve. */
+#define ROTA_SOLVE_COLUMNS 64
+#define ROTA_SOLVE_TASK_WORK 500000
 /* Bytes that one task of a copy moves. */
 #define ROTA_COPY_TASK_BYTES (128 * 1024)
 

@@ -92,6 +92,8 @@ typedef struct rota_typed_kernels {
     rota_taps_kernel *taps;
 } rota_typed_kernels;
 
+struct rota_elements;
+
 /* One instruction set's kernels. */
 typedef struct rota_strip_kernels {
     const char *name;
@@ -99,6 +101,7 @@ typedef struct rota_strip_kernels {
     bool fused;
     const rota_typed_kernels *f32, *f64, *u32;
     const rota_row_kernels *rows;
+    void (*elementary)(const struct rota_elements *elements);
     const struct rota_weight_kernels *weights;
     const struct rota_attention_kernels *attention;
     const struct rota_convolution_kernels *convolution;

@@ -22,6 +22,7 @@ static inline __m256i first_words(size_t count) {
 #define LOAD_PART(from, lanes) _mm256_maskload_ps(from, first_words(lanes))
 #define STORE_PART(to, vector, lanes) _mm256_maskstore_ps(to, first_words(lanes), vector)
 #include "ops/convolution/kernels.h"
+#include "ops/elementary/elementary.h"
 #include "ops/strip_template.h"
 
 #define KERNEL f64
@@ -47,6 +48,7 @@ const rota_strip_kernels rota_strip_avx2 = {
     .f64 = &f64,
     .u32 = &u32,
     .rows = &rota_rows_avx2,
+    .elementary = rota_elementary_avx2,
     .weights = &rota_weights_avx2,
     .attention = &rota_attention_avx2,
     .convolution = &rota_convolution_avx2,

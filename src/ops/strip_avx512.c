@@ -14,6 +14,7 @@
 #define LOAD_PART(from, lanes) _mm512_maskz_loadu_ps((__mmask16)FIRST(lanes), from)
 #define STORE_PART(to, vector, lanes) _mm512_mask_storeu_ps(to, (__mmask16)FIRST(lanes), vector)
 #include "ops/convolution/kernels.h"
+#include "ops/elementary/elementary.h"
 #include "ops/strip_template.h"
 
 #define KERNEL f64
@@ -39,6 +40,7 @@ const rota_strip_kernels rota_strip_avx512 = {
     .f64 = &f64,
     .u32 = &u32,
     .rows = &rota_rows_avx512,
+    .elementary = rota_elementary_avx512,
     .weights = &rota_weights_avx512,
     .attention = &rota_attention_avx512,
     .convolution = &rota_convolution_avx512,

@@ -7,6 +7,7 @@
 #define ELEMENT float
 #define MULTIPLY_ADD(a, b, sum) vfmaq_f32(sum, a, b)
 #include "ops/convolution/kernels.h"
+#include "ops/elementary/elementary.h"
 #include "ops/strip_template.h"
 
 #define KERNEL f64
@@ -27,6 +28,7 @@ const rota_strip_kernels rota_strip_neon = {
     .f64 = &f64,
     .u32 = &u32,
     .rows = &rota_rows_neon,
+    .elementary = rota_elementary_neon,
     .weights = &rota_weights_neon,
     .attention = &rota_attention_neon,
     .convolution = &rota_convolution_neon,

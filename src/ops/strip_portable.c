@@ -9,6 +9,7 @@
 #define ELEMENT float
 #define MULTIPLY_ADD UNFUSED
 #include "ops/convolution/kernels.h"
+#include "ops/elementary/elementary.h"
 #include "ops/strip_template.h"
 
 #define KERNEL f64
@@ -27,6 +28,7 @@ const rota_strip_kernels rota_strip_portable = {
     .f64 = &f64,
     .u32 = &u32,
     .rows = &rota_rows_portable,
+    .elementary = rota_elementary_portable,
     .weights = &rota_weights_portable,
     .attention = &rota_attention_portable,
     .convolution = &rota_convolution_portable,

@@ -34,6 +34,8 @@ static const struct {
     {"zeros", rota_load_zeros_step},
     {"pooling", rota_load_pooling_step},
     {"fusion", rota_load_fusion_step},
+    {"cumulative", rota_load_cumulative_step},
+    {"elementary", rota_load_elementary_step},
 };
 
 static rota_status load_step(rota_loader *loader, json_t *json, rota_step *step) {

@@ -6,7 +6,8 @@
 
 static rota_status run_lapack(const rota_step *step, const rota_kernel_arg *args, rota_run *run) {
     const rota_lapack *lapack = step->detail;
-    rota_lapack_run(lapack, args, lapack->batch > 1 ? run->thread_workspace : run->shared_workspace,
+    rota_lapack_run(lapack, args,
+                    step->workgroups > 1 ? run->thread_workspace : run->shared_workspace,
                     run->pool);
     return ROTA_OK;
 }
@@ -82,11 +83,11 @@ rota_status rota_load_lapack_step(rota_loader *loader, json_t *json, rota_step *
     loader->program->needs_openblas |= lapack->needs_openblas;
     if (lapack->needs_openblas && loader->purpose == ROTA_TO_RUN)
         ROTA_TRY(rota_lapack_bind(lapack, loader->error));
-    bool is_shared_out = lapack->batch > 1;
+    bool is_shared_out = rota_lapack_tasks(lapack) > 1;
     rota_reserve_workspace(loader, is_shared_out ? 0 : lapack->workspace,
                            is_shared_out ? lapack->workspace : 0);
     step->outside = lapack->needs_openblas ? "OpenBLAS" : NULL;
-    step->workgroups = is_shared_out ? lapack->batch : 1;
+    step->workgroups = is_shared_out ? rota_lapack_tasks(lapack) : 1;
     step->detail = lapack;
     step->function = run_lapack;
     return ROTA_OK;

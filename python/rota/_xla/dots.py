@@ -13,7 +13,7 @@ from jaxlib.mlir import ir
 
 from rota._xla import graph, live, products, substitutes, widening
 from rota._xla.calls import Calls, Operand
-from rota._xla.endings import endings
+from rota._xla.endings import Ending, endings
 from rota._xla.precision import MOST_TERMS_IN_XLA, is_computable, widen, working_element
 from rota._xla.products import Own
 
@@ -100,6 +100,15 @@ def _with_columns_of(side: int, operation: Any) -> list[int]:
     return [*range(batch), *range(split, rank), *range(batch, split)]
 
 
+def _leaves_few_columns(ending: Ending, step: Own) -> bool:
+    """Whether it takes in a transpose that would leave most of a vector's lanes empty, as one that
+    puts an image's three channels last does."""
+    own = graph.shape(ending.chain[0].results[0])
+    is_turned = list(ending.order) != sorted(ending.order)
+    columns = step.operands["out"][1].shape[-1]
+    return is_turned and columns < LEAST_MATVEC_COLUMNS and own[-1] >= 4 * LEAST_MATVEC_COLUMNS
+
+
 def _take_wide(calls: Calls, operation: Any) -> None:
     widen(operation)
     dot = graph.dot_axes(operation)
@@ -115,6 +124,8 @@ def _take_wide(calls: Calls, operation: Any) -> None:
         for ending in endings(operation):
             out = ending.out(layout)
             step = products.as_matmul(dot, lhs.view, rhs.view, out.view, ending.add)
+            if step and _leaves_few_columns(ending, step):
+                continue
             if step and (is_long or _is_worthwhile(calls, step, (lhs, rhs))):
                 views = (lhs.view, rhs.view, out.view)
                 step = live.mark_matmul(step, operation, dot, views, calls.batch)

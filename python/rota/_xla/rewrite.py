@@ -8,14 +8,18 @@ from rota._manifest import Signature
 from rota._xla import (
     attention,
     convolutions,
+    cumulative,
     dots,
+    elementary,
     graph,
     live,
     lookups,
+    odd_dots,
     pooling,
     pooling_gradient,
     request_axis,
     softmax,
+    transposes,
 )
 from rota._xla.calls import TARGET, Calls, register_target
 from rota._xla.fusion import steps as fusions
@@ -31,6 +35,10 @@ _CANDIDATES = (
     pooling_gradient.is_candidate,
     lookups.is_candidate,
     fusions.is_candidate,
+    odd_dots.is_candidate,
+    cumulative.is_candidate,
+    elementary.is_candidate,
+    transposes.is_candidate,
 )
 
 
@@ -48,8 +56,7 @@ def _may_be_taken(operation: Any) -> bool:
     return any(is_candidate(operation) for is_candidate in _CANDIDATES)
 
 
-def _take_products(calls: Calls, main: Any) -> None:
-    kinds = (dots, convolutions)
+def _take_each(calls: Calls, main: Any, *kinds: Any) -> None:
     found = [(kind, op) for op in graph.operations(main) for kind in kinds if kind.is_candidate(op)]
     for kind, operation in found:
         if not graph.is_inside_a_kernel(operation):
@@ -70,9 +77,12 @@ def take_steps(module: Any, signature: Signature) -> list[Own]:
     # These go first, while the dots that read them still say where their padding is.
     attention.take_all(calls, main)
     softmax.take_all(calls, main)
-    _take_products(calls, main)
+    odd_dots.restate_all(calls, main)
+    _take_each(calls, main, dots, convolutions)
+    _take_each(calls, main, cumulative, elementary)
     pooling.take_all(calls, main)
     pooling_gradient.rewrite_all(main)
     lookups.take_all(calls, main)
+    _take_each(calls, main, transposes)
     fusions.take_all(calls, module, main)
     return calls.steps

@@ -56,6 +56,17 @@ static bool is_small(const rota_lapack *lapack) {
     }
 }
 
+/* The columns of a triangular solve are independent. Each band reads the whole triangle. */
+static size_t band_of(const rota_lapack *lapack) {
+    if (lapack->routine != ROTA_TRSM || lapack->options[ROTA_OPTION_ON_RIGHT] || lapack->batch > 1)
+        return 0;
+    size_t least = rota_max(ROTA_SOLVE_TASK_WORK / lapack->rows / lapack->rows, ROTA_SOLVE_COLUMNS);
+    size_t bands = 1;
+    while (bands < ROTA_MAX_THREADS && lapack->columns >= 2 * bands * least)
+        bands *= 2;
+    return bands > 1 ? rota_round_up(rota_div_up(lapack->columns, bands), 8) : 0;
+}
+
 void rota_lapack_prepare(rota_lapack *lapack) {
     if (lapack->batch == 0 || lapack->sizes[lapack->source] == 0) {
         lapack->method = do_empty;
@@ -66,6 +77,7 @@ void rota_lapack_prepare(rota_lapack *lapack) {
     if (lapack->routine == ROTA_GTSV)
         lapack->workspace = rota_round_up(3 * lapack->sizes[ROTA_ROLE_DIAGONAL], ROTA_LINE);
     lapack->needs_openblas = !lapack->method;
+    lapack->band = band_of(lapack);
 }
 
 typedef struct batch {
@@ -90,10 +102,32 @@ static inline void do_item(const void *context, size_t index, unsigned thread) {
     lapack->method(lapack, at, self->workspace + thread * lapack->workspace);
 }
 
+/* Solves a smaller problem, which has the same triangle. */
+static void do_band(const void *context, size_t index, unsigned thread) {
+    const batch *whole = context;
+    rota_lapack part = *whole->lapack;
+    size_t column_size = part.rows * rota_dtype_size(part.dtype);
+    part.columns = rota_min(part.band, part.columns - index * part.band);
+    part.sizes[part.source] = part.sizes[ROTA_ROLE_OUT] = part.columns * column_size;
+    rota_kernel_arg args[ROTA_LAPACK_MAX_OPERANDS];
+    for (size_t i = 0; i < part.operand_count; i++) {
+        rota_role role = part.parameters[i]->role;
+        bool is_cut = role == part.source || role == ROTA_ROLE_OUT;
+        args[i].data = (char *)whole->args[i].data + (is_cut ? index * part.band * column_size : 0);
+    }
+    do_item(&(batch){&part, args, whole->workspace}, 0, thread);
+}
+
+size_t rota_lapack_tasks(const rota_lapack *lapack) {
+    return lapack->band ? rota_div_up(lapack->columns, lapack->band) : lapack->batch;
+}
+
 void rota_lapack_run(const rota_lapack *lapack, const rota_kernel_arg *args, char *workspace,
                      rota_pool *pool) {
     batch self = {lapack, args, workspace};
-    if (lapack->batch == 1)
+    if (lapack->band)
+        rota_pool_for(pool, rota_lapack_tasks(lapack), do_band, &self, lapack);
+    else if (lapack->batch == 1)
         do_item(&self, 0, 0);
     else if (lapack->batch > 1)
         rota_pool_for(pool, lapack->batch, do_item, &self, lapack);

@@ -83,6 +83,7 @@ struct rota_lapack {
     rota_lapack_method *method;
     size_t workspace; /* bytes for each thread */
     bool needs_openblas;
+    size_t band; /* the columns that each task takes of a lone matrix, or 0 */
 
     /* rota_lapack_bind fills in these, and `method` and `workspace`. */
     void *function;
@@ -99,7 +100,9 @@ void rota_lapack_prepare(rota_lapack *lapack);
 /* Opens OpenBLAS, and asks it how much workspace it wants. */
 rota_status rota_lapack_bind(rota_lapack *lapack, rota_error *error);
 
-/* `args` has one for each parameter. A batch of one uses only the first thread's workspace. */
+size_t rota_lapack_tasks(const rota_lapack *lapack);
+
+/* `args` has one for each parameter. A lone task uses only the first thread's workspace. */
 void rota_lapack_run(const rota_lapack *lapack, const rota_kernel_arg *args, char *workspace,
                      rota_pool *pool);
 

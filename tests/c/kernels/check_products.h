@@ -15,6 +15,7 @@ bool check_poolings(const rota_strip_kernels *kernels, rota_pool *const pools[3]
 bool check_convolutions(const rota_strip_kernels *kernels, rota_pool *const pools[3]);
 bool check_fusions(const rota_strip_kernels *kernels, rota_pool *const pools[3]);
 bool check_softmaxes(const rota_strip_kernels *kernels, rota_pool *const pools[3]);
+bool check_elementary(const rota_strip_kernels *kernels, rota_pool *const pools[3]);
 
 static inline void *aligned(size_t size) {
     return aligned_alloc(64, (size + 63) / 64 * 64 + (size ? 0 : 64));

@@ -1,0 +1,5 @@
+#include "ops/elementary/template.h"
+
+void rota_elementary_portable(const rota_elements *elements) {
+    run(elements);
+}

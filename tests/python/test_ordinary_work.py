@@ -1,0 +1,157 @@
+"""Running sums, sines, transposes and oddly shaped work, which Rota does in its own way."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+import rota
+from helpers import assert_same, join_file, normal, ops_of, split_file, steps_of
+
+RUNNING = (lax.cumsum, lax.cumprod, lax.cummax, lax.cummin)
+
+
+@pytest.mark.parametrize("x64", [False, True])
+def test_running_reductions_along_every_axis(export, x64):
+    def fn(x, n):
+        ways = [{"axis": 0}, {"axis": 1, "reverse": True}, {"axis": 2}]
+        return [each(y, **way) for each in RUNNING for y in (x, n) for way in ways]
+
+    x = 1 + normal(9, 21, 67, dtype=np.float64 if x64 else np.float32) / 50
+    x[3, 4, 5], x[2, 7, 9], x[4, 7, 9] = np.nan, np.inf, -np.inf
+    n = normal(9, 21, 67, dtype=np.int64 if x64 else np.int32) << 24
+    with jax.enable_x64(x64):
+        path = export(fn, x, n)
+        assert_same(rota.load(path, threads=3)(x, n), jax.jit(fn)(x, n), 1e-14 if x64 else 1e-6)
+    assert ops_of(path).count("cumulative") == 21  # all but the products of integers
+
+
+def test_long_running_sums_do_not_drift(load):
+    with jax.enable_x64():
+        narrow, wide = np.full(10**6, 0.1, np.float32), np.full(10**6, 0.1)
+        sums = load(lambda x, y: (jnp.cumsum(x), jnp.cumsum(y)), narrow, wide)(narrow, wide)
+    counts = np.arange(1, 10**6 + 1)
+    np.testing.assert_allclose(sums[0], counts * float(narrow[0]), rtol=2**-24)
+    np.testing.assert_allclose(sums[1], counts * 0.1, rtol=2**-52)
+
+
+def test_other_windows_are_left_to_xla(export):
+    def fn(x):
+        window = partial(lax.reduce_window, x, window_strides=(1,))
+        return (
+            window(1.0, lax.add, (600,), padding=[(599, 0)]),
+            window(0.0, lax.add, (300,), padding=[(299, 0)]),
+            window(0.0, lax.add, (600,), padding=[(300, 299)]),
+        )
+
+    assert "cumulative" not in ops_of(export(fn, normal(600)))
+
+
+def elementary(xp, x, y):
+    return (
+        *(each(x) for each in (xp.sin, xp.cos, xp.tan, xp.arctan)),
+        *(xp.arctan2(x, y), xp.arctan2(x, y[0]), abs(x) ** y, 2.5**y, x**4.0),
+    )
+
+
+def test_elementary_functions_are_within_a_rounding(export):
+    x, y = normal(40, 51) * 30, normal(40, 51, seed=1)
+    x[0, :5] = 0, np.inf, np.nan, 1e20, -0.0
+    path = export(partial(elementary, jnp), x, y)
+    assert ops_of(path).count("elementary") == 9
+    with np.errstate(all="ignore"):
+        expected = [each.astype("f4") for each in elementary(np, x.astype(float), y.astype(float))]
+    for ours, exact in zip(rota.load(path)(x, y), expected, strict=True):
+        np.testing.assert_allclose(ours, exact, rtol=2**-23)
+
+
+def test_padded_batches_of_them(export):
+    def fn(x):
+        return jnp.cumsum(jnp.sin(x), 0), lax.cummax(x, 0, reverse=True)
+
+    path = export(fn, normal(30, 64), shapes=["n, 64"], sizes={"n": [32]}, batch=[1, 2])
+    assert {"cumulative", "elementary"} <= set(ops_of(path))
+    requests = [normal(count, 64) for count in (5, 31)]
+    for results, x in zip(zip(*rota.load(path).map(requests), strict=True), requests, strict=True):
+        assert_same(results, fn(x), 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("op", "change", "message"),
+    [
+        ("cumulative", {"axis": 1}, "has no axis 1"),
+        ("cumulative", {"reducer": "mean"}, 'no cumulative "mean" of f32'),
+        ("cumulative", {"input": "o0"}, "overlaps"),
+        ("cumulative", {"input": {"buffer": "i0", "type": "f32[5]"}}, r"expected f32\[5\]"),
+        ("elementary", {"function": "sec"}, 'no function "sec"'),
+        ("elementary", {"function": "pow"}, 'takes a "y"'),
+        ("elementary", {"x": "o1"}, "overlaps"),
+        ("elementary", {"x": {"buffer": "i0", "type": "f32[5]"}}, r"or f32\[\], got f32\[5\]"),
+        ("elementary", {"out": {"buffer": "o1", "type": "i32[2000]"}}, "must be f32"),
+    ],
+)
+def test_the_loader_refuses_bad_steps(both, tmp_path, op, change, message):
+    manifest, data = split_file(both)
+    next(step for step in manifest["entries"][0]["steps"] if step["op"] == op).update(change)
+    (tmp_path / "bad.rota").write_bytes(join_file(manifest, data))
+    with pytest.raises(rota.Error, match=message):
+        rota.load(tmp_path / "bad.rota")
+
+
+@pytest.fixture(scope="module")
+def both(tmp_path_factory):
+    path = tmp_path_factory.mktemp("both") / "both.rota"
+    rota.export(lambda x: (jnp.cumsum(x), jnp.sin(x)), normal(2000), path=path, check=False)
+    return path
+
+
+def test_large_transposes_are_copies(export):
+    def fn(x, image):
+        return x + x.T, image.reshape(10, 16, 10, 16, 3).transpose(0, 2, 1, 3, 4), x.T.T[:2]
+
+    args = normal(259, 259), normal(160, 160, 3)
+    path = export(fn, *args)
+    assert sum("strides" in step.get("from", {}) for step in steps_of(path)) == 2
+    assert_same(rota.load(path)(*args), fn(*args))
+
+
+@pytest.mark.parametrize(
+    ("formula", "left", "right", "matmul"),
+    [
+        ("bki,bjk->bij", (300, 5, 3), (300, 8, 5), None),
+        ("ki,kj->ij", (4200, 9), (4200, 20), "f32[8,9,20]"),
+        ("hwc,wv->hvc", (40, 64, 3), (64, 48), "120]"),
+        ("vw,hwc->vhc", (48, 64), (40, 64, 3), "120]"),
+    ],
+)
+def test_odd_dots(export, formula, left, right, matmul):
+    args = normal(*left), normal(*right)
+    path = export(partial(jnp.einsum, formula), *args)
+    outs = [step["out"]["type"] for step in steps_of(path) if step["op"] == "matmul"]
+    assert [out.endswith(matmul) for out in outs] == ([True] if matmul else [])
+    expected = np.einsum(formula, *(each.astype(float) for each in args)).astype("f4")
+    assert_same(rota.load(path)(*args), expected, 1e-6)
+
+
+def test_a_kernel_is_not_cut_unevenly_within_its_rows(export):
+    def fn(x, scales, y):
+        return x * scales[:, None], jnp.tanh(y)
+
+    args = normal(3, 250_001), normal(3), normal(2**20)
+    path = export(fn, *args)
+    grids = {step["outputs"][0]["buffer"]: step["grid"][0] for step in steps_of(path)}
+    assert grids["o0"] == 3 < grids["o1"]
+    assert_same(rota.load(path)(*args), fn(*args), 1e-6)
+
+
+@pytest.mark.parametrize("order", [60, 150])
+def test_a_wide_triangular_solve_is_shared_by_columns(export, order):
+    fn = partial(jax.scipy.linalg.solve_triangular, lower=True)
+    args = np.eye(order, dtype="f4") + normal(order, order) / order, normal(order, 333)
+    path = export(fn, *args)
+    alone = rota.load(path, threads=1)(*args)
+    assert_same(alone, fn(*args), 1e-6)
+    assert_same(rota.load(path, threads=3)(*args), alone)
