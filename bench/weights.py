@@ -15,6 +15,7 @@ from typing import Any
 from bench.harness import BUILD, Case, Row
 
 MEBIBYTES = 1024
+_FORMS = ("constants", "params", "transposed", "scan", "scaled", "bf16")
 _ROUNDS = 5
 _SAMPLE_SECONDS = 0.01
 _opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -57,13 +58,23 @@ def held_bytes(pid: int) -> int:
     return own + sum(shared.values())
 
 
+def _resident_bytes(pid: int) -> int:
+    """Until a child has begun its own program, it shows its parent's memory."""
+    total = _bytes_in(pid, "status", "VmRSS")
+    for child in family(pid)[1:]:
+        with contextlib.suppress(OSError):
+            if b"weights_export" not in Path(f"/proc/{child}/cmdline").read_bytes():
+                total += _bytes_in(child, "status", "VmRSS")
+    return total
+
+
 def export(path: Path, mebibytes: float, form: str) -> int:
     """Returns the peak of its memory, in bytes."""
     command = [sys.executable, "-m", "bench.weights_export", str(path), str(mebibytes), form]
     peak = 0
     with subprocess.Popen(command, cwd=Path(__file__).parent.parent) as process:
         while process.poll() is None:
-            peak = max(peak, sum(_bytes_in(pid, "status", "VmRSS") for pid in family(process.pid)))
+            peak = max(peak, _resident_bytes(process.pid))
             time.sleep(_SAMPLE_SECONDS)
     if process.returncode:
         raise RuntimeError(f"{command!r} ended with {process.returncode}")
@@ -146,9 +157,6 @@ def _served(name: str, scratch: Path) -> Iterator[Row]:
 
 
 CASES: dict[str, Case] = {
-    "export-constants": _exporting,
-    "export-params": _exporting,
-    "export-transposed": _exporting,
-    "export-bf16": _exporting,
+    **{f"export-{form}": _exporting for form in _FORMS},
     "served": _served,
 }

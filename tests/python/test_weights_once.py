@@ -12,13 +12,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import safetensors.numpy
+from jax import lax
 
 import rota
 from bench import weights as measure
-from bench import weights_export
-from helpers import build, join_file, normal, split_file
+from helpers import assert_same, build, join_file, normal, split_file
 from rota import _draft, _manifest, _native
-from rota._jax import selfcheck
+from rota._jax import selfcheck, weights
 from rota._xla import client, messages
 from serving import until
 
@@ -235,6 +235,26 @@ def test_export_copies_no_more_than_one_weight_at_a_time(tmp_path, monkeypatch, 
     np.testing.assert_array_equal(rota.load(path)(x), model(matrices, x))
 
 
+def test_rearranged_constants_are_folded_as_views(export, monkeypatch):
+    stacked, x = normal(3, 96, 80), normal(2, 40)
+
+    def model(x):
+        first, second = (lax.index_in_dim(stacked, i, keepdims=False) for i in (2, 0))
+        left = lax.slice(first, (8, 0), (96, 80), (1, 2)).T
+        return x @ left, second.T.reshape(40, 192)[::-1] * x[0, :, None], second[5, 7] + x
+
+    monkeypatch.setattr(weights, "MOST_FOLDED_AT_ONCE", 1)
+    computed = []
+    monkeypatch.setattr(
+        weights,
+        "_compute",
+        lambda closed, run=weights._compute: computed.append(closed) or run(closed),
+    )
+    assert_same(rota.load(export(model, x))(x), model(x), 1e-6)
+    assert computed and all(len(closed.out_avals) == 1 for closed in computed)
+    assert all(const.size < stacked.size for closed in computed for const in closed.consts)
+
+
 def test_pieces_are_shared_only_if_all_their_bytes_are_equal():
     data, first = _manifest._Data(), normal(40, 30)
     late = first.copy()
@@ -282,7 +302,7 @@ def test_arrays_reach_a_child_whole_and_aligned_or_not_at_all():
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("form", weights_export.FORMS)
+@pytest.mark.parametrize("form", ["constants", "params", "scan"])
 def test_a_gibibyte_is_exported_within_2_5_and_served_within_1_15(serve, tmp_path, form):
     path = tmp_path / "a.rota"
     assert measure.export(path, 1024, form) < 2.5 * 1024 * MIB

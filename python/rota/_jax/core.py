@@ -169,20 +169,18 @@ class Exporter:
         rounding = self._quantizer and manifest(entries=quantization.allow_rounding(entries))
         self._assembler.write(manifest(entries=entries), draft)
         del manifest
-        self._make_room(draft.size)
+        self._forget_weights()
         if self.options.check:
             check(draft)
         if self._quantizer and rounding:
             draft.replace_manifest(rounding)
             checked = draft if self.options.check else None
             quantization.report(self._quantizer, checked, self._plans, shared)
+        client.make_room(draft.size)  # saving maps it
 
-    def _make_room(self, file_size: int) -> None:
-        """For the self-check's copy of the weights. Folded ones are not the user's own arrays, and
-        only the file needs them now."""
+    def _forget_weights(self) -> None:
+        """Folded ones are not the user's own arrays, and the self-check needs their room."""
         self._assembler, self._preparation = Assembler(), Preparation()
         for plan in self._plans:
             for variant in plan.variants:
                 variant.function.weights.clear()
-        if file_size > client.LARGE_BYTES:
-            client.stop_compiler()

@@ -23,6 +23,7 @@ from rota._ports import Port
 from rota._program import Program
 from rota._report import labelled, warn
 from rota._variants import Variant
+from rota._xla import client
 
 # A program from a larger file is never in memory together with JAX's copy of its weights.
 MOST_KEPT_BYTES = 32 << 20
@@ -50,6 +51,7 @@ class Subject:
     @property
     def program(self) -> Program:
         if self._program is None:
+            client.make_room(self._draft.size)
             self._program = self._draft.load()
         return self._program
 
@@ -208,6 +210,7 @@ def check_frames(draft: Draft, advance: Plan, part: Plan, parts: int, shared: Sh
     if (examples := _examples(advance)) is None:
         return
     (advancing,), (drawing,), params = advance.traces, part.traces, shared.param_values
+    client.make_room(draft.size)
     with _reporting_failures():
         program = draft.load()
         began = time.monotonic()

@@ -11,7 +11,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 from jax.extend import core
+from numpy.typing import NDArray
 
 from rota._jax import hoisting, jaxprs
 from rota._jax.flat import from_words
@@ -27,7 +29,7 @@ MOST_FOLDED_AT_ONCE = 64 << 20
 
 def _compute(closed: Any) -> Sequence[Any]:
     """jit's libraries for sums can crash or be wrong, so those are taken without, in the child.
-    The rest, such as transposing a model's weights, is spared the copies."""
+    The rest, such as scaling a model's weights, is spared the copies."""
     module, arrays = lower_closed(closed)
     has_sums = re.search(r"stablehlo\.(convolution|dot_general|reduce)", module)
     needs_this_process = re.search(r"custom_call @(?!lapack_)", module)
@@ -67,6 +69,37 @@ def _widenings(opened: Opened) -> set[Any]:
     return found
 
 
+def _take_views(consts: dict[Any, Any], eqns: Sequence[Any]) -> tuple[dict[Any, Any], list[Any]]:
+    """Rearranged constants become NumPy's views, which take no memory. Returns those with the
+    constants, and the other equations."""
+    known, others = dict(consts), []
+    for eqn in eqns:
+        read = jaxprs.variables(eqn.invars)
+        is_unary = len(read) == len(eqn.invars) == len(eqn.outvars) == 1
+        if is_unary and read[0] in known and isinstance(read[0].aval.dtype, np.dtype):
+            array = np.asarray(known[read[0]], read[0].aval.dtype)
+            if (view := _rearranged(eqn, array)) is not None:
+                known[eqn.outvars[0]] = view
+                continue
+        others.append(eqn)
+    return known, others
+
+
+def _rearranged(eqn: Any, array: NDArray[Any]) -> NDArray[Any] | None:
+    params = eqn.params
+    match eqn.primitive.name:
+        case "transpose":
+            return array.transpose(params["permutation"])
+        case "reshape" | "squeeze" if eqn.primitive.name == "squeeze" or not params["dimensions"]:
+            return array.reshape(eqn.outvars[0].aval.shape)
+        case "slice":
+            steps = params["strides"] or [1] * array.ndim
+            return array[
+                (*map(slice, params["start_indices"], params["limit_indices"], steps), ...)
+            ]
+    return None
+
+
 def _in_groups(stored: Sequence[Any]) -> Iterator[list[Any]]:
     group: list[Any] = []
     size = 0
@@ -87,10 +120,10 @@ def fold(model: Any, opened: Opened, keeps_views: bool) -> tuple[dict[Any, Any],
     policy = hoisting.Policy(lambda _: True, lambda var: var not in widenings, keeps_views)
     weights = [*filter(jaxprs.is_weight, consts), *opened.wanted]
     early, stored, late = hoisting.hoist(opened.eqns, opened.outvars, consts, weights, policy)
-    if sum(map(jaxprs.size_of, stored)) > client.LARGE_BYTES:
-        client.stop()
-    folded: dict[Any, Any] = {}
-    for group in _in_groups(stored):
-        values = _compute(jaxprs.close(model, consts, [], group, jaxprs.needed(early, group)))
-        folded.update(zip(group, jax.block_until_ready(values), strict=True))
-    return consts | folded, late
+    known, early = _take_views(consts, early)
+    computed = [var for var in stored if var not in known]
+    client.make_room(sum(map(jaxprs.size_of, computed)))
+    for group in _in_groups(computed):
+        values = _compute(jaxprs.close(model, known, [], group, jaxprs.needed(early, group)))
+        known.update(zip(group, jax.block_until_ready(values), strict=True))
+    return consts | {var: known[var] for var in stored}, late

@@ -65,9 +65,10 @@ def stop() -> None:
     _jit.close_unless_in_use()
 
 
-def stop_compiler() -> None:
-    """The same for the compiler alone."""
-    _compiler.close_unless_in_use()
+def make_room(size: int) -> None:
+    """Ends idle children, if this process is about to hold that many bytes and they are many."""
+    if size > LARGE_BYTES:
+        stop()
 
 
 def run_in_jax(module: str, arrays: Sequence[NDArray[Any]], trial: Trial) -> list[NDArray[Any]]:
