@@ -94,9 +94,8 @@ def _rearranged(eqn: Any, array: NDArray[Any]) -> NDArray[Any] | None:
             return array.reshape(eqn.outvars[0].aval.shape)
         case "slice":
             steps = params["strides"] or [1] * array.ndim
-            return array[
-                (*map(slice, params["start_indices"], params["limit_indices"], steps), ...)
-            ]
+            ranges = tuple(map(slice, params["start_indices"], params["limit_indices"], steps))
+            return np.asarray(array[ranges])
     return None
 
 

@@ -1,5 +1,6 @@
 /* Residents on each back end of the CPU. The shortage is the host's. */
 #include "../residents.h"
+#include "base/cpu.h"
 #include "sweep.h"
 
 static rota_bytes first, second;
@@ -41,6 +42,34 @@ SCENARIO(resident_with_a_task) {
     expect(((result *)rota_task_outputs(task)->data)->value == 7);
     return rota_resident_get_status(self, &(rota_resident_status){sizeof(rota_resident_status)},
                                     &error);
+}
+
+static rota_bytes preparing;
+
+static rota_bytes build_preparing(void) {
+    static char text[] =
+        "{'cpu': {'arch': '" ROTA_ARCH "', 'features': []}, 'params': [{'name': 'w', 'type': "
+        "'f32[1,1]', 'value': {'offset': 0, 'size': 4}}], 'prepare': {'outputs': [{'name': "
+        "'square', 'type': 'f32[1,1]'}], 'steps': [{'op': 'matmul', 'a': 'w', 'b': 'w', 'out': "
+        "'square'}]}, 'entries': [{'outputs': [{'name': 'y', 'type': 'f32[1,1]'}], 'steps': "
+        "[{'op': 'matmul', 'a': 'w', 'b': 'square', 'out': 'y'}]}]}";
+    swap_quotes(text);
+    rota_pages file;
+    size_t size;
+    assert_ok(rota_file_assemble((rota_bytes){text, strlen(text)},
+                                 &(rota_bytes){(char *)&(float){3}, 4}, 1, &file, &size, &error));
+    return (rota_bytes){file.data, size};
+}
+
+SCENARIO(resident_with_prepared_and_packed_weights) {
+    OWNED(resident, self);
+    float y = 0;
+    ROTA_TRY(rota_resident_create_memory(preparing.data, preparing.size, OPTIONS(.nodes = 1), &self,
+                                         &error));
+    ROTA_TRY(
+        rota_resident_call(self, NULL, NULL, 0, &ROTA_TENSOR(ROTA_F32, &y, 1, 1), 1, NULL, &error));
+    expect(y == 27);
+    return ROTA_OK;
 }
 
 SCENARIO(resident_with_a_batcher) {
@@ -134,12 +163,14 @@ SCENARIO(resident_restarted_after_a_crash) {
 int test_residents(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(resident_with_a_task),
+        cmocka_unit_test(resident_with_prepared_and_packed_weights),
         cmocka_unit_test(resident_with_a_batcher),
         cmocka_unit_test(resident_upgraded_and_rolled_back),
         cmocka_unit_test(resident_stopped_and_started),
         cmocka_unit_test(resident_that_runs_by_itself),
     };
     const struct CMUnitTest crashes[] = {cmocka_unit_test(resident_restarted_after_a_crash)};
+    preparing = build_preparing();
     first = kept(TALLY);
     second = kept(BUILD(STATE_WORDS, .is_second = true));
     int failures = run_on_every_backend(tests);
