@@ -24,7 +24,7 @@ ROUND_SECONDS = 0.3
 
 NOTE = (
     "The language cases give the time for one token of SmolLM2-135M, with its logits. decode is at "
-    f"positions {SHALLOW} to {2 * SHALLOW}, or from {DEEP} on, in a cache of {ROOM}; prompt reads "
+    f"positions {SHALLOW} to {2 * SHALLOW}, or from {DEEP} on, in an f16 cache of {ROOM}; prompt reads "
     f"{PROMPT} tokens at once; streams-8 is {STREAMS} greedy replies of {STREAM_TOKENS} tokens, "
     "their prompts included. decode-deep and streams-8 are at 8 bits. llama.cpp is timed with and "
     "without its tiled attention. The floor is the time that all the CPUs take to read as many "

@@ -43,8 +43,8 @@ def load_weights() -> Weights:
     }
 
 
-def empty_caches(room: int) -> Caches:
-    zeros = jnp.zeros((room, KEY_HEADS, HEAD_WIDTH), jnp.float32)
+def empty_caches(room: int, dtype: Any = jnp.float16) -> Caches:
+    zeros = jnp.zeros((room, KEY_HEADS, HEAD_WIDTH), dtype)
     return [(zeros, zeros)] * LAYERS
 
 
@@ -63,6 +63,10 @@ def _rotate(x: jax.Array, positions: jax.Array) -> jax.Array:
     return jnp.concatenate([a * cos - b * sin, b * cos + a * sin], -1)
 
 
+def _append(cache: jax.Array, new: jax.Array, start: jax.Array) -> jax.Array:
+    return jax.lax.dynamic_update_slice_in_dim(cache, new.astype(cache.dtype), start, 0)
+
+
 def read(
     weights: Weights, caches: Caches, tokens: jax.Array, start: jax.Array
 ) -> tuple[Caches, jax.Array]:
@@ -75,11 +79,12 @@ def read(
         own = {name.split(".")[-1]: w for name, w in weights.items() if name.startswith(prefix)}
         h = _normalize(own["input_layernorm"], x)
         q, k, v = (_linear(own[f"{p}_proj"], h).reshape(len(h), -1, HEAD_WIDTH) for p in "qkv")
-        keys = jax.lax.dynamic_update_slice_in_dim(keys, _rotate(k, positions), start, 0)
-        values = jax.lax.dynamic_update_slice_in_dim(values, v, start, 0)
+        keys, values = _append(keys, _rotate(k, positions), start), _append(values, v, start)
         updated.append((keys, values))
         is_visible = (jnp.arange(len(keys)) <= positions[:, None])[None]
-        mixed = jax.nn.dot_product_attention(_rotate(q, positions), keys, values, mask=is_visible)
+        mixed = jax.nn.dot_product_attention(
+            _rotate(q, positions), keys.astype(q.dtype), values.astype(q.dtype), mask=is_visible
+        )
         x += _linear(own["o_proj"], mixed.reshape(x.shape))
         h = _normalize(own["post_attention_layernorm"], x)
         gated = jax.nn.silu(_linear(own["gate_proj"], h)) * _linear(own["up_proj"], h)

@@ -22,7 +22,9 @@ def test_logits_are_those_of_llama_cpp_from_a_file_of_bf16(tmp_path):
     assert tokens.tolist() == RECORD["tokens"]
 
     def score(tokens):
-        return model.logits(weights, model.read(weights, model.empty_caches(64), tokens, 0)[1])
+        return model.logits(
+            weights, model.read(weights, model.empty_caches(64, "f4"), tokens, 0)[1]
+        )
 
     rota.export(score, tokens, path=path, check=False)
     assert path.stat().st_size < 1.01 * sum(weight.nbytes for weight in weights.values())
