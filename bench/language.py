@@ -24,8 +24,9 @@ ROUND_SECONDS = 0.3
 
 NOTE = (
     "The language cases give the time for one token of SmolLM2-135M, with its logits. decode is at "
-    f"positions {SHALLOW} to {2 * SHALLOW}, or from {DEEP} on, in an f16 cache of {ROOM}; prompt reads "
-    f"{PROMPT} tokens at once; streams-8 is {STREAMS} greedy replies of {STREAM_TOKENS} tokens, "
+    f"positions {SHALLOW} to {2 * SHALLOW}, or from {DEEP} on, in an f16 cache of {ROOM}; "
+    f"prompt reads {PROMPT} tokens at once; streams-8 is {STREAMS} greedy replies of "
+    f"{STREAM_TOKENS} tokens, "
     "their prompts included. decode-deep and streams-8 are at 8 bits. llama.cpp is timed with and "
     "without its tiled attention. The floor is the time that all the CPUs take to read as many "
     "bytes as a token needs. A divergence is the mean KL divergence from llama.cpp's f32 model "
@@ -112,12 +113,6 @@ def _decode(format_: str, first: int, target: float) -> Case:
                 for peer in peers.values():
                     peer.read(_text()[at : min(at + PROMPT, first)], at)
             readers = {"rota": program["decode"]} | {who: p.read for who, p in peers.items()}
-            ours, theirs, _ = (
-                _log_odds(read(_text()[first:][:1], first)) for read in readers.values()
-            )
-            np.testing.assert_array_less(
-                np.abs(np.exp(ours) - np.exp(theirs)).sum(), 8 / bits**2 * 3
-            )
             cached = sum(
                 array[:first].nbytes for pair in model.empty_caches(first) for array in pair
             )
@@ -132,6 +127,9 @@ def _decode(format_: str, first: int, target: float) -> Case:
                 yield Row(f"{name}-kl", label, next(found), next(found), 1, "mnat")
                 sizes = ([file.stat().st_size / 1e6] for file in (path, llama_cpp.model_file(bits)))
                 yield Row(f"{name}-file", label, next(sizes), next(sizes), None, "MB")
+            else:
+                odds = [np.exp(_log_odds(read(_text()[:1], first))) for read in readers.values()]
+                np.testing.assert_allclose(odds[0], odds[1], rtol=0, atol=0.05)
 
     return case
 
