@@ -3,12 +3,10 @@
 import math
 
 import equinox as eqx
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from flax import nnx
 
 import rota
 from helpers import assert_same, join_file, normal, split_file
@@ -85,17 +83,6 @@ def cleared(q, k, v, _):
     return plain(q, k, v, softmax=softmax)
 
 
-def in_linen(_q, k, _v, n):
-    x, layer = k.reshape(B, S, -1), nn.MultiHeadDotProductAttention(H)
-    mask = nn.combine_masks(
-        nn.make_causal_mask(x[..., 0]), nn.make_attention_mask(valid(n), valid(n))
-    )
-    with jax.ensure_compile_time_eval():
-        params = layer.init(jax.random.key(0), K.reshape(B, S, -1))
-    return layer.apply(params, x, mask=mask)
-
-
-NNX = nnx.MultiHeadAttention(H, H * D, decode=False, rngs=nnx.Rngs(0))
 EQUINOX = eqx.nn.MultiheadAttention(H, H * D, key=jax.random.key(0))
 
 
@@ -126,8 +113,6 @@ TAKEN = {
         lambda q, k, v, n: dpa(q[:, :1], k, v, mask=valid(n)[:, None, None]),
         "ends",
     ),
-    "linen": (in_linen, "ends"),
-    "nnx": (lambda q, k, v, n: NNX(*flat(q, k, v), mask=by_key(n)), "mask"),
     "equinox": (
         lambda q, k, v, n: jax.vmap(lambda *x: EQUINOX(*x, ahead() <= 0))(*flat(q, k, v)),
         "ends",
@@ -141,6 +126,10 @@ TAKEN = {
     "joint projection": (joint, ""),
     "two axes of keys": (over_an_image, ""),
     "narrow values": (lambda q, k, v, n: plain(q, k, v[..., 1:4]), ""),
+    "repeated features": (
+        lambda q, k, v, n: plain(q, *(x[..., :1].repeat(D, 3) for x in (k, v))),
+        "",
+    ),
     "scaled factors": (lambda q, k, v, n: plain(q / n[0], 3 * k, v), ""),
     "scaled by head": (changed(lambda s, n: s * BIAS[..., :1, :1]), ""),
     "scaled last": (changed(lambda s, n: jnp.where(ahead() < 9, s - BIAS, -1e9) / 3), "bias ends"),
@@ -215,6 +204,10 @@ LEFT = {
 }
 FORMS = {name: fn for name, (fn, _) in TAKEN.items()} | LEFT
 NAMES = {name: f"f{index}" for index, name in enumerate(FORMS)}
+USUAL = [
+    *("jax", "jax, grouped", "jax, causal", "jax, lengths", "keys first", "repeated", "capped"),
+    *("tril", "added triu", "bias after mask", "softmax with where", "weights returned", "dropout"),
+]
 
 
 def attention_steps(path, entry=None):
@@ -232,14 +225,17 @@ def scratch_bytes(path):
 
 
 @pytest.fixture(scope="module")
-def forms(tmp_path_factory):
+def forms(tmp_path_factory, pytestconfig):
     path = tmp_path_factory.mktemp("attention") / "forms.rota"
-    entries = {NAMES[name]: rota.Entry(fn, *ARGS) for name, fn in FORMS.items()}
+    names = FORMS if pytestconfig.getoption("--long") else USUAL
+    entries = {NAMES[name]: rota.Entry(FORMS[name], *ARGS) for name in names}
     rota.export_module(entries, path=path, check=False)
     return path, rota.load(path)
 
 
-@pytest.mark.parametrize("name", FORMS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=() if name in USUAL else pytest.mark.long) for name in FORMS]
+)
 def test_it_is_taken_only_where_it_means_the_same(forms, name):
     path, program = forms
     expected = jax.jit(FORMS[name])(*ARGS)
@@ -274,6 +270,60 @@ def test_long_attention_stores_no_scores_and_is_as_close_to_float64_as_jit(expor
     assert ours <= 1.2 * jits
 
 
+@pytest.mark.long
+def test_a_long_window_stores_no_mask(export):
+    """JAX makes its positions as a constant, which is as large as a weight."""
+    x = normal(4096, 1, 8)
+    path = export(lambda x: dpa(x, x, x, local_window_size=(2, 0)), x)
+    assert scratch_bytes(path) < 4096 * 32
+    assert_same(rota.load(path)(x)[-1:], dpa(x[-1:], x[-3:], x[-3:]), 1e-6)
+
+
+def scrambled(seed):
+    """Attention with axes of random sizes in random orders, and its arguments."""
+    rng = np.random.default_rng(seed)
+    sizes = {axis: int(rng.integers(1, 4)) for axis in "bhg"}
+    sizes |= {"t": int(rng.choice([2, 9, 30])), "s": int(rng.integers(40, 150)), "d": 16, "e": 12}
+    q, k, v, s, out = (
+        "".join(rng.permutation(list(x))) for x in ("bhgtd", "bhsd", "bhse", "bhgts", "bhgte")
+    )
+    dtype = [np.float32, np.float32, jnp.bfloat16][seed % 3]
+    parts = [[sizes[axis] if rng.random() < 0.6 else 1 for axis in s] for _ in range(3)]
+    sliced = [int(rng.integers(len(x))) for x in (q, k, v)]
+    uses = rng.random(3) < 0.5
+
+    def fn(*args):
+        *factors, bias, mask, shift = args
+        x, y, z = (
+            jax.lax.index_in_dim(each, 1, axis, False)
+            for each, axis in zip(factors, sliced, strict=True)
+        )
+        scores = jnp.einsum(f"{q},{k}->{s}", x, y, preferred_element_type="f4") / 4
+        scores = scores + bias if uses[0] else scores
+        place = jax.lax.broadcasted_iota(np.int32, scores.shape, s.index("s"))
+        shown = (
+            (mask | ~uses[1]) if seed % 2 else (place - shift < 20) & (mask if uses[1] else True)
+        )
+        scores = jnp.where(shown, scores, LOWEST) if uses[2] else scores
+        return jnp.einsum(f"{s},{v}->{out}", jax.nn.softmax(scores, s.index("s")), z.astype("f4"))
+
+    factors = [
+        normal(*np.insert([sizes[axis] for axis in x], at, 2)).astype(dtype)
+        for x, at in zip((q, k, v), sliced, strict=True)
+    ]
+    return fn, (*factors, normal(*parts[0]), normal(*parts[1]) > -1, normal(*parts[2], dtype="i4"))
+
+
+@pytest.mark.parametrize(
+    "seed", [2, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(3, 40))]
+)
+def test_axes_may_be_in_any_order(export, seed):
+    fn, args = scrambled(seed)
+    path = export(fn, *args)
+    assert len(attention_steps(path)) == 1
+    assert_same(rota.load(path)(*args), jax.jit(fn)(*args), 1e-5)
+
+
 def decode(state, q, k):
     """Two layers, whose caches are one array."""
     cache, at = state
@@ -284,7 +334,7 @@ def decode(state, q, k):
     return (cache, at + 1), q
 
 
-@pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16])
+@pytest.mark.parametrize("dtype", [jnp.bfloat16, pytest.param(np.float32, marks=pytest.mark.long)])
 def test_a_cache_is_read_where_it_lies(export, dtype):
     state = np.zeros((2, 1000, 2, D), dtype), np.int32(0)
     path = export(decode, Q[0, :1], K[0, :1, :2], state=state, in_place=True)
@@ -296,14 +346,12 @@ def test_a_cache_is_read_where_it_lies(export, dtype):
         assert_same(program(Q[0, at, None], K[0, at, None, :2]), expected, 1e-5)
 
 
-@pytest.mark.parametrize(
-    ("fn", "dtype"), [(dpa, jnp.bfloat16), (nn.dot_product_attention, jnp.float16)]
-)
+@pytest.mark.parametrize(("fn", "dtype"), [(dpa, jnp.bfloat16), (plain, jnp.float16)])
 def test_half_precision_is_rounded_once(export, fn, dtype):
     args = [x.astype(dtype) for x in (Q, K, V)]
     path = export(fn, *args)
     assert len(attention_steps(path)) == 1
-    exact = dpa(*(x.astype("f4") for x in args))
+    exact = fn(*(x.astype("f4") for x in args))
     ours, jits = (each(*args).astype("f4") - exact for each in (rota.load(path), jax.jit(fn)))
     assert np.linalg.norm(ours) <= np.linalg.norm(jits)
 

@@ -9,7 +9,7 @@ from flax import nnx
 
 import rota
 from bench import library_workloads as workloads
-from helpers import assert_same, normal, ops_of, python
+from helpers import assert_same, normal, ops_of, python, steps_of
 
 
 @pytest.mark.parametrize(
@@ -107,3 +107,19 @@ def test_a_librarys_weights_can_be_parameters(load, make):
     others = jax.tree.map(lambda leaf: normal(*leaf.shape, seed=7), params)
     program.set_params(others)
     assert_same(program(normal(64)), fn(others, normal(64)), 1e-5)
+
+
+def test_flaxs_attention_is_one_step(export):
+    x, counts = normal(2, 30, 16), np.array([12, 30], np.int32)
+    in_linen = nn.MultiHeadDotProductAttention(2)
+    params = jax.jit(in_linen.init)(jax.random.key(0), x)
+    in_nnx = nnx.MultiHeadAttention(2, 16, decode=False, rngs=nnx.Rngs(0))
+
+    def attend(x, counts):
+        valid = np.arange(30) < counts[:, None]
+        masks = nn.make_causal_mask(valid), nn.make_attention_mask(valid, valid)
+        return in_nnx(in_linen.apply(params, x, mask=nn.combine_masks(*masks)), mask=masks[0])
+
+    path = export(attend, x, counts)
+    assert ["mask" in step for step in steps_of(path) if step["op"] == "attention"] == [False] * 2
+    assert_same(rota.load(path)(x, counts), jax.jit(attend)(x, counts), 1e-5)

@@ -95,6 +95,8 @@ class Opened(Draft):
         if not is_weight(core.Var(aval)):
             return self.add_constant(aval, value)
         nowhere = source_info_util.new_source_info()
+        if _counts_from_zero(aval, value):
+            return self.emit(_positions, [], nowhere, length=aval.shape[0], dtype=aval.dtype)
         if self._keeps_views and _is_transposed(value):
             base = np.asarray(value).T
             stored = self._new_constant(aval.update(shape=base.shape), base)
@@ -184,3 +186,13 @@ class Opened(Draft):
             return outputs
         ((closed, outer),) = pieces.jaxprs
         return unrolling.unroll(self, nest, lambda own: self._absorb(closed, [*outer, *own], None))
+
+
+def _counts_from_zero(aval: Any, value: Any) -> bool:
+    """As an iota, it can be known for what it is in a mask of attention."""
+    is_like = len(aval.shape) == 1 and aval.dtype in (np.int32, np.int64)
+    return is_like and np.array_equal(value, np.arange(aval.shape[0]))
+
+
+def _positions(length: int, dtype: Any) -> Any:
+    return lax.iota(dtype, length)

@@ -14,8 +14,9 @@ from jaxlib.mlir import ir
 from rota._xla import attention_formulas as formulas
 from rota._xla import attention_masks as masks
 from rota._xla import attention_pattern as pattern
+from rota._xla import attention_sources as sources
 from rota._xla import graph, live
-from rota._xla.attention_axes import Digit, MismatchError, Seen, refined, require
+from rota._xla.attention_axes import Digit, MismatchError, Seen, has_dense_rows, refined, require
 from rota._xla.attention_formulas import Formula, formula_of
 from rota._xla.attention_pattern import FLOATS, Found
 from rota._xla.calls import Calls, Operand
@@ -24,15 +25,11 @@ from rota._xla.views import View
 
 # Less is faster in XLA's kernels, where a small loop can also stay whole.
 LEAST_KEYS, LEAST_WORK = 8, 2048
-MOST_WIDTH = 512  # the step's limit
+MOST_HEAD_WIDTH = 512  # the step's limit
 
-# A slice of what XLA has yet to store is read in place only if it is this large a part of it.
-_LEAST_SLICE = 1 / 8
-
-_VIEWS = ("transpose", "reshape", "broadcast_in_dim", "slice")
 _SIMPLE = {
     "func.return",
-    *(f"stablehlo.{name}" for name in (*formulas.ELEMENTWISE, *_VIEWS, "constant", "iota")),
+    *(f"stablehlo.{name}" for name in (*formulas.ELEMENTWISE, *sources.VIEWS, "constant", "iota")),
 }
 _PARTS = _SIMPLE | {
     f"stablehlo.{name}" for name in ("dot_general", "exponential", "reduce", "tanh")
@@ -76,134 +73,19 @@ def open_helpers(module: Any) -> None:
         inside = list(graph.operations(by_name["main"]))
 
 
-def _features(seen: Seen, found: Found) -> Digit:
-    first = found.heads_and_rows.end
-    return Digit(max([first, *(run.digit.end for run in seen.runs)]) // first, first)
-
-
-def _is_worth_slicing(operation: Any) -> bool:
-    whole = Seen(operation.operands[0], ()).through_views().value
-    is_stored = graph.is_stored(whole) or graph.made_by(
-        whole, "dynamic_update_slice", "scatter", "while"
-    )
-    part = math.prod(graph.shape(operation.results[0])) / math.prod(graph.shape(whole))
-    return bool(is_stored) or part >= _LEAST_SLICE
-
-
-def _is_fence(operation: Any) -> bool:
-    return graph.call_target(operation) == graph.FENCE
-
-
-class _Sources:
-    """Follows the operands of the dots back to memory, and takes along what the step can do."""
-
-    def __init__(self, found: Found, last: Any) -> None:
-        self._found = found
-        self._last = last
-        self.scale = found.scores.scale
-        self.pins: dict[Any, None] = {}
-
-    def _is_pinned_slice(self, value: Any) -> bool:
-        """Whether it is part of a cache, which was copied so that an update need not wait for its
-        readers. If the step comes first anyway, the update can wait for that instead."""
-        pin = graph.made_by(value, "custom_call")
-        if not (pin and _is_fence(pin) and graph.made_by(pin.operands[0], "slice")):
-            return False
-        fences = [use.owner.operation for use in value.uses if _is_fence(use.owner.operation)]
-        if len(pin.operands) > 1 or any(fence.block != self._last.block for fence in fences):
-            return False
-        order = graph.children(self._last.block)
-        if any(order.index(fence) < order.index(self._last) for fence in fences):
-            return False
-        self.pins[value] = None
-        return True
-
-    def _unscaled(self, seen: Seen, operation: Any) -> Seen | None:
-        name = operation.name.removeprefix("stablehlo.")
-        if seen.offset or graph.element(seen.value) != "f32" or not _is_whole(seen):
-            return None
-        left, right = map(seen.at, operation.operands)
-        for scaled, other in [(left, right), (right, left)][: 1 + (name == "multiply")]:
-            factor = formula_of(other)
-            fixed = (self._found.keys, _features(seen, self._found))
-            if not any(formulas.varies(factor, digit) for digit in fixed):
-                self.scale = pattern.times(self.scale, name, factor)
-                return scaled
-        return None
-
-    def _unpadded(self, seen: Seen, choice: Any) -> Seen | None:
-        """Padding clears the values of the keys that the softmax leaves out."""
-        if formulas.literal(choice.operands[2]) != 0 or not _is_whole(seen):
-            return None
-        shown = masks.conditions(seen.at(choice.operands[0]), self._found.keys)
-        return seen.at(choice.operands[1]) if set(shown) <= set(self._found.kept) else None
-
-    def _earlier(self, seen: Seen, role: str) -> Seen | None:
-        if self._is_pinned_slice(seen.value):
-            return seen.at(graph.producer(seen.value).operands[0])
-        operation = graph.made_by(seen.value, *_VIEWS, "convert", "select", "multiply", "divide")
-        match operation and operation.name.removeprefix("stablehlo."):
-            case None:
-                return None
-            case "slice" if not _is_worth_slicing(operation):
-                return None
-            case "convert":
-                before, after = map(graph.element, (operation.operands[0], seen.value))
-                is_exact = before == after or (after == "f32" and before in FLOATS)
-                return seen.through(operation) if is_exact and role != "query" else None
-            # Under vmap, each operand of a cond is chosen from two copies of itself.
-            case "select" if operation.operands[1] == operation.operands[2]:
-                return seen.at(operation.operands[1])
-            case "select":
-                return self._unpadded(seen, operation) if role == "value" else None
-            case "multiply" | "divide":
-                return None if role == "value" else self._unscaled(seen, operation)
-        return seen.through(operation)
-
-    def follow(self, seen: Seen, role: str) -> Seen:
-        """As far as the step can still read it. If it never can, as the dot took it."""
-        features, given, scale = _features(seen, self._found), seen, self.scale
-        best = given, scale
-        current: Seen | None = seen
-        while current:
-            view = current.view([self._found.keys, features])
-            if view and (role != "query" or _has_dense_rows(view)):
-                best = current, self.scale
-            current = self._earlier(current, role)
-        seen, self.scale = best
-        return seen
-
-
-def _is_whole(seen: Seen) -> bool:
-    return formulas.extent(seen) == math.prod(graph.shape(seen.value))
-
-
-def _has_dense_rows(view: View) -> bool:
-    return view.shape[-1] == 1 or view.strides[-1] == 1
-
-
-def _comes_from_weights(calls: Calls, value: Any, depth: int = 8) -> bool:
-    """Such as quantized ones, which a matmul reads as they are stored."""
-    if calls.is_constant(value):
-        return True
-    operation = graph.producer(value)
-    if operation is None or depth == 0:
-        return False
-    return all(_comes_from_weights(calls, operand, depth - 1) for operand in operation.operands)
+def _sole_view(value: Any) -> Any:
+    return graph.sole_user(value, "transpose") or graph.sole_user(value, "reshape")
 
 
 def _result(found: Found) -> Seen:
     """After the transposes that follow, as long as they leave its columns dense."""
     best = seen = found.result
-    columns = _features(seen, found)
-    while user := graph.sole_user(seen.value, "transpose") or graph.sole_user(
-        seen.value, "reshape"
-    ):
+    while user := _sole_view(seen.value):
         try:
             seen = seen.after(user)
         except MismatchError:
             break
-        if (view := seen.view([columns])) and _has_dense_rows(view):
+        if (view := seen.view([found.columns])) and has_dense_rows(view):
             best = seen
     return best
 
@@ -240,11 +122,13 @@ class _Axes(NamedTuple):
 
 def _digits(found: Found, operands: Sequence[Formula]) -> list[Digit]:
     cuts = (digit for operand in operands for digit in formulas.digits_of(operand))
-    return refined([found.keys, *cuts], found.heads_and_rows)
+    return refined([found.keys, *cuts], found.whole)
 
 
-def _choose_axes(found: Found, operands: dict[str, Formula], key: Seen, value: Seen) -> _Axes:
+def _choose_axes(found: Found, operands: dict[str, Formula]) -> _Axes:
     """A cache's own axes are kept apart and in its order, so that a table can replace the first."""
+    key, value = operands["key"], operands["value"]
+    assert isinstance(key, Seen) and isinstance(value, Seen)
     stored = [run for runs in (*key.by_axis(), *value.by_axis()) for run in runs]
     digits = _digits(found, [*operands.values(), formulas.Counter(tuple(stored), "i32")])
     others = [digit for digit in digits if not digit.overlaps(found.keys)]
@@ -269,13 +153,11 @@ def _operand(name: str, formula: Formula, found: Found, axes: _Axes) -> tuple[Se
     if name in ("key", "value", "bias", "mask"):
         last, parts = [found.keys], list(axes.keys)
     if name in ("query", "key", "value"):
-        ends = [digit.end for digit in formulas.digits_of(formula)]
-        first = found.heads_and_rows.end
-        last.append(Digit(max([first, *ends]) // first, first))
+        last.append(found.columns if name == "value" else found.terms)
         parts += refined(formulas.digits_of(formula), last[-1])
     if isinstance(formula, Seen) and (view := formula.view(outer + last)):
         needs_dense_rows = name in ("query", "bias", "mask")
-        if not needs_dense_rows or _has_dense_rows(view):
+        if not needs_dense_rows or has_dense_rows(view):
             return formula, view
     seen = formulas.computed(formula, [d for d in outer if formulas.varies(formula, d)] + parts)
     view = seen.view(outer + last)
@@ -285,7 +167,7 @@ def _operand(name: str, formula: Formula, found: Found, axes: _Axes) -> tuple[Se
 
 def _out(found: Found, result: Seen, axes: _Axes) -> tuple[Operand, View]:
     """The result in a layout with dense columns, and the step's view of that."""
-    columns = _features(found.result, found)
+    columns = found.columns
     along = [any(run.digit.overlaps(columns) for run in runs) for runs in result.by_axis()]
     out = Operand.laid_out(result.value)
     if columns.size > 1 and result.view([columns]) != View((columns.size,), (1,)):
@@ -329,44 +211,43 @@ def _erase_unused(operation: Any) -> None:
             last.erase()
 
 
-def _wait_for(call: Any, pinned: Any) -> None:
-    """The call now reads the slice's source, so updates must wait for it instead."""
-    uses = [(use.owner.operation, use.operand_number) for use in pinned.uses]
-    if uses and all(_is_fence(user) and index > 0 for user, index in uses):
-        pinned.replace_all_uses_with(call.results[0])
-        graph.producer(pinned).erase()
+def _is_worthwhile(found: Found) -> bool:
+    widths = found.terms.size, found.columns.size
+    is_large = found.keys.size >= LEAST_KEYS and found.whole.size * sum(widths) >= LEAST_WORK
+    return is_large and max(widths) <= MOST_HEAD_WIDTH
+
+
+def _inputs(calls: Calls, found: Found, origins: sources.Sources) -> tuple[dict[str, Formula], str]:
+    """All that the step reads, and its masking."""
+    query = origins.follow(found.query, "query")
+    key, value = origins.follow(found.key, "key"), origins.follow(found.value, "value")
+    for each in (key.value, value.value):
+        require(calls.is_constant(each) or not sources.comes_from_weights(calls, each))
+    digits = _digits(found, [found.query, found.key])
+    rows = [digit for digit in digits if not formulas.varies(found.key, digit)]
+    extras, masking = _extras(found, origins.scale, rows)
+    return {"query": formulas.converted(query, "f32"), "key": key, "value": value} | extras, masking
 
 
 def _take(calls: Calls, found: Found) -> None:
-    widths = [_features(each, found).size for each in (found.query, found.value)]
-    require(found.keys.size >= LEAST_KEYS and max(widths) <= MOST_WIDTH)
-    require(found.heads_and_rows.size * sum(widths) >= LEAST_WORK)
+    require(_is_worthwhile(found))
     result = _result(found)
     last = graph.producer(result.value)
-    sources = _Sources(found, last)
-    query = sources.follow(found.query, "query")
-    key, value = sources.follow(found.key, "key"), sources.follow(found.value, "value")
-    for each in (key, value):
-        require(calls.is_constant(each.value) or not _comes_from_weights(calls, each.value))
-    shared = [
-        d for d in _digits(found, [found.query, found.key]) if not formulas.varies(found.key, d)
-    ]
-    extras, masking = _extras(found, sources.scale, shared)
-    operands = {"query": formulas.converted(query, "f32"), "key": key, "value": value, **extras}
-    axes = _choose_axes(found, {**operands, "out": result}, key, value)
+    origins = sources.Sources(found, last)
+    inputs, masking = _inputs(calls, found, origins)
+    axes = _choose_axes(found, {**inputs, "out": result})
     out, out_view = _out(found, result, axes)
     with ir.InsertionPoint(last), last.location:
-        read = {name: _operand(name, each, found, axes) for name, each in operands.items()}
+        read = {name: _operand(name, each, found, axes) for name, each in inputs.items()}
     places = {name: (index, view) for index, (name, (_, view)) in enumerate(read.items())}
     step = Own("attention", {**places, "out": (len(read), out_view)}, {"masking": masking})
     in_dot = _in_dot_axes(found, result.moved(result.value, out.view.strides))
     step = live.mark_attention(step, graph.producer(found.result.value), in_dot, calls.batch)
-    inputs = [Operand.laid_out(seen.value) for seen, _ in read.values()]
+    operands = [Operand.laid_out(seen.value) for seen, _ in read.values()]
     out = dataclasses.replace(out, value=_widened(out.value))
-    call = calls.put(step, inputs, [out], ir.Location.name("attention"))
+    call = calls.put(step, operands, [out], ir.Location.name("attention"))
     _erase_unused(graph.producer(out.value))
-    for pinned in sources.pins:
-        _wait_for(call, pinned)
+    origins.hand_over(call)
 
 
 def take_all(calls: Calls, main: Any) -> None:

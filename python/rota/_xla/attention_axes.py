@@ -187,3 +187,7 @@ def is_rearrangement(operation: Any) -> bool:
         before, after = map(graph.shape, (operation.operands[0], operation.results[0]))
         return math.prod(before) == math.prod(after)
     return operation.name in ("stablehlo.transpose", "stablehlo.reshape")
+
+
+def has_dense_rows(view: View) -> bool:
+    return view.shape[-1] == 1 or view.strides[-1] == 1

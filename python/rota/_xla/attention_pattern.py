@@ -48,16 +48,16 @@ class Scores:
 
 
 class Found(NamedTuple):
-    """Query and key have the same digits for their features, and so have value and result."""
-
+    whole: Digit  # of the scores' numbers
     keys: Digit
+    terms: Digit  # of the query and the key
+    columns: Digit  # of the value and the result
     query: Seen
     key: Seen
     value: Seen
     result: Seen
     scores: Scores
     kept: list[Condition]  # for a key to take part in the softmax at all
-    heads_and_rows: Digit  # with the keys among them
 
 
 class _Stage(NamedTuple):
@@ -274,6 +274,7 @@ class _Finder:
     def _factors(self, products: Seen) -> list[Seen]:
         """The query and the key."""
         dot = self._take(products, "dot_general")
+        require(0 not in graph.shape(dot.operands[0]))
         found = []
         for index, (side, _, summed, _) in enumerate(_sides(dot)):
             pairs = {theirs: own for own, theirs in _in_result(dot, index).items()}
@@ -299,6 +300,7 @@ class _Finder:
             weights = weights.after(user)
 
     def _value_and_result(self, weights: Seen, dot: Any) -> tuple[Seen, Seen]:
+        require(0 not in graph.shape(dot.results[0]))
         index = int(dot.operands[1] == weights.value)
         sides = _sides(dot)
         (_, batch, summed, _), (value, their_batch, their_summed, free) = (
@@ -314,6 +316,10 @@ class _Finder:
             _carried(weights, value, pairs, _feature_runs(value, free, self._count)),
             _carried(weights, result, _in_result(dot, index), columns),
         )
+
+    def _features(self, factor: Seen) -> Digit:
+        ends = (run.digit.end for run in factor.runs)
+        return Digit(max([self._count, *ends]) // self._count, self._count)
 
     def _check_users(self, last: Any) -> None:
         """Nothing else may need the scores, since they will not be stored."""
@@ -337,7 +343,9 @@ class _Finder:
         value, result = self._value_and_result(weights, dot)
         self._check_users(dot)
         require(all(graph.element(each.value) in FLOATS for each in (query, key, value, result)))
-        return Found(self._keys, query, key, value, result, scores, kept, Digit(self._count, 1))
+        terms, columns = self._features(query), self._features(value)
+        whole = Digit(self._count, 1)
+        return Found(whole, self._keys, terms, columns, query, key, value, result, scores, kept)
 
 
 def _one(items: Sequence[Any]) -> Sequence[Any]:

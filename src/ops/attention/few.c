@@ -14,10 +14,10 @@
 
 /* These set the order of sums, so changing them changes results. */
 enum {
-    MOST_UNIT_HEADS = 16,
-    MOST_UNIT_ROWS = 64,
+    MOST_UNIT_HEADS = 32,
+    MOST_UNIT_ROWS = 128,
     MOST_PARTS = 32,        /* of all units */
-    LEAST_CUT_BYTES = 32768 /* of keys and values. Four times as many make twice the parts. */
+    LEAST_CUT_BYTES = 32768 /* of keys and values. Eight times as many make twice the parts. */
 };
 
 /* What is known of a unit before any key is read. */
@@ -26,6 +26,7 @@ typedef struct unit {
     rota_row_group groups[MOST_UNIT_HEADS];
     rota_range needed;
     size_t parts;
+    bool is_compact;
     rota_row rows[];
 } unit;
 
@@ -44,6 +45,8 @@ typedef struct bench {
 typedef struct few_call {
     rota_attending attending;
     size_t parts; /* the most that a unit has */
+    size_t tasks;
+    size_t share; /* of the tasks, that a thread begins with */
 } few_call;
 
 static size_t padded(size_t width) {
@@ -121,7 +124,7 @@ static size_t count_parts(const rota_attention *self, size_t keys, size_t most) 
                        self->value_width * rota_dtype_size(self->views[ROTA_VALUE].type.dtype);
     size_t parts = 1;
     for (size_t bytes = keys * self->unit_heads * key_bytes;
-         bytes >= LEAST_CUT_BYTES && 2 * parts <= most; bytes /= 4)
+         bytes >= LEAST_CUT_BYTES && 2 * parts <= most; bytes /= 8)
         parts *= 2;
     return parts;
 }
@@ -137,6 +140,12 @@ void rota_prepare_few_rows(rota_attention *self) {
         self->shared_workspace = shared_offset(self, unit_count(self) - 1, self->most_parts);
 }
 
+/* Whether at least half of the bytes from one key to the next are the unit's. */
+static bool is_compact(const rota_attention *self, rota_matrix matrix) {
+    return matrix.step >= matrix.column_step &&
+           matrix.step <= 2 * self->unit_heads * matrix.width * rota_dtype_size(matrix.dtype);
+}
+
 static void find_unit(const rota_attending *call, size_t index, unit *found) {
     const rota_attention *self = call->attention;
     found->needed = (rota_range){0};
@@ -144,9 +153,11 @@ static void find_unit(const rota_attending *call, size_t index, unit *found) {
         rota_row *rows = found->rows + i * self->rows;
         found->heads[i] = rota_find_head(call, index * self->unit_heads + i);
         rota_find_rows(call, &found->heads[i], (rota_span){0, self->rows}, rows);
-        found->groups[i] = rota_group_rows(rows, self->rows);
+        rota_group_rows(rows, self->rows, &found->groups[i]);
         found->needed = rota_covering_range(found->needed, found->groups[i].needed);
     }
+    found->is_compact =
+        is_compact(self, found->heads->keys) && is_compact(self, found->heads->values);
     found->parts = count_parts(self, rota_range_length(found->needed), self->most_parts);
 }
 
@@ -177,14 +188,14 @@ static rota_tile find_tile(const rota_attention_kernels *kernels, rota_matrix fr
                            float *room) {
     bool is_wide = from.dtype == ROTA_F32;
     if (from.column_step == (is_wide ? 4 : 2) && from.width % ROTA_FEW_LANES == 0 &&
-        (is_wide || kernels->few_widens))
+        (is_wide || kernels->streaming->few_widens))
         return (rota_tile){from.data + (size_t)keys.first * from.step, from.step, from.dtype};
     rota_pack_tile(kernels, from, keys, room, padded(from.width));
     return (rota_tile){(const char *)room, padded(from.width) * sizeof(float), ROTA_F32};
 }
 
-static void take_turn(const rota_attending *call, const bench *room, size_t index,
-                      rota_range tile) {
+static void take_turn(const rota_attending *call, const bench *room, size_t index, rota_range tile,
+                      rota_ahead *ahead) {
     const rota_attention *self = call->attention;
     const rota_row_group *group = &room->unit->groups[index];
     rota_range part = rota_needed_part(group, tile);
@@ -197,35 +208,76 @@ static void take_turn(const rota_attending *call, const bench *room, size_t inde
     int32_t ends[ROTA_MOST_FEW_ROWS];
     bool cuts = rota_cuts_rows(group, part);
     for (size_t i = 0; cuts && i < group->count; i++) {
-        starts[i] = group->rows[i].needed.first;
-        ends[i] = group->rows[i].needed.end;
+        starts[i] = group->rows[i].sight->needed.first;
+        ends[i] = group->rows[i].sight->needed.end;
     }
     const rota_head *head = &room->unit->heads[index];
     size_t row = index * self->rows;
-    self->kernels->few(&(rota_few_turn){
+    self->kernels->streaming->few(&(rota_few_turn){
         group->count, padded(self->key_width), padded(self->value_width),
         .queries = room->queries + row * padded(self->key_width),
         .largest = room->state.largest + row, .totals = room->state.totals + row * ROTA_FEW_LANES,
         .sums = room->state.sums + row * padded(self->value_width),
         .keys = find_tile(self->kernels, head->keys, part, room->keys),
         .values = find_tile(self->kernels, head->values, part, room->values),
-        .first = (size_t)part.first, .count = rota_range_length(part),
-        .ahead = part.end < group->needed.end ? rota_range_length(part) : 0, .cap = call->cap,
-        .addends = group->has_addends ? addends : NULL, .starts = cuts ? starts : NULL,
-        .ends = ends});
+        .first = (size_t)part.first, .count = rota_range_length(part), .ahead = ahead,
+        .cap = call->cap, .addends = group->has_addends ? addends : NULL,
+        .starts = cuts ? starts : NULL, .ends = ends});
 }
 
-static void run_part(const rota_attending *call, const bench *room, size_t part) {
-    const unit *taker = room->unit;
-    begin_part(call->attention, taker, room->queries, room->state);
+static rota_range tile_at(int32_t key, rota_range whole) {
+    return rota_common_range((rota_range){key, key + (int32_t)ROTA_FEW_TILE}, whole);
+}
+
+/* Spreads the asking for `tile` over the work on `keys` others. */
+static rota_ahead aim_at(const rota_attention *self, const unit *taker, rota_range tile,
+                         size_t keys) {
+    const rota_head *head = taker->heads;
+    if (rota_is_empty(tile) || !taker->is_compact)
+        return (rota_ahead){(uintptr_t)taker, (uintptr_t)taker};
+    size_t bytes = rota_range_length(tile) * rota_max(head->keys.step, head->values.step);
+    size_t numbers = keys * self->unit_heads * rota_div_up(self->rows, ROTA_FEW_ROWS_AT_ONCE) *
+                     (padded(self->key_width) + padded(self->value_width));
+    return (rota_ahead){(uintptr_t)head->keys.data + (size_t)tile.first * head->keys.step,
+                        (uintptr_t)head->values.data + (size_t)tile.first * head->values.step, 0,
+                        bytes / 2, rota_div_up(bytes * ROTA_FEW_PACE_NUMBERS, numbers)};
+}
+
+/* The first tile has no work to hide behind, but still comes faster in order. */
+static void fetch_now(const rota_attention *self, const unit *taker, rota_range tile) {
+    rota_ahead ahead = aim_at(self, taker, tile, 1);
+    ahead.pace = ROTA_LINE / 2;
+    for (size_t half = ahead.other_place; ahead.place < half || ahead.other_place < half;)
+        rota_ask_ahead(&ahead);
+}
+
+static rota_range keys_of_part(const unit *taker, size_t part) {
     size_t each =
         rota_round_up(rota_div_up(rota_range_length(taker->needed), taker->parts), ROTA_TILE_GROUP);
     int32_t first = taker->needed.first + (int32_t)(part * each);
-    rota_range own = rota_common_range((rota_range){first, first + (int32_t)each}, taker->needed);
-    const int32_t step = ROTA_FEW_TILE;
-    for (int32_t key = own.first; key < own.end; key += step)
-        for (size_t i = 0; i < call->attention->unit_heads; i++)
-            take_turn(call, room, i, rota_common_range((rota_range){key, key + step}, own));
+    return rota_common_range((rota_range){first, first + (int32_t)each}, taker->needed);
+}
+
+/* `later` is null, or the unit that has `later_part`, which this thread will probably run next. */
+static void run_part(const rota_attending *call, const bench *room, size_t part, const unit *later,
+                     size_t later_part) {
+    const rota_attention *self = call->attention;
+    const unit *taker = room->unit;
+    rota_range own = keys_of_part(taker, part);
+    rota_range tile = tile_at(own.first, own);
+    fetch_now(self, taker, tile);
+    begin_part(self, taker, room->queries, room->state);
+    while (!rota_is_empty(tile)) {
+        rota_range next = tile_at(tile.end, own);
+        rota_ahead ahead = aim_at(self, taker, next, rota_range_length(tile));
+        if (rota_is_empty(next) && later) {
+            rota_range keys = keys_of_part(later, later_part);
+            ahead = aim_at(self, later, tile_at(keys.first, keys), rota_range_length(tile));
+        }
+        for (size_t i = 0; i < self->unit_heads; i++)
+            take_turn(call, room, i, tile, &ahead);
+        tile = next;
+    }
 }
 
 /* Sets what each part's sums count for, and returns the row's largest score. */
@@ -280,7 +332,7 @@ static void whole_task(const void *context, size_t index, unsigned thread) {
     const rota_attending *call = context;
     bench room = find_bench(call, thread);
     find_unit(call, index, room.unit);
-    run_part(call, &room, 0);
+    run_part(call, &room, 0, NULL, 0);
     for (size_t row = 0; row < unit_rows(call->attention); row++)
         end_row(call, room.unit, &room.state, row);
 }
@@ -292,8 +344,13 @@ static void part_task(const void *context, size_t task, unsigned thread) {
     bench room = find_bench(&call->attending, thread);
     room.unit = shared_unit(&call->attending, index);
     room.state = shared_state(&call->attending, index, part);
-    if (part < room.unit->parts)
-        run_part(&call->attending, &room, part);
+    if (part >= room.unit->parts)
+        return;
+    bool is_last = part + 1 == room.unit->parts;
+    size_t next = is_last ? (index + 1) * call->parts : task + 1;
+    bool is_ours = next < call->tasks && next / call->share == task / call->share;
+    const unit *later = is_ours ? shared_unit(&call->attending, next / call->parts) : NULL;
+    run_part(&call->attending, &room, part, later, next % call->parts);
 }
 
 static void joining_task(const void *context, size_t index, unsigned thread) {
@@ -320,6 +377,8 @@ void rota_attend_few_rows(const rota_attending *attending, rota_pool *pool) {
         find_unit(attending, index, found);
         call.parts = rota_max(call.parts, found->parts);
     }
-    rota_pool_for(pool, units * call.parts, part_task, &call, self);
+    call.tasks = units * call.parts;
+    call.share = rota_div_up(call.tasks, rota_pool_threads(pool));
+    rota_pool_for(pool, call.tasks, part_task, &call, self);
     rota_pool_for(pool, units, joining_task, attending, &self->most_parts);
 }

@@ -1,56 +1,26 @@
-/* The kernel for few rows, and the one that widens a tile. The including file names them by
- * FEW_KERNEL and WIDEN_KERNEL.
+/* The kernel for few rows.
  *
  * A score is summed in ROTA_FEW_LANES lanes, whatever the width of a vector. So the bits are the
  * same with any instruction set that has fused multiply-add. */
+#include "ops/attention/layout_template.h"
 #include "ops/attention/scores_template.h"
+
+/* The portable set is kept small. */
+#if defined(VECTORS_AVX2) || defined(VECTORS_NEON)
+#define IS_PORTABLE false
+#else
+#define IS_PORTABLE true
+#endif
 
 #define PARTS (ROTA_FEW_LANES / FLOAT_LANES)
 
 enum {
-    ROWS_AT_ONCE = 3,
+    ROWS_AT_ONCE = IS_PORTABLE ? 1 : ROTA_FEW_ROWS_AT_ONCE,
     SUMS_IN_ROW = 4, /* keys at once in the first product, and vectors of columns in the second */
-    TILE_VECTORS = ROTA_FEW_TILE / FLOAT_LANES,
-    CACHE_LINE = 64
+    TILE_VECTORS = ROTA_FEW_TILE / FLOAT_LANES
 };
 
-typedef float quarter __attribute__((vector_size(16), aligned(1), may_alias));
 typedef float tile_scores[ROTA_FEW_TILE];
-
-INLINE size_t size_of(rota_dtype dtype) {
-    return dtype == ROTA_F32 ? 4 : 2;
-}
-
-INLINE floats load_as(const char *from, rota_dtype dtype) {
-    if (dtype == ROTA_F32)
-        return *(const floats *)from;
-    return dtype == ROTA_F16 ? load_f16(from) : load_bf16(from);
-}
-
-INLINE void widen_as(rota_tile from, size_t count, size_t width, float *to, size_t to_step,
-                     rota_dtype dtype) {
-    const size_t whole = width / ROTA_TILE_GROUP * ROTA_TILE_GROUP;
-    const size_t size = size_of(dtype);
-    for (; count > 0; count--, from.data += from.step, to += to_step) {
-        for (size_t at = 0; at < whole; at += FLOAT_LANES)
-            *(floats *)(to + at) = load_as(from.data + at * size, dtype);
-        if (whole == width)
-            continue;
-        char rest[ROTA_TILE_GROUP * sizeof(float)] = {0};
-        memcpy(rest, from.data + whole * size, (width - whole) * size);
-        for (size_t at = 0; at < ROTA_TILE_GROUP; at += FLOAT_LANES)
-            *(floats *)(to + whole + at) = load_as(rest + at * size, dtype);
-    }
-}
-
-WIDEN_KERNEL(rota_tile from, size_t count, size_t width, float *to, size_t to_step) {
-    if (from.dtype == ROTA_F32)
-        widen_as(from, count, width, to, to_step, ROTA_F32);
-    else if (from.dtype == ROTA_F16)
-        widen_as(from, count, width, to, to_step, ROTA_F16);
-    else
-        widen_as(from, count, width, to, to_step, ROTA_BF16);
-}
 
 /* The lanes of each of four sums, added as a tree. */
 INLINE quarter add_lanes(floats sums[SUMS_IN_ROW][PARTS]) {
@@ -75,7 +45,7 @@ INLINE quarter add_lanes(floats sums[SUMS_IN_ROW][PARTS]) {
 #endif
 }
 
-/* Some of a turn's rows. Only the first such group asks for what is ahead. */
+/* Some of a turn's rows. */
 typedef struct row_batch {
     const rota_few_turn *turn;
     size_t first, count;
@@ -83,28 +53,24 @@ typedef struct row_batch {
     float factors[ROWS_AT_ONCE];
 } row_batch;
 
-INLINE void ask_for(const char *near, size_t distance) {
-    __builtin_prefetch((const void *)((uintptr_t)near + distance), 0, 2);
-}
-
 INLINE void find_few_scores(row_batch *batch, size_t rows, rota_dtype dtype) {
     const rota_few_turn *turn = batch->turn;
     const size_t width = turn->key_width;
     const size_t count = turn->count;
     const rota_tile tile = turn->keys;
-    const size_t ahead = batch->first ? 0 : turn->ahead * tile.step;
+    rota_ahead ahead = *turn->ahead;
     const float *queries = turn->queries + batch->first * width;
     for (size_t key = 0; key < count; key += SUMS_IN_ROW) {
         const char *keys[SUMS_IN_ROW];
         EACH(j, SUMS_IN_ROW) keys[j] = tile.data + (key + j < count ? key + j : key) * tile.step;
-        for (size_t at = 0; ahead && at < width * size_of(dtype); at += CACHE_LINE)
-            EACH(j, SUMS_IN_ROW) ask_for(keys[j] + at, ahead);
         floats sums[ROWS_AT_ONCE][SUMS_IN_ROW][PARTS];
         EACH(r, rows) EACH(j, SUMS_IN_ROW) EACH(p, PARTS) sums[r][j][p] = splat(0);
         for (size_t at = 0; at < width; at += ROTA_FEW_LANES)
             EACH(p, PARTS) {
                 const size_t term = at + p * FLOAT_LANES;
                 floats query[ROWS_AT_ONCE];
+                if (p == 0)
+                    rota_ask_ahead(&ahead);
                 EACH(r, rows) query[r] = *(const floats *)(queries + r * width + term);
                 EACH(j, SUMS_IN_ROW) {
                     floats x = load_as(keys[j] + term * size_of(dtype), dtype);
@@ -113,6 +79,7 @@ INLINE void find_few_scores(row_batch *batch, size_t rows, rota_dtype dtype) {
             }
         EACH(r, rows) * (quarter *)(batch->scores[r] + key) = add_lanes(sums[r]);
     }
+    *turn->ahead = ahead;
 }
 
 INLINE float largest_lane(floats x) {
@@ -156,10 +123,10 @@ static float weigh_row(const rota_few_turn *turn, size_t row, float *scores) {
     if (largest > before) {
         turn->largest[row] = largest;
         factor = splat(before - largest);
-        exponentials(&factor, 1);
+        to_weights(&factor, 1);
     }
     EACH(j, TILE_VECTORS) x[j] -= largest;
-    exponentials(x, TILE_VECTORS);
+    to_weights(x, TILE_VECTORS);
     EACH(j, TILE_VECTORS)((floats *)scores)[j] = x[j];
     floats *totals = (floats *)(turn->totals + row * ROTA_FEW_LANES);
     EACH(p, PARTS) {
@@ -174,14 +141,14 @@ INLINE void add_columns(const row_batch *batch, size_t column, size_t vectors, s
     const rota_few_turn *turn = batch->turn;
     const size_t step = turn->values.step;
     const size_t count = turn->count;
-    const size_t ahead = batch->first ? 0 : turn->ahead * step;
+    rota_ahead ahead = *turn->ahead;
     const size_t vector_bytes = FLOAT_LANES * size_of(dtype);
     const char *values = turn->values.data + column * size_of(dtype);
     floats sums[ROWS_AT_ONCE][SUMS_IN_ROW];
     EACH(r, rows) EACH(j, vectors) sums[r][j] = splat(0);
     for (size_t key = 0; key < count; key++, values += step) {
-        EACH(i, (vectors * vector_bytes + CACHE_LINE - 1) / CACHE_LINE)
-        ask_for(values + i * CACHE_LINE, ahead);
+        if (key % (ROTA_FEW_PACE_NUMBERS / (vectors * FLOAT_LANES)) == 0)
+            rota_ask_ahead(&ahead);
         floats weights[ROWS_AT_ONCE];
         EACH(r, rows) weights[r] = splat(batch->scores[r][key]);
         EACH(j, vectors) {
@@ -189,6 +156,7 @@ INLINE void add_columns(const row_batch *batch, size_t column, size_t vectors, s
             EACH(r, rows) sums[r][j] = add_product(x, weights[r], sums[r][j]);
         }
     }
+    *turn->ahead = ahead;
     EACH(r, rows) {
         floats *kept = (floats *)(turn->sums + (batch->first + r) * turn->value_width + column);
         floats factor = splat(batch->factors[r]);
@@ -207,20 +175,20 @@ INLINE void add_few_values(const row_batch *batch, size_t rows, rota_dtype dtype
 
 /* Calls a function with constants for the number of rows and the type. */
 #define BY_ROWS(function, batch, dtype)                                                            \
-    ((batch)->count == 3   ? function(batch, 3, dtype)                                             \
-     : (batch)->count == 2 ? function(batch, 2, dtype)                                             \
-                           : function(batch, 1, dtype))
+    (IS_PORTABLE || (batch)->count == 1 ? function(batch, 1, dtype)                                \
+     : (batch)->count == 2              ? function(batch, 2, dtype)                                \
+                                        : function(batch, 3, dtype))
 #define BY_TYPE(function, batch, dtype)                                                            \
-    (!FEW_WIDENS || (dtype) == ROTA_F32 ? BY_ROWS(function, batch, ROTA_F32)                       \
+    (IS_PORTABLE || (dtype) == ROTA_F32 ? BY_ROWS(function, batch, ROTA_F32)                       \
      : (dtype) == ROTA_F16              ? BY_ROWS(function, batch, ROTA_F16)                       \
                                         : BY_ROWS(function, batch, ROTA_BF16))
 
-FEW_KERNEL(const rota_few_turn *turn) {
+static void attend_few(const rota_few_turn *turn) {
     row_batch batch;
     batch.turn = turn;
     for (batch.first = 0; batch.first < turn->rows; batch.first += batch.count) {
         size_t left = turn->rows - batch.first;
-        batch.count = left == 4 ? 2 : left < ROWS_AT_ONCE ? left : ROWS_AT_ONCE;
+        batch.count = left == 4 && !IS_PORTABLE ? 2 : left < ROWS_AT_ONCE ? left : ROWS_AT_ONCE;
         if (turn->count < ROTA_FEW_TILE)
             memset(batch.scores, 0, sizeof batch.scores);
         BY_TYPE(find_few_scores, &batch, turn->keys.dtype);

@@ -6,13 +6,15 @@
 #include <rota/tensor.h>
 
 /* The sizes of tiles set the order of sums, so changing them changes results. */
-#define ROTA_PANEL_TILE ((size_t)96)
+#define ROTA_PANEL_TILE ((size_t)128)
 #define ROTA_FEW_TILE ((size_t)32)
 #define ROTA_FEW_LANES ((size_t)8)
 
 #define ROTA_PANEL_VECTORS ((size_t)3)
 #define ROTA_MOST_PANEL_ROWS (16 * ROTA_PANEL_VECTORS)
 #define ROTA_MOST_FEW_ROWS ((size_t)16)
+#define ROTA_FEW_ROWS_AT_ONCE ((size_t)3)
+#define ROTA_FEW_PACE_NUMBERS ((size_t)32)
 
 /* A kernel may read keys and values in whole groups of this many rows and columns. */
 #define ROTA_TILE_GROUP ((size_t)8)
@@ -42,6 +44,22 @@ typedef struct rota_panel_turn {
     const int32_t *starts, *ends; /* or null; other keys get no weight */
 } rota_panel_turn;
 
+/* Where the cache is asked for what is coming. One core gets the most from memory with four
+ * streams at once, so there are two places in the keys, which take turns, and two in the values. */
+typedef struct rota_ahead {
+    uintptr_t keys, values;
+    size_t place, other_place; /* in bytes */
+    size_t pace;               /* bytes for each ROTA_FEW_PACE_NUMBERS that some rows read */
+} rota_ahead;
+
+static inline void rota_ask_ahead(rota_ahead *ahead) {
+    size_t place = ahead->place;
+    __builtin_prefetch((const void *)(ahead->keys + place));
+    __builtin_prefetch((const void *)(ahead->values + place));
+    ahead->place = ahead->other_place;
+    ahead->other_place = place + ahead->pace;
+}
+
 /* A few rows, each with vectors of its own. Both widths are multiples of ROTA_FEW_LANES. */
 typedef struct rota_few_turn {
     size_t rows;
@@ -51,30 +69,38 @@ typedef struct rota_few_turn {
 
     rota_tile keys, values;
     size_t first, count;
-    size_t ahead; /* the cache is asked for the keys and values that are this many further on */
+    rota_ahead *ahead; /* which it moves on */
 
     const float *cap;
     const float *const *addends;  /* or null; `count` for each row, or null */
     const int32_t *starts, *ends; /* or null */
 } rota_few_turn;
 
-typedef void rota_panel_kernel(const rota_panel_turn *turn);
-typedef void rota_few_kernel(const rota_few_turn *turn);
+/* The kernels whose pace memory sets. AVX-512 shares those of AVX2. */
+typedef struct rota_streaming_kernels {
+    void (*few)(const rota_few_turn *turn);
+    bool few_widens; /* it takes f16 and bf16 as well */
 
-/* Copies `count` rows as f32, with zeros up to a multiple of ROTA_TILE_GROUP columns. */
-typedef void rota_widen_kernel(rota_tile from, size_t count, size_t width, float *to,
-                               size_t to_step);
+    /* Copies `count` rows as f32, with zeros up to a multiple of ROTA_TILE_GROUP columns. */
+    void (*widen)(rota_tile from, size_t count, size_t width, float *to, size_t to_step);
+
+    /* lines[i * step + row] = rows[row][i] * factors[row], for i below `width`. `factors` may be
+     * null. `count` fills whole vectors. */
+    void (*to_lines)(const float *const *rows, const float *factors, size_t count, size_t width,
+                     float *lines, size_t step);
+
+    /* rows[row][i] = lines[i * step + row] / divisors[row], likewise. Sets probes[row] to 0, or to
+     * NaN if the sum of the row is not finite. */
+    void (*to_rows)(const float *lines, size_t step, const float *divisors, size_t count,
+                    size_t width, float *const *rows, float *probes);
+} rota_streaming_kernels;
+
+extern const rota_streaming_kernels rota_streaming_avx2;
 
 typedef struct rota_attention_kernels {
     size_t panel_rows;
-    rota_panel_kernel *panel;
-    rota_few_kernel *few;
-    rota_widen_kernel *widen;
-    bool few_widens; /* it takes f16 and bf16 as well */
+    void (*panel)(const rota_panel_turn *turn);
+    const rota_streaming_kernels *streaming;
 } rota_attention_kernels;
-
-/* Memory sets their pace, so AVX-512 uses these too. */
-rota_few_kernel rota_attend_few_avx2;
-rota_widen_kernel rota_widen_tile_avx2;
 
 #endif

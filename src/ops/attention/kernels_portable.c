@@ -1,8 +1,6 @@
-#define FEW_KERNEL static void attend_few
-#define WIDEN_KERNEL static void widen
-#define FEW_WIDENS false
 #include "ops/attention/few_template.h"
 #include "ops/attention/panel_template.h"
 
-const rota_attention_kernels rota_attention_portable = {LINE, attend_panel, attend_few, widen,
-                                                        FEW_WIDENS};
+static const rota_streaming_kernels streaming = {attend_few, !IS_PORTABLE, widen, to_lines,
+                                                 to_rows};
+const rota_attention_kernels rota_attention_portable = {LINE, attend_panel, &streaming};

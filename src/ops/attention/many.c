@@ -83,39 +83,43 @@ static void pack_queries(const rota_attention *self, const rota_row_group *group
                          float *lines) {
     const float *queries[ROTA_MOST_PANEL_ROWS];
     float scales[ROTA_MOST_PANEL_ROWS];
-    for (size_t i = 0; i < group->count; i++) {
-        queries[i] = rota_has_products(&group->rows[i]) ? group->rows[i].query : NULL;
-        scales[i] = queries[i] ? group->rows[i].scale : 0;
+    for (size_t i = 0; i < lanes; i++) {
+        bool counts = i < group->count && rota_has_products(&group->rows[i]);
+        queries[i] = counts ? group->rows[i].query : rota_zero_row;
+        scales[i] = counts ? group->rows[i].scale : 0;
     }
-    rota_rows_to_lines(queries, scales, group->count, lanes, self->key_width, lines,
-                       self->kernels->panel_rows);
+    self->kernels->streaming->to_lines(queries, scales, lanes, self->key_width, lines,
+                                       self->kernels->panel_rows);
 }
 
 static void begin_panel(const rota_attending *call, rota_row *rows, size_t count, float *state,
                         panel *made) {
     const rota_attention *self = call->attention;
     size_t line = self->kernels->panel_rows;
-    made->group = rota_group_rows(rows, count);
+    rota_group_rows(rows, count, &made->group);
     made->rows = count;
-    float *sums = state + self->key_width * line;
-    float *totals = sums + sum_lines(self) * line;
-    made->turn = (rota_panel_turn){rota_div_up(made->group.count, lanes_of(self)),
-                                   self->key_width,
-                                   self->value_width,
-                                   .queries = state,
-                                   .largest = totals + line,
-                                   .totals = totals,
-                                   .sums = sums,
-                                   .cap = call->cap};
-    size_t lanes = made->turn.vectors * lanes_of(self);
+    rota_panel_turn *turn = &made->turn;
+    turn->vectors = rota_div_up(made->group.count, lanes_of(self));
+    turn->key_width = self->key_width;
+    turn->value_width = self->value_width;
+    turn->queries = state;
+    turn->sums = state + self->key_width * line;
+    turn->totals = turn->sums + sum_lines(self) * line;
+    turn->largest = turn->totals + line;
+    turn->cap = call->cap;
+    turn->addends = NULL;
+    size_t lanes = turn->vectors * lanes_of(self);
     if (lanes == 0)
         return;
     pack_queries(self, &made->group, lanes, state);
-    memset(sums, 0, (sum_lines(self) + 1) * line * sizeof(float));
+    memset(turn->sums, 0, (sum_lines(self) + 1) * line * sizeof(float));
+    for (float *each = turn->largest, *end = each + lanes; each < end; each += 4)
+        each[0] = each[1] = each[2] = each[3] = -FLT_MAX;
+    if (!rota_cuts_rows(&made->group, made->group.needed))
+        return;
     for (size_t i = 0; i < lanes; i++) {
-        made->turn.largest[i] = -FLT_MAX;
-        made->starts[i] = i < count ? rows[i].needed.first : 0;
-        made->ends[i] = i < count ? rows[i].needed.end : 0;
+        made->starts[i] = i < count ? rows[i].sight->needed.first : 0;
+        made->ends[i] = i < count ? rows[i].sight->needed.end : 0;
     }
 }
 
@@ -126,9 +130,13 @@ static void set_addends(const rota_attending *call, const block *room, panel *ta
     turn->addends_are_shared = rota_find_addends(call, &taker->group, taker->part,
                                                  room->addend_rows, ROTA_PANEL_TILE, rows);
     turn->addends = turn->addends_are_shared ? rows[0] : room->addends;
-    if (!turn->addends_are_shared)
-        rota_rows_to_lines(rows, NULL, taker->group.count, turn->vectors * lanes_of(self),
-                           turn->count, room->addends, self->kernels->panel_rows);
+    if (turn->addends_are_shared)
+        return;
+    size_t lanes = turn->vectors * lanes_of(self);
+    for (size_t i = 0; i < lanes; i++)
+        rows[i] = i < taker->group.count && rows[i] ? rows[i] : rota_zero_row;
+    self->kernels->streaming->to_lines(rows, NULL, lanes, turn->count, room->addends,
+                                       self->kernels->panel_rows);
 }
 
 /* The packed tile, from one of its keys on. */
@@ -171,27 +179,40 @@ static void take_tile(const rota_attending *call, const rota_head *head, const b
             take_turn(call, room, needed.first, each);
 }
 
-static void end_panel(const rota_attending *call, const rota_head *head, const panel *ended) {
+static void end_panel(const rota_attending *call, const rota_head *head, const block *room,
+                      const panel *ended) {
+    const rota_attention_kernels *kernels = call->attention->kernels;
+    const rota_panel_turn *turn = &ended->turn;
     const rota_row *rows = ended->group.rows;
     size_t count = ended->group.count;
+    size_t lanes = turn->vectors * lanes_of(call->attention);
     float *results[ROTA_MOST_PANEL_ROWS];
     float probes[ROTA_MOST_PANEL_ROWS];
-    for (size_t i = 0; i < count; i++)
-        results[i] = rows[i].result;
-    rota_lines_to_rows(ended->turn.sums, call->attention->kernels->panel_rows, ended->turn.totals,
-                       count, head->values.width, results, probes);
+    for (size_t i = 0; i < lanes; i++)
+        results[i] = i < count ? rows[i].result : room->values;
+    kernels->streaming->to_rows(turn->sums, kernels->panel_rows, turn->totals, lanes,
+                                turn->value_width, results, probes);
     for (size_t i = 0; i < ended->rows; i++)
-        rota_settle_row(call, head, &rows[i], i < count ? ended->turn.largest[i] : 0,
-                        i < count && probes[i] == 0);
+        rota_settle_row(call, head, &rows[i], i < count ? turn->largest[i] : 0,
+                        i < count && i < lanes && probes[i] == 0);
 }
 
-static void run_block(const rota_attending *call, const block *room, size_t head_index,
-                      rota_span panels) {
+/* A head's last block goes first, since under a causal mask it is the longest. */
+static rota_span panels_of(const many_call *call, size_t task) {
+    size_t panels = call->attending.attention->panels;
+    size_t index = call->blocks - 1 - task % call->blocks;
+    size_t each = panels / call->blocks;
+    size_t longer = panels % call->blocks;
+    return (rota_span){index * each + rota_min(index, longer), each + (index < longer)};
+}
+
+/* Returns the keys that any of them needs. */
+static rota_range begin_block(const rota_attending *call, const rota_head *head, const block *room,
+                              rota_span panels) {
     const rota_attention *self = call->attention;
-    rota_head head = rota_find_head(call, head_index);
     size_t first = first_row(self, panels.first);
     size_t end = first_row(self, panels.first + panels.count);
-    rota_find_rows(call, &head, (rota_span){first, end - first}, room->rows);
+    rota_find_rows(call, head, (rota_span){first, end - first}, room->rows);
     rota_range needed = {0};
     for (size_t i = 0, row = first; i < panels.count; i++) {
         size_t next = first_row(self, panels.first + i + 1);
@@ -200,25 +221,24 @@ static void run_block(const rota_attending *call, const block *room, size_t head
         needed = rota_covering_range(needed, room->panels[i].group.needed);
         row = next;
     }
-    const int32_t tile = ROTA_PANEL_TILE;
-    for (int32_t key = needed.first / tile * tile; key < needed.end; key += tile)
-        take_tile(call, &head, room, panels.count, (rota_range){key, key + tile});
-    for (size_t i = 0; i < panels.count; i++)
-        end_panel(call, &head, &room->panels[i]);
+    return needed;
 }
 
-/* A head's last block goes first, since under a causal mask it is the longest. */
 static void many_task(const void *context, size_t task, unsigned thread) {
     const many_call *call = context;
-    const rota_attention *self = call->attending.attention;
-    rota_carver carver = {(uintptr_t)call->attending.data->thread_workspace +
+    const rota_attending *attending = &call->attending;
+    const rota_attention *self = attending->attention;
+    rota_carver carver = {(uintptr_t)attending->data->thread_workspace +
                           thread * self->thread_workspace};
     block room = carve_block(self, &carver);
-    size_t index = call->blocks - 1 - task % call->blocks;
-    size_t each = self->panels / call->blocks;
-    size_t longer = self->panels % call->blocks;
-    rota_span panels = {index * each + rota_min(index, longer), each + (index < longer)};
-    run_block(&call->attending, &room, task / call->blocks, panels);
+    rota_head head = rota_find_head(attending, task / call->blocks);
+    rota_span panels = panels_of(call, task);
+    rota_range needed = begin_block(attending, &head, &room, panels);
+    const int32_t tile = ROTA_PANEL_TILE;
+    for (int32_t key = needed.first / tile * tile; key < needed.end; key += tile)
+        take_tile(attending, &head, &room, panels.count, (rota_range){key, key + tile});
+    for (size_t i = 0; i < panels.count; i++)
+        end_panel(attending, &head, &room, &room.panels[i]);
 }
 
 void rota_attend_many_rows(const rota_attending *attending, rota_pool *pool) {

@@ -90,14 +90,15 @@ static floats weigh(const rota_panel_turn *turn, size_t v) {
     EACH(j, KEYS_AT_ONCE) x[j] = *kept;
     for (const line *at = scores; at < end; at += KEYS_AT_ONCE)
         EACH(j, KEYS_AT_ONCE) x[j] = greater(at[j][v], x[j]);
-    const floats largest = greater(greater(x[0], x[1]), greater(x[2], x[3]));
+    floats largest = x[0];
+    EACH(j, KEYS_AT_ONCE - 1) largest = greater(x[j + 1], largest);
     floats factor = *kept - largest;
     *kept = largest;
-    exponentials(&factor, 1);
+    to_weights(&factor, 1);
     floats total = splat(0);
     for (line *at = scores; at < end; at += KEYS_AT_ONCE) {
         EACH(j, KEYS_AT_ONCE) x[j] = at[j][v] - largest;
-        exponentials(x, KEYS_AT_ONCE);
+        to_weights(x, KEYS_AT_ONCE);
         EACH(j, KEYS_AT_ONCE) {
             at[j][v] = x[j];
             total += x[j];

@@ -5,7 +5,6 @@
 #include "ops/attention/tiles.h"
 
 #include <math.h>
-#include <string.h>
 
 static float product(const rota_attending *call, const rota_head *head, const rota_row *row,
                      int32_t key) {
@@ -19,17 +18,19 @@ static float product(const rota_attending *call, const rota_head *head, const ro
 }
 
 static bool is_masked(const rota_row *row, int32_t key) {
-    return key < row->shown.first || key >= row->shown.end || (row->mask && !row->mask[key]);
+    return key < row->sight->shown.first || key >= row->sight->shown.end ||
+           (row->sight->mask && !row->sight->mask[key]);
 }
 
 static bool is_hidden(const rota_attending *call, const rota_row *row, int32_t key) {
     bool only_adds = call->attention->masking == ROTA_ADD && !(call->fill <= ROTA_HIDING_BIAS);
-    return (is_masked(row, key) && !only_adds) || (row->bias && row->bias[key] <= ROTA_HIDING_BIAS);
+    return (is_masked(row, key) && !only_adds) ||
+           (row->sight->bias && row->sight->bias[key] <= ROTA_HIDING_BIAS);
 }
 
 static float score(const rota_attending *call, const rota_head *head, const rota_row *row,
                    int32_t key) {
-    float bias = row->bias ? row->bias[key] : 0;
+    float bias = row->sight->bias ? row->sight->bias[key] : 0;
     if (!is_masked(row, key))
         return product(call, head, row, key) + bias;
     switch (call->attention->masking) {
@@ -57,10 +58,10 @@ static float largest_score(const rota_attending *call, const rota_head *head, co
 
 /* Whether a hidden key may have weight, beside the others' largest score. */
 static bool may_show_hidden(const rota_row *row, float largest) {
-    return !(largest > row->floor) || largest <= ROTA_HIDING_BIAS / 2;
+    return !(largest > row->sight->floor) || largest <= ROTA_HIDING_BIAS / 2;
 }
 
-static void attend_plainly(const rota_attending *call, const rota_head *head, const rota_row *row) {
+void rota_attend_plainly(const rota_attending *call, const rota_head *head, const rota_row *row) {
     float largest = largest_score(call, head, row, false, -INFINITY);
     bool takes_hidden = may_show_hidden(row, largest);
     if (takes_hidden)
@@ -81,12 +82,4 @@ static void attend_plainly(const rota_attending *call, const rota_head *head, co
     }
     for (size_t i = 0; i < head->values.width; i++)
         row->result[i] = isfinite(largest) ? (float)(sums[i] / total) : NAN;
-}
-
-void rota_settle_row(const rota_attending *call, const rota_head *head, const rota_row *row,
-                     float largest, bool is_finite) {
-    if (row->kind == ROTA_ROW_OF_ZEROS)
-        memset(row->result, 0, head->values.width * sizeof(float));
-    else if (!is_finite || !(largest > row->floor))
-        attend_plainly(call, head, row);
 }

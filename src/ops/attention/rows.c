@@ -87,24 +87,24 @@ static rota_range trim_by_bias(const float *bias, rota_range range) {
     return range;
 }
 
-static void scan_mask(rota_row *row) {
-    row->shown = trim_by_mask(row->mask, row->shown);
-    size_t length = rota_range_length(row->shown);
-    if (length == 0 || !memchr(row->mask + row->shown.first, 0, length))
-        row->mask = NULL;
+static void scan_mask(rota_sight *sight) {
+    sight->shown = trim_by_mask(sight->mask, sight->shown);
+    size_t length = rota_range_length(sight->shown);
+    if (length == 0 || !memchr(sight->mask + sight->shown.first, 0, length))
+        sight->mask = NULL;
 }
 
 /* Where something is added to the fill, it is taken to be less than half as large. */
-static float floor_for(const rota_attending *call, const rota_row *row) {
+static float floor_for(const rota_attending *call, const rota_sight *sight) {
     rota_masking masking = call->attention->masking;
     if (masking == ROTA_DROP)
         return -INFINITY;
-    bool is_added_to = masking == ROTA_ADD || (masking == ROTA_REPLACE_BEFORE_BIAS && row->bias);
+    bool is_added_to = masking == ROTA_ADD || (masking == ROTA_REPLACE_BEFORE_BIAS && sight->bias);
     return (is_added_to ? call->fill / 2 : call->fill) + VANISHING_GAP;
 }
 
-static rota_row_kind kind_of(const rota_attending *call, const rota_row *row) {
-    bool shows_none = rota_is_empty(row->shown);
+static rota_row_kind kind_of(const rota_attending *call, const rota_sight *sight) {
+    bool shows_none = rota_is_empty(sight->shown);
     switch (call->attention->masking) {
     case ROTA_DROP:
         return shows_none ? ROTA_ROW_OF_ZEROS : ROTA_ROW_SKIPPING;
@@ -116,24 +116,26 @@ static rota_row_kind kind_of(const rota_attending *call, const rota_row *row) {
     }
 }
 
-/* Sets the rest of a row that has its mask, its bias and its range. */
-static void choose_keys(const rota_attending *call, int32_t length, rota_row *row) {
-    if (row->mask)
-        scan_mask(row);
-    bool hides = row->mask || rota_range_length(row->shown) < (size_t)length;
-    row->kind = length == 0 ? ROTA_ROW_OF_ZEROS : hides ? kind_of(call, row) : ROTA_ROW_SKIPPING;
-    row->floor = -INFINITY;
-    if (row->kind != ROTA_ROW_SKIPPING) {
-        row->needed = (rota_range){0, row->kind == ROTA_ROW_OF_ZEROS ? 0 : length};
+/* Sets the rest of a sight that has its mask, its bias and its range. */
+static void choose_keys(const rota_attending *call, int32_t length, rota_sight *sight) {
+    if (sight->mask)
+        scan_mask(sight);
+    bool hides = sight->mask || rota_range_length(sight->shown) < (size_t)length;
+    sight->kind = length == 0 ? ROTA_ROW_OF_ZEROS
+                  : hides     ? kind_of(call, sight)
+                              : ROTA_ROW_SKIPPING;
+    sight->floor = -INFINITY;
+    if (sight->kind != ROTA_ROW_SKIPPING) {
+        sight->needed = (rota_range){0, sight->kind == ROTA_ROW_OF_ZEROS ? 0 : length};
         return;
     }
-    row->needed = row->shown;
+    sight->needed = sight->shown;
     if (hides)
-        row->floor = floor_for(call, row);
-    rota_range trimmed = row->bias ? trim_by_bias(row->bias, row->shown) : row->shown;
-    if (!rota_is_empty(trimmed) && rota_range_length(trimmed) < rota_range_length(row->shown)) {
-        row->needed = trimmed;
-        row->floor = row->floor > ROTA_HIDING_BIAS / 2 ? row->floor : ROTA_HIDING_BIAS / 2;
+        sight->floor = floor_for(call, sight);
+    rota_range trimmed = sight->bias ? trim_by_bias(sight->bias, sight->shown) : sight->shown;
+    if (!rota_is_empty(trimmed) && rota_range_length(trimmed) < rota_range_length(sight->shown)) {
+        sight->needed = trimmed;
+        sight->floor = sight->floor > ROTA_HIDING_BIAS / 2 ? sight->floor : ROTA_HIDING_BIAS / 2;
     }
 }
 
@@ -158,95 +160,110 @@ static void *in_row(row_source source, size_t outer, size_t inner) {
     return source.data ? source.data + outer * source.outer_step + inner * source.inner_step : NULL;
 }
 
-static void clear_rows(rota_row *rows, size_t first, size_t end) {
-    for (; first < end; first++)
-        rows[first] = (rota_row){.result = rows[first].result};
+static bool are_equal(rota_range a, rota_range b) {
+    return a.first == b.first && a.end == b.end;
 }
 
-static void clear_padding(const rota_live *live, size_t head, rota_span which, rota_row *rows) {
-    const size_t *lengths = rota_live_in_batch(live, head);
-    for (size_t row = which.first, end = row + which.count; row < end;) {
-        rota_span run = lengths ? rota_next_live_rows(live, lengths, row, end) : (rota_span){end};
-        clear_rows(rows, row - which.first, run.first - which.first);
-        row = run.first + run.count;
-    }
+typedef struct row_sources {
+    row_source of[ROTA_ENDS + 1];
+    size_t group;
+    bool hiding_varies; /* from row to row */
+} row_sources;
+
+static rota_range read_range(const row_sources *from, int32_t length, size_t t, size_t g) {
+    const int32_t *start = in_row(from->of[ROTA_STARTS], t, g);
+    const int32_t *end = in_row(from->of[ROTA_ENDS], t, g);
+    rota_range given = {start ? *start : 0, end ? *end : length};
+    given = rota_common_range(given, (rota_range){0, length});
+    return rota_is_empty(given) ? (rota_range){0} : given;
 }
 
-static bool hide_the_same(const rota_row *a, const rota_row *b) {
-    return a->mask == b->mask && a->bias == b->bias && a->shown.first == b->shown.first &&
-           a->shown.end == b->shown.end;
-}
-
-/* Neighbours often share their mask, which is then scanned once. */
-static void choose_all_keys(const rota_attending *call, int32_t length, rota_row *rows,
-                            size_t count) {
-    rota_row given;
-    const rota_row *chosen = NULL;
-    for (rota_row *row = rows; row < rows + count; row++) {
-        if (!row->query)
-            continue;
-        if (chosen && hide_the_same(row, &given)) {
-            *row =
-                (rota_row){row->query,    row->result,    row->bias,     chosen->mask, row->scale,
-                           chosen->shown, chosen->needed, chosen->floor, chosen->kind};
-            continue;
+/* Neighbours often share their mask, which is then scanned once. Padding has a `length` of 0. */
+static void find_run(const rota_attending *call, const row_sources *from, int32_t length,
+                     rota_span run, rota_row *rows) {
+    size_t t = run.first / from->group;
+    size_t g = run.first % from->group;
+    const rota_sight *sight = NULL;
+    const uint8_t *given_mask = NULL;
+    rota_range given = {0};
+    for (rota_row *row = rows; row < rows + run.count; row++) {
+        if (!sight || from->hiding_varies) {
+            rota_range range = read_range(from, length, t, g);
+            const uint8_t *mask = in_row(from->of[ROTA_MASK], t, g);
+            const float *bias = in_row(from->of[ROTA_BIAS], t, g);
+            if (!sight || bias != sight->bias || mask != given_mask || !are_equal(range, given)) {
+                row->own.bias = bias;
+                row->own.mask = given_mask = mask;
+                row->own.shown = given = range;
+                choose_keys(call, length, &row->own);
+                sight = &row->own;
+            }
         }
-        given = *row;
-        choose_keys(call, length, row);
-        chosen = row;
+        const float *scale = in_row(from->of[ROTA_SCALE], t, g);
+        row->query = in_row(from->of[ROTA_QUERY], t, g);
+        row->result = in_row(from->of[ROTA_RESULT], t, g);
+        row->scale = scale ? *scale : 1;
+        row->sight = sight;
+        if (++g == from->group) {
+            g = 0;
+            t++;
+        }
     }
 }
 
 void rota_find_rows(const rota_attending *call, const rota_head *head, rota_span which,
                     rota_row *rows) {
+    static const rota_attention_operand by_row[] = {ROTA_QUERY, ROTA_RESULT, ROTA_SCALE, ROTA_BIAS,
+                                                    ROTA_MASK,  ROTA_STARTS, ROTA_ENDS};
     const rota_attention *self = call->attention;
-    row_source queries = find_source(call, ROTA_QUERY, head->index);
-    row_source results = find_source(call, ROTA_RESULT, head->index);
-    row_source biases = find_source(call, ROTA_BIAS, head->index);
-    row_source masks = find_source(call, ROTA_MASK, head->index);
-    row_source scales = find_source(call, ROTA_SCALE, head->index);
-    row_source starts = find_source(call, ROTA_STARTS, head->index);
-    row_source ends = find_source(call, ROTA_ENDS, head->index);
-    size_t group = (size_t)self->views[ROTA_QUERY].type.dims[self->batch_axes + 1];
-    size_t t = which.first / group;
-    size_t g = which.first % group;
-    for (size_t i = 0; i < which.count; i++) {
-        const float *scale = in_row(scales, t, g);
-        const int32_t *start = in_row(starts, t, g);
-        const int32_t *end = in_row(ends, t, g);
-        rota_range given = {start ? *start : 0, end ? *end : INT32_MAX};
-        given = rota_common_range(given, (rota_range){0, head->length});
-        rows[i] = (rota_row){in_row(queries, t, g), in_row(results, t, g),
-                             in_row(biases, t, g),  in_row(masks, t, g),
-                             scale ? *scale : 1,    rota_is_empty(given) ? (rota_range){0} : given};
-        if (++g == group) {
-            g = 0;
-            t++;
-        }
+    row_sources from;
+    from.group = (size_t)self->views[ROTA_QUERY].type.dims[self->batch_axes + 1];
+    from.hiding_varies = false;
+    for (size_t i = 0; i < ROTA_COUNT(by_row); i++) {
+        row_source source = from.of[by_row[i]] = find_source(call, by_row[i], head->index);
+        from.hiding_varies |= by_row[i] >= ROTA_BIAS && (source.outer_step || source.inner_step);
     }
-    if (call->data->live)
-        clear_padding(call->data->live, head->index, which, rows);
-    choose_all_keys(call, head->length, rows, which.count);
+    const rota_live *live = call->data->live;
+    const size_t *lengths = live ? rota_live_in_batch(live, head->index) : NULL;
+    for (size_t row = which.first, end = row + which.count; row < end;) {
+        rota_span run = !live     ? which
+                        : lengths ? rota_next_live_rows(live, lengths, row, end)
+                                  : (rota_span){end};
+        if (run.first > row)
+            find_run(call, &from, 0, (rota_span){row, run.first - row}, rows + (row - which.first));
+        find_run(call, &from, head->length, run, rows + (run.first - which.first));
+        row = run.first + run.count;
+    }
 }
 
-static bool has_addends(const rota_row *row) {
-    return row->kind != ROTA_ROW_OF_ZEROS &&
-           (row->kind != ROTA_ROW_SKIPPING || row->bias || row->mask);
+static bool has_addends(const rota_sight *sight) {
+    return sight->kind != ROTA_ROW_OF_ZEROS &&
+           (sight->kind != ROTA_ROW_SKIPPING || sight->bias || sight->mask);
 }
 
-rota_row_group rota_group_rows(rota_row *rows, size_t count) {
-    rota_row_group group = {rows, .common = {0, INT32_MAX}};
+/* Whether the row sees the keys as the one before it does, in which case it adds nothing new. */
+static bool repeats(const rota_row *rows, size_t index) {
+    return index > 0 && rows[index].sight == rows[index - 1].sight;
+}
+
+void rota_group_rows(const rota_row *rows, size_t count, rota_row_group *group) {
+    while (count > 0 && rows[count - 1].sight->kind == ROTA_ROW_OF_ZEROS)
+        count--;
+    rota_range needed = {0};
+    rota_range common = {0, INT32_MAX};
+    bool any_has_addends = false;
+    bool any_has_mask = false;
     for (size_t i = 0; i < count; i++) {
-        if (rows[i].kind == ROTA_ROW_OF_ZEROS)
+        const rota_sight *sight = rows[i].sight;
+        if (repeats(rows, i) || sight->kind == ROTA_ROW_OF_ZEROS)
             continue;
-        group.count = i + 1;
-        group.needed = rota_covering_range(group.needed, rows[i].needed);
-        group.common = rota_common_range(group.common, rows[i].needed);
-        group.has_addends |= has_addends(&rows[i]);
-        group.has_gaps |= rows[i].mask != NULL;
+        needed = rota_covering_range(needed, sight->needed);
+        common = rota_common_range(common, sight->needed);
+        any_has_addends |= has_addends(sight);
+        any_has_mask |= sight->mask != NULL;
     }
-    group.has_gaps |= rota_is_empty(group.common);
-    return group;
+    *group = (rota_row_group){rows,   count,           needed,
+                              common, any_has_addends, any_has_mask || rota_is_empty(common)};
 }
 
 rota_range rota_needed_part(const rota_row_group *group, rota_range tile) {
@@ -254,11 +271,13 @@ rota_range rota_needed_part(const rota_row_group *group, rota_range tile) {
     if (!group->has_gaps || rota_is_empty(tile))
         return tile;
     rota_range part = {0};
-    for (size_t i = 0; i < group->count && rota_range_length(part) < rota_range_length(tile); i++) {
-        const rota_row *row = &group->rows[i];
-        rota_range own = rota_common_range(tile, row->needed);
-        if (row->mask && row->kind == ROTA_ROW_SKIPPING && !rota_is_empty(own))
-            own = trim_by_mask(row->mask, own);
+    for (size_t i = 0; i < group->count && !are_equal(part, tile); i++) {
+        if (repeats(group->rows, i))
+            continue;
+        const rota_sight *sight = group->rows[i].sight;
+        rota_range own = rota_common_range(tile, sight->needed);
+        if (sight->mask && sight->kind == ROTA_ROW_SKIPPING && !rota_is_empty(own))
+            own = trim_by_mask(sight->mask, own);
         part = rota_covering_range(part, own);
     }
     return part;
@@ -289,42 +308,41 @@ static void add_bias(float *restrict to, const float *restrict bias, size_t coun
         to[at] += bias[at];
 }
 
-static const float *find_row_addends(const rota_attending *call, const rota_row *row,
-                                     rota_range tile, float *room) {
-    const float *bias = row->bias ? row->bias + tile.first : NULL;
-    bool skips = row->kind == ROTA_ROW_SKIPPING;
-    if (skips && !row->mask)
+static const float *find_addends(const rota_attending *call, const rota_sight *sight,
+                                 rota_range tile, float *room) {
+    const float *bias = sight->bias ? sight->bias + tile.first : NULL;
+    bool skips = sight->kind == ROTA_ROW_SKIPPING;
+    if (skips && !sight->mask)
         return bias;
     size_t count = rota_range_length(tile);
-    if (row->mask)
-        fill_by_mask(room, row->mask + tile.first, count, skips ? -INFINITY : call->fill);
+    if (sight->mask)
+        fill_by_mask(room, sight->mask + tile.first, count, skips ? -INFINITY : call->fill);
     else
         memset(room, 0, count * sizeof *room);
     for (int32_t key = tile.first; !skips && key < tile.end; key++)
-        if (key < row->shown.first || key >= row->shown.end)
+        if (key < sight->shown.first || key >= sight->shown.end)
             room[key - tile.first] = call->fill;
-    if (bias && (row->kind != ROTA_ROW_FILLED || call->attention->masking != ROTA_REPLACE))
+    if (bias && (sight->kind != ROTA_ROW_FILLED || call->attention->masking != ROTA_REPLACE))
         add_bias(room, bias, count);
     return room;
 }
 
-static bool have_equal_addends(const rota_row *a, const rota_row *b) {
-    if (a->kind != b->kind)
-        return false;
-    return a->kind == ROTA_ROW_SKIPPING ? a->mask == b->mask && a->bias == b->bias
-                                        : hide_the_same(a, b);
+/* Where keys are skipped, the kernels see to the ranges. */
+static bool have_equal_addends(const rota_sight *a, const rota_sight *b) {
+    return a == b || (a->kind == ROTA_ROW_SKIPPING && b->kind == ROTA_ROW_SKIPPING &&
+                      a->mask == b->mask && a->bias == b->bias);
 }
 
 bool rota_find_addends(const rota_attending *call, const rota_row_group *group, rota_range tile,
                        float *room, size_t step, const float **addends) {
     bool are_shared = true;
     for (size_t i = 0; i < group->count; i++) {
-        const rota_row *row = &group->rows[i];
-        if (i > 0 && have_equal_addends(row, row - 1)) {
+        const rota_sight *sight = group->rows[i].sight;
+        if (i > 0 && have_equal_addends(sight, group->rows[i - 1].sight)) {
             addends[i] = addends[i - 1];
             continue;
         }
-        addends[i] = has_addends(row) ? find_row_addends(call, row, tile, room + i * step) : NULL;
+        addends[i] = has_addends(sight) ? find_addends(call, sight, tile, room + i * step) : NULL;
         are_shared = i == 0;
     }
     return are_shared;

@@ -5,6 +5,8 @@
 #include "ops/attention/attention.h"
 #include "ops/attention/kernels.h"
 
+#include <string.h>
+
 /* Keys, from `first` up to `end`. */
 typedef struct rota_range {
     int32_t first, end;
@@ -56,26 +58,32 @@ typedef enum rota_row_kind {
     ROTA_ROW_FILLED,   /* all keys are hidden, and the fill replaces their scores */
 } rota_row_kind;
 
+/* How a row sees the keys. */
+typedef struct rota_sight {
+    const float *bias;   /* or null */
+    const uint8_t *mask; /* null if it hides nothing in `shown` */
+    rota_range shown;    /* the range, less the ends that the mask hides */
+    rota_range needed;   /* what the tiles must cover */
+    float floor;         /* a largest score up to this would leave weight to what was skipped */
+    rota_row_kind kind;
+} rota_sight;
+
 typedef struct rota_row {
     const float *query;
     float *result;
-    const float *bias;   /* or null */
-    const uint8_t *mask; /* null if it hides nothing in `shown` */
     float scale;
-    rota_range shown;  /* the range, less the ends that the mask hides */
-    rota_range needed; /* what the tiles must cover */
-    float floor;       /* a largest score up to this would leave weight to what was skipped */
-    rota_row_kind kind;
+    const rota_sight *sight; /* its own, or that of an earlier row */
+    rota_sight own;
 } rota_row;
 
 /* Whether the row's scores depend on its query. */
 static inline bool rota_has_products(const rota_row *row) {
-    return row->kind == ROTA_ROW_SKIPPING || row->kind == ROTA_ROW_ADDING;
+    return row->sight->kind == ROTA_ROW_SKIPPING || row->sight->kind == ROTA_ROW_ADDING;
 }
 
 /* Rows that take their tiles together. */
 typedef struct rota_row_group {
-    rota_row *rows;
+    const rota_row *rows;
     size_t count;      /* without the rows of zeros at the end */
     rota_range needed; /* by any */
     rota_range common; /* to all but the rows of zeros */
@@ -89,7 +97,7 @@ rota_head rota_find_head(const rota_attending *call, size_t index);
 void rota_find_rows(const rota_attending *call, const rota_head *head, rota_span which,
                     rota_row *rows);
 
-rota_row_group rota_group_rows(rota_row *rows, size_t count);
+void rota_group_rows(const rota_row *rows, size_t count, rota_row_group *group);
 
 /* The part of `tile` that the group must take, which may be empty. */
 rota_range rota_needed_part(const rota_row_group *group, rota_range tile);
@@ -104,9 +112,17 @@ static inline bool rota_cuts_rows(const rota_row_group *group, rota_range tile) 
 bool rota_find_addends(const rota_attending *call, const rota_row_group *group, rota_range tile,
                        float *room, size_t step, const float **addends);
 
+/* plain.c */
+void rota_attend_plainly(const rota_attending *call, const rota_head *head, const rota_row *row);
+
 /* Call it once the row's result has been written from the tiles, with its largest score. It writes
- * the result again if that is not right: see plain.c. */
-void rota_settle_row(const rota_attending *call, const rota_head *head, const rota_row *row,
-                     float largest, bool is_finite);
+ * the result again if that may be wrong. */
+static inline void rota_settle_row(const rota_attending *call, const rota_head *head,
+                                   const rota_row *row, float largest, bool is_finite) {
+    if (row->sight->kind == ROTA_ROW_OF_ZEROS)
+        memset(row->result, 0, head->values.width * sizeof(float));
+    else if (!is_finite || !(largest > row->sight->floor))
+        rota_attend_plainly(call, head, row);
+}
 
 #endif

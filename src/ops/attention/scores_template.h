@@ -17,6 +17,26 @@ INLINE floats add_product(floats a, floats b, floats sum) {
 #endif
 }
 
+#define MOST_WEIGHTS 8
+
+/* Replaces each x, which is 0 or less, by its exponential. This has three multiplications fewer
+ * than `exponentials`, and is off by 2e-7 at most, which is less than the scores are. With
+ * x log2(e) = n + f, it is 2^n times a minimax polynomial in f. */
+INLINE void to_weights(floats *x, size_t count) {
+    static const float terms[] = {0x1.3cea88p-7F, 0x1.c6b752p-5F, 0x1.ebf9bcp-3F, 0x1.62e42ap-1F,
+                                  1};
+    const floats log2_e = splat(0x1.715476p0F);
+    const floats rounder = splat(0x1.8p23F + 127); /* leaves n + 127 in the lowest bits */
+    floats rounded[MOST_WEIGHTS];
+    floats series[MOST_WEIGHTS];
+    EACH(j, count) x[j] = greater(splat(-88), x[j]); /* where 2^n comes out as 0 */
+    EACH(j, count) rounded[j] = fused(x[j], log2_e, rounder);
+    EACH(j, count) x[j] = fused(x[j], log2_e, rounder - rounded[j]);
+    EACH(j, count) series[j] = splat(0x1.5bba18p-10F);
+    EACH(i, 5) EACH(j, count) series[j] = fused(x[j], series[j], splat(terms[i]));
+    EACH(j, count) x[j] = series[j] * (floats)((words)rounded[j] << 23);
+}
+
 /* Replaces each x by cap * tanh(x). Near 0, where the exponential would lose digits, it is a
  * continued fraction. */
 static void cap_scores(float *scores, size_t count, size_t step, float cap) {

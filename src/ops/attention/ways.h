@@ -1,4 +1,4 @@
-/* The two ways to run attention. Which is taken depends only on the number of rows in a head. */
+/* The two ways to run attention. Which is taken depends only on the shapes. */
 #ifndef ROTA_OPS_ATTENTION_WAYS_H
 #define ROTA_OPS_ATTENTION_WAYS_H
 

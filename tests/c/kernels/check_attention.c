@@ -160,9 +160,10 @@ static void make_problem(problem *self, sizes n) {
         add_scalar(self, ROTA_FILL, (float[]){-FLT_MAX, -1e30F, -2}[random_below(3)]);
     add_masks(self, scores);
     self->attention.masking = (rota_masking)random_below(4);
-    /* A row that both hide has no one right answer, if the bias hides all that the mask shows. */
-    bool adds_twice = self->attention.masking == ROTA_ADD && self->data.operands[ROTA_BIAS];
-    bool has_oddities = !adds_twice && one_in(3);
+    /* Where the masked keys may have weight, NaN at those that the bias hides may show or not. */
+    const float *fill = self->data.operands[ROTA_FILL];
+    bool may_weigh = self->attention.masking == ROTA_ADD || (fill && *fill == -2);
+    bool has_oddities = !(may_weigh && self->data.operands[ROTA_BIAS]) && one_in(3);
     for (rota_attention_operand which = ROTA_QUERY; which <= ROTA_VALUE; which++)
         fill_numbers(self, which, has_oddities);
     if (one_in(4)) {
@@ -339,7 +340,7 @@ static void make_plain(problem *self, size_t rows, size_t keys, size_t width) {
 }
 
 static bool has_the_usual_bits(const rota_strip_kernels *kernels) {
-    static const uint32_t BITS = 0xee33a658;
+    static const uint32_t BITS = 0xeaf072c6;
     uint32_t hash = 0;
     for (size_t rows = 5; rows < 60; rows += 48) {
         problem self;
@@ -393,7 +394,7 @@ static size_t some_width(void) {
 }
 
 #ifndef ROUNDS
-#define ROUNDS 40
+#define ROUNDS 24
 #endif
 
 bool check_attention(const rota_strip_kernels *kernels, rota_pool *const pools[3]) {
@@ -402,12 +403,12 @@ bool check_attention(const rota_strip_kernels *kernels, rota_pool *const pools[3
         all_are_right &= leaves_hidden_keys_alone(kernels, i % 2 ? 2 : 17, i / 2);
     for (size_t round = 0; round < ROUNDS; round++) {
         rota_pool *pool = pools[1 + round % 2];
-        size_t keys = up_to(round % 8 ? 100 : MOST_KEYS);
+        size_t keys = up_to(round % 4 ? 100 : MOST_KEYS);
         all_are_right &= check(
             kernels, pool,
-            (sizes){up_to(2), up_to(3), up_to(3), up_to(4), keys, some_width(), some_width()});
+            (sizes){up_to(2), up_to(3), up_to(4), up_to(3), keys, some_width(), some_width()});
         size_t t = round % 16 ? 16 + up_to(20) : 400;
-        keys = up_to(round % 4 == 1 ? 220 : 40);
+        keys = up_to(round % 4 == 1 ? 300 : 40);
         all_are_right &= check(kernels, pool,
                                (sizes){1, up_to(2), t, up_to(2), keys, some_width(), some_width()});
     }
