@@ -19,6 +19,13 @@ from rota._xla.products import Own
 # A smaller one may be part of a loop that XLA keeps in one kernel. A larger one may be something
 # that XLA never stores.
 LEAST_ELEMENTS, MOST_ELEMENTS = 1024, 2**24
+# XLA works out even a small one again for each place that it is broadcast to, as it is to each head
+# in a rotary embedding. Equal steps are merged, so all layers then share one.
+LEAST_REPEATED, LEAST_REPEATS = 32, 2
+_MOVES = {
+    f"stablehlo.{name}"
+    for name in ("broadcast_in_dim", "concatenate", "convert", "reshape", "transpose")
+}
 
 _FUNCTIONS = {
     "stablehlo.sine": "sin",
@@ -40,9 +47,18 @@ def is_candidate(operation: Any) -> bool:
         and graph.splat(operation.operands[1]) in _SIMPLE_EXPONENTS
     ):
         return False
-    # XLA works out a function of something repeated only once.
-    is_varied = any(_distinct(each) >= LEAST_ELEMENTS for each in operation.operands)
-    return is_varied and math.prod(graph.shape(operation.results[0])) <= MOST_ELEMENTS
+    # Of an argument that is itself a broadcast, XLA takes only the distinct elements.
+    distinct, result = max(map(_distinct, operation.operands)), operation.results[0]
+    if distinct >= LEAST_ELEMENTS:
+        return math.prod(graph.shape(result)) <= MOST_ELEMENTS
+    return distinct >= LEAST_REPEATED and _reach(result) >= LEAST_REPEATS * distinct
+
+
+def _reach(value: Any, depth: int = 5) -> int:
+    """The elements of the largest array that it is broadcast into."""
+    users = (use.owner.operation for use in value.uses)
+    onward = (_reach(user.results[0], depth - 1) for user in users if depth and user.name in _MOVES)
+    return max([math.prod(graph.shape(value)), *onward])
 
 
 def _distinct(value: Any) -> int:
