@@ -68,6 +68,19 @@ def test_elementary_functions_are_within_a_rounding(export):
         np.testing.assert_allclose(ours, exact, rtol=2**-23)
 
 
+def test_rotary_embeddings_share_one_sine_and_cosine(export):
+    def fn(x, position):
+        for _ in range(3):
+            angles = position * jnp.arange(32.0)
+            x = x * jnp.cos(angles) + x[::-1] * jnp.sin(angles)
+        return x
+
+    args = normal(9, 32), np.float32(3)
+    path = export(fn, *args)
+    assert ops_of(path).count("elementary") == 2
+    assert_same(rota.load(path)(*args), fn(*args), 1e-6)
+
+
 def test_padded_batches_of_them(export):
     def fn(x):
         return jnp.cumsum(jnp.sin(x), 0), lax.cummax(x, 0, reverse=True)
@@ -116,6 +129,31 @@ def test_large_transposes_are_copies(export):
     path = export(fn, *args)
     assert sum("strides" in step.get("from", {}) for step in steps_of(path)) == 2
     assert_same(rota.load(path)(*args), fn(*args))
+
+
+def test_rolls_copy_each_element_once(export):
+    def fn(x):
+        return jnp.roll(x, 3, 1), jnp.concatenate([x[:, 90:], x[:, :0], -x[:, :2], x[:, ::9]], 1)
+
+    x = normal(200, 300)
+    path = export(fn, x)
+    sources = [step["from"]["buffer"] for step in steps_of(path) if step["op"] == "copy"]
+    assert sources.count("i0") >= 3
+    assert_same(rota.load(path)(x), fn(x))
+
+
+def test_a_stencil_stores_no_shifted_copies(export):
+    def fn(u):
+        def step(_, u):
+            return u.at[1:-1, 1:-1].set(u[2:, 1:-1] - u[:-2, 1:-1] + u[1:-1, 2:] - u[1:-1, :-2])
+
+        return lax.fori_loop(0, 3, step, u)
+
+    u = normal(80, 90, dtype=np.int32)
+    path = export(fn, u)
+    kernels = [step for step in steps_of(path) if step["op"] == "kernel"]
+    assert sum(step["outputs"][0]["type"] == "i32[78,88]" for step in kernels) == 1
+    assert_same(rota.load(path)(u), jax.jit(fn)(u))
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from rota import _ports
 from rota._errors import ExportError
 from rota._manifest import Signature
 from rota._ports import Port
-from rota._xla import caches, graph, polling, rewrite, substitutes, unrolling, updates
+from rota._xla import caches, graph, polling, rewrite, stencils, substitutes, unrolling, updates
 from rota._xla.products import Own
 
 
@@ -156,6 +156,7 @@ def prepare(
         updates.fence_updates(module, len(signature.state))
         own_steps = rewrite.take_steps(module, signature)
         caches.take_steps(module, signature, own_steps)
+        stencils.pin_new_values(module)
         if pins_updates:
             updates.pin_new_parts(module)
         polling.add_polls(module, polls)

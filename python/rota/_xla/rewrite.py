@@ -7,6 +7,7 @@ from typing import Any
 from rota._manifest import Signature
 from rota._xla import (
     attention,
+    concatenations,
     convolutions,
     cumulative,
     dots,
@@ -39,6 +40,7 @@ _CANDIDATES = (
     cumulative.is_candidate,
     elementary.is_candidate,
     transposes.is_candidate,
+    concatenations.is_candidate,
 )
 
 
@@ -85,4 +87,5 @@ def take_steps(module: Any, signature: Signature) -> list[Own]:
     lookups.take_all(calls, main)
     _take_each(calls, main, transposes)
     fusions.take_all(calls, module, main)
+    _take_each(calls, main, concatenations)
     return calls.steps

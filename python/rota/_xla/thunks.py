@@ -10,6 +10,7 @@ from rota._errors import ExportError
 from rota._manifest import Json, Signature
 from rota._xla import fourier, graph, linalg, polling, products, sorting
 from rota._xla.calls import TARGET
+from rota._xla.concatenations import COPIES
 from rota._xla.executable import Executable, UnsupportedError
 from rota._xla.memory import Memory, element_of, slice_of, view_of
 from rota._xla.products import Convolution, Dot, Own
@@ -173,6 +174,9 @@ class Translator:
             operand = self.memory.shaped(buffers[index], view, step.elements.get(key))
             name, is_in_list, _ = key.partition(".")
             operands[name] = [*operands.get(name, ()), operand] if is_in_list else operand
+        if step.op == COPIES:
+            pairs = zip(operands["from"], operands["to"], strict=True)
+            return [{"op": "copy", "from": source, "to": target} for source, target in pairs]
         return [{"op": step.op, **operands, **step.options}]
 
     def _dot_thunk(self, thunk: Any) -> list[Json]:
