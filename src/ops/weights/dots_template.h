@@ -6,12 +6,12 @@
  *
  * Without such an instruction, a file defines NARROW_DOTS and these instead:
  *
- *   dot_halves(sums, weights, terms)    adds two products of 16 bits to each sum
- *   dot_nibbles(sums, weights, terms)   adds two products of bytes to each half of each sum
+ *   dot_halves(sums, weights, terms)               adds two products of 16 bits to each sum
+ *   dot_nibbles(sums, weights, terms)              adds two products of bytes to each half of each
+ *   dot_pairs(sums, weights, terms, multipliers)   adds two such halves, each multiplied, to each
  *   add_halves(sums)
  *
- * The first two take a pair of vectors of sums and of weights. Eight of the second cannot overflow,
- * where even one would with weights of eight bits. */
+ * The first three take two vectors of sums and of weights. Eight dot_nibbles cannot overflow. */
 #include "ops/weights/stage_template.h"
 
 #ifdef SIGNED_DOTS
@@ -20,7 +20,7 @@
 #define INT8_FLIP 0U
 #endif
 
-#define LINE_PARTS(order) ((size_t)((order) == BYTES_IN_ORDER ? 1 : 2))
+#define LINE_PARTS(order) ((size_t)((order) == BYTES_IN_ORDER || (order) == SCALED_PAIRS ? 1 : 2))
 
 typedef uint16_t word_halves __attribute__((vector_size(VECTOR_BYTES)));
 
@@ -33,11 +33,17 @@ INLINE words part_of(words packed, size_t part, term_order order) {
     return packed ^ INT8_FLIP * 0x01010101;
 }
 
-INLINE void add_products(words *sums, const words *weights, words terms, size_t vectors,
+INLINE void add_products(words *sums, const words *weights, const char *a, size_t vectors,
                          term_order order) {
+    words terms = splat_word(a);
 #ifdef NARROW_DOTS
+    words multipliers = order == SCALED_PAIRS ? splat_word(a + sizeof(uint32_t)) : terms;
+    if (order == SCALED_PAIRS)
+        PIN(multipliers); /* loads them early */
     EACH(j, vectors / 2) {
-        if (order == HALVES_OF_BYTES)
+        if (order == SCALED_PAIRS)
+            dot_pairs(sums + 2 * j, weights + 2 * j, terms, multipliers);
+        else if (order == HALVES_OF_BYTES)
             dot_halves(sums + 2 * j, weights + 2 * j, terms);
         else
             dot_nibbles(sums + 2 * j, weights + 2 * j, terms);
@@ -81,16 +87,17 @@ INLINE void add_round(group self, words sums[][MOST_VECTORS], size_t round, size
                       size_t vectors, term_order order, bool is_expanded) {
     const size_t parts = LINE_PARTS(order);
     const size_t bytes = TERM_BYTES(order) / (is_expanded ? 1 : PACKED_ROUNDS(order));
+    const size_t step = TERM_BYTES(order) / PACKED_ROUNDS(order) / ROTA_STREAMS;
     const char *line = self.line + round * self.streams.along;
     const char *end = self.a + (round + 1) * bytes;
-    ROLLED for (const char *a = end - bytes; a < end; a += parts * sizeof(uint32_t)) {
+    ROLLED for (const char *a = end - bytes; a < end; a += step) {
         EACH(part, parts) {
             const words *from = (const words *)(line + (is_expanded ? part * LINE_BYTES : 0));
             words weights[MOST_VECTORS];
             EACH(j, vectors)
             weights[j] = is_expanded ? (words)from[j] : part_of(from[j], part, order);
             EACH(i, rows) {
-                words terms = splat_word(a + i * self.a_row + part * sizeof(uint32_t));
+                const char *terms = a + i * self.a_row + part * sizeof(uint32_t);
                 add_products(sums[i], weights, terms, vectors, order);
             }
         }
@@ -101,8 +108,10 @@ INLINE void add_round(group self, words sums[][MOST_VECTORS], size_t round, size
 INLINE void add_group(group self, size_t rows, size_t vectors, term_order order, bool is_expanded) {
 #define SUM __builtin_convertvector((integers)whole_sums(sums[i][j], order), floats)
 #define TOTAL(type) (*(type *)(self.totals + i * ROTA_TILE_COLUMNS + j * FLOAT_LANES))
-    const bool is_exact = order != BYTES_OF_NIBBLES && !self.scales;
+    const bool is_exact = order == HALVES_OF_BYTES || (order == BYTES_IN_ORDER && !self.scales);
     const size_t last = TRAILERS(order) - 1;
+    /* Otherwise GCC computes each total's address apart. */
+    __asm__("" : "+r"(self.totals));
     words sums[ROTA_TILE_ROWS][MOST_VECTORS];
     floats first_half[ROTA_TILE_ROWS][MOST_VECTORS];
     EACH(i, rows) EACH(j, vectors) sums[i][j] = TRAILER(0, start);
@@ -133,27 +142,28 @@ INLINE void add_group(group self, size_t rows, size_t vectors, term_order order,
 }
 
 /* Each group is finished for the whole tile before the next, so memory is read at an even pace. */
-INLINE void dots_tile(const rota_tile *tile, size_t rows, term_order order, bool is_expanded) {
+INLINE void dots_tile(const rota_tile *given, size_t rows, term_order order, bool is_expanded) {
+    const rota_tile tile = *given;
     const size_t vectors = PASS_VECTORS(rows);
     const size_t bytes = PACKED_ROUNDS(order) * ROUND_BYTES * (is_expanded ? 2 : 1);
-    const size_t all_rows = rows > 2 && !is_expanded ? tile->rows : rows;
+    const size_t all_rows = rows > 2 && !is_expanded ? tile.rows : rows;
     const size_t end = passes_end(vectors) * FLOAT_LANES;
-    size_t ahead = tile->ahead;
-    for (size_t index = 0; index * ROTA_GROUP_TERMS < tile->b.terms; index++) {
+    size_t ahead = tile.ahead;
+    for (size_t index = 0; index * ROTA_GROUP_TERMS < tile.b.terms; index++) {
         if (rows > 2)
-            fetch_ahead(tile, &ahead);
-        const char *line = is_expanded ? tile->b.matrix + index * bytes
-                                       : tile->b.matrix + (tile->b.offset + index * bytes) /
-                                                              ROUND_BYTES * tile->b.streams.along;
-        size_t block = block_start(&tile->b, index * ROTA_GROUP_TERMS);
+            fetch_ahead(&tile, &ahead);
+        const char *line = is_expanded ? tile.b.matrix + index * bytes
+                                       : tile.b.matrix + (tile.b.offset + index * bytes) /
+                                                             ROUND_BYTES * tile.b.streams.along;
+        size_t block = block_start(&tile.b, index * ROTA_GROUP_TERMS);
         ROLLED for (size_t row = 0; row < all_rows; row += rows) {
             for (size_t at = 0; at < end; at += vectors * FLOAT_LANES) {
                 group self = {line + at * sizeof(uint32_t),
-                              tile->b.streams,
-                              tile->a + row * tile->a_row + index * GROUP_BYTES(order),
-                              tile->a_row,
-                              tile->is_exact ? NULL : tile->b.scales + block + at,
-                              (float *)tile->sums + row * ROTA_TILE_COLUMNS + at};
+                              tile.b.streams,
+                              tile.a + row * tile.a_row + index * GROUP_BYTES(order),
+                              tile.a_row,
+                              tile.is_exact ? NULL : tile.b.scales + block + at,
+                              (float *)tile.sums + row * ROTA_TILE_COLUMNS + at};
                 add_group(self, rows, vectors, order, is_expanded);
             }
         }

@@ -38,8 +38,8 @@ static const rota_tile_kernels *choose_dots(const rota_matmul *matmul) {
     const rota_tile_kernels *dots = self->kernels->dots[b->format->kind];
     while (dots && dots->needs && !rota_kernels_may_use(dots->needs))
         dots = dots->otherwise;
-    if (self->is_exact || !dots)
-        return dots;
+    if (!dots || self->is_exact)
+        return dots && dots->exact ? dots->exact : dots;
     bool a_is_f32 = matmul->a.type.dtype == ROTA_F32;
     bool fits =
         b->format->kind == ROTA_WEIGHT_BF16

@@ -10,16 +10,16 @@
 typedef enum term_order {
     BYTES_IN_ORDER,
     BYTES_OF_NIBBLES, /* 0 2 4 6, then 1 3 5 7 */
-    HALVES_OF_BYTES,  /* 0 2, then 1 3, in 16 bits each */
+    HALVES_OF_BYTES,  /* 0 2, then 1 3, in 16 bits each; only for exact sums */
+    SCALED_PAIRS,     /* in order, and then a multiplier of 16 bits for each pair */
 } term_order;
 
 /* Where both factors have eight bits, the rounding of `a` is most of the error, since its outliers
  * coarsen their neighbours. So each half of such a group has a scale and a trailer of its own.
  * Exact sums use only the first, for all of the group. */
 #define TRAILERS(order) ((size_t)((order) == BYTES_IN_ORDER ? 2 : 1))
-#define TERM_BYTES(order) (ROTA_GROUP_TERMS * ((order) == HALVES_OF_BYTES ? 2 : 1))
+#define TERM_BYTES(order) (ROTA_GROUP_TERMS * ((order) >= HALVES_OF_BYTES ? 2 : 1))
 #define GROUP_BYTES(order) (TERM_BYTES(order) + TRAILERS(order) * sizeof(rota_group_trailer))
-#define LARGEST(order) ((float)((order) == HALVES_OF_BYTES ? INT16_MAX : INT8_MAX))
 
 #ifdef VECTORS_AVX2
 
@@ -45,15 +45,14 @@ INLINE floats round_group(const floats *from, term_order order, __m256i terms[4]
     /* As bits, NaN is above all. */
     EACH(j, 4) terms[j] = (__m256i)((integers)from[j] & INT32_MAX);
     floats size = (floats)reduce(terms, false, TRAILERS(order) == 2);
-    __m256 inverse =
-        (__m256)((integers)(LARGEST(order) / size) & (size >= LARGEST(order) * FLT_MIN));
+    __m256 inverse = (__m256)((integers)(127.0F / size) & (size >= 127.0F * FLT_MIN));
     __m256 inverses[] = {inverse, inverse};
     if (TRAILERS(order) == 2) {
         inverses[0] = _mm256_permute2f128_ps(inverse, inverse, 0x00);
         inverses[1] = _mm256_permute2f128_ps(inverse, inverse, 0x11);
     }
     EACH(j, 4) terms[j] = _mm256_cvtps_epi32(from[j] * inverses[j / 2]);
-    return (floats)((integers)(size * (1 / LARGEST(order))) | ~(size <= FLT_MAX));
+    return (floats)((integers)(size * (1 / 127.0F)) | ~(size <= FLT_MAX));
 }
 
 /* Packing works within each half of a register, which the permutations undo. */
@@ -77,11 +76,50 @@ INLINE void store_terms(const __m256i terms[4], term_order order, char *to) {
         (words)(order == BYTES_OF_NIBBLES ? _mm256_shuffle_epi8(bytes, evens_first) : bytes);
 }
 
+/* vpmaddubsw adds two products in 16 bits, and with any weights that holds only if the two terms
+ * add up to 128 at most. So each pair is rounded on a scale of its own, which is the group's times
+ * an integer. That costs nothing, as the kernel must anyway multiply to widen the sum. */
+INLINE void stage_pairs(const floats *from, uint32_t bias, char *to) {
+    const float most = 2047; /* so that a group's sum fits 32 bits */
+    __m256i sizes[4];
+    EACH(j, 4) {
+        floats other = (floats)_mm256_permute_ps(from[j], 0xB1);
+        sizes[j] = combine((__m256i)((integers)from[j] & INT32_MAX),
+                           (__m256i)((integers)(from[j] + other) & INT32_MAX), false);
+        sizes[j] = combine(sizes[j], _mm256_shuffle_epi32(sizes[j], 0xB1), false);
+    }
+    floats size = (floats)reduce(sizes, false, false);
+    floats inverse = (floats)((integers)(most / size) & (size >= most * 127 * FLT_MIN));
+    const __m256i gather = _mm256_broadcastsi128_si256(
+        _mm_setr_epi8(0, 4, 8, 12, 2, 3, 10, 11, 0, 0, 0, 0, 0, 0, 0, 0));
+    __m256i products[4];
+    __m256i gathered[4];
+    EACH(j, 4) {
+        __m256i multipliers = (__m256i)((words)_mm256_cvttps_epi32((floats)sizes[j] * inverse) + 1);
+        __m256i terms =
+            _mm256_cvtps_epi32(from[j] * inverse * 127 / _mm256_cvtepi32_ps(multipliers));
+        products[j] = _mm256_madd_epi16(terms, multipliers);
+        gathered[j] = _mm256_shuffle_epi8(
+            _mm256_blend_epi16(terms, _mm256_slli_epi32(multipliers, 16), 0xAA), gather);
+    }
+    EACH(j, 2) {
+        __m256i both = _mm256_unpacklo_epi64(gathered[2 * j], gathered[2 * j + 1]);
+        ((words *)to)[j] = (words)_mm256_permute4x64_epi64(both, 0xD8);
+    }
+    rota_group_trailer trailer = {size[0] <= FLT_MAX ? size[0] * (1 / (most * 127)) : NAN,
+                                  ((words)reduce(products, true, false))[0] * -bias};
+    memcpy(to + TERM_BYTES(SCALED_PAIRS), &trailer, sizeof trailer);
+}
+
 INLINE void stage_group(const char *from, rota_dtype dtype, uint32_t bias, char *to,
                         term_order order, uint32_t start_mask) {
+    if (order == SCALED_PAIRS) {
+        stage_pairs((const floats *)from, bias, to);
+        return;
+    }
     __m256i terms[4];
     floats scales = splat(1);
-    if (dtype == ROTA_F32) {
+    if (order != HALVES_OF_BYTES && dtype == ROTA_F32) {
         scales = round_group((const floats *)from, order, terms);
     } else {
         __m128i flip = _mm_set1_epi8(dtype == ROTA_U8 ? INT8_MIN : 0);
@@ -117,7 +155,7 @@ INLINE float round_terms(const float *restrict from, size_t count, uint32_t *res
     return size <= FLT_MAX ? size * (1.0F / INT8_MAX) : NAN;
 }
 
-/* Only AVX2 has kernels that take halves. */
+/* Only AVX2 has kernels that take halves or pairs. */
 INLINE void stage_group(const char *from, rota_dtype dtype, uint32_t bias, char *to,
                         term_order order, uint32_t start_mask) {
     const size_t count = ROTA_GROUP_TERMS / TRAILERS(order);

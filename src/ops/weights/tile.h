@@ -83,6 +83,8 @@ typedef struct rota_tile_kernels {
     void (*expand)(const rota_panel *panel, char *to);
     const struct rota_tile_kernels *expanded;
 
+    const struct rota_tile_kernels *exact; /* for exact sums, if these cannot make them */
+
     const char *needs; /* a CPU feature beyond those of its set, or null */
     const struct rota_tile_kernels *otherwise;
 } rota_tile_kernels;

@@ -122,22 +122,29 @@ DEFINE_WIDEN(widen_int4, ROTA_WEIGHT_INT4)
         [ROTA_WEIGHT_INT8] = widen_int8, [ROTA_WEIGHT_INT4] = widen_int4,                          \
     }
 
-static void end(const rota_tile_ending *ending) {
-    const rota_tile_ending self = *ending;
+INLINE void end_rows(rota_tile_ending self, size_t columns, bool is_exact) {
     for (size_t i = 0; i < self.rows; i++)
-        for (size_t at = 0; at < self.columns; at += FLOAT_LANES) {
-            size_t lanes = lanes_before(self.columns, at);
+        _Pragma("GCC unroll 4") for (size_t at = 0; at < columns; at += FLOAT_LANES) {
+            size_t lanes = lanes_before(columns, at);
             floats sum = *(const floats *)((const float *)self.sums + i * ROTA_TILE_COLUMNS + at);
-            if (self.excess)
+            if (is_exact && self.excess)
                 sum = (floats)((words)sum - *(const words *)(self.excess + at));
             if (self.add) {
                 floats add = load_floats((const float *)self.add + i * self.add_row + at, lanes);
-                sum = self.is_exact ? (floats)((words)sum + (words)add) : (floats)(sum + add);
+                sum = is_exact ? (floats)((words)sum + (words)add) : (floats)(sum + add);
             }
             if (self.relu)
                 sum = (floats)((integers)sum & ~(sum <= 0));
             store_floats((float *)self.out + i * self.out_row + at, sum, lanes);
         }
+}
+
+static void end(const rota_tile_ending *ending) {
+    const rota_tile_ending self = *ending;
+    if (self.columns == ROTA_TILE_COLUMNS && !self.is_exact)
+        end_rows(self, ROTA_TILE_COLUMNS, false);
+    else
+        end_rows(self, self.columns, self.is_exact);
 }
 
 #if defined(VECTORS_AVX512) || defined(VECTORS_AVX2) || defined(VECTORS_NEON)

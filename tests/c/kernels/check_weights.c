@@ -232,12 +232,13 @@ static double leeway(const product *self, size_t batch, size_t i, size_t term) {
     float own = fabsf(number(&self->a, batch, i, term));
     if (self->mixed.b.format->kind == ROTA_WEIGHT_BF16)
         return self->a.view.type.dtype == ROTA_F32 ? own / 256 : 0;
-    bool has_16_bits = self->mixed.tiles->group_bytes > 64;
-    size_t length = has_16_bits || self->mixed.b.format->terms == 2 ? 32 : 16;
-    float largest = 0;
+    bool is_by_pairs = self->mixed.tiles->exact != NULL;
+    size_t length = is_by_pairs || self->mixed.b.format->terms == 2 ? 32 : 16;
+    double largest = 0;
     for (size_t t = term - term % length; t < rota_min((term / length + 1) * length, self->k); t++)
-        largest = fmaxf(largest, fabsf(number(&self->a, batch, i, t)));
-    return largest / (has_16_bits ? 2 * 32767.0 : 2 * 127.0);
+        largest = fmax(largest, fabsf(number(&self->a, batch, i, t)));
+    double other = (term ^ 1) < self->k ? fabsf(number(&self->a, batch, i, term ^ 1)) : 0;
+    return (is_by_pairs ? own + other + 2 * largest / 2047 : largest) / (2 * 127);
 }
 
 static bool is_close(const product *self, size_t batch, size_t i) {
