@@ -27,7 +27,10 @@ rota_status rota_quantization_init(rota_quantization *self, const char *format, 
     if (bits == 0)
         return rota_fail(error, ROTA_UNSUPPORTED, "there is no format \"%.40s\"", format);
     size_t count = rota_type_count(type);
-    if ((type.dtype != ROTA_F32 && type.dtype != ROTA_F16 && type.dtype != ROTA_BF16) ||
+    bool is_exact = bits == 4 && (type.dtype == ROTA_I4 || type.dtype == ROTA_U4);
+    block = is_exact ? 2 : block;
+    if ((type.dtype != ROTA_F32 && type.dtype != ROTA_F16 && type.dtype != ROTA_BF16 &&
+         !is_exact) ||
         axis >= type.rank || count == 0)
         return rota_fail(error, ROTA_INVALID, "%s cannot be quantized along axis %zu",
                          rota_type_text(type).text, axis);
@@ -39,7 +42,8 @@ rota_status rota_quantization_init(rota_quantization *self, const char *format, 
     *self = (rota_quantization){bits,  type.dtype,      outer, length, count / outer / length,
                                 block, count * bits / 8};
     self->scales_offset = rota_round_up(self->values_size, ROTA_ALIGNMENT);
-    self->size = bits == 16 ? self->values_size : self->scales_offset + count / block * 2;
+    self->has_scales = bits < 16 && !is_exact;
+    self->size = self->has_scales ? self->scales_offset + count / block * 2 : self->values_size;
     return ROTA_OK;
 }
 
@@ -143,12 +147,31 @@ static size_t count_of(const rota_quantization *self) {
     return self->outer * self->length * self->inner;
 }
 
+/* Integers of four bits are only paired. Each line along `inner` has a byte for two of theirs. */
+static void pair(const rota_quantization *self, const uint8_t *weights, uint8_t *stored) {
+    for (size_t line = 0; line < self->outer * self->length / 2; line++, weights += 2 * self->inner)
+        for (size_t i = 0; i < self->inner; i++)
+            *stored++ = (uint8_t)((weights[i] & 15) | weights[self->inner + i] << 4);
+}
+
+static void unpair(const rota_quantization *self, const uint8_t *stored, uint8_t *weights) {
+    for (size_t line = 0; line < self->outer * self->length / 2; line++, weights += 2 * self->inner)
+        for (size_t i = 0; i < self->inner; i++, stored++) {
+            weights[i] = *stored & 15;
+            weights[self->inner + i] = *stored >> 4;
+        }
+}
+
 rota_status rota_quantize(const rota_quantization *self, const void *weights, char *stored,
                           rota_error *error) {
     size_t count = count_of(self);
     if (self->bits == 16) {
         for (size_t i = 0; i < count; i++)
             set_weight(ROTA_BF16, stored, i, weight_at(self->dtype, weights, i));
+        return ROTA_OK;
+    }
+    if (!self->has_scales) {
+        pair(self, weights, (uint8_t *)stored);
         return ROTA_OK;
     }
     rota_float_mode mode = rota_float_mode_enter();
@@ -179,6 +202,8 @@ void rota_dequantize(const rota_quantization *self, const char *stored, void *we
     size_t count = count_of(self);
     for (size_t i = 0; self->bits == 16 && i < count; i++)
         set_weight(self->dtype, weights, i, weight_at(ROTA_BF16, stored, i));
-    for (size_t number = 0; self->bits < 16 && number < count / self->block; number++)
+    if (self->bits == 4 && !self->has_scales)
+        unpair(self, (const uint8_t *)stored, weights);
+    for (size_t number = 0; self->has_scales && number < count / self->block; number++)
         dequantize_block(self, stored, number, weights);
 }

@@ -8,11 +8,12 @@
 /* The stored form is the values, in the tensor's order, and then the scales, from a multiple of
  * ROTA_ALIGNMENT. A weight is its value times its block's scale. */
 typedef struct rota_quantization {
-    unsigned bits;               /* 4 or 8 for integers; 16 for bf16, which has no scales */
+    unsigned bits;               /* 4 or 8 for integers; 16 for bf16 */
     rota_dtype dtype;            /* of the weights as they are given */
     size_t outer, length, inner; /* the elements before the blocks' axis, along it, and after it */
     size_t block;
     size_t values_size, scales_offset, size;
+    bool has_scales; /* bf16 has none, and nor have weights that are given as i4 or u4 */
 } rota_quantization;
 
 /* `format` is "bf16", "int8" or "int4". Refuses a type or a block that does not suit it. */

@@ -56,7 +56,7 @@ static rota_status offer_parts(rota_loader *loader, json_t *json, const rota_buf
     const rota_quantization *form = param->quantization;
     rota_dtype dtype = form->bits == 16 ? ROTA_BF16 : form->bits == 8 ? ROTA_I8 : ROTA_U8;
     ROTA_TRY(offer_part(loader, json, "values", param, dtype, form->bits == 4 ? 2 : 1, 0));
-    if (form->bits == 16)
+    if (!form->has_scales)
         return ROTA_OK;
     return offer_part(loader, json, "scales", param, ROTA_BF16, form->block, form->scales_offset);
 }

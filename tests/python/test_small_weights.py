@@ -90,10 +90,31 @@ def test_parameters_in_every_form(export):
 def test_a_parameter_in_a_format_of_the_steps_is_held_once(export):
     names = ["bf16 promoted", "int8 by block", "int8 by head", "int8 split", "int4 by bitcast"]
     names += ["int4 by bitcast, by columns", "int8 in a loop over blocks", "int8 by int8"]
-    names += ["uint8 about 128", "nibbles about 8", "nibbles by shifts"]
+    names += ["uint8 about 128", "nibbles about 8", "nibbles by shifts", "int4", "int4 by columns"]
     forms = {name: FORMS[name] for name in names}
     file = File(export(functools.partial(run_all, forms), X, params=arrays_of(forms)))
     assert "prepare" not in file.manifest
+    assert file.weight_bytes < 1.01 * bytes_of(arrays_of(forms))
+
+
+@pytest.mark.parametrize("dtype", [jnp.int4, jnp.uint4])
+def test_parameters_of_four_bits_are_read_back_and_replaced(export, dtype):
+    def fn(params, x):
+        return x @ params["columns"][1].astype(F32), params["unread"].astype(np.int32).sum(0)
+
+    def params():
+        least = int(jnp.iinfo(dtype).min)
+        shapes = {"columns": (2, K, N), "unread": (66, 63)}
+        return {name: ints(least, least + 15, shape, dtype) for name, shape in shapes.items()}
+
+    first, second = params(), params()
+    file = File(export(fn, X, params=first, check=True))
+    assert [param["quantized"]["axis"] for param in file.manifest["params"]] == [1, 0]
+    program = rota.load(file.path)
+    assert_same(program.params, first)
+    program.set_params(second)
+    assert_same(program.params, second)
+    assert_same(program(X), as_written(fn)(second, X), 2e-6)
 
 
 @pytest.mark.long

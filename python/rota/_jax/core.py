@@ -14,13 +14,23 @@ import numpy as np
 from rota._draft import Draft
 from rota._entry import Entry
 from rota._errors import ExportError
-from rota._jax import artifacts, definitions, lowering, planning, quantization, sizes, tracing
+from rota._jax import (
+    artifacts,
+    definitions,
+    lowering,
+    planning,
+    quantization,
+    short_types,
+    sizes,
+    tracing,
+)
 from rota._jax.arguments import Arguments
 from rota._jax.flat import Flat
 from rota._jax.iteration import trace_iteration
 from rota._jax.options import Options, check_functions, read_batch
 from rota._jax.planning import Plan, Source, Traces
 from rota._jax.preparation import Preparation
+from rota._jax.small import nibble_params
 from rota._jax.structure import distinct
 from rota._manifest import Assembler, Json
 from rota._report import labelled
@@ -65,6 +75,7 @@ class Exporter:
             )
         self.options = options
         self._quantizer: quantization.Quantizer | None = None
+        self._nibble_axes: dict[int, int] = {}  # by the indices of parameters
         self._plans: list[Plan] = []
         self.shared = tracing.Shared(options.params, options.state)
         self._preparation = Preparation()
@@ -92,6 +103,8 @@ class Exporter:
                 own = [next(ids) for _ in quantized.parts]
                 param["quantized"] = quantized.form.describe(value.ndim, own)
                 value = np.frombuffer(quantized.stored, np.uint8)
+            elif (axis := self._nibble_axes.get(index)) is not None:
+                param["quantized"] = {"format": "int4", "axis": axis, "values": next(ids)}
             else:
                 param["id"] = next(ids)
             params.append({**param, "value": self._assembler.param(value)})
@@ -114,9 +127,17 @@ class Exporter:
 
         return Source(name, label, trace, arguments.inputs, varying, batch, bool(entry.invariant))
 
+    def _with_nibbles(self, sources: Sequence[Source]) -> list[Source]:
+        values = self.shared.param_values
+        axes = self._nibble_axes = nibble_params.choose_axes(values, sources)
+        for index, axis in axes.items():
+            values[index] = short_types.in_nibbles(values[index], axis)
+        return [nibble_params.apply(source, axes) for source in sources]
+
     def plans(self, sources: Sequence[Source], keeps_views: bool) -> list[Plan]:
         """With `keeps_views`, a weight is stored only as it was given, so that entries and sizes
         that see it in different ways still share one copy."""
+        sources = self._with_nibbles(sources)
         if self.options.quantize:
             self._quantizer = quantization.Quantizer(
                 self.options.quantize, self.shared.param_values, sources

@@ -13,6 +13,7 @@ from jax import lax
 from jax.extend import core, source_info_util
 
 from rota._jax import jaxprs, nesting, short_types, stacks, unrolling
+from rota import _ports
 from rota._jax.draft import Draft
 from rota._jax.jaxprs import is_identity, is_weight
 from rota._jax.nesting import Body, Nest
@@ -101,9 +102,12 @@ class Opened(Draft):
             base = np.asarray(value).T
             stored = self._new_constant(aval.update(shape=base.shape), base)
             return self.emit(_reversed_axes, [stored], nowhere)
-        if (pairs := short_types.in_nibbles(value, aval.dtype)) is not None:
+        if _ports.stored_bits(aval.dtype) == 4 and aval.shape[last := aval.ndim - 1] % 2 == 0:
+            pairs = short_types.in_nibbles(value, last)
             stored = self.add_constant(aval.update(shape=pairs.shape, dtype=pairs.dtype), pairs)
-            return self.emit(short_types.from_nibbles, [stored], nowhere, dtype=aval.dtype)
+            return self.emit(
+                short_types.from_nibbles, [stored], nowhere, dtype=aval.dtype, axis=last
+            )
         return self.add_constant(aval, value)
 
     def _constant(self, aval: Any, value: Any) -> Any:

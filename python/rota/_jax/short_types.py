@@ -41,14 +41,13 @@ def to_bytes(array: Any) -> Any:
     )
 
 
-def in_nibbles(value: Any, dtype: Any) -> NDArray[np.uint8] | None:
-    """A constant of four bits as it is stored: two to a byte, the first in the low half."""
-    if _ports.stored_bits(dtype) != 4 or np.shape(value)[-1] % 2:
-        return None
-    nibbles = np.asarray(value).view(np.uint8)
-    return np.ascontiguousarray(nibbles[..., ::2] & 15 | nibbles[..., 1::2] << 4)
+def in_nibbles(value: Any, axis: int) -> NDArray[np.uint8]:
+    """Numbers of four bits, two to a byte. Of two neighbours along the axis, the first is low."""
+    nibbles = np.moveaxis(np.asarray(value).view(np.uint8), axis, 0)
+    return np.ascontiguousarray(np.moveaxis(nibbles[::2] & 15 | nibbles[1::2] << 4, 0, axis))
 
 
-def from_nibbles(pairs: Any, dtype: Any) -> Any:
-    unpacked = jax.lax.bitcast_convert_type(pairs, dtype)
-    return jax.lax.collapse(unpacked, pairs.ndim - 1)
+def from_nibbles(pairs: Any, dtype: Any, axis: int) -> Any:
+    order = [*range(axis + 1), pairs.ndim, *range(axis + 1, pairs.ndim)]
+    unpacked = jax.lax.transpose(jax.lax.bitcast_convert_type(pairs, dtype), order)
+    return jax.lax.collapse(unpacked, axis, axis + 2)

@@ -18,7 +18,8 @@ static void convert(const void *from, rota_dtype dtype, size_t count, float *to)
 
 INLINE floats nearest_bf16(floats x) {
     words bits = (words)x;
-    return choose(x == x, (floats)((bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000), x);
+    return choose((integers)(bits & 0x7FFFFFFF) <= 0x7F800000,
+                  (floats)((bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000), x);
 }
 
 /* In a sum with a number 2^13 times as large, what f16 has no room for is rounded away. */

@@ -15,6 +15,8 @@ from rota._jax.small.ranges import is_integer, limits
 from rota._xla.nested_views import NestedView
 from rota._xla.widening import LEAST_BLOCK
 
+KEYS = ("zeros", "scales", "offsets")
+
 
 @dataclasses.dataclass(frozen=True)
 class Scaled:

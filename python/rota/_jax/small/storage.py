@@ -12,7 +12,7 @@ from jax import lax
 
 from rota._jax.small.parts import EXCESS_8, EXCESS_128, INT4, Part, Parts
 from rota._jax.small.ranges import is_integer
-from rota._jax.small.scaling import Scaled, Scalings
+from rota._jax.small.scaling import KEYS, Scaled, Scalings
 from rota._xla.nested_views import NestedView
 from rota._xla.widening import LEAST_BLOCK
 
@@ -43,6 +43,7 @@ class Storage:
     def __init__(self, parts: Parts, scalings: Scalings) -> None:
         self._parts = parts
         self._scalings = scalings
+        self.paired: dict[Any, int] = {}  # for each array that it packs, the stride of the pairs
 
     def _in_type(self, part: Part, dtype: Any, shift: int = 0) -> Part:
         if part.dtype == dtype and not shift and part.view.plain():
@@ -64,6 +65,7 @@ class Storage:
         view = part.view
         if part.is_nibbles and view.pairs_up_along(len(view.axes) - 1) and view.evened().plain():
             return part._replace(coding=EXCESS_8) if shift else part
+        self.paired.setdefault(part.source, view.axes[-1][-1].strides[0])
         part, repeats = self._without_repeats(part, 1)
         pairs = self._parts.computed(_packed, [part], shift=shift)
         return Part(pairs, NestedView.dense(part.view.shape).repeated(repeats), INT4)
@@ -100,19 +102,16 @@ class Storage:
     def _others(self, scaled: Scaled, shift: int) -> dict[str, Part]:
         """With at most one of zeros and offsets."""
         shape, compute = scaled.values.view.shape, self._scalings.compute
-        zeros, scales, offsets = map(scaled.others.get, ("zeros", "scales", "offsets"))
+        zeros, scales, offsets = (scaled.others.get(key) for key in KEYS)
         zero = self._scalings.whole_number(zeros) if zeros else 0
         if zero is not None:
             zeros = self._parts.scalar(zero - shift, shape) if zero != shift else None
         elif zeros:
             zeros = self._lowered(zeros, shift)
         if zeros and scales and offsets:
-            zeros, offsets = (
-                None,
-                compute(jnp.subtract, offsets, compute(jnp.multiply, zeros, scales)),
-            )
-        found = {"zeros": zeros, "scales": scales, "offsets": offsets}
-        return {key: part for key, part in found.items() if part}
+            offsets = compute(jnp.subtract, offsets, compute(jnp.multiply, zeros, scales))
+            return {"scales": scales, "offsets": offsets}
+        return {key: part for key, part in zip(KEYS, (zeros, scales, offsets), strict=True) if part}
 
     def _in_blocks(self, part: Part, block: int) -> Part:
         is_even = part.view.shrunk([*[1] * (len(part.view.axes) - 1), block]).plain()

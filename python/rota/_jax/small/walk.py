@@ -70,10 +70,12 @@ def _without(items: list[Any], moved: set[int]) -> list[Any]:
     return [item for item in items if id(item) not in moved]
 
 
-def rewrite(opened: Opened) -> None:
-    """What makes the stored arrays comes first, outside any loop, where hoisting can take it."""
+def rewrite(opened: Opened) -> dict[Any, int]:
+    """What makes the stored arrays comes first, outside any loop, where hoisting can take it.
+    Returns the arrays that have to be packed into nibbles, with the stride of each one's pairs."""
     reader = Reader(opened)
     items = _Walker(reader).rewritten(opened.eqns, set(jaxprs.variables(opened.outvars)))
     first = opened.behind(reader.sources)
     opened.wanted.update(jaxprs.variables(reader.sources))
     opened.eqns = [*first, *_without(items, set(map(id, first)))]
+    return reader.storage.paired
