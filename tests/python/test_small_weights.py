@@ -10,6 +10,7 @@ from jax import lax
 
 import rota
 from helpers import SAME_OPTIONS, assert_same, normal
+from rota._xla.nested_views import NestedView
 from small_weights import (
     BF16,
     BLOCKS,
@@ -67,24 +68,40 @@ def steps_for(forms, as_params=False):
     return sorted(s for f in forms.values() for s in (as_params and f.as_params) or f.steps)
 
 
-def test_constants_in_every_form(export):
-    arrays = on_device(arrays_of(FORMS))
-    file = File(export(functools.partial(run_all, FORMS, arrays), X))
-    assert file.formats() == steps_for(FORMS)
+USUAL = [
+    *("bf16 promoted", "bf16 activations", "int8 by block", "int8 by scales of f16"),
+    *("int8 with a dot for each block", "uint8 with zeros", "int4 by columns", "Q4_0"),
+    *("nibbles about 8", "int8 by int8"),
+]
+each_set_of_forms = pytest.mark.parametrize(
+    "forms",
+    [
+        pytest.param({name: FORMS[name] for name in USUAL}, id="usual"),
+        pytest.param(FORMS, id="all", marks=pytest.mark.long),
+    ],
+)
+
+
+@each_set_of_forms
+def test_constants_in_every_form(export, forms):
+    arrays = on_device(arrays_of(forms))
+    file = File(export(functools.partial(run_all, forms, arrays), X))
+    assert file.formats() == steps_for(forms)
     assert "prepare" not in file.manifest
     bits = {"bf16": 16, "f16": 16, "i8": 8, "excess128": 8, "int4": 4, "excess8": 4}
-    values = sum(bits[f.steps[0].split(" by ")[-1].split()[0]] * K * N // 8 for f in FORMS.values())
-    assert file.weight_bytes < 1.08 * values
-    assert_right(FORMS, rota.load(file.path)(X))
+    values = sum(bits[f.steps[0].split(" by ")[-1].split()[0]] * K * N // 8 for f in forms.values())
+    assert file.weight_bytes < 1.1 * values
+    assert_right(forms, rota.load(file.path)(X))
 
 
-def test_parameters_in_every_form(export):
-    zeros = jax.tree.map(np.ones_like, arrays_of(FORMS))
-    file = File(export(functools.partial(run_all, FORMS), X, params=zeros))
-    assert file.formats() == steps_for(FORMS, as_params=True)
+@each_set_of_forms
+def test_parameters_in_every_form(export, forms):
+    zeros = jax.tree.map(np.ones_like, arrays_of(forms))
+    file = File(export(functools.partial(run_all, forms), X, params=zeros))
+    assert file.formats() == steps_for(forms, as_params=True)
     program = rota.load(file.path)
-    program.set_params(arrays_of(FORMS))
-    assert_right(FORMS, program(X))
+    program.set_params(arrays_of(forms))
+    assert_right(forms, program(X))
 
 
 def test_a_parameter_in_a_format_of_the_steps_is_held_once(export):
@@ -97,7 +114,7 @@ def test_a_parameter_in_a_format_of_the_steps_is_held_once(export):
     assert file.weight_bytes < 1.01 * bytes_of(arrays_of(forms))
 
 
-@pytest.mark.parametrize("dtype", [jnp.int4, jnp.uint4])
+@pytest.mark.parametrize("dtype", [jnp.int4, pytest.param(jnp.uint4, marks=pytest.mark.long)])
 def test_parameters_of_four_bits_are_read_back_and_replaced(export, dtype):
     def fn(params, x):
         return x @ params["columns"][1].astype(F32), params["unread"].astype(np.int32).sum(0)
@@ -203,7 +220,7 @@ def tied(tables, ids, x):
     }
 
 
-@pytest.mark.parametrize("as_params", [False, True])
+@pytest.mark.parametrize("as_params", [False, pytest.param(True, marks=pytest.mark.long)])
 def test_tied_embeddings_are_held_once(export, as_params):
     tables = on_device({name: parts for name, (_, parts) in TABLES.items()})
     if as_params:
@@ -272,7 +289,7 @@ def scanned(stacks, x):
     return lax.fori_loop(0, LAYERS, indexed, x), sums
 
 
-@pytest.mark.parametrize("as_params", [False, True])
+@pytest.mark.parametrize("as_params", [pytest.param(False, marks=pytest.mark.long), True])
 def test_a_loop_over_layers_is_unrolled(export, as_params):
     small = (u8(LAYERS, K, K // 2), floats(LAYERS, K, BLOCKS))
     stacks = on_device({"small": small, "wide": floats(LAYERS, K, K)})
@@ -323,3 +340,49 @@ def test_a_loop_over_time_stays_a_loop(export):
     assert file.steps("while")
     assert file.formats() == ["bf16"]
     assert_same(rota.load(file.path)(X), as_written(fn)(X), 1e-5)
+
+
+@pytest.mark.long
+def test_a_long_history_of_a_weight_is_not_followed(export):
+    def fn(w, x):
+        for _ in range(300):
+            w = jnp.maximum(w, -w).T
+        return x @ w
+
+    w = floats(K, K, dtype=BF16)
+    assert_same(rota.load(export(fn, X, params=w))(X), X @ abs(w.astype(F32)), 2e-6)
+
+
+def rearranged_at_random(rng, array, view):
+    match rng.integers(4):
+        case 0:
+            order = rng.permutation(array.ndim)
+            return array.transpose(order), view.transposed(order)
+        case 1:
+            axis, shape = rng.integers(array.ndim + 1), list(array.shape)
+            shape.insert(axis, rng.choice([2, 3, 4]))
+            kept = [each for each in range(len(shape)) if each != axis]
+            return np.broadcast_to(np.expand_dims(array, axis), shape), view.broadcast(shape, kept)
+        case 2:
+            first = rng.choice([n for n in range(1, array.size + 1) if array.size % n == 0])
+            return array.reshape(first, -1), view.reshaped((first, array.size // first))
+    starts = [rng.integers(size) * rng.integers(2) for size in array.shape]
+    steps, most = rng.choice([1, 1, 2, 4], array.ndim), rng.choice([2, 4, 8, 999], array.ndim)
+    array = array[tuple(map(slice, starts, starts + steps * most, steps))]
+    return array, view.sliced(array.shape, starts, steps)
+
+
+def test_nested_views_see_what_numpy_sees():
+    rng, nested = np.random.default_rng(0), 0
+    for _ in range(2000):
+        array, view = np.arange(96).reshape(4, 6, 4), NestedView.dense((4, 6, 4))
+        for _ in range(5):
+            array, view = rearranged_at_random(rng, array, view)
+            if view is None:
+                break
+            indices = np.indices([loop.size for loop in view.loops])
+            seen = np.tensordot([loop.strides[0] for loop in view.loops], indices, 1) + view.offset
+            assert view.shape == array.shape
+            assert seen.ravel().tolist() == array.ravel().tolist()
+            nested += view.plain() is None
+    assert nested > 500

@@ -52,7 +52,10 @@ def random_params(model):
 
 @pytest.mark.parametrize(
     ("dtype", "name", "tolerance"),
-    [(np.float32, "bf16", 1e-5), (jnp.bfloat16, "bf16 by bf16", 3e-2)],
+    [
+        (np.float32, "bf16", 1e-5),
+        pytest.param(jnp.bfloat16, "bf16 by bf16", 3e-2, marks=pytest.mark.long),
+    ],
 )
 def test_flax_with_a_param_dtype(export, dtype, name, tolerance):
     model = Model(dtype, jnp.bfloat16, is_scanned=True)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import functools
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -14,6 +15,9 @@ from jax.extend import core
 from rota._jax import jaxprs
 from rota._jax.flat import spec_of
 from rota._jax.jaxprs import variables
+
+# The passes that follow a variable back recurse, so they stop at one with a longer history.
+_MOST_HEIGHT = 100
 
 
 @functools.lru_cache(maxsize=1024)
@@ -36,6 +40,7 @@ class Draft:
         self.producers: dict[Any, Any] = {}
         self._places: dict[Any, int] = {}
         self._fixed = set(params)
+        self._heights: dict[Any, int] = {}  # the longest run of equations behind what is fixed
         self._heavy = set(params)
         self._replaceable = set(params)  # the fixed that depend on a parameter
         self._values: dict[Any, Any] = {}
@@ -52,27 +57,37 @@ class Draft:
     def producer(self, atom: Any) -> Any:
         return None if isinstance(atom, core.Literal) else self.producers.get(atom)
 
-    def behind(self, atoms: Sequence[Any]) -> list[Any]:
+    def origin(self, atom: Any) -> Any:
+        """The producer, unless too many equations are behind it."""
+        eqn = self.producer(atom)
+        return eqn if eqn and self._heights.get(atom, 0) <= _MOST_HEIGHT else None
+
+    def behind(self, atoms: Sequence[Any], known: Container[Any] = ()) -> list[Any]:
         """The equations that they depend on, in an order in which they can run."""
         found, left = {}, list(atoms)
         while left:
-            if (eqn := self.producer(left.pop())) and id(eqn) not in found:
+            if (eqn := self.producer(atom := left.pop())) and not (
+                atom in known or id(eqn) in found
+            ):
                 found[id(eqn)] = eqn
                 left += eqn.invars
         return sorted(found.values(), key=lambda eqn: self._places[eqn.outvars[0]])
 
     def value(self, atom: Any) -> Any:
         """Of a constant. It is computed now, and kept only if it is light."""
-        if isinstance(atom, core.Literal):
-            return np.asarray(atom.val, spec_of(atom.aval).dtype)
-        if atom in self.consts or atom in self._values:
-            return self.consts.get(atom, self._values.get(atom))
-        eqn = self.producers[atom]
-        results = jaxprs.bind(eqn.primitive, list(map(self.value, eqn.invars)), eqn.params)
-        found = results[eqn.outvars.index(atom)] if eqn.primitive.multiple_results else results
-        if not self.is_heavy(atom):
-            self._values[atom] = found
-        return found
+        heavy: dict[Any, Any] = {}
+        values = collections.ChainMap(heavy, self._values, self.consts)
+
+        def read(each: Any) -> Any:
+            is_literal = isinstance(each, core.Literal)
+            return np.asarray(each.val, each.aval.dtype) if is_literal else values[each]
+
+        for eqn in self.behind([atom], known=self._values):
+            results = jaxprs.bind(eqn.primitive, list(map(read, eqn.invars)), eqn.params)
+            results = results if eqn.primitive.multiple_results else [results]
+            kept = heavy if self.is_heavy(eqn.outvars[0]) else self._values
+            kept.update(zip(eqn.outvars, results, strict=True))
+        return read(atom)
 
     def add_constant(self, aval: Any, value: Any) -> Any:
         var = core.Var(aval)
@@ -90,6 +105,8 @@ class Draft:
         self._places.update(dict.fromkeys(outputs, len(self._places)))
         if self._fixed.issuperset(read) and _is_repeatable(eqn):
             self._fixed.update(outputs)
+            height = 1 + max((self._heights.get(var, 0) for var in read), default=0)
+            self._heights.update(dict.fromkeys(outputs, height))
             for kind in (self._heavy, self._replaceable):
                 kind.update(() if kind.isdisjoint(read) else outputs)
         return outputs

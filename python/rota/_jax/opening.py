@@ -12,8 +12,8 @@ import numpy as np
 from jax import lax
 from jax.extend import core, source_info_util
 
-from rota._jax import jaxprs, nesting, short_types, stacks, unrolling
 from rota import _ports
+from rota._jax import jaxprs, nesting, short_types, stacks, unrolling
 from rota._jax.draft import Draft
 from rota._jax.jaxprs import is_identity, is_weight
 from rota._jax.nesting import Body, Nest

@@ -15,8 +15,8 @@ from rota._jax.nesting import Body, Nest
 from rota._jax.stacks import layer_of
 
 # A longer loop stays one, since XLA's time grows with the program.
-MOST_STEPS = 256
-MOST_EQUATIONS = 50_000
+MOST_LAYERS = 256
+MOST_UNROLLED_EQUATIONS = 50_000
 
 
 def _derived(body: Body, given: set[Any], is_fixed: Callable[[Any], bool]) -> set[Any]:
@@ -46,10 +46,10 @@ def _fixed_at_each_step(draft: Draft, nest: Nest) -> set[Any]:
 def is_over_layers(draft: Draft, nest: Nest) -> bool:
     """Whether it is a scan in which a product has other weights at each step."""
     length = nest.eqn.params.get("length")
-    if length is None or jax.export.is_symbolic_dim(length) or not 0 < length <= MOST_STEPS:
+    if length is None or jax.export.is_symbolic_dim(length) or not 0 < length <= MOST_LAYERS:
         return False
     eqns = list(nesting.equations(nest.bodies[0].eqns))
-    if length * len(eqns) > MOST_EQUATIONS:
+    if length * len(eqns) > MOST_UNROLLED_EQUATIONS:
         return False
     fixed = _fixed_at_each_step(draft, nest)
     products = (eqn for eqn in eqns if eqn.primitive.name in jaxprs.PRODUCTS)

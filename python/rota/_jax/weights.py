@@ -15,13 +15,11 @@ import numpy as np
 from jax.extend import core
 from numpy.typing import NDArray
 
-from rota._jax import hoisting, jaxprs
+from rota._jax import growth, hoisting, jaxprs
 from rota._jax.flat import from_words
 from rota._jax.opening import Opened
 from rota._jax.stablehlo import lower_closed
 from rota._xla import client
-
-_SLACK_BYTES = 4096
 
 # Bytes of results. JAX copies their sources, and a child the results too.
 MOST_FOLDED_AT_ONCE = 64 << 20
@@ -38,35 +36,6 @@ def _compute(closed: Any) -> Sequence[Any]:
         return list(run(closed.consts))
     results = client.run_in_jax(module, arrays, client.Trial(is_precise=True, only_products=True))
     return list(map(from_words, results, closed.out_avals))
-
-
-def _widenings(opened: Opened) -> set[Any]:
-    """What would take more room than the small weights that it is made of, and what leads up to
-    that without taking less. The loader makes these."""
-    costs = {var: jaxprs.size_of(var) for var in opened.consts}
-    roots = {var: frozenset([var]) for var in opened.consts}
-    small = set(filter(jaxprs.may_be_widened, opened.consts))
-    found, unshrunk, eqns = set[Any](), set[Any](), []
-    for eqn in opened.eqns:
-        read = set(jaxprs.variables(eqn.invars))
-        if not costs.keys() >= read or hoisting.is_kept(eqn) or jaxprs.holds(eqn, jaxprs.varies):
-            continue
-        eqns.append(eqn)
-        own = frozenset().union(*(roots[var] for var in read))
-        cost = min(sum(costs[var] for var in each) for each in (read, own))
-        for var in eqn.outvars:
-            size, is_from_small = jaxprs.size_of(var), not small.isdisjoint(read)
-            costs[var], roots[var] = min(cost, size), own
-            small.update([var] if is_from_small or jaxprs.may_be_widened(var) else ())
-            unshrunk.update([var] if size >= cost else ())
-            found.update([var] if is_from_small and size > cost + cost // 8 + _SLACK_BYTES else ())
-    wanted = jaxprs.read_by(
-        [eqn for eqn in opened.eqns if not costs.keys() >= set(eqn.outvars)], opened.outvars
-    )
-    for eqn in reversed(eqns):
-        if not found.isdisjoint(eqn.outvars):
-            found.update(unshrunk.intersection(jaxprs.variables(eqn.invars)) - wanted)
-    return found
 
 
 def _take_views(consts: dict[Any, Any], eqns: Sequence[Any]) -> tuple[dict[Any, Any], list[Any]]:
@@ -115,7 +84,7 @@ def _in_groups(stored: Sequence[Any]) -> Iterator[list[Any]]:
 def fold(model: Any, opened: Opened, keeps_views: bool) -> tuple[dict[Any, Any], list[Any]]:
     """The constants, with those that were computed, and the equations that are left."""
     consts = opened.consts
-    widenings = _widenings(opened)
+    widenings = growth.widenings(opened.eqns, opened.outvars, consts)
     policy = hoisting.Policy(lambda _: True, lambda var: var not in widenings, keeps_views)
     weights = [*filter(jaxprs.is_weight, consts), *opened.wanted]
     early, stored, late = hoisting.hoist(opened.eqns, opened.outvars, consts, weights, policy)

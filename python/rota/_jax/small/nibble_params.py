@@ -40,7 +40,7 @@ def choose_axes(values: Sequence[NDArray[Any]], sources: Sequence[Source]) -> di
     for source in sources if wanted else ():
         for traced in source.trace_at(source.sizes.example):
             strides = _summed_strides(traced) | strides
-    axes = {}
+    axes: dict[int, int] = {}
     for index in wanted:
         dense = View.dense(values[index].shape)
         even = [axis for axis, size in enumerate(dense.shape) if size % 2 == 0]

@@ -184,7 +184,7 @@ class Parts:
 
     def of(self, atom: Any) -> Part:
         """Sees through rearrangements, and conversions that change no value."""
-        if (eqn := self.draft.producer(atom)) is None or 0 in atom.aval.shape:
+        if (eqn := self.draft.origin(atom)) is None or 0 in atom.aval.shape:
             return Part.whole(atom)
         if atom not in self._known:
             self._known[atom] = self._derived(eqn) or Part.whole(atom)

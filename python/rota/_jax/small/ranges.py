@@ -65,7 +65,7 @@ class Ranges:
         return self._tables[atom]
 
     def _derived(self, var: Any) -> Table | None:
-        draft, eqn = self._draft, self._draft.producer(var)
+        draft, eqn = self._draft, self._draft.origin(var)
         if draft.is_constant(var) and not draft.is_heavy(var) and var.aval.size <= _MOST_VALUES:
             return _among(var, draft.value(var))
         if eqn is None or eqn.primitive.name not in (*_MOVES, *jaxprs.ELEMENTWISE):

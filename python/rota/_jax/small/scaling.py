@@ -84,7 +84,7 @@ class Scalings:
         if not self._draft.is_heavy(atom) or 0 in atom.aval.shape or not is_real(atom.aval.dtype):
             return None
         if atom not in self._known:
-            eqn = self._draft.producer(atom)
+            eqn = self._draft.origin(atom)
             found = self._derived(eqn) if eqn and atom.aval.dtype != np.float64 else None
             self._known[atom] = found or self.plain(atom)
         return self._known[atom]
