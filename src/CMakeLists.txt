@@ -19,6 +19,8 @@ if(NOT ROTA_SANITIZE AND NOT CMAKE_BUILD_TYPE STREQUAL Debug)
     program/branches.c program/buffers.c program/code.c program/entries.c program/frames.c program/hosting.c
     program/loader.c program/ports.c program/variant.c
     program/step_fusion.c program/step_fusion_passes.c ops/fusion/tiling.c
+    program/step_convolution.c program/step_pooling.c program/step_windows.c
+    ops/convolution/convolution.c
     resident/cgroup.c resident/child.c resident/limits.c resident/options.c resident/recovery.c
     resident/resident.c resident/upgrade.c resident/version.c resident/backends/process.c
     PROPERTIES COMPILE_OPTIONS -Os)

@@ -13,6 +13,11 @@
 #define STRIP_VECTORS 2
 #define TERMS_A_FETCH 2
 #endif
+#if defined(VECTORS_AVX512) || defined(VECTORS_AVX2) || defined(VECTORS_NEON)
+#define IS_TUNED 1
+#else
+#define IS_TUNED 0
+#endif
 #define STRIP_COLUMNS (STRIP_VECTORS * FLOAT_LANES)
 
 /* Given the intrinsic, GCC moves the sums from register to register, and then spills some. */
@@ -79,15 +84,18 @@ INLINE void add_term(floats sums[][STRIP_VECTORS], const float *const *a, size_t
 /* Where a strip is in its chain. */
 typedef struct place {
     rota_chain *chain;
-    size_t row, column;
+    size_t row, last_row, column; /* a kernel with more rows repeats the last */
     size_t ahead_step; /* for each prefetch */
 } place;
 
-INLINE void add_terms(floats sums[][STRIP_VECTORS], const place *strip, size_t rows,
-                      size_t vectors) {
+INLINE size_t row_of(const place *strip, size_t i, size_t fewest) {
+    return i < fewest ? strip->row + i : rota_min(strip->row + i, strip->last_row);
+}
+
+INLINE void add_terms(floats sums[][STRIP_VECTORS], const place *strip, size_t fewest, size_t rows, size_t vectors) {
     rota_chain *const chain = strip->chain;
     const float *a[ROTA_STRIP_ROWS];
-    EACH(i, rows) a[i] = chain->a + chain->a_offsets[strip->row + i];
+    EACH(i, rows) a[i] = chain->a + chain->a_offsets[row_of(strip, i, fewest)];
     const size_t b_panel = chain->b_panel;
     const size_t ahead_step = strip->ahead_step;
     /* In memory, which leaves the registers to the innermost loop. */
@@ -98,7 +106,7 @@ INLINE void add_terms(floats sums[][STRIP_VECTORS], const place *strip, size_t r
         const rota_terms run = *next;
         const float *b = columns + run.b;
         size_t at = run.a;
-        if (2 * rows * vectors > ROTA_STRIP_ROWS * STRIP_VECTORS) {
+        if (IS_TUNED && 2 * rows * vectors > ROTA_STRIP_ROWS * STRIP_VECTORS) {
             uintptr_t ahead = chain->ahead.at;
             for (const size_t stop = at + run.count / 4 * 4; at != stop;
                  at += 4, b += 4 * ROTA_PANEL_FLOATS)
@@ -118,9 +126,9 @@ INLINE void add_terms(floats sums[][STRIP_VECTORS], const place *strip, size_t r
 
 /* For a strip whose last vector is cut short. */
 static __attribute__((noinline)) void store_short(const place *strip, const floats *sums,
-                                                  size_t rows, size_t vectors) {
+                                                  size_t vectors) {
     const rota_outputs *out = &strip->chain->out;
-    for (size_t i = 0; i < rows; i++)
+    for (size_t i = 0; strip->row + i <= strip->last_row; i++)
         for (size_t j = 0; j < vectors; j++) {
             size_t column = strip->column + j * FLOAT_LANES;
             size_t lanes = lanes_before(out->columns, column);
@@ -132,47 +140,58 @@ static __attribute__((noinline)) void store_short(const place *strip, const floa
         }
 }
 
-INLINE void multiply_strip(const place *strip, size_t rows, size_t vectors) {
+INLINE void multiply_strip(const place *strip, size_t fewest, size_t rows, size_t vectors) {
     floats sums[ROTA_STRIP_ROWS][STRIP_VECTORS];
     EACH(i, rows) EACH(j, vectors) sums[i][j] = splat(0);
-    add_terms(sums, strip, rows, vectors);
+    add_terms(sums, strip, fewest, rows, vectors);
     const rota_outputs out = strip->chain->out;
     if (strip->column + vectors * FLOAT_LANES > out.columns) {
         floats spilled[ROTA_STRIP_ROWS * STRIP_VECTORS];
         EACH(i, rows) EACH(j, vectors) spilled[i * vectors + j] = sums[i][j];
-        store_short(strip, spilled, rows, vectors);
+        store_short(strip, spilled, vectors);
         return;
     }
     floats *to[ROTA_STRIP_ROWS];
     EACH(i, rows)
-    to[i] = (floats *)(out.data + out.pixels[strip->row + i] * out.step + strip->column);
+    to[i] = (floats *)(out.data + out.pixels[row_of(strip, i, fewest)] * out.step + strip->column);
     if (strip->chain->accumulates) {
         EACH(i, rows) EACH(j, vectors) sums[i][j] += to[i][j];
     }
     EACH(i, rows) EACH(j, vectors) to[i][j] = sums[i][j];
 }
 
-#define STRIP(rows, vectors)                                                                       \
-    static void strip_##rows##_##vectors(const place *strip) {                                     \
-        multiply_strip(strip, rows, vectors);                                                      \
+#define STRIP(name, fewest, rows, vectors)                                                         \
+    static void name(const place *strip) {                                                         \
+        multiply_strip(strip, fewest, rows, vectors);                                              \
     }
-#define STRIPS(v) STRIP(1, v) STRIP(2, v) STRIP(3, v) STRIP(4, v) STRIP(5, v) STRIP(6, v)
-#define BY_ROWS(v)                                                                                 \
-    { strip_1_##v, strip_2_##v, strip_3_##v, strip_4_##v, strip_5_##v, strip_6_##v }
 
-STRIPS(1)
-STRIPS(2)
-#if STRIP_VECTORS == 4
-STRIPS(4)
+/* Only the widest strips come in several heights. The others would be hardly faster for it. */
+STRIP(one_vector, 1, 6, 1)
+STRIP(two_vectors, 1, 6, 2)
+#if IS_TUNED
+STRIP(two_rows, 1, 2, STRIP_VECTORS)
+STRIP(four_rows, 3, 4, STRIP_VECTORS)
+STRIP(five_rows, 5, 5, STRIP_VECTORS)
+STRIP(six_rows, 6, 6, STRIP_VECTORS)
 #endif
 
-static void (*const strips[][ROTA_STRIP_ROWS])(const place *) = {
-    BY_ROWS(1),
-    BY_ROWS(2),
-#if STRIP_VECTORS == 4
-    BY_ROWS(4),
+/* Returns the columns that it has done. */
+INLINE size_t run_strip(const place *strip, size_t columns) {
+#if IS_TUNED
+    static void (*const widest[])(const place *) = {two_rows,  two_rows,  four_rows,
+                                                    four_rows, five_rows, six_rows};
+    if (columns > STRIP_COLUMNS - FLOAT_LANES) {
+        widest[strip->last_row - strip->row](strip);
+        return STRIP_COLUMNS;
+    }
 #endif
-};
+    if ((!IS_TUNED || STRIP_VECTORS > 2) && columns > FLOAT_LANES) {
+        two_vectors(strip);
+        return 2 * FLOAT_LANES;
+    }
+    one_vector(strip);
+    return FLOAT_LANES;
+}
 
 /* The last strips are evened out, since very few rows cannot keep the multipliers busy. */
 INLINE size_t next_rows(size_t left) {
@@ -187,13 +206,9 @@ static void multiply(rota_chain *chain) {
     const size_t columns = chain->out.columns;
     for (size_t rows; strip.row < chain->out.count; strip.row += rows) {
         rows = next_rows(chain->out.count - strip.row);
-        for (strip.column = 0; strip.column < columns;) {
-            const size_t left = columns - strip.column;
-            const size_t kind =
-                STRIP_VECTORS == 4 && left > 3 * FLOAT_LANES ? 2 : left > FLOAT_LANES;
-            strips[kind][rows - 1](&strip);
-            strip.column += FLOAT_LANES << kind;
-        }
+        strip.last_row = strip.row + rows - 1;
+        for (strip.column = 0; strip.column < columns;)
+            strip.column += run_strip(&strip, columns - strip.column);
         if (chain->ahead.pieces > 1 && chain->ahead.at >= chain->ahead.end) {
             chain->ahead.pieces--;
             chain->ahead.end += chain->ahead.piece_step;

@@ -48,6 +48,7 @@ typedef struct rota_convolution {
     int64_t dims[4][3], strides[4][3];
 
     rota_taps_kernel *run_taps;
+    bool goes_by_lines;   /* ROTA_BY_CHANNELS, in f32, with few enough taps */
     bool has_totals;      /* a sum may have several sections */
     size_t totals_offset; /* in a thread's workspace */
     bool copies_kernel;   /* so that its groups are neighbours */

@@ -2,6 +2,7 @@
 #include "base/checked.h"
 #include "base/tensor.h"
 #include "base/tuning.h"
+#include "ops/convolution/lines.h"
 #include "ops/convolution/ways.h"
 #include "ops/sums.h"
 #include "pool/pool.h"
@@ -39,6 +40,9 @@ void rota_depthwise_prepare(rota_convolution *self) {
     if (self->way == ROTA_BY_POSITIONS)
         self->workspace =
             rota_round_up(inputs_under(&self->windows[LAST], RUN) * self->element, ROTA_LINE);
+    self->goes_by_lines = self->way == ROTA_BY_CHANNELS && self->out.type.dtype == ROTA_F32 &&
+                          self->taps <= ROTA_MAX_LINE_TAPS;
+    self->ends_apart |= self->goes_by_lines;
     self->totals_offset = self->workspace;
     self->has_totals =
         most_chains(self) > ROTA_SECTION_CHAINS && rota_dtype_kind(self->out.type.dtype) == 'f';
@@ -257,6 +261,24 @@ static void run_positions(const depthwise_call *call, size_t first, size_t end, 
     }
 }
 
+static void weigh_line(const void *kernels, const rota_line *line) {
+    ((const rota_convolution_kernels *)kernels)->weigh(line);
+}
+
+/* Computes the first of the pixels, or all, and returns how many. */
+static size_t run_some(const depthwise_call *call, rota_span pixels, char *workspace) {
+    const rota_convolution *self = call->convolution;
+    if (self->goes_by_lines)
+        return rota_run_lines(
+            &(rota_lines){self->windows, self->groups, call->data.a, (size_t)self->input.strides[1],
+                          (const float *)call->data.b + self->kernel_start, call->data.out,
+                          self->out_step, weigh_line, self->kernels},
+            pixels);
+    (self->way == ROTA_BY_CHANNELS ? run_pixels : run_positions)(
+        call, pixels.first, pixels.first + pixels.count, workspace);
+    return pixels.count;
+}
+
 static void run_live(const depthwise_call *call, size_t first, size_t end, char *workspace) {
     const rota_convolution *self = call->convolution;
     const rota_live *live = call->data.live;
@@ -268,10 +290,9 @@ static void run_live(const depthwise_call *call, size_t first, size_t end, char 
     while (first < end) {
         rota_span run = live ? rota_next_live_rows(live, live->longest, first, end)
                              : (rota_span){first, end - first};
-        first = run.first + run.count;
         if (run.count > 0)
-            (self->way == ROTA_BY_CHANNELS ? run_pixels : run_positions)(call, run.first, first,
-                                                                         workspace);
+            run.count = run_some(call, run, workspace);
+        first = run.first + run.count;
         if (self->ends_apart)
             rota_end_pixels(self, call->ending, run);
     }

@@ -40,6 +40,9 @@ static void end_listed(const rota_convolution *self, const rota_convolution_data
 
 void rota_end_pixels(const rota_convolution *self, const rota_convolution_data *data,
                      rota_span span) {
+    rota_ending ending;
+    if (!rota_find_ending(self, data, 0, 0, &ending))
+        return;
     live_pixels live = {data->product.live, span.first + span.count};
     size_t pixels[PIXELS_AT_ONCE];
     for (size_t pixel = span.first; pixel < live.end;) {

@@ -96,16 +96,20 @@ typedef enum rota_pooling_kind {
     ROTA_POOL_SUM,
 } rota_pooling_kind;
 
-/* Evenly spaced windows of one shape. Steps count floats. */
-typedef struct rota_pooled_line {
-    rota_pooling_kind kind;
+typedef struct rota_line_tap {
+    size_t input;
+    ptrdiff_t weight;
+} rota_line_tap;
+
+/* Evenly spaced windows of one shape. Steps and offsets count floats, and channels are dense. */
+typedef struct rota_line {
     size_t pixels, channels;
-    const float *input;
+    const float *input, *weights;
     float *out;
     size_t input_step, out_step;
-    const size_t *taps; /* offsets in the input */
+    const rota_line_tap *taps;
     size_t tap_count;
-} rota_pooled_line;
+} rota_line;
 
 typedef struct rota_convolution_kernels {
     size_t lanes, width; /* the columns in a vector, and in the registers, by whole panels */
@@ -119,7 +123,8 @@ typedef struct rota_convolution_kernels {
     /* Writes the tiles' outputs, or adds to them. Returns whether all are then finite. */
     bool (*transform_outputs)(const rota_tiles *tiles, bool accumulates);
 
-    void (*pool)(const rota_pooled_line *line);
+    void (*pool)(const rota_line *line, rota_pooling_kind kind);
+    void (*weigh)(const rota_line *line); /* sums each channel's inputs times its weights */
 } rota_convolution_kernels;
 
 extern const rota_convolution_kernels rota_convolution_avx512, rota_convolution_avx2,

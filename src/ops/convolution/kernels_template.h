@@ -1,7 +1,7 @@
 /* An instruction set's file defines KERNELS, the name of its table, and includes this. */
 #include "ops/convolution/chain_template.h"
+#include "ops/convolution/line_template.h"
 #include "ops/convolution/narrow_template.h"
-#include "ops/convolution/pooling_template.h"
 #include "ops/convolution/winograd_template.h"
 
 const rota_convolution_kernels KERNELS = {
@@ -14,4 +14,5 @@ const rota_convolution_kernels KERNELS = {
     .transform_weights = transform_weights,
     .transform_outputs = transform_outputs,
     .pool = pool,
+    .weigh = weigh,
 };

@@ -37,9 +37,9 @@ rota_status rota_pooling_prepare(rota_pooling *self, const rota_strip_kernels *k
         taps = rota_mul_capped(taps, (size_t)window->taps);
         ROTA_TRY(rota_window_prepare(window, error));
     }
-    if (taps == 0 || taps > ROTA_MAX_POOLED_TAPS)
+    if (taps == 0 || taps > ROTA_MAX_LINE_TAPS)
         return rota_fail(error, ROTA_LIMIT, "a pooling window must have from 1 to %d elements",
-                         ROTA_MAX_POOLED_TAPS);
+                         ROTA_MAX_LINE_TAPS);
     self->kernels = (kernels ? kernels : rota_strip_kernels_here(0))->convolution;
     self->channels = (size_t)out.dims[last];
     self->pixels = self->channels ? rota_type_count(out) / self->channels : 0;
@@ -48,38 +48,15 @@ rota_status rota_pooling_prepare(rota_pooling *self, const rota_strip_kernels *k
     return ROTA_OK;
 }
 
-typedef struct pooling_call {
-    const rota_pooling *pooling;
-    const float *input;
-    float *out;
-    size_t tasks;
-} pooling_call;
-
-/* Where the taps of the stretches' first output are, in an image. Returns how many there are. */
-static size_t list_taps(const rota_window *windows, const rota_stretch *stretches, size_t *taps) {
-    size_t count = 0;
-    for (size_t z = 0; z < stretches[0].taps; z++)
-        for (size_t y = 0; y < stretches[1].taps; y++)
-            for (size_t x = 0; x < stretches[LAST].taps; x++) {
-                const size_t at[] = {z, y, x};
-                size_t offset = 0;
-                for (int axis = 0; axis < ROTA_CONVOLUTION_AXES; axis++)
-                    offset += (stretches[axis].input + at[axis] * windows[axis].tap_leap) *
-                              (size_t)windows[axis].input_step;
-                taps[count++] = offset;
-            }
-    return count;
-}
-
 /* With few channels, a vector takes neighbouring windows. Any that the stride passes over are
  * computed too, and dropped. */
-static void pool_across(const rota_pooling *self, const rota_pooled_line *line) {
-    rota_pooled_line part = *line;
+static void pool_across(const rota_pooling *self, const rota_line *line) {
+    rota_line part = *line;
     part.pixels = 1;
     size_t step = line->input_step;
     if (step == line->channels && line->out_step == step) {
         part.channels *= line->pixels;
-        self->kernels->pool(&part);
+        self->kernels->pool(&part, self->kind);
         return;
     }
     float all[POOLED_AT_ONCE];
@@ -88,58 +65,40 @@ static void pool_across(const rota_pooling *self, const rota_pooled_line *line) 
         count = rota_min(line->pixels - done, POOLED_AT_ONCE / step);
         part.input = line->input + done * step;
         part.channels = (count - 1) * step + line->channels;
-        self->kernels->pool(&part);
+        self->kernels->pool(&part, self->kind);
         for (size_t channel = 0; channel < line->channels; channel++)
             for (size_t i = 0; i < count; i++)
                 line->out[(done + i) * line->out_step + channel] = all[i * step + channel];
     }
 }
 
-/* The pixels are neighbours along the last axis. */
-static void pool_line(const pooling_call *call, rota_span pixels) {
-    const rota_pooling *self = call->pooling;
-    const rota_window *last = &self->windows[LAST];
-    rota_pixel first = rota_pixel_at(self->windows, pixels.first);
-    rota_stretch stretches[ROTA_CONVOLUTION_AXES] = {0};
-    for (int axis = 0; axis < LAST; axis++)
-        rota_next_stretch(&self->windows[axis], (rota_span){(size_t)first.at[axis], 1},
-                          &stretches[axis]);
-    size_t taps[ROTA_MAX_POOLED_TAPS];
-    rota_pooled_line line = {.kind = self->kind,
-                             .channels = self->channels,
-                             .input = call->input + first.image * self->input.strides[0],
-                             .input_step = last->phase_leap * (size_t)last->input_step,
-                             .out_step = last->phases * self->channels,
-                             .taps = taps};
-    rota_span along = {(size_t)first.at[LAST], pixels.count};
-    while (rota_next_stretch(last, along, &stretches[LAST])) {
-        line.pixels = stretches[LAST].outputs;
-        line.out =
-            call->out + (pixels.first - along.first + stretches[LAST].output) * self->channels;
-        line.tap_count = list_taps(self->windows, stretches, taps);
-        if (line.channels <= line.input_step && line.input_step < MOST_STEP_ACROSS)
-            pool_across(self, &line);
-        else
-            self->kernels->pool(&line);
-    }
+static void pool_line(const void *context, const rota_line *line) {
+    const rota_pooling *self = context;
+    if (line->channels <= line->input_step && line->input_step < MOST_STEP_ACROSS)
+        pool_across(self, line);
+    else
+        self->kernels->pool(line, self->kind);
 }
+
+typedef struct pooling_call {
+    rota_lines lines;
+    size_t pixels, tasks;
+} pooling_call;
 
 static void pooling_task(const void *context, size_t task, unsigned thread) {
     (void)thread;
     const pooling_call *call = context;
-    size_t width = (size_t)call->pooling->windows[LAST].outputs;
-    rota_span share = share_of(call->pooling->pixels, 1, call->tasks, task);
-    for (size_t pixel = share.first, end = pixel + share.count; pixel < end;) {
-        size_t count = rota_min(width - pixel % width, end - pixel);
-        pool_line(call, (rota_span){pixel, count});
-        pixel += count;
-    }
+    rota_span share = share_of(call->pixels, 1, call->tasks, task);
+    for (size_t done = 0; done < share.count;)
+        done += rota_run_lines(&call->lines, (rota_span){share.first + done, share.count - done});
 }
 
 /* NOLINTNEXTLINE(readability-non-const-parameter): the tasks write it */
 void rota_pooling_run(const rota_pooling *self, const float *input, float *out, rota_pool *pool) {
     pooling_call call = {
-        self, input, out,
+        {self->windows, self->channels, input, (size_t)self->input.strides[0], NULL, out,
+         self->channels, pool_line, self},
+        self->pixels,
         rota_min(self->most_tasks, (size_t)rota_pool_threads(pool) * ROTA_TASKS_PER_THREAD)};
     if (call.tasks > 0)
         rota_pool_for(pool, call.tasks, pooling_task, &call, self);

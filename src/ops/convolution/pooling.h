@@ -6,14 +6,10 @@
 #ifndef ROTA_OPS_CONVOLUTION_POOLING_H
 #define ROTA_OPS_CONVOLUTION_POOLING_H
 
-#include "ops/convolution/kernels.h"
-#include "ops/convolution/window.h"
+#include "ops/convolution/lines.h"
 #include "ops/view.h"
 
 #include <rota/pool.h>
-
-/* So that a sum is one chain. */
-#define ROTA_MAX_POOLED_TAPS 384
 
 typedef struct rota_pooling {
     /* The caller sets these, and each window's `taps`. `out` is dense, and so is the last axis of

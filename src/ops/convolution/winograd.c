@@ -17,6 +17,7 @@ enum {
     MOST_TILES = 56, /* of a task, so that their transforms stay in L2 */
     DEPTH = 64,      /* channels at once, so that a row of the kernel's transform stays in L1 */
     FEWEST_CHANNELS = 16,
+    FETCHING_POINTS = 13, /* of the 16, since the last ones may have fewer tiles */
     MOST_CHANNELS = 8192,
     WIDEST = 64, /* columns at once */
     /* What the transforms cost, as tiles, columns and channels more. */
@@ -41,12 +42,23 @@ typedef struct scratch {
     float rows[];
 } scratch;
 
+/* A tile with no right outputs needs no last column of points, and one with no lower outputs no last
+ * row. In this order, the tiles that need any one point are neighbours. */
+enum {
+    NO_RIGHT,
+    WHOLE,
+    NO_LOWER,
+    ONLY_CORNER,
+    KINDS
+};
+
 /* Some tiles and columns of one group. */
 typedef struct block {
     const rota_convolution *convolution;
     const float *input, *panels; /* of the group, and of the first column */
     rota_outputs out;
     size_t tiles;
+    size_t by_kind[KINDS]; /* how many tiles there are of each */
     scratch *scratch;
 } block;
 
@@ -73,6 +85,24 @@ static void next_corner(const rota_window *windows, rota_pixel *corner) {
     corner->image++;
 }
 
+/* Makes room at the end of that kind's tiles, by moving the first of each later kind to its end. */
+static size_t place_tile(block *self, size_t kind) {
+    scratch *memory = self->scratch;
+    size_t place = self->tiles++;
+    memory->indices[place] = place;
+    memory->input_offsets[place] = place * DEPTH;
+    for (size_t later = KINDS - 1; later > kind; later--) {
+        if (self->by_kind[later] == 0)
+            continue;
+        size_t first = place - self->by_kind[later];
+        memcpy(memory->tiles[place].out, memory->tiles[first].out, sizeof memory->tiles->out);
+        memory->corners[place] = memory->corners[first];
+        place = first;
+    }
+    self->by_kind[kind]++;
+    return place;
+}
+
 /* Lists the tile if it has a live output, and clears the others. `live` is for each of its rows. */
 static void add_tile(block *self, const rota_pixel *corner, live_pixels live[2]) {
     const rota_window *windows = self->convolution->windows;
@@ -80,10 +110,12 @@ static void add_tile(block *self, const rota_pixel *corner, live_pixels live[2])
     for (int axis = 0; axis < ROTA_CONVOLUTION_AXES; axis++)
         first = first * windows[axis].outputs + corner->at[axis];
     scratch *memory = self->scratch;
-    size_t before = self->out.count;
+    float *outs[ROTA_TILE_OUTPUTS];
+    bool has_row[2] = {false};
+    bool has_column[2] = {false};
     for (int64_t y = 0; y < 2; y++)
         for (int64_t x = 0; x < 2; x++) {
-            float **out = &memory->tiles[self->tiles].out[2 * y + x];
+            float **out = &outs[2 * y + x];
             *out = memory->rows + self->convolution->channels;
             if (corner->at[1] + y == windows[1].outputs ||
                 corner->at[LAST] + x == windows[LAST].outputs)
@@ -92,16 +124,28 @@ static void add_tile(block *self, const rota_pixel *corner, live_pixels live[2])
             float *place = self->out.data + pixel * self->out.step;
             if (is_live_pixel(&live[y], pixel)) {
                 *out = place;
+                has_row[y] = has_column[x] = true;
                 memory->pixels[self->out.count++] = pixel;
             } else {
                 memset(place, 0, self->out.columns * sizeof(float));
             }
         }
-    if (self->out.count > before) {
-        memory->indices[self->tiles] = self->tiles;
-        memory->input_offsets[self->tiles] = self->tiles * DEPTH;
-        memory->corners[self->tiles++] = *corner;
-    }
+    if (!has_row[0] && !has_row[1])
+        return;
+    static const size_t kinds[2][2] = {{ONLY_CORNER, NO_LOWER}, {NO_RIGHT, WHOLE}};
+    size_t place = place_tile(self, kinds[has_row[1]][has_column[1]]);
+    memcpy(memory->tiles[place].out, outs, sizeof outs);
+    memory->corners[place] = *corner;
+}
+
+static rota_span tiles_that_need(const block *self, size_t point) {
+    bool is_last_column = point % ROTA_TILE_SIDE == ROTA_TILE_SIDE - 1;
+    bool is_last_row = point / ROTA_TILE_SIDE == ROTA_TILE_SIDE - 1;
+    const size_t *counts = self->by_kind;
+    size_t first = is_last_column ? counts[NO_RIGHT] : 0;
+    size_t end = self->tiles - (is_last_row ? counts[NO_LOWER] : 0) -
+                 (is_last_row || is_last_column ? counts[ONLY_CORNER] : 0);
+    return (rota_span){first, end - first};
 }
 
 /* Points each tile at its inputs, for that tap of the first axis. */
@@ -162,7 +206,7 @@ static const float *taps_of(const block *self, const unit *part) {
 static void fetch_unit(const block *self, const unit *next, rota_chain *chain) {
     size_t piece = ROTA_TILE_TAPS * next->channels.count * ROTA_PANEL_BYTES;
     size_t pieces = rota_div_up(next->columns.count, ROTA_PANEL_FLOATS);
-    size_t strips = ROTA_TILE_POINTS * rota_div_up(self->tiles, ROTA_STRIP_ROWS);
+    size_t strips = FETCHING_POINTS * rota_div_up(self->tiles, ROTA_STRIP_ROWS);
     chain->ahead = (rota_prefetch){
         .at = (uintptr_t)taps_of(self, next),
         .rate = rota_div_up(16 * piece, strips / pieces * chain->terms->count),
@@ -183,8 +227,7 @@ static rota_tiles multiply_unit(const block *self, const unit *part, const unit 
     const size_t product_step = self->tiles * panels * ROTA_PANEL_FLOATS + ROTA_PANEL_FLOATS;
     rota_tile_weights weights = {.channels = part->channels.count,
                                  .point_step = panels * WEIGHT_PANEL_STEP + ROTA_PANEL_FLOATS};
-    rota_chain chain = {.out = {NULL, width, memory->indices, self->tiles, width},
-                        .a_offsets = memory->input_offsets,
+    rota_chain chain = {.out = {.step = width, .columns = width},
                         .b_panel = WEIGHT_PANEL_STEP,
                         .terms = &(rota_terms){.count = part->channels.count},
                         .term_runs = 1,
@@ -201,6 +244,10 @@ static rota_tiles multiply_unit(const block *self, const unit *part, const unit 
         chain.a = memory->inputs + point * INPUT_POINT_STEP;
         chain.b = memory->weights + point % ROTA_TILE_SIDE * weights.point_step;
         chain.out.data = memory->products + point * product_step;
+        rota_span tiles = tiles_that_need(self, point);
+        chain.a_offsets = memory->input_offsets + tiles.first;
+        chain.out.pixels = memory->indices + tiles.first;
+        chain.out.count = tiles.count;
         kernels->multiply(&chain);
     }
     return (rota_tiles){
