@@ -67,15 +67,16 @@ def test_batch_norm_and_residuals_take_no_steps_of_their_own(export, as_params):
     for entry in split_file(path)[0]["entries"]:
         assert [step["op"] for step in entry["steps"]] == ["convolution"] * 4 + ["pooling"]
     program, rows = rota.load(path), normal(3, 1, 12, 12, 16)
-    assert_same(program(x), Block().apply(first, x), 1e-5)
+    assert_same(program(x), jax.jit(Block().apply)(first, x), 1e-5)
     if as_params:
         program.set_params(second)
-    expected = jax.vmap(lambda x: Block().apply(second if as_params else first, x))(rows)
+    expected = jax.jit(jax.vmap(Block().apply, (None, 0)))(second if as_params else first, rows)
     assert_same(program.map(rows), expected, 1e-5)
 
 
 def test_a_network_with_its_channels_first_is_only_transposed_at_its_ends(export):
-    layer = eqx.nn.Conv2d(16, 16, 3, padding=1, key=jax.random.key(0))
+    shapes = jax.eval_shape(lambda: eqx.nn.Conv2d(16, 16, 3, padding=1, key=jax.random.key(0)))
+    layer = jax.tree.map(lambda leaf: normal(*leaf.shape) / 8, shapes)
     mean, spread, gain = (abs(normal(16, 1, 1, seed=seed)) + 1 for seed in range(3))
 
     def fn(x):
@@ -86,7 +87,7 @@ def test_a_network_with_its_channels_first_is_only_transposed_at_its_ends(export
     for each, image in ((fn, x[0]), (jax.vmap(fn), x)):
         path = export(each, image)
         assert ops_of(path)[1:-1] == ["convolution", "pooling", "convolution", "convolution"]
-        assert_same(rota.load(path)(image), each(image), 1e-5)
+        assert_same(rota.load(path)(image), jax.jit(each)(image), 1e-5)
 
 
 ENDINGS = [

@@ -21,9 +21,9 @@
 #define STRIP_COLUMNS (STRIP_VECTORS * FLOAT_LANES)
 
 /* Given the intrinsic, GCC moves the sums from register to register, and then spills some. */
-#ifdef VECTORS_AVX2
+#if defined(VECTORS_AVX2) || (defined(VECTORS_AVX512) && !defined(ROTA_EMULATED_AVX512))
 #define ADD_PRODUCT(sum, a, b)                                                                     \
-    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b))
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
 #else
 #define ADD_PRODUCT(sum, a, b) ((sum) = fused(a, b, sum))
 #endif
@@ -85,14 +85,15 @@ INLINE void add_term(floats sums[][STRIP_VECTORS], const float *const *a, size_t
 typedef struct place {
     rota_chain *chain;
     size_t row, last_row, column; /* a kernel with more rows repeats the last */
-    size_t ahead_step; /* for each prefetch */
+    size_t ahead_step;            /* for each prefetch */
 } place;
 
 INLINE size_t row_of(const place *strip, size_t i, size_t fewest) {
     return i < fewest ? strip->row + i : rota_min(strip->row + i, strip->last_row);
 }
 
-INLINE void add_terms(floats sums[][STRIP_VECTORS], const place *strip, size_t fewest, size_t rows, size_t vectors) {
+INLINE void add_terms(floats sums[][STRIP_VECTORS], const place *strip, size_t fewest, size_t rows,
+                      size_t vectors) {
     rota_chain *const chain = strip->chain;
     const float *a[ROTA_STRIP_ROWS];
     EACH(i, rows) a[i] = chain->a + chain->a_offsets[row_of(strip, i, fewest)];

@@ -84,6 +84,9 @@ static rota_convolution_way cheapest_product(const rota_convolution *self) {
     if (!fits_panels(self))
         return ROTA_BY_PATCHES;
     double patches = rota_patches_cost(self);
+    /* The other two share one packed copy, so that variants of other sizes need no second. */
+    if (self->kernel_is_constant && rota_type_size(self->kernel.type) > 1 << 18)
+        patches *= 2;
     double regions = rota_regions_cost(self);
     if (rota_winograd_cost(self) < fmin(patches, regions))
         return ROTA_BY_WINOGRAD;

@@ -15,8 +15,8 @@ INLINE floats maximum(floats a, floats b) {
 }
 
 /* Pools a vector at each of those offsets. A minimum is the maximum with the signs flipped. */
-INLINE void pool_vectors(const rota_line *line, rota_pooling_kind kind, const float *from, float *to,
-                         const size_t *offsets, size_t vectors, size_t lanes) {
+INLINE void pool_vectors(const rota_line *line, rota_pooling_kind kind, const float *from,
+                         float *to, const size_t *offsets, size_t vectors, size_t lanes) {
     floats x[POOLED_VECTORS];
     const integers flip = (integers)splat(kind == ROTA_POOL_MIN ? -0.0F : 0.0F);
     EACH(j, vectors) x[j] = splat(kind == ROTA_POOL_SUM ? 0 : -INFINITY);

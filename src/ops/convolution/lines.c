@@ -18,9 +18,11 @@ static size_t list_taps(const rota_window *windows, const rota_stretch *stretche
         /* Backwards, since the first block is the source of the others. */
         for (size_t i = stretch->taps; i-- > 0;) {
             size_t input = (stretch->input + i * window->tap_leap) * (size_t)window->input_step;
-            ptrdiff_t weight = (ptrdiff_t)(stretch->tap + i * window->tap_gap) * window->kernel_step;
+            ptrdiff_t weight =
+                (ptrdiff_t)(stretch->tap + i * window->tap_gap) * window->kernel_step;
             for (size_t j = 0; j < count; j++)
-                taps[i * count + j] = (rota_line_tap){taps[j].input + input, taps[j].weight + weight};
+                taps[i * count + j] =
+                    (rota_line_tap){taps[j].input + input, taps[j].weight + weight};
         }
         count *= stretch->taps;
     }
@@ -59,17 +61,19 @@ size_t rota_run_lines(const rota_lines *self, rota_span pixels) {
     rota_span along = {(size_t)first.at[LAST], rota_min(pixels.count, fitting)};
     along.count = rota_min(along.count, width - along.first);
     if (along.count == width)
-        down.count = rota_min(rota_min(pixels.count / width, rota_max(fitting / width, LINES_AT_ONCE)),
-                              (size_t)windows[1].outputs - down.first);
-    const rota_line plane = {
-        .channels = self->channels,
-        .input = self->input + (size_t)first.image * self->image_step,
-        .weights = self->weights,
-        .out = self->out + (pixels.first - down.first * width - along.first) * self->out_step};
+        down.count =
+            rota_min(rota_min(pixels.count / width, rota_max(fitting / width, LINES_AT_ONCE)),
+                     (size_t)windows[1].outputs - down.first);
+    const rota_line plane = {.channels = self->channels,
+                             .input = self->input + (size_t)first.image * self->image_step,
+                             .weights = self->weights,
+                             .out = self->out + (pixels.first - down.first * width - along.first) *
+                                                    self->out_step};
     rota_stretch stretches[ROTA_CONVOLUTION_AXES] = {0};
     rota_next_stretch(&windows[0], (rota_span){(size_t)first.at[0], 1}, &stretches[0]);
     while (rota_next_stretch(&windows[1], down, &stretches[1]))
-        for (stretches[LAST].outputs = 0; rota_next_stretch(&windows[LAST], along, &stretches[LAST]);)
+        for (stretches[LAST].outputs = 0;
+             rota_next_stretch(&windows[LAST], along, &stretches[LAST]);)
             run_region(self, stretches, plane);
     return down.count * along.count;
 }

@@ -16,6 +16,7 @@ enum {
     MOST_PIXELS = 384, /* pixels that pass over a block of the kernel together */
     MOST_RUNS = 64,    /* of terms, in a chain */
     MOST_REGIONS = 1 << 14,
+    REGION_WORK = 3200,      /* setting one up, in multiply-adds */
     BOX_PIXELS = 256,        /* of each phase */
     FETCHED_BYTES = 2 << 20, /* a larger block would leave the cache before its turn */
 };
@@ -369,6 +370,7 @@ void rota_regions_run(const rota_convolution *self, const rota_convolution_data 
 double rota_regions_cost(const rota_convolution *self) {
     box all = whole_images(self, (size_t)self->out.type.dims[1]);
     rota_stretch stretches[ROTA_CONVOLUTION_AXES] = {0};
+    double share = rota_is_narrow(self) ? (double)self->features / 8 : 1;
     double cost = 0;
     for (size_t count = 0; next_region(self, &all, stretches); count++) {
         if (count == MOST_REGIONS)
@@ -379,9 +381,10 @@ double rota_regions_cost(const rota_convolution *self) {
         term_list list = list_terms(self, stretches);
         double runs = (double)(list.counts[0] * list.counts[1] * list.counts[LAST]);
         /* With under four rows, each multiply-add waits for the one before. */
-        cost += (double)rota_max(rows, 4) * ((double)list.left + runs + 6);
+        cost += share * (double)rota_max(rows, 4) * ((double)list.left + runs + 6) +
+                REGION_WORK / (double)rota_max(self->features, 8);
     }
-    return rota_is_narrow(self) ? cost * (double)self->features / 8 : cost;
+    return cost;
 }
 
 void rota_regions_prepare(rota_convolution *self) {

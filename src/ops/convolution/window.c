@@ -13,6 +13,18 @@ static size_t common_divisor(size_t a, size_t b) {
     return a;
 }
 
+/* The two have no common divisor. */
+static size_t inverse_modulo(size_t value, size_t modulus) {
+    int64_t rests[] = {(int64_t)modulus, (int64_t)(value % modulus)};
+    int64_t factors[] = {0, 1};
+    size_t at = 0;
+    for (; rests[1 - at] > 0; at = 1 - at) {
+        factors[at] -= rests[at] / rests[1 - at] * factors[1 - at];
+        rests[at] %= rests[1 - at];
+    }
+    return (size_t)(factors[at] + (int64_t)modulus) % modulus;
+}
+
 rota_status rota_window_prepare(rota_window *self, rota_error *error) {
     size_t stride = (size_t)self->stride;
     size_t holes = (size_t)self->input_dilation;
@@ -25,6 +37,7 @@ rota_status rota_window_prepare(rota_window *self, rota_error *error) {
     self->phase_leap = stride / common_divisor(stride, holes);
     self->tap_gap = holes / common_divisor(gap, holes);
     self->tap_leap = gap / common_divisor(gap, holes);
+    self->leap_inverse = inverse_modulo(self->tap_leap, self->tap_gap);
     return ROTA_OK;
 }
 
@@ -42,14 +55,15 @@ static size_t find_phase(const rota_window *self, size_t output, size_t *tap, in
     *tap = 0;
     if (self->input_dilation == 1)
         return (size_t)self->taps;
-    for (; *tap < rota_min(self->tap_gap, (size_t)self->taps); ++*tap) {
-        if (*input % self->input_dilation == 0) {
-            *input /= self->input_dilation;
-            return rota_div_up((size_t)self->taps - *tap, self->tap_gap);
-        }
-        *input += self->kernel_dilation;
-    }
-    return 0;
+    /* Each tap moves on by a multiple of `unit`, and the next input is `short_by` away. */
+    size_t unit = (size_t)self->input_dilation / self->tap_gap;
+    size_t short_by = (size_t)(self->input_dilation - *input % self->input_dilation);
+    size_t first = (size_t)((__uint128_t)(short_by / unit) * self->leap_inverse % self->tap_gap);
+    if (short_by % unit != 0 || first >= (size_t)self->taps)
+        return 0;
+    *tap = first;
+    *input = (*input + (int64_t)first * self->kernel_dilation) / self->input_dilation;
+    return rota_div_up((size_t)self->taps - first, self->tap_gap);
 }
 
 static rota_stretch stretch_from(const rota_window *self, size_t output, size_t end) {

@@ -22,6 +22,7 @@ typedef struct rota_window {
      * edges. Those taps are `tap_gap` apart. The leaps are the inputs that go with the two. */
     size_t phases, tap_gap;
     size_t phase_leap, tap_leap;
+    size_t leap_inverse; /* times `tap_leap`, it is 1 modulo `tap_gap` */
 } rota_window;
 
 /* For an axis that is not there. */

@@ -21,7 +21,7 @@ enum {
     MOST_CHANNELS = 8192,
     WIDEST = 64, /* columns at once */
     /* What the transforms cost, as tiles, columns and channels more. */
-    WEIGHT_TILES = 3,
+    WEIGHT_TILES = 4,
     INPUT_COLUMNS = 5,
     OUTPUT_CHANNELS = 6,
 };
@@ -42,8 +42,8 @@ typedef struct scratch {
     float rows[];
 } scratch;
 
-/* A tile with no right outputs needs no last column of points, and one with no lower outputs no last
- * row. In this order, the tiles that need any one point are neighbours. */
+/* A tile with no right outputs needs no last column of points, and one with no lower outputs no
+ * last row. In this order, the tiles that need any one point are neighbours. */
 enum {
     NO_RIGHT,
     WHOLE,

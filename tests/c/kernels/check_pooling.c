@@ -55,8 +55,8 @@ static bool check(const rota_strip_kernels *kernels, rota_pool *pool, int round)
                             {ROTA_F32, 5, out_dims}};
     for (int axis = 0; axis < 3; axis++) {
         pooling.windows[axis] =
-            (rota_window){between(1, 3), between(-1, 2), random_below(2) ? 1 : between(1, 3),
-                          between(1, 2), .taps = between(1, 3)};
+            (rota_window){between(1, 3), between(-1, 2), random_below(2) ? 1 : between(1, 6),
+                          between(1, 4), .taps = between(1, 4)};
         input_dims[1 + axis] = between(1, 4 + 3 * axis);
         out_dims[1 + axis] = between(1, 2 + 4 * axis);
     }
