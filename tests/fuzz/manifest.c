@@ -89,6 +89,10 @@ static const char *const steps[] = {
         ",'add':" VIEW("w", "f32[5]") ",'relu':true,'out':" VIEW("y", "f32[1,2,6,7,5]") ",'windows':[" WINDOW "," WINDOW "]}",
     "{'op':'convolution','input':" STRIDED("x", "f32[16,2,9,1]", "1,144,16,1") ",'kernel':" VIEW("w", "f32[16,3,1,1]")
         ",'out':" STRIDED("y", "f32[16,2,9,1]", "1,144,16,1") ",'windows':[" WINDOW "]}",
+    "{'op':'convolution','input':" VIEW("x", "f32[1,1,6,5,17]") ",'kernel':" VIEW("w", "f32[1,3,3,17,5]")
+        ",'scale':" VIEW("w", "f32[1,5]") ",'ceiling':6,'winograd':true,'out':" VIEW("y", "f32[1,1,6,6,5]") ",'windows':[{'padding':1},{'padding':1}]}",
+    "{'op':'pooling','kind':'max','shape':[2,3],'input':" STRIDED("x", "f32[2,6,7,4]", "168,28,4,1")
+        ",'out':" VIEW("y", "f32[2,5,7,4]") ",'windows':[" WINDOW "," WINDOW "]}",
     "{'op':'fft','from':" VIEW("y", "c128[3,12]") ",'to':" VIEW("y", "c128[3,12]") ",'axes':[0,1],'inverse':true}",
     "{'op':'sort','operands':[" STRIDED("y", "f32[5,9]", "9,1") "," VIEW("z", "i16[5,9]") "],'axis':0,'order':'total'}",
     "{'op':'counter','out':" VIEW("y", "u64[2]") ",'start':1,'increment':2}",

@@ -74,6 +74,35 @@ def test_batch_norm_and_residuals_take_no_steps_of_their_own(export, as_params):
     assert_same(program.map(rows), expected, 1e-5)
 
 
+def test_images_of_any_size_share_a_batch(export):
+    kernel, up = whole(3, 3, 16, 16), whole(4, 4, 16, 3)
+    mean, scale = whole(16), whole(16, seed=1)
+
+    def fn(x):
+        y = jax.nn.relu(x + (nhwc(x[None], kernel)[0] - mean) * scale)
+        y = nn.max_pool(
+            nhwc(y[None], kernel[:, :, :1], feature_group_count=16), (2, 2), padding="SAME"
+        )
+        return lax.conv_transpose(y, up, (2, 2), "SAME")[0]
+
+    options = {"shapes": ["h, w, _"], "sizes": {"h": (12,), "w": (14,)}, "batch": (4,)}
+    program = rota.load(export(fn, whole(12, 14, 16), **options))
+    program.map(np.full((4, 12, 14, 16), np.nan, np.float32))  # which stays in the padding
+    for shape in ((3, 7, 9, 16), (1, 12, 2, 16)):
+        assert_same(program.map(whole(*shape)), jax.jit(jax.vmap(fn))(whole(*shape)))
+
+
+def test_layers_in_a_scan(export):
+    def fn(x, layers):
+        def layer(x, own):
+            return jnp.clip(x + nhwc(x, own[0]) * own[1] + own[2], 0.0, 5.0), None
+
+        return lax.scan(layer, x, layers)[0]
+
+    x, layers = whole(1, 8, 8, 16), (whole(3, 3, 3, 16, 16), whole(3, 16), whole(3, 16, seed=1))
+    assert_same(rota.load(export(fn, x, layers))(x, layers), jax.jit(fn)(x, layers))
+
+
 def test_a_network_with_its_channels_first_is_only_transposed_at_its_ends(export):
     shapes = jax.eval_shape(lambda: eqx.nn.Conv2d(16, 16, 3, padding=1, key=jax.random.key(0)))
     layer = jax.tree.map(lambda leaf: normal(*leaf.shape) / 8, shapes)
