@@ -24,6 +24,9 @@ if(NOT ROTA_SANITIZE AND NOT CMAKE_BUILD_TYPE STREQUAL Debug)
     resident/cgroup.c resident/child.c resident/limits.c resident/options.c resident/recovery.c
     resident/resident.c resident/upgrade.c resident/version.c resident/backends/process.c
     PROPERTIES COMPILE_OPTIONS -Os)
+  # Only processors older than AVX2 run these.
+  set_source_files_properties(ops/fusion/kernels_f32_portable.c ops/fusion/kernels_f64_portable.c
+    PROPERTIES COMPILE_OPTIONS -Os)
 endif()
 
 if(ROTA_SANITIZE)

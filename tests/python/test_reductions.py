@@ -194,7 +194,7 @@ def test_padding_does_not_leak_and_a_batch_keeps_its_requests_apart(export):
 
 
 def test_small_reductions_and_short_rows_stay_in_xla(export):
-    path = export(lambda x: (x[0, :9].sum(), x.reshape(-1, 20).sum(-1)), X)
+    path = export(lambda x: (x[0, :9].sum(), x.reshape(-1, 20).max(-1)), X)
     assert set(ops_of(path)) == {"kernel"}
 
 

@@ -54,8 +54,6 @@ INLINE vector one_where(mask condition) {
 INLINE vector multiply_add(vector a, vector b, vector c) {
 #if ELEMENT_BYTES == 4
     return fused(a, b, c);
-#elif defined(VECTORS_AVX512)
-    return _mm512_fmadd_pd(a, b, c);
 #elif defined(VECTORS_AVX2)
     return _mm256_fmadd_pd(a, b, c);
 #elif defined(VECTORS_NEON)
@@ -68,7 +66,7 @@ INLINE vector multiply_add(vector a, vector b, vector c) {
 /* a < b ? a : b, so a NaN in `b` stays. */
 INLINE vector lesser(vector a, vector b) {
 #if defined(VECTORS_AVX512) && !defined(ROTA_EMULATED_AVX512)
-    return BY_TYPE(_mm512_min_ps, _mm512_min_pd)(a, b);
+    return _mm512_min_ps(a, b);
 #elif defined(VECTORS_AVX2)
     return BY_TYPE(_mm256_min_ps, _mm256_min_pd)(a, b);
 #else
@@ -79,7 +77,7 @@ INLINE vector lesser(vector a, vector b) {
 /* a > b ? a : b */
 INLINE vector larger(vector a, vector b) {
 #if defined(VECTORS_AVX512) && !defined(ROTA_EMULATED_AVX512)
-    return BY_TYPE(_mm512_max_ps, _mm512_max_pd)(a, b);
+    return _mm512_max_ps(a, b);
 #elif defined(VECTORS_AVX2)
     return BY_TYPE(_mm256_max_ps, _mm256_max_pd)(a, b);
 #else

@@ -100,8 +100,7 @@ typedef struct rota_fusion_kernels {
     void (*fold)(const rota_reduction *reduction, size_t count, rota_turn turn);
 } rota_fusion_kernels;
 
-extern const rota_fusion_kernels rota_fusion_f32_avx512, rota_fusion_f64_avx512,
-    rota_fusion_f32_avx2, rota_fusion_f64_avx2, rota_fusion_f32_neon, rota_fusion_f64_neon,
-    rota_fusion_f32_portable, rota_fusion_f64_portable;
+extern const rota_fusion_kernels rota_fusion_f32_avx512, rota_fusion_f32_avx2, rota_fusion_f64_avx2,
+    rota_fusion_f32_neon, rota_fusion_f64_neon, rota_fusion_f32_portable, rota_fusion_f64_portable;
 
 #endif

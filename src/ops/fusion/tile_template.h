@@ -1,6 +1,12 @@
 /* A fusion's kernels. The including file defines the instruction set as ops/vectors.h says, and
  * ELEMENT_BYTES. */
+#if ELEMENT_BYTES == 4 &&                                                                          \
+    (defined(VECTORS_AVX512) || defined(VECTORS_AVX2) || defined(VECTORS_NEON))
+#include "ops/fusion/shortcuts_template.h"
+#else
 #include "ops/fusion/slots_template.h"
+#define run_shortcut(slots) false
+#endif
 
 /* Each instruction ends in a jump of its own to the next, which is predicted far better than one
  * that they share. The loops are in the same function, since lines can be as short as one block. */
@@ -151,9 +157,11 @@ end:
 static void run(const rota_fusion_tile *tile) {
     tile_slots slots;
     open_slots(&slots, tile);
-    for (size_t i = 0; i < tile->reduction_count; i++)
-        begin_reduction(tile, &tile->reductions[i]);
-    run_lines(tile, &slots);
+    if (!run_shortcut(&slots)) {
+        for (size_t i = 0; i < tile->reduction_count; i++)
+            begin_reduction(tile, &tile->reductions[i]);
+        run_lines(tile, &slots);
+    }
     for (size_t i = 0; i < tile->reduction_count; i++)
         end_reduction(tile, &tile->reductions[i]);
 }

@@ -274,8 +274,114 @@ static bool has_the_usual_bits(const rota_strip_kernels *kernels, rota_pool *con
     return hash == BITS;
 }
 
+/* The passes that have loops of their own, and some that only look like them. Slots 0 and 1 are x
+ * and y, 2 and 3 have a number for each row, and 4 is the output. */
+#define T0 ROTA_MAX_STREAMS
+#define SUMS(index)                                                                                \
+    { ROTA_OP_REDUCE_SUM, index }
+static const rota_instruction USUAL[][8] = {
+    {{ROTA_OP_LOAD, 0}, SUMS(0), {ROTA_OP_END}},
+    {{ROTA_OP_LOAD, 0}, {ROTA_OP_SQUARE}, SUMS(0), {ROTA_OP_END}},
+    {{ROTA_OP_LOAD, 0}, SUMS(0), {ROTA_OP_SQUARE}, SUMS(1), {ROTA_OP_END}},
+    {{ROTA_OP_LOAD, 0}, {ROTA_OP_SUBTRACT, 2}, {ROTA_OP_SQUARE}, SUMS(0), {ROTA_OP_END}},
+    {{ROTA_OP_LOAD, 0}, {ROTA_OP_SUBTRACT, 1}, {ROTA_OP_SQUARE}, SUMS(0), {ROTA_OP_END}},
+    {{ROTA_OP_LOAD, 0}, {ROTA_OP_SUBTRACT, 1}, {ROTA_OP_ABS}, SUMS(0), {ROTA_OP_END}},
+    {{ROTA_OP_LOAD, 0}, {ROTA_OP_MULTIPLY, 1}, SUMS(0), {ROTA_OP_END}},
+    {{ROTA_OP_LOAD, 0}, {ROTA_OP_SUBTRACT, 1}, SUMS(0), {ROTA_OP_END}},
+    {{ROTA_OP_LOAD, 0}, SUMS(0), SUMS(1), {ROTA_OP_END}},
+    {{ROTA_OP_LOAD, 0}, {ROTA_OP_DIVIDE, 3}, {ROTA_OP_STORE, 4}, {ROTA_OP_END}},
+    {{ROTA_OP_LOAD, 0},
+     {ROTA_OP_SUBTRACT, 2},
+     {ROTA_OP_MULTIPLY, 3},
+     {ROTA_OP_MULTIPLY_ADD, 1, 0},
+     {ROTA_OP_STORE, 4},
+     {ROTA_OP_END}},
+    {{ROTA_OP_LOAD, 0},
+     {ROTA_OP_MULTIPLY, 3},
+     {ROTA_OP_MULTIPLY, 1},
+     {ROTA_OP_STORE, 4},
+     {ROTA_OP_END}},
+    {{ROTA_OP_LOAD, 0},
+     {ROTA_OP_MULTIPLY, 3},
+     {ROTA_OP_MULTIPLY_ADD, 2, 1},
+     {ROTA_OP_STORE, 4},
+     {ROTA_OP_END}},
+    {{ROTA_OP_LOAD, 3},
+     {ROTA_OP_MULTIPLY, 1},
+     {ROTA_OP_MULTIPLY, 0},
+     {ROTA_OP_STORE, 4},
+     {ROTA_OP_END}},
+    {{ROTA_OP_LOAD, 3},
+     {ROTA_OP_MULTIPLY, 1},
+     {ROTA_OP_STORE, T0},
+     {ROTA_OP_LOAD, 0},
+     {ROTA_OP_SUBTRACT, 2},
+     {ROTA_OP_MULTIPLY_ADD, T0, 1},
+     {ROTA_OP_STORE, 4},
+     {ROTA_OP_END}},
+};
+
+/* The numbers are small integers, so that any order of sums gives what the instructions give in
+ * f64. Results go to `found`: two rows of the output, or two sums of each row. */
+static void run_usual(const rota_strip_kernels *kernels, rota_dtype dtype,
+                      const rota_instruction *code, size_t width, double *found) {
+    static const rota_instruction copy[] = {{ROTA_OP_LOAD, 0},
+                                            {ROTA_OP_STORE, 1},
+                                            {ROTA_OP_LOAD, 2},
+                                            {ROTA_OP_STORE, 3},
+                                            {ROTA_OP_END}};
+    const size_t size = rota_dtype_size(dtype);
+    const size_t counts[] = {2 * width, 2 * width, 2, 2, 2 * width, 2, 2};
+    rota_kernel_arg args[ROTA_COUNT(counts)];
+    rota_fusion_operand operands[ROTA_COUNT(counts)];
+    for (size_t i = 0; i < ROTA_COUNT(counts); i++) {
+        const bool is_whole = i < 2 || i == 4;
+        args[i].data = malloc(counts[i] * size);
+        operands[i] = (rota_fusion_operand){dtype, size, {counts[i] / 2 * size, is_whole * size}};
+        for (size_t at = 0; at < counts[i]; at++)
+            set(args[i].data, dtype, at, i == 3 ? 2 << at : (double)((at + i) * (i + 5) % 23) - 9);
+    }
+    uint8_t sums = 0;
+    for (const rota_instruction *each = code; each->opcode != ROTA_OP_END; each++)
+        sums += each->opcode == ROTA_OP_REDUCE_SUM;
+    const rota_pass passes[] = {
+        {false,
+         code,
+         sums ? 4 : 5,
+         1,
+         sums,
+         {{0, 0}, {0, 1}, {0, 2}, {0, 3}, {0, 4, true}},
+         {{ROTA_OP_REDUCE_SUM, 0}, {ROTA_OP_REDUCE_SUM, 1}}},
+        {true, copy, 4, 0, 0, {{ROW, 0}, {0, 5, true}, {ROW, sums > 1}, {0, 6, true}}}};
+    run(&(rota_fusion){dtype, 2, {2, width}, {false, true}, operands, passes, sums ? 2 : 1, 2},
+        kernels, args, NULL);
+    for (size_t i = 4; i < ROTA_COUNT(counts); i++)
+        for (size_t at = 0; at < counts[i]; at++)
+            *found++ = get(args[i].data, dtype, at);
+    for (size_t i = 0; i < ROTA_COUNT(counts); i++)
+        free(args[i].data);
+}
+
+static bool has_right_shortcuts(const rota_strip_kernels *kernels) {
+    enum {
+        WIDEST = 150
+    };
+    for (size_t i = 0; i < ROTA_COUNT(USUAL); i++)
+        for (size_t width = 2; width <= WIDEST; width += width < 18 ? 1 : 23) {
+            double found[2 * WIDEST + 4];
+            double due[2 * WIDEST + 4];
+            run_usual(kernels, ROTA_F32, USUAL[i], width, found);
+            run_usual(kernels, ROTA_F64, USUAL[i], width, due);
+            if (memcmp(found, due, (2 * width + 4) * sizeof *due) != 0) {
+                printf("%s is wrong for usual pass %zu of %zu\n", kernels->name, i, width);
+                return false;
+            }
+        }
+    return true;
+}
+
 bool check_fusions(const rota_strip_kernels *kernels, rota_pool *const pools[3]) {
-    bool is_right = has_the_usual_bits(kernels, pools);
+    bool is_right = has_the_usual_bits(kernels, pools) && has_right_shortcuts(kernels);
     for (rota_opcode opcode = 0; opcode < ROTA_OP_ERFC; opcode++)
         is_right &= opcode == ROTA_OP_STORE || (check_instruction(kernels, ROTA_F32, opcode) &&
                                                 check_instruction(kernels, ROTA_F64, opcode));

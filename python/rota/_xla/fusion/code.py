@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -213,3 +214,10 @@ def make_passes(leaves: Mapping[Node, str], outputs: Sequence[Output]) -> list[J
     if len(schedule.passes) > _MOST_PASSES:
         raise TooLargeError
     return schedule.passes
+
+
+def is_plain_sum(passes: Sequence[Json]) -> bool:
+    """Whether the elements are only summed: as they are, squared, multiplied, or as distances."""
+    codes = [" ".join(each["code"]) for each in passes if each["over"] == "elements"]
+    terms = r"(square |multiply i\d+ |subtract i\d+ (square|abs) )?"
+    return len(codes) == 1 and bool(re.fullmatch(rf"load i\d+ {terms}reduce_sum r\d+", codes[0]))

@@ -19,6 +19,7 @@ _LINE_COST, _GATHER_COST = 1.5, 6.0
 
 # XLA does not cut up rows this short, and its kernels begin one faster.
 _LONGEST_SHORT_ROW = 32
+_LEAST_PLAIN_TERMS = 16
 
 
 class Layout(NamedTuple):
@@ -26,15 +27,7 @@ class Layout(NamedTuple):
 
     axes: list[Axis]
     reduced: list[int]
-    sizes: list[float]  # of each operand, as a share of the domain
-
-    @property
-    def is_worthwhile(self) -> bool:
-        """Short rows are, only if vectors run across many of them and need no gathering."""
-        vectors = self.axes[-1]
-        is_across = len(self.axes) - 1 not in self.reduced and vectors.size > _LONGEST_SHORT_ROW
-        terms = math.prod(self.axes[index].size for index in self.reduced)
-        return terms > _LONGEST_SHORT_ROW or (is_across and not _gathered(vectors, self.sizes))
+    is_worthwhile: bool
 
     def view(self, index: int, offset: int) -> View:
         """That of the operand at `index`, with a size of 1 where it repeats."""
@@ -59,8 +52,29 @@ def _cost(vectors: Axis, sizes: Sequence[float], block: int) -> float:
     return (blocks + _LINE_COST) / vectors.size + _gathered(vectors, sizes) * _GATHER_COST / block
 
 
-def arrange(domain: Domain, views: Sequence[View]) -> Layout:
-    """The views are over the domain. The largest one's memory gives the order."""
+def copies_to_widen(domain: Domain, views: Sequence[View], lengths: Sequence[int]) -> list[int]:
+    """The last two axes may be kept, and too short apart. They can merge if each operand that has
+    only the last, such as a mean of each column, is repeated this often. `lengths` are those of the
+    operands' memory."""
+    rank = len(domain.shape)
+    if domain.kept[-2:] != [rank - 2, rank - 1] or domain.shape[-1] >= _BLOCK["f32"]:
+        return [1] * len(views)
+    (copies, width), only_last = domain.shape[-2:], (*[0] * (rank - 1), 1)
+    is_small = copies * width <= SMALL_SHARE * domain.elements
+    return [
+        copies if is_small and (view.strides, length) == (only_last, width) else 1
+        for view, length in zip(views, lengths, strict=True)
+    ]
+
+
+def repeated(view: View, domain: Domain) -> View:
+    """The view of such an operand's copies."""
+    return view._replace(strides=(*view.strides[:-2], domain.shape[-1], 1))
+
+
+def arrange(domain: Domain, views: Sequence[View], is_plain_sum: bool) -> Layout:
+    """The views are over the domain. The largest one's memory gives the order. A plain sum is one
+    for which the runtime has a loop that suits short lines."""
     leader = max(views, key=distinct)
 
     def in_order(axes: Sequence[int]) -> list[Axis]:
@@ -74,10 +88,16 @@ def arrange(domain: Domain, views: Sequence[View]) -> Layout:
     choices = [(all_terms, at) for at in reversed(range(len(all_terms)))]
     choices += [(all_rows, at) for at in reversed(range(len(all_rows)))]
     chosen, at = min(choices, key=lambda c: _cost(c[0][c[1]], sizes, _BLOCK[domain.element]))
+    last = all_terms[-1]
+    if is_plain := is_plain_sum and last.size >= _LEAST_PLAIN_TERMS and max(last.strides) == 1:
+        chosen, at = all_terms, -1
     chosen.append(chosen.pop(at))
     (*outer_rows, rows), (*outer_terms, terms) = all_rows, all_terms
     outer = [*outer_rows, *outer_terms]
     reduced = list(range(len(outer_rows), len(outer)))
+    is_long = domain.terms > _LONGEST_SHORT_ROW
     if chosen is all_terms:
-        return Layout([*outer, rows, terms], [*reduced, len(outer) + 1], sizes)
-    return Layout([*outer, terms, rows], [*reduced, len(outer)], sizes)
+        return Layout([*outer, rows, terms], [*reduced, len(outer) + 1], is_long or is_plain)
+    # Short rows gain only if many of them lie side by side.
+    are_many = rows.size > _LONGEST_SHORT_ROW and max(rows.strides) == 1
+    return Layout([*outer, terms, rows], [*reduced, len(outer)], is_long or are_many)

@@ -54,6 +54,15 @@ def _with_dense_vectors(value: Any, view: View) -> Operand:
     return Operand(value, View(view.shape, strides), moved.minor_to_major)
 
 
+def _made_since(value: Any, leaf: Node) -> list[Any]:
+    """The chain of operations that gives the value, after the leaf's own if it has one."""
+    if leaf.opcode != "input":
+        return [graph.producer(value)]
+    if value == leaf.source:
+        return []
+    return [*_made_since(graph.producer(value).operands[0], leaf), graph.producer(value)]
+
+
 class _Fusion:
     """A group's step. Making one changes nothing in the module, and may raise TooLargeError."""
 
@@ -74,7 +83,13 @@ class _Fusion:
         self._passes = code.make_passes(places, outputs)
         self._views = [leaf.view for leaf in self._inputs if leaf.view]
         self._views += [self._view_of_output(value) for value in group.outputs]
-        self._layout = layout.arrange(domain, self._views)
+        self._copies = layout.copies_to_widen(domain, self._views, self._lengths())
+        self._views = [
+            layout.repeated(view, domain) if copies > 1 else view
+            for view, copies in zip(self._views, self._copies, strict=True)
+        ]
+        is_plain_sum = domain.element == "f32" and code.is_plain_sum(self._passes)
+        self._layout = layout.arrange(domain, self._views, is_plain_sum)
         if len(self._views) > _MOST_OPERANDS or len(self._layout.axes) > layout.MOST_AXES:
             raise code.TooLargeError
 
@@ -83,6 +98,11 @@ class _Fusion:
         """XLA may be able to fold one that reads no memory."""
         return self._layout.is_worthwhile and any(leaf.opcode == "input" for leaf in self._inputs)
 
+    def _lengths(self) -> list[int]:
+        """Of each operand's memory, or 0 if it is not an input's."""
+        inputs = [size(leaf.source) if leaf.opcode == "input" else 0 for leaf in self._inputs]
+        return inputs + [0] * len(self.group.outputs)
+
     def _view_of_output(self, value: Any) -> View:
         domain = self.group.domain
         if size(value) == domain.elements:
@@ -90,7 +110,7 @@ class _Fusion:
         rows = View.dense([domain.shape[axis] for axis in domain.kept])
         return rows.broadcast(domain.shape, domain.kept)
 
-    def _input(self, leaf: Node, view: View) -> Operand:
+    def _input(self, leaf: Node, view: View, copies: int) -> Operand:
         """XLA converts and transposes what is small, so that the step can use it in place."""
         domain = self.group.domain
         if leaf.opcode == "literal":
@@ -100,7 +120,12 @@ class _Fusion:
             return Operand(stablehlo.iota(_tensor([leaf.source], domain.element), 0), view)
         if size(leaf.source) > layout.SMALL_SHARE * domain.elements:
             return Operand(leaf.source, view)
-        return _with_dense_vectors(graph.converted(leaf.source, domain.element), view)
+        value = graph.converted(leaf.source, domain.element)
+        if copies == 1:
+            return _with_dense_vectors(value, view)
+        shape = graph.shape(value)
+        tiled = _tensor([copies, *shape], domain.element)
+        return Operand(stablehlo.broadcast_in_dim(tiled, value, range(1, len(shape) + 1)), view)
 
     def _step(self, inputs: Sequence[View], outputs: Sequence[View]) -> Own:
         operands = {f"inputs.{i}": (i, view) for i, view in enumerate(inputs)}
@@ -118,11 +143,11 @@ class _Fusion:
         last, element, values = self.group.last, self.group.domain.element, self.group.outputs
         views = [self._layout.view(index, view.offset) for index, view in enumerate(self._views)]
         with ir.InsertionPoint(last), last.location:
-            inputs = list(map(self._input, self._inputs, views))
+            inputs = list(map(self._input, self._inputs, views, self._copies))
             added = [
-                graph.producer(operand.value)
+                operation
                 for operand, leaf in zip(inputs, self._inputs, strict=True)
-                if leaf.opcode != "input" or operand.value != leaf.source
+                for operation in _made_since(operand.value, leaf)
             ]
             # Integers and truths come out as floats.
             types = [
