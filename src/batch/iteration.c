@@ -279,5 +279,6 @@ bool rota_iteration_finish(const rota_iteration *self, const rota_member *member
     if (kept == self->kept + self->kept_count)
         return false;
     rota_rows_copy_state(self->rows, kept->row, &rota_order_of(member)->arguments, shared_state);
+    rota_rows_leave(self->rows, kept->row);
     return true;
 }

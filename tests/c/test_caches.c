@@ -202,8 +202,10 @@ TEST(requests_join_and_leave_and_no_cache_moves) {
     assert_int_equal(pages_in(its, CACHE_BYTES), 1);
     end_well(&last);
     assert_int_equal(pages_in(its, CACHE_BYTES), 0);
-    for (job *each = jobs + 1; each < jobs + 4; each++)
-        end_well(each);
+    for (size_t i = 1; i < 4; i++) {
+        end_well(&jobs[i]);
+        assert_int_equal(pages_in(caches[i], CACHE_BYTES), 0);
+    }
 }
 
 static rota_session *new_session(void) {

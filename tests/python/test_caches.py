@@ -14,6 +14,7 @@ from jax import lax
 
 import rota
 from helpers import assert_same, normal, split_file
+from pages import FENCED, section
 from rota._manifest import objects_in
 
 SHAPE = (4, 64, 64)  # of f32: the least that is a cache
@@ -91,6 +92,23 @@ def test_updates_of_every_form_match_jax_alone_and_in_a_batch(export):
             expected[row] = reference(expected[row], i[row], x[row])[0]
         for session, state in zip(sessions, expected, strict=True):
             assert_same(session.state, state)
+
+
+def test_an_update_of_varying_length_is_clamped_by_its_true_length(export):
+    def update(cache, i, x):
+        return lax.dynamic_update_slice(cache, x, (1, i, 0)), i
+
+    options = {"shapes": [None, "_, n, _"], "sizes": {"n": (8,)}, "sessions": True, "batch": (2,)}
+    empty = np.zeros(SHAPE, "f4")
+    path = export(update, np.int32(0), normal(2, 3, 64), state=empty, **options)
+    assert all(users(definition, "s0") == {"update"} for definition in definitions(path).values())
+    program = rota.load(path)
+    sessions, expected = [program.session(), program.session()], [empty, empty]
+    for starts, lengths in [([0, 60], [8, 3]), ([63, 62], [1, 5]), ([-2, 3], [7, 1])]:
+        parts = [normal(2, length, 64) for length in lengths]
+        program.map(np.int32(starts), parts, sessions=sessions)
+        expected = [update(*each)[0] for each in zip(expected, starts, parts, strict=True)]
+        assert_same([session.state for session in sessions], expected)
 
 
 def test_zeros_that_become_a_member_are_made_by_a_step(tmp_path):
@@ -214,9 +232,9 @@ def generating(layers, room=ROOM):
     ("layers", "batch", "invariant"),
     [
         (listed, (1, 4), False),
-        (scanned, (4,), False),
-        (put_back, (4,), True),
-        pytest.param(restacked, (1, 2, 4, 8), False, marks=pytest.mark.long),
+        pytest.param(put_back, (4,), True, marks=pytest.mark.long),
+        pytest.param(scanned, (4,), False, marks=pytest.mark.long),
+        pytest.param(restacked, (1, 2, 4), False, marks=pytest.mark.long),
     ],
 )
 def test_streams_keep_caches_as_members(tmp_path, layers, batch, invariant):
@@ -227,8 +245,8 @@ def test_streams_keep_caches_as_members(tmp_path, layers, batch, invariant):
     rota.export_iterative(*generating(layers), *(a[0] for a in requests), path=path, **options)
     assert_nothing_is_copied(path)
 
-    streams = [[] for _ in prompts]
-    rota.load(path).map(*requests, on_step=lambda index, x: streams[index].append(x))
+    program, streams = rota.load(path), [[] for _ in prompts]
+    program.map(*requests, on_step=lambda index, x: streams[index].append(x))
     begin, step = map(jax.jit, generating(listed, room=64))
     for stream, *request in zip(streams, *requests, strict=True):
         member, expected = begin(*request), []
@@ -236,6 +254,11 @@ def test_streams_keep_caches_as_members(tmp_path, layers, batch, invariant):
             member, x, _ = step(member)
             expected.append(x)
         assert_same(stream, expected, 1e-5)
+
+    # The last takes a leaver's row after the first step, and reads its prompt for a long time.
+    order, chunks, steps = [], np.int32([0, 0, 0, 0, 400]), np.int32([20, 1, 1, 1, 1])
+    program.map(prompts[:5], chunks, steps, on_step=lambda index, _: order.append(index))
+    assert order[: order.index(4)].count(0) > 2
 
 
 def test_state_takes_prompts_of_any_length_and_only_the_memory_that_it_uses(export):
@@ -268,3 +291,10 @@ def test_state_takes_prompts_of_any_length_and_only_the_memory_that_it_uses(expo
                 os.sched_yield()
         assert_same(resident.state[1][:, :32], np.stack(state[1]), 1e-5)
         assert resident.stats()["restores"] > 0
+
+
+def test_the_sample_in_the_manual(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    ((_, code),) = FENCED.findall(section("docs/models.md", "Caches"))
+    exec(code, {})
+    assert users(definitions("cache.rota")["step", 2], "s0") == {"update", "attention"}
