@@ -48,7 +48,7 @@ const rota_strip_kernels *rota_strip_kernels_here(size_t index) {
     return NULL;
 }
 
-/* Under valgrind or qemu a process sees fewer features than its children do. No limit allows
+/* Under an emulator a process may see fewer features than its children do. No limit allows
  * AVX-VNNI, so a CPU that has it gets none. */
 const char *rota_kernels_limit(void) {
     const rota_strip_kernels *here = rota_strip_kernels_here(0);
