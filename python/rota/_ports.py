@@ -136,7 +136,7 @@ def _empty(dtype: np.dtype[Any], shape: Sequence[int]) -> NDArray[Any]:
     size = math.prod(shape) * dtype.itemsize
     if size < _ALIGNED_FROM:
         return np.empty(shape, dtype)
-    return np.ndarray(shape, dtype, _native.Block(size))
+    return np.ndarray(shape, dtype, memoryview(_native.Block(size)))
 
 
 def maker(port: Port) -> Callable[..., NDArray[Any]]:

@@ -92,7 +92,7 @@ def _is_number(instruction: Instruction, operand: int, numbers: frozenset[_Place
         return MemorySizeExt.size(instruction.memory_size) < 8 or _slot(instruction) in numbers
     base, index = instruction.memory_base, instruction.memory_index
     is_scaled = instruction.memory_index_scale > 1
-    terms = [] if base == index else [base] if is_scaled else [base, index]
+    terms: list[int] = [] if base == index else [base] if is_scaled else [base, index]
     return all(term == Register.NONE or term in numbers for term in terms)
 
 
@@ -112,9 +112,8 @@ def _after(
         or (bool(read) and all(_is_number(instruction, i, numbers) for i in read))
     )
     registers = (used.register for used in info.used_registers() if used.access in _WRITES)
-    written: set[_Place] = set(
-        filter(RegisterExt.is_gpr64, map(RegisterExt.full_register, registers))
-    )
+    whole = map(RegisterExt.full_register, registers)
+    written: set[_Place] = {each for each in whole if RegisterExt.is_gpr64(each)}
     if Register.RSP in written:
         return frozenset(p for p in numbers if isinstance(p, int) and p not in written)
     lost = set(written)

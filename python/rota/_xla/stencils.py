@@ -15,7 +15,8 @@ _MOST_FOLLOWED = 64
 
 def _slices_read(new: Any, old: Any) -> int:
     """How many large slices of `old` it is computed from, by work on whole arrays."""
-    seen, pending = set(), [new]
+    seen: set[Any] = set()
+    pending = [new]
     while pending and len(seen) < _MOST_FOLLOWED:
         source = graph.producer(pending.pop())
         if source is None or source in seen or source.name == "stablehlo.custom_call":
