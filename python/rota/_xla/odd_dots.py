@@ -15,7 +15,7 @@ from rota._xla.calls import Calls
 # Matrices with no longer a side are multiplied by plain arithmetic, if there are this many.
 MOST_TINY_SIDE, LEAST_TINY_MATRICES = 8, 256
 # A long sum with a small result is shared by its terms, in up to this many parts.
-MOST_SMALL_SIDE, LEAST_PART_TERMS, MOST_PARTS = 128, 512, 16
+MOST_SMALL_SIDE, LEAST_PART_TERMS, MOST_SUMS = 128, 512, 16
 # Fewer columns leave most of a vector's lanes empty.
 LEAST_COLUMNS = 8
 LEAST_WORK = 2**18
@@ -52,7 +52,7 @@ def _method(sizes: _Sizes, last_axis: int) -> Callable[[Any, Any], Any] | None:
     if last_axis < LEAST_COLUMNS <= columns and terms >= 4 * LEAST_COLUMNS:
         return _merged
     if batch == 1 and LEAST_COLUMNS <= columns <= MOST_SMALL_SIDE and rows <= MOST_SMALL_SIDE:
-        most = min(MOST_PARTS, terms // LEAST_PART_TERMS)
+        most = min(MOST_SUMS, terms // LEAST_PART_TERMS)
         parts = max((n for n in range(1, most + 1) if terms % n == 0), default=1)
         return functools.partial(_by_parts, parts) if parts >= 4 else None
     return None
