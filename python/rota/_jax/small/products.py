@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
+from jax import lax
 
 from rota._jax.small.parts import Part, Parts, is_late_rounded
 from rota._jax.small.scaling import Scaled, Scalings
@@ -30,13 +31,23 @@ def _is_float(atom: Any) -> bool:
     return bool(jnp.issubdtype(atom.aval.dtype, jnp.floating))
 
 
+def _form(term: Product) -> Hashable:
+    """What the terms of a sum must share to be one dot."""
+    weights = term.weights
+    return term.summed, term.axes, term.input.aval.dtype, tuple(weights.others), weights.roundings
+
+
+def _concatenated(*arrays: Any, axis: int) -> Any:
+    return lax.concatenate(arrays, axis)
+
+
 def _side_by_side(parts: Sequence[Part], axis: int) -> Part | None:
     """Joins evenly spaced views of one array."""
     first = parts[0]
     step = parts[1].view.offset - first.view.offset
     for index, part in enumerate(parts):
         expected = first.view._replace(offset=first.view.offset + index * step)
-        if part.source is not first.source or part.view != expected or step < 0:
+        if part.source is not first.source or part[1:] != (expected, first.coding) or step < 0:
             return None
     axes = list(first.view.axes)
     axes[axis] = tuple(merged([Axis(len(parts), (step,)), *axes[axis]]))
@@ -140,40 +151,22 @@ class Products:
         )
         return terms[::-1] if is_zero else []
 
-    def _whole_input(self, terms: Sequence[Product], axis: int) -> Any:
-        """The array that the terms' inputs are the slices of, in order."""
-        cuts = [self._draft.producer(term.input) for term in terms]
-        if not all(cut and cut.primitive.name == "slice" for cut in cuts):
-            return None
-        whole, length = cuts[0].invars[0], terms[0].input.aval.shape[axis]
-        shape = list(whole.aval.shape)
-        shape[axis] = length
-        is_tiled = whole.aval.shape[axis] == length * len(cuts) and all(
-            cut.invars[0] is whole
-            and list(cut.outvars[0].aval.shape) == shape
-            and cut.params["start_indices"][axis] == index * length
-            and set(cut.params["strides"] or ()) <= {1}
-            for index, cut in enumerate(cuts)
-        )
-        return whole if is_tiled else None
-
     def of_addition(self, eqn: Any) -> Product | None:
-        """A sum over blocks that a loop in Python made."""
+        """A sum over blocks that a loop in Python made. XLA sees if their inputs are one array."""
         terms = self._terms(eqn)
-        forms = {(t.summed, t.axes, tuple(t.weights.others), t.weights.roundings) for t in terms}
-        if len(terms) < 2 or len(forms) != 1:
+        if len(terms) < 2 or len(set(map(_form, terms))) != 1:
             return None
-        first = terms[0]
+        first, inputs = terms[0], [term.input for term in terms]
         for ours, theirs in first.summed:
-            assert ours is not None and theirs is not None
-            values = _side_by_side([term.weights.values for term in terms], theirs)
-            if values is None or (whole := self._whole_input(terms, ours)) is None:
+            assert theirs is not None
+            if (values := _side_by_side([term.weights.values for term in terms], theirs)) is None:
                 continue
             columns = {key: [t.weights.others[key] for t in terms] for key in first.weights.others}
             others = {
                 key: _side_by_side(parts, theirs) or self._parts.concatenated(parts, theirs)
                 for key, parts in columns.items()
             }
+            whole = self._draft.emit(_concatenated, inputs, first.dot.source_info, axis=ours)
             weights = Scaled(values, others, first.weights.roundings)
             return dataclasses.replace(first, input=whole, weights=weights)
         return None
