@@ -52,10 +52,11 @@ typedef struct rota_ahead {
     size_t pace;               /* bytes for each ROTA_FEW_PACE_NUMBERS that some rows read */
 } rota_ahead;
 
+/* For the second level, since a tile may be larger than the first. */
 static inline void rota_ask_ahead(rota_ahead *ahead) {
     size_t place = ahead->place;
-    __builtin_prefetch((const void *)(ahead->keys + place));
-    __builtin_prefetch((const void *)(ahead->values + place));
+    __builtin_prefetch((const void *)(ahead->keys + place), 0, 2);
+    __builtin_prefetch((const void *)(ahead->values + place), 0, 2);
     ahead->place = ahead->other_place;
     ahead->other_place = place + ahead->pace;
 }
