@@ -132,6 +132,8 @@
 #define ROTA_SORT_TASK_ELEMENTS 2048
 /* Elements below which a softmax is not worth sharing. */
 #define ROTA_SOFTMAX_TASK_ELEMENTS 4096
+/* The panels of attention that repay a packing of the keys. */
+#define ROTA_ATTENTION_LEAST_PANELS 4
 /* The rows of attention that share one packing of the keys, and the bytes that they may keep. */
 #define ROTA_ATTENTION_BLOCK_ROWS 384
 #define ROTA_ATTENTION_BLOCK_BYTES (200 * 1024)

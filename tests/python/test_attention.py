@@ -109,8 +109,8 @@ TAKEN = {
         lambda q, k, v, n: dpa(q, k, v, query_seq_lengths=n, key_value_seq_lengths=n[::-1]),
         "ends",
     ),
-    "jax, one query": (
-        lambda q, k, v, n: dpa(q[:, :1], k, v, mask=valid(n)[:, None, None]),
+    "jax, two queries": (
+        lambda q, k, v, n: dpa(q[:, :2], k, v, mask=valid(n)[:, None, None]),
         "ends",
     ),
     "equinox": (

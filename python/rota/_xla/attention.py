@@ -23,8 +23,8 @@ from rota._xla.calls import Calls, Operand
 from rota._xla.products import Own
 from rota._xla.views import View
 
-# Less is faster in XLA's kernels, where a small loop can also stay whole.
-LEAST_KEYS, LEAST_WORK = 8, 2048
+# The step has a fixed cost for each head, so one with fewer multiply-adds is faster in others.
+LEAST_KEYS, LEAST_HEAD_WORK = 8, 1536
 MOST_HEAD_WIDTH = 512  # the step's limit
 
 _SIMPLE = {
@@ -211,9 +211,15 @@ def _erase_unused(operation: Any) -> None:
             last.erase()
 
 
+def _shared_by_key(found: Found) -> list[Digit]:
+    digits = _digits(found, [found.query, found.key])
+    return [digit for digit in digits if not formulas.varies(found.key, digit)]
+
+
 def _is_worthwhile(found: Found) -> bool:
     widths = found.terms.size, found.columns.size
-    is_large = found.keys.size >= LEAST_KEYS and found.whole.size * sum(widths) >= LEAST_WORK
+    work = math.prod(row.size for row in _shared_by_key(found)) * found.keys.size * sum(widths)
+    is_large = found.keys.size >= LEAST_KEYS and work >= LEAST_HEAD_WORK
     return is_large and max(widths) <= MOST_HEAD_WIDTH
 
 
@@ -223,9 +229,7 @@ def _inputs(calls: Calls, found: Found, origins: sources.Sources) -> tuple[dict[
     key, value = origins.follow(found.key, "key"), origins.follow(found.value, "value")
     for each in (key.value, value.value):
         require(calls.is_constant(each) or not sources.comes_from_weights(calls, each))
-    digits = _digits(found, [found.query, found.key])
-    rows = [digit for digit in digits if not formulas.varies(found.key, digit)]
-    extras, masking = _extras(found, origins.scale, rows)
+    extras, masking = _extras(found, origins.scale, _shared_by_key(found))
     return {"query": formulas.converted(query, "f32"), "key": key, "value": value} | extras, masking
 
 

@@ -27,7 +27,13 @@ INLINE void widen_as(rota_tile from, size_t count, size_t width, float *to, size
             *(floats *)(to + at) = load_as(from.data + at * size, dtype);
         if (whole == width)
             continue;
-        char rest[ROTA_TILE_GROUP * sizeof(float)] = {0};
+        if (dtype == ROTA_F32) {
+            for (size_t at = whole; at < whole + ROTA_TILE_GROUP; at += FLOAT_LANES)
+                *(floats *)(to + at) = load_some((const float *)from.data + (at < width ? at : 0),
+                                                 lanes_before(width, at));
+            continue;
+        }
+        char rest[ROTA_TILE_GROUP * sizeof(uint16_t)] = {0};
         memcpy(rest, from.data + whole * size, (width - whole) * size);
         for (size_t at = 0; at < ROTA_TILE_GROUP; at += FLOAT_LANES)
             *(floats *)(to + whole + at) = load_as(rest + at * size, dtype);

@@ -65,7 +65,8 @@ void rota_prepare_many_rows(rota_attention *self) {
     self->panels = rota_div_up(self->rows, self->kernels->panel_rows);
     size_t fitting = ROTA_ATTENTION_BLOCK_BYTES / (state_floats(self) * sizeof(float));
     size_t allowed = ROTA_ATTENTION_BLOCK_ROWS / self->kernels->panel_rows;
-    self->most_block_panels = rota_min(rota_min(rota_max(fitting, 1), allowed), self->panels);
+    self->most_block_panels =
+        rota_min(rota_min(rota_max(fitting, ROTA_ATTENTION_LEAST_PANELS), allowed), self->panels);
     self->most_tasks = self->heads * self->panels;
     rota_carver counter = {0};
     carve_block(self, &counter);
@@ -244,8 +245,12 @@ static void many_task(const void *context, size_t task, unsigned thread) {
 void rota_attend_many_rows(const rota_attending *attending, rota_pool *pool) {
     const rota_attention *self = attending->attention;
     size_t threads = rota_pool_threads(pool);
-    size_t wanted = threads > 1 ? rota_div_up(threads * ROTA_TASKS_PER_THREAD, self->heads) : 1;
-    size_t needed = rota_div_up(self->panels, self->most_block_panels);
-    many_call call = {*attending, rota_min(rota_max(wanted, needed), self->panels)};
+    size_t blocks = rota_div_up(self->panels, self->most_block_panels);
+    if (threads > 1) {
+        size_t ideal = rota_min(rota_div_up(threads * ROTA_TASKS_PER_THREAD, self->heads),
+                                self->panels / ROTA_ATTENTION_LEAST_PANELS);
+        blocks = rota_max(blocks, rota_max(ideal, rota_div_up(2 * threads, self->heads)));
+    }
+    many_call call = {*attending, rota_min(blocks, self->panels)};
     rota_pool_for(pool, self->heads * call.blocks, many_task, &call, self);
 }

@@ -103,14 +103,15 @@ static float floor_for(const rota_attending *call, const rota_sight *sight) {
     return (is_added_to ? call->fill / 2 : call->fill) + VANISHING_GAP;
 }
 
-static rota_row_kind kind_of(const rota_attending *call, const rota_sight *sight) {
+/* `left` is what the bias leaves of the keys that are shown. */
+static rota_row_kind kind_of(const rota_attending *call, const rota_sight *sight, rota_range left) {
     bool shows_none = rota_is_empty(sight->shown);
     switch (call->attention->masking) {
     case ROTA_DROP:
         return shows_none ? ROTA_ROW_OF_ZEROS : ROTA_ROW_SKIPPING;
     case ROTA_ADD:
-        return shows_none || !(call->fill <= ROTA_HIDING_BIAS) ? ROTA_ROW_ADDING
-                                                               : ROTA_ROW_SKIPPING;
+        return rota_is_empty(left) || !(call->fill <= ROTA_HIDING_BIAS) ? ROTA_ROW_ADDING
+                                                                        : ROTA_ROW_SKIPPING;
     default:
         return shows_none ? ROTA_ROW_FILLED : ROTA_ROW_SKIPPING;
     }
@@ -120,9 +121,10 @@ static rota_row_kind kind_of(const rota_attending *call, const rota_sight *sight
 static void choose_keys(const rota_attending *call, int32_t length, rota_sight *sight) {
     if (sight->mask)
         scan_mask(sight);
+    rota_range left = sight->bias ? trim_by_bias(sight->bias, sight->shown) : sight->shown;
     bool hides = sight->mask || rota_range_length(sight->shown) < (size_t)length;
     sight->kind = length == 0 ? ROTA_ROW_OF_ZEROS
-                  : hides     ? kind_of(call, sight)
+                  : hides     ? kind_of(call, sight, left)
                               : ROTA_ROW_SKIPPING;
     sight->floor = -INFINITY;
     if (sight->kind != ROTA_ROW_SKIPPING) {
@@ -132,10 +134,10 @@ static void choose_keys(const rota_attending *call, int32_t length, rota_sight *
     sight->needed = sight->shown;
     if (hides)
         sight->floor = floor_for(call, sight);
-    rota_range trimmed = sight->bias ? trim_by_bias(sight->bias, sight->shown) : sight->shown;
-    if (!rota_is_empty(trimmed) && rota_range_length(trimmed) < rota_range_length(sight->shown)) {
-        sight->needed = trimmed;
-        sight->floor = sight->floor > ROTA_HIDING_BIAS / 2 ? sight->floor : ROTA_HIDING_BIAS / 2;
+    if (!rota_is_empty(left) && rota_range_length(left) < rota_range_length(sight->shown)) {
+        sight->needed = left;
+        if (sight->floor < ROTA_HIDING_BIAS / 2)
+            sight->floor = ROTA_HIDING_BIAS / 2;
     }
 }
 
