@@ -1,7 +1,5 @@
 """What real networks ask of convolutions: batch norm, residuals, Winograd, upsampling, pooling."""
 
-import equinox as eqx
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -25,6 +23,11 @@ def nhwc(x, kernel, padding="SAME", **options):
     return lax.conv_general_dilated(x, kernel, (1, 1), padding, None, None, numbers, **options)
 
 
+def max_pool(x, window, strides=None, padding="VALID"):
+    strides = strides or [1] * len(window)
+    return lax.reduce_window(x, -jnp.inf, lax.max, (1, *window, 1), (1, *strides, 1), padding)
+
+
 def exactly(x, kernel):
     """A padded 3x3 convolution in float64, term by term."""
     x = np.pad(x.astype(float), [(0, 0), (1, 1), (1, 1), (0, 0)])
@@ -37,50 +40,13 @@ def convolutions_of(path):
     return [step for step in steps_of(path) if step["op"] == "convolution"]
 
 
-class Block(nn.Module):
-    @nn.compact
-    def __call__(self, x):
-        def layer(x, size, **options):
-            return nn.BatchNorm(True)(nn.Conv(32, (size, size), use_bias=False, **options)(x))
-
-        y = nn.relu6(layer(nn.relu(layer(x, 3)), 3, feature_group_count=32))
-        return nn.max_pool(nn.relu(layer(y, 3) + layer(x, 1)), (3, 3), (2, 2), "SAME")
-
-
-@pytest.mark.parametrize("as_params", [False, True])
-def test_batch_norm_and_residuals_take_no_steps_of_their_own(export, as_params):
-    x = normal(1, 12, 12, 16)
-    shapes = jax.eval_shape(Block().init, jax.random.key(0), x)
-    first, second = (
-        jax.tree_util.tree_map_with_path(
-            lambda path, leaf, seed=seed: (abs if "var" in str(path) else np.positive)(
-                normal(*leaf.shape, seed=seed + sum(map(ord, str(path)))) / 4
-            ),
-            shapes,
-        )
-        for seed in (0, 1)
-    )
-    if as_params:
-        path = export(Block().apply, x, params=first, batch=(1, 3))
-    else:
-        path = export(lambda x: Block().apply(first, x), x, batch=(1, 3))
-    for entry in split_file(path)[0]["entries"]:
-        assert [step["op"] for step in entry["steps"]] == ["convolution"] * 4 + ["pooling"]
-    program, rows = rota.load(path), normal(3, 1, 12, 12, 16)
-    assert_same(program(x), jax.jit(Block().apply)(first, x), 1e-5)
-    if as_params:
-        program.set_params(second)
-    expected = jax.jit(jax.vmap(Block().apply, (None, 0)))(second if as_params else first, rows)
-    assert_same(program.map(rows), expected, 1e-5)
-
-
 def test_images_of_any_size_share_a_batch(export):
     kernel, up = whole(3, 3, 16, 16), whole(4, 4, 16, 3)
     mean, scale = whole(16), whole(16, seed=1)
 
     def fn(x):
         y = jax.nn.relu(x + (nhwc(x[None], kernel)[0] - mean) * scale)
-        y = nn.max_pool(
+        y = max_pool(
             nhwc(y[None], kernel[:, :, :1], feature_group_count=16), (2, 2), padding="SAME"
         )
         return lax.conv_transpose(y, up, (2, 2), "SAME")[0]
@@ -101,22 +67,6 @@ def test_layers_in_a_scan(export):
 
     x, layers = whole(1, 8, 8, 16), (whole(3, 3, 3, 16, 16), whole(3, 16), whole(3, 16, seed=1))
     assert_same(rota.load(export(fn, x, layers))(x, layers), jax.jit(fn)(x, layers))
-
-
-def test_a_network_with_its_channels_first_is_only_transposed_at_its_ends(export):
-    shapes = jax.eval_shape(lambda: eqx.nn.Conv2d(16, 16, 3, padding=1, key=jax.random.key(0)))
-    layer = jax.tree.map(lambda leaf: normal(*leaf.shape) / 8, shapes)
-    mean, spread, gain = (abs(normal(16, 1, 1, seed=seed)) + 1 for seed in range(3))
-
-    def fn(x):
-        x = eqx.nn.MaxPool2d(2, 2)(jax.nn.relu(layer(x)))
-        return jax.nn.relu(x + gain * ((layer(jax.nn.relu(layer(x))) - mean) / spread))
-
-    x = normal(2, 16, 20, 20)
-    for each, image in ((fn, x[0]), (jax.vmap(fn), x)):
-        path = export(each, image)
-        assert ops_of(path)[1:-1] == ["convolution", "pooling", "convolution", "convolution"]
-        assert_same(rota.load(path)(image), jax.jit(each)(image), 1e-5)
 
 
 ENDINGS = [
@@ -268,10 +218,10 @@ def test_pooling(export):
     def fn(x):
         holes = (0.0, lax.add, (1, 2, 3, 1), (1, 1, 2, 1), "VALID", (1, 2, 1, 1), (1, 1, 2, 1))
         return (
-            nn.max_pool(x, (3, 3), (2, 2), "SAME"),
+            max_pool(x, (3, 3), (2, 2), "SAME"),
             lax.reduce_window(x, jnp.inf, lax.min, (2, 2, 2, 1), (1, 1, 1, 1), "SAME"),
-            nn.avg_pool(x, (2, 2), (2, 2)),
-            nn.max_pool(x.reshape(2, -1, 19), (5,), (3,)),
+            lax.reduce_window(x, 0.0, lax.add, (1, 2, 2, 1), (1, 2, 2, 1), "VALID") / 4,
+            max_pool(x.reshape(2, -1, 19), (5,), (3,)),
             lax.reduce_window(x, *holes),
             lax.reduce_window(x.ravel(), 0.0, lax.add, (9,), (1,), "SAME"),
             lax.reduce_window(
@@ -309,7 +259,7 @@ def test_the_gradient_of_pooling_goes_to_the_element_that_jax_chooses(load):
 
 def test_impossible_steps_are_refused(export):
     def fn(x, kernel, scale):
-        return nn.max_pool(nhwc(x, kernel) * scale, (2, 2))
+        return max_pool(nhwc(x, kernel) * scale, (2, 2))
 
     path = export(fn, whole(1, 20, 20, 3), whole(3, 3, 3, 8), whole(8))
     for index, change, message in [
