@@ -1,5 +1,6 @@
 #include <immintrin.h>
 #include <stdint.h>
+#include <string.h>
 
 #define VECTOR_BYTES 32
 #define ACCUMULATORS 12
@@ -7,6 +8,24 @@
 static inline __m256i first_words(size_t count) {
     return _mm256_cmpgt_epi32(_mm256_set1_epi32((int)count),
                               _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+}
+
+/* Up to seven words. AMD's masked stores take several times as long as this. */
+static __attribute__((noinline)) void store_words(void *to, __m256 vector, size_t count) {
+    float *at = to;
+    __m128 part = _mm256_castps256_ps128(vector);
+    if (count & 4) {
+        _mm_storeu_ps(at, part);
+        part = _mm256_extractf128_ps(vector, 1);
+        at += 4;
+    }
+    if (count & 2) {
+        memcpy(at, &part, 2 * sizeof *at);
+        part = _mm_movehl_ps(part, part);
+        at += 2;
+    }
+    if (count & 1)
+        memcpy(at, &part, sizeof *at);
 }
 
 /* Given the intrinsic, GCC moves the sums from register to register, and then spills some. */
@@ -20,7 +39,7 @@ static inline __m256i first_words(size_t count) {
 #define ELEMENT float
 #define MULTIPLY_ADD(a, b, sum) IN_PLACE("vfmadd231ps", a, b, sum)
 #define LOAD_PART(from, lanes) _mm256_maskload_ps(from, first_words(lanes))
-#define STORE_PART(to, vector, lanes) _mm256_maskstore_ps(to, first_words(lanes), vector)
+#define STORE_PART(to, vector, lanes) store_words(to, (__m256)(vector), lanes)
 #include "ops/convolution/kernels.h"
 #include "ops/elementary/elementary.h"
 #include "ops/strip_template.h"
@@ -29,7 +48,7 @@ static inline __m256i first_words(size_t count) {
 #define ELEMENT double
 #define MULTIPLY_ADD(a, b, sum) IN_PLACE("vfmadd231pd", a, b, sum)
 #define LOAD_PART(from, lanes) _mm256_maskload_pd(from, first_words(2 * (lanes)))
-#define STORE_PART(to, vector, lanes) _mm256_maskstore_pd(to, first_words(2 * (lanes)), vector)
+#define STORE_PART(to, vector, lanes) store_words(to, (__m256)(vector), 2 * (lanes))
 #include "ops/strip_template.h"
 
 #define KERNEL u32
@@ -37,7 +56,7 @@ static inline __m256i first_words(size_t count) {
 #define MULTIPLY_ADD(a, b, sum) ((a) * (b) + (sum))
 #define LOAD_PART(from, lanes) _mm256_maskload_epi32((const int *)(from), first_words(lanes))
 #define STORE_PART(to, vector, lanes)                                                              \
-    _mm256_maskstore_epi32((int *)(to), first_words(lanes), (__m256i)(vector))
+    store_words(to, (__m256)(vector), lanes)
 #include "ops/strip_template.h"
 
 const rota_strip_kernels rota_strip_avx2 = {

@@ -8,6 +8,7 @@
 
 enum {
     WORD_BYTES = 4,
+    TRANSPOSED_COLUMNS = 8,
     PIECE_ROWS = 64,         /* that are packed at once, and then dealt */
     DEALT_BYTES = 32 * 1024, /* below which the streams would be too short to gain */
 };
@@ -68,6 +69,16 @@ static void interleave(const char *from, size_t row_bytes, size_t element, size_
 #undef ROW
 }
 
+/* Columns that are dense go a few at a time. They are often a power of two apart, and more would
+ * then push each other out of one set of the cache. */
+static void copy_words(const char *from, char *to, rota_copy_axis lines, rota_copy_axis across) {
+    size_t most = lines.from < across.from ? TRANSPOSED_COLUMNS : across.size;
+    for (size_t done = 0; done < across.size; done += most) {
+        rota_copy_axis part = {rota_min(most, across.size - done), across.from, across.to};
+        rota_copy_plane(from + done * across.from, to + done * across.to, lines, part, across.to);
+    }
+}
+
 void rota_layout_pack_part(const rota_layout *self, rota_view view, const char *matrix,
                            rota_span rows, size_t column, char *to) {
     size_t element = self->element;
@@ -83,8 +94,7 @@ void rota_layout_pack_part(const rota_layout *self, rota_view view, const char *
     memset(to + filled, 0, size - filled);
 
     if (self->word == 1 || row_bytes == element)
-        rota_copy_plane(from, to, (rota_copy_axis){lines, self->word * row_bytes, line}, across,
-                        word_bytes);
+        copy_words(from, to, (rota_copy_axis){lines, self->word * row_bytes, line}, across);
     else if (across.from == element && across.size == ROTA_TILE_COLUMNS)
         interleave(from, row_bytes, element, lines, (halves *)to);
     else
