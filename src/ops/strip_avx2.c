@@ -55,8 +55,7 @@ static __attribute__((noinline)) void store_words(void *to, __m256 vector, size_
 #define ELEMENT uint32_t
 #define MULTIPLY_ADD(a, b, sum) ((a) * (b) + (sum))
 #define LOAD_PART(from, lanes) _mm256_maskload_epi32((const int *)(from), first_words(lanes))
-#define STORE_PART(to, vector, lanes)                                                              \
-    store_words(to, (__m256)(vector), lanes)
+#define STORE_PART(to, vector, lanes) store_words(to, (__m256)(vector), lanes)
 #include "ops/strip_template.h"
 
 const rota_strip_kernels rota_strip_avx2 = {

@@ -149,6 +149,10 @@ def view(name, text):
     return {"buffer": name, "type": text}
 
 
+def repeated(name, text):
+    return view(name, text) | {"strides": [0, 0]}
+
+
 MATMUL = {"op": "matmul", "a": "x", "b": view("w", "i8[64,8]"), "out": "y"}
 LOOKUP = {"op": "lookup", "indices": "i", "b": view("w", "i8[8,64]"), "out": "y"}
 
@@ -174,6 +178,15 @@ LOOKUP = {"op": "lookup", "indices": "i", "b": view("w", "i8[8,64]"), "out": "y"
         (MATMUL | {"scales": "y"}, 'overlaps "scales"'),
         (MATMUL | {"scales": view("w", "f16[2,8]"), "zeros": view("w", "f16[4,8]")}, "4 blocks"),
         (MATMUL | {"zeros": view("w", "f16[2,8]"), "offsets": view("w", "f16[2,8]")}, "not both"),
+        (
+            MATMUL
+            | {
+                "a": repeated("x", f"bf16[2,{2**37}]"),
+                "b": repeated("w", f"f16[{2**37},2]"),
+                "out": view("y", "f32[2,2]"),
+            },
+            "copy of .* past the limit of 2",
+        ),
         (LOOKUP | {"indices": view("i", "f32[2]")}, "a vector of i32"),
         (LOOKUP | {"indices": view("y", "i32[2]")}, 'overlaps "indices"'),
         (LOOKUP | {"b": view("w", "i8[9,64]")}, r"expected f32\[2,9\]"),

@@ -11,6 +11,13 @@
 #define LINE_BYTES (4 * ROTA_TILE_COLUMNS) /* of a panel whose words have four bytes */
 #define MOST_VECTORS 8
 
+/* The portable set has only what it needs to be right, to keep the library small. */
+#if defined(VECTORS_AVX512) || defined(VECTORS_AVX2) || defined(VECTORS_NEON)
+#define IS_TUNED 1
+#else
+#define IS_TUNED 0
+#endif
+
 /* The rows of the tallest tile, and how many registers may hold sums. */
 #if defined(VECTORS_AVX512)
 #define TALLEST 8

@@ -108,8 +108,8 @@ INLINE void add_round(group self, words sums[][MOST_VECTORS], size_t round, size
 INLINE void add_group(group self, size_t rows, size_t vectors, term_order order, bool is_expanded) {
 #define SUM __builtin_convertvector((integers)whole_sums(sums[i][j], order), floats)
 #define TOTAL(type) (*(type *)(self.totals + i * ROTA_TILE_COLUMNS + j * FLOAT_LANES))
-    const bool is_exact = order == HALVES_OF_BYTES || (order == BYTES_IN_ORDER && !self.scales);
-    const size_t last = TRAILERS(order) - 1;
+    const bool is_exact =
+        !IS_TUNED || order == HALVES_OF_BYTES || (order == BYTES_IN_ORDER && !self.scales);
     /* Otherwise GCC computes each total's address apart. */
     __asm__("" : "+r"(self.totals));
     words sums[ROTA_TILE_ROWS][MOST_VECTORS];
@@ -122,6 +122,7 @@ INLINE void add_group(group self, size_t rows, size_t vectors, term_order order,
         EACH(i, rows) EACH(j, vectors) TOTAL(words) += sums[i][j];
         return;
     }
+    const size_t last = TRAILERS(order) - 1;
     if (last > 0) {
         EACH(i, rows) EACH(j, vectors) first_half[i][j] = SUM * (floats)TRAILER(0, scale);
         EACH(i, rows) EACH(j, vectors) sums[i][j] = TRAILER(1, start);

@@ -19,10 +19,16 @@ static void stage_for_int8(const void *from, rota_dtype dtype, size_t groups, ui
     stage_integers(from, dtype, groups, bias, to, BYTES_IN_ORDER, UINT32_MAX);
 }
 
-DEFINE_DOTS(int8, BYTES_IN_ORDER)
+DEFINE_SHORT_TILES(int8, dots_tile, BYTES_IN_ORDER, false)
 
-const rota_tile_kernels rota_int8_dots_portable = {stage_for_int8, DOTS(int8, BYTES_IN_ORDER),
-                                                   .is_slow = true};
+static const rota_tile_kernels exact_dots = {stage_for_int8,
+                                             GROUP_BYTES(BYTES_IN_ORDER),
+                                             4,
+                                             {int8_1, int8_2, int8_4, int8_4},
+                                             .repeats = true};
+
+/* These are slower than widening, so rounding `a` for them would gain nothing. */
+const rota_tile_kernels rota_int8_dots_portable = {.exact = &exact_dots};
 
 const rota_weight_kernels rota_weights_portable = {
     convert,

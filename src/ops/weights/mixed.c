@@ -46,7 +46,7 @@ static const rota_tile_kernels *choose_dots(const rota_matmul *matmul) {
             ? (self->may_round_a || !a_is_f32) && !has_factors(b) && matmul->k <= matmul->section
             : self->may_round_a && a_is_f32 && !rota_weights_have(b, ROTA_SHIFTS) &&
                   (size_t)1 << self->block_bits >= ROTA_GROUP_TERMS;
-    return fits && !dots->is_slow && !b->rounded_to ? dots : NULL;
+    return fits && dots->stage && !b->rounded_to ? dots : NULL;
 }
 
 /* The kernels that widen in registers, if they apply and are the faster. */
@@ -71,9 +71,8 @@ static void lay_out_staging(rota_matmul *matmul, size_t group_bytes) {
     size_t bytes = rota_div_up(matmul->k, ROTA_GROUP_TERMS) * group_bytes;
     self->staged_row = rota_round_up(bytes, ROTA_PANEL_BYTES) | ROTA_PANEL_BYTES;
     self->staged_rows = rota_mul_capped(rota_distinct_matrices(self->a), matmul->m);
-    matmul->shared_workspace =
-        rota_min(rota_mul_capped(self->staged_rows + ROTA_TILE_ROWS, self->staged_row),
-                 (size_t)16 * ROTA_MAX_TENSOR_BYTES);
+    size_t rows = matmul->work ? rota_add_capped(self->staged_rows, ROTA_TILE_ROWS) : 0;
+    matmul->shared_workspace = rota_mul_capped(rows, self->staged_row);
 }
 
 /* Shows the f32 kernels the staged rows in the place of `a`. */
@@ -111,6 +110,9 @@ rota_status rota_mixed_choose(rota_matmul *matmul, const rota_strip_kernels *ker
         lay_out_staging(matmul, ROTA_GROUP_TERMS * sizeof(float));
         replace_a(matmul);
     }
+    if (matmul->shared_workspace > ROTA_MAX_TENSOR_BYTES)
+        return rota_fail(error, ROTA_LIMIT, "a copy of %s would be past the limit of 2^40 bytes",
+                         rota_type_text(self->a.type).text);
     return ROTA_OK;
 }
 

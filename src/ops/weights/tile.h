@@ -71,12 +71,11 @@ typedef void rota_stage_kernel(const void *from, rota_dtype dtype, size_t groups
 
 /* One way to multiply one format. */
 typedef struct rota_tile_kernels {
-    rota_stage_kernel *stage;
+    rota_stage_kernel *stage; /* null if there is only `exact` */
     size_t group_bytes;
     size_t tallest;
     rota_tile_kernel *by_rows[4]; /* 1, 2, 4 and `tallest` */
     bool repeats;                 /* a tile may have any multiple of a kernel's rows */
-    bool is_slow;                 /* beside widening, so rounding `a` for it would gain nothing */
 
     /* Or null. For many rows, writes the panel in twice its bytes, as the instructions
      * take it. The kernels of `expanded` then read that. */

@@ -442,6 +442,7 @@ static bool check_sizes(const rota_strip_kernels *kernels, rota_pool *const pool
 }
 
 bool check_weights(const rota_strip_kernels *kernels, rota_pool *const pools[3]) {
+    /* More, for a soak. */
     const char *asked = getenv("WEIGHT_ROUNDS");
     size_t rounds = asked ? strtoul(asked, NULL, 10) : 400;
     bool is_right = check_sizes(kernels, pools, rounds);
