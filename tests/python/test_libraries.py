@@ -123,3 +123,17 @@ def test_flaxs_attention_is_one_step(export):
     path = export(attend, x, counts)
     assert ["mask" in step for step in steps_of(path) if step["op"] == "attention"] == [False] * 2
     assert_same(rota.load(path)(x, counts), jax.jit(attend)(x, counts), 1e-5)
+
+
+def test_flax_normalizations_are_fusions(export):
+    x, gain = 3 * normal(6, 50, 140), normal(140)
+    variables = {"params": {"scale": gain, "bias": -gain}}
+
+    def fn(x, y, z):
+        norms = (nn.LayerNorm(), nn.RMSNorm(), nn.GroupNorm(14))
+        return [norm.apply(variables, each) for norm, each in zip(norms, (x, y, z), strict=True)]
+
+    path = export(fn, x, x, x)
+    assert "fusion" in ops_of(path)
+    assert not any("reduce-window" in step.get("kernel", "") for step in steps_of(path))
+    assert_same(rota.load(path)(x, x, x), jax.jit(fn)(x, x, x), 2e-6)

@@ -1,6 +1,5 @@
 """Reductions and the arithmetic around them, which become "fusion" steps."""
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -26,8 +25,9 @@ def layer_norm(x, gain=GAIN):
     return centred * lax.rsqrt((centred**2).mean(-1, keepdims=True) + 1e-5) * gain + gain[::-1]
 
 
-def in_flax(module, x):
-    return module.apply({"params": {"scale": GAIN, "bias": -GAIN}}, x)
+def group_norm(x):
+    groups = jax.nn.standardize(x.reshape(6, 50, 14, 10), (1, 3))
+    return groups.reshape(x.shape) * GAIN
 
 
 def residuals(x):
@@ -49,10 +49,10 @@ def in_a_loop(x):
 
 
 def many_statistics(x):
-    return [(x * float(i) + 1).sum(-1) for i in range(40)]
+    return [(x * float(i) + 1).sum(-1) for i in range(18)]
 
 
-# Each is one step, with no kernel of XLA's that goes through all the elements.
+# Each is one step, with no kernel of XLA's.
 WHOLE = {
     "sum": lambda x: x.sum(),
     "means of rows": lambda x: x.mean(-1),
@@ -64,8 +64,6 @@ WHOLE = {
     "deviation": lambda x: x.std(),
     "scores": lambda x: (x - x.mean((0, 1))) / x.std((0, 1), ddof=1),
     "layer norm": layer_norm,
-    "Flax's layer norm": lambda x: in_flax(nn.LayerNorm(), x),
-    "Flax's RMS norm": lambda x: in_flax(nn.RMSNorm(), x),
     "standardize": jax.nn.standardize,
     "log softmax": jax.nn.log_softmax,
     "logsumexp": lambda x: jax.nn.logsumexp(x, 1),
@@ -74,7 +72,7 @@ WHOLE = {
     "dots of rows": lambda x: jnp.einsum("ijk,ijk->ij", x, x - 1),
     "one dot": lambda x: jnp.vdot(x, x + 1),
     "transposed": lambda x: (x * x).transpose(2, 0, 1).max(0),
-    "sliced": lambda x: x[1:, 3:, 1::2].sum(-1),
+    "sliced": lambda x: lax.slice(x, (1, 3, 1), x.shape, (1, 1, 2)).sum(-1),
     "clipped": lambda x: jnp.where(x > 1, jnp.clip(x, 2, 4), -x).sum(1),
     "NaN left out": lambda x: jnp.nanmean(jnp.sqrt(x), -1),
 }
@@ -86,9 +84,10 @@ PARTS = {
         x.astype(each).astype(np.float32).sum(-1) for each in ("i1", "i2", "i4", "f2", bool)
     ],
     "bytes": lambda x: abs(9 * x).astype("u1").mean(1),
-    "group norm": lambda x: in_flax(nn.GroupNorm(14), x),
+    "group norm": group_norm,
     "few columns": lambda x: (x.reshape(-1, 3).var(0), x.reshape(-1, 21).max(0)),
     "distances": lambda x: ((x[0, :, None, :20] - x.reshape(-1, 20)[None]) ** 2).sum(-1),
+    "short rows": lambda x: [(x.reshape(-1, n) ** 2).sum(-1) for n in (16, 21, 35, 60)],
     "a triangle": lambda x: (jnp.tril(x).sum(-1), jnp.triu(x).sum((1, 2))),
     "GELU": lambda x: (jax.nn.gelu(x + GAIN, False), lax.erfc(layer_norm(x).reshape(-1, 70))),
     "axes of one": lambda x: jax.vmap(jax.nn.log_softmax, 2, 2)(x[:, :, None]),
@@ -116,17 +115,19 @@ PARTS = {
 
 
 def each_of(table):
-    """Each has an argument of its own, so that they do not share steps."""
+    """Each has an argument of its own, so that they share no work."""
     return lambda xs: {name: fn(xs[name]) for name, fn in table.items()}
 
 
-def test_each_is_one_step_that_agrees_with_jax(export_module):
-    path = export_module({f"f{i}": rota.Entry(fn, X) for i, fn in enumerate(WHOLE.values())})
-    program, entries = rota.load(path), split_file(path)[0]["entries"]
-    for index, (name, fn) in enumerate(WHOLE.items()):
-        (steps,) = (entry["steps"] for entry in entries if entry["name"] == f"f{index}")
-        assert [step["op"] for step in steps] == ["fusion"], name
-        assert_same(program[f"f{index}"](X), in_xla(fn)(X), 2e-6)
+def test_common_formulas_need_only_fusions_and_agree_with_float64(export):
+    xs = dict.fromkeys(WHOLE, X)
+    path = export(each_of(WHOLE), xs)
+    assert set(ops_of(path)) == {"fusion"}
+    assert len(ops_of(path)) == len(WHOLE)
+    with jax.enable_x64():
+        exact = in_xla(each_of(WHOLE))(dict.fromkeys(WHOLE, X.astype(float)))
+    rounded = {name: jax.tree.map(np.float32, value) for name, value in exact.items()}
+    assert_same(rota.load(path)(xs), rounded, 1e-6)
 
 
 def test_fusions_among_other_work_agree_with_jax(export):

@@ -7,7 +7,7 @@
  * each pass instead, by segments.
  *
  * Groups, segments and tiles depend on the shape alone, so the bits do not depend on the threads. A
- * running sum has at most 32 terms. Such sums are added with compensation. */
+ * running sum has about 32 terms at most. Such sums are added with compensation. */
 #ifndef ROTA_OPS_FUSION_FUSION_H
 #define ROTA_OPS_FUSION_FUSION_H
 

@@ -79,8 +79,30 @@ def _is_by_row(group: Group, operation: Any) -> bool | None:
     return False if domain.over_elements(view) == domain.over_rows(dense) else None
 
 
+def _sources(operation: Any, domain: Domain, depth: int = 6) -> set[Any]:
+    """What its operands are computed from, element by element. Scalars are left out."""
+    found = {value for value in operation.operands if size(graph.underlying(value)[0]) > 1}
+    for source in {graph.producer(value) for value in found if depth} - {None}:
+        rearranges = name_of(source) in graph.REARRANGEMENTS
+        if rearranges or operations.is_elementwise(source, domain.element):
+            found |= _sources(source, domain, depth - 1)
+    return found
+
+
+def _is_sibling(group: Group, operation: Any) -> bool:
+    """Whether it has the same domain as the members, and reads some of the same elements."""
+    if operations.domain_of(operation) != group.domain:
+        return False
+    if not group.members or graph.producer(operation.operands[0]) in group.members:
+        return True
+    read = set().union(
+        *(_sources(m, group.domain) for m in group.members if name_of(m) == "reduce")
+    )
+    return not read.isdisjoint(_sources(operation, group.domain))
+
+
 def _grow(group: Group, following: Sequence[Any], most: int) -> None:
-    """Adds the other reductions of the domain, and what can be computed from the members."""
+    """Adds the first operation and its siblings, and what can be computed from the members."""
     dependent: set[Any] = set()  # on members, through something that is not one
     for operation in following:
         if len(group.members) == most:
@@ -89,7 +111,7 @@ def _grow(group: Group, following: Sequence[Any], most: int) -> None:
         reads_members = not sources.isdisjoint(group.members)
         if not sources.isdisjoint(dependent):
             dependent.add(operation)
-        elif operations.domain_of(operation) == group.domain:
+        elif _is_sibling(group, operation):
             group.members[operation] = name_of(operation) == "reduce"
         elif reads_members and (is_by_row := _is_by_row(group, operation)) is not None:
             group.members[operation] = is_by_row
