@@ -16,7 +16,7 @@
 enum {
     MOST_UNIT_HEADS = 32,
     MOST_UNIT_ROWS = 128,
-    MOST_PARTS = 32,        /* of all units */
+    MOST_KEY_PARTS = 32,    /* of all units */
     LEAST_CUT_BYTES = 32768 /* of keys and values. Eight times as many make twice the parts. */
 };
 
@@ -131,7 +131,7 @@ static size_t count_parts(const rota_attention *self, size_t keys, size_t most) 
 
 void rota_prepare_few_rows(rota_attention *self) {
     self->unit_heads = count_unit_heads(self);
-    self->most_parts = count_parts(self, self->keys, MOST_PARTS / unit_count(self));
+    self->most_parts = count_parts(self, self->keys, MOST_KEY_PARTS / unit_count(self));
     self->most_tasks = unit_count(self) * self->most_parts;
     rota_carver counter = {0};
     carve_bench(self, &counter);
@@ -307,7 +307,7 @@ static void end_row(const rota_attending *call, const unit *ended, const state *
                     size_t index) {
     const rota_row *row = &ended->rows[index];
     size_t width = call->attention->value_width;
-    float weights[MOST_PARTS];
+    float weights[MOST_KEY_PARTS];
     float largest = weigh_parts(parts, ended->parts, index, weights);
     floats probe = {0};
     for (size_t at = 0; at < width; at += FLOAT_LANES) {
@@ -357,7 +357,7 @@ static void joining_task(const void *context, size_t index, unsigned thread) {
     (void)thread;
     const rota_attending *call = context;
     const unit *ended = shared_unit(call, index);
-    state parts[MOST_PARTS];
+    state parts[MOST_KEY_PARTS];
     for (size_t part = 0; part < ended->parts; part++)
         parts[part] = shared_state(call, index, part);
     for (size_t row = 0; row < unit_rows(call->attention); row++)

@@ -5,13 +5,6 @@
 #include "ops/attention/layout_template.h"
 #include "ops/attention/scores_template.h"
 
-/* The portable set is kept small. */
-#if defined(VECTORS_AVX2) || defined(VECTORS_NEON)
-#define IS_PORTABLE false
-#else
-#define IS_PORTABLE true
-#endif
-
 #define PARTS (ROTA_FEW_LANES / FLOAT_LANES)
 
 enum {

@@ -18,7 +18,9 @@ INLINE void multiply(const line *lines, size_t terms, const char *numbers, size_
                      size_t term_step, size_t vectors, line sums[HEIGHT]) {
     EACH(i, HEIGHT) EACH(v, vectors) sums[i][v] = splat(0);
     const line *end = lines + terms;
+#ifdef VECTORS_AVX2 /* whose turns are short */
 #pragma GCC unroll 2
+#endif
     for (; lines != end; lines++, numbers += term_step) {
         line x;
         EACH(v, vectors) x[v] = (*lines)[v];
@@ -109,7 +111,7 @@ static floats weigh(const rota_panel_turn *turn, size_t v) {
     return factor;
 }
 
-INLINE void add_values(const rota_panel_turn *turn, const floats *factors, size_t vectors) {
+INLINE void add_values(const rota_panel_turn *turn, size_t vectors, const floats *factors) {
     const size_t step = turn->values.step;
     const size_t count = turn->count;
     const line *weights = (const line *)turn->scores;
@@ -123,22 +125,17 @@ INLINE void add_values(const rota_panel_turn *turn, const floats *factors, size_
     }
 }
 
+/* Calls a function with a constant for the number of vectors. Spare lanes do no harm. */
+#define BY_VECTORS(function, turn, ...)                                                            \
+    (IS_PORTABLE || (turn)->vectors == 3 ? function(turn, 3, ##__VA_ARGS__)                        \
+     : (turn)->vectors == 2              ? function(turn, 2, ##__VA_ARGS__)                        \
+                                         : function(turn, 1, ##__VA_ARGS__))
+
 static void attend_panel(const rota_panel_turn *turn) {
-    const size_t vectors = turn->vectors;
-    if (vectors == 3)
-        find_scores(turn, 3);
-    else if (vectors == 2)
-        find_scores(turn, 2);
-    else
-        find_scores(turn, 1);
+    BY_VECTORS(find_scores, turn);
     adjust_scores(turn);
     line factors = {{0}};
-    for (size_t v = 0; v < vectors; v++)
+    for (size_t v = 0; v < turn->vectors; v++)
         factors[v] = weigh(turn, v);
-    if (vectors == 3)
-        add_values(turn, factors, 3);
-    else if (vectors == 2)
-        add_values(turn, factors, 2);
-    else
-        add_values(turn, factors, 1);
+    BY_VECTORS(add_values, turn, factors);
 }

@@ -7,6 +7,13 @@
 
 #include <math.h>
 
+/* The portable set is kept small. */
+#if defined(VECTORS_AVX512) || defined(VECTORS_AVX2) || defined(VECTORS_NEON)
+#define IS_PORTABLE false
+#else
+#define IS_PORTABLE true
+#endif
+
 /* Given the intrinsic, GCC moves AVX2's sums from register to register, and then spills some. */
 INLINE floats add_product(floats a, floats b, floats sum) {
 #ifdef VECTORS_AVX2
