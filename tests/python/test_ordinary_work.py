@@ -160,6 +160,7 @@ def test_a_stencil_stores_no_shifted_copies(export):
     ("formula", "left", "right", "matmul"),
     [
         ("bki,bjk->bij", (300, 5, 3), (300, 8, 5), None),
+        ("ik,kj->ij", (9000, 11), (11, 3), None),
         ("ki,kj->ij", (4200, 9), (4200, 20), "f32[8,9,20]"),
         ("hwc,wv->hvc", (40, 64, 3), (64, 48), "120]"),
         ("vw,hwc->vhc", (48, 64), (40, 64, 3), "120]"),

@@ -14,7 +14,9 @@ from rota._xla.calls import Calls
 
 # Matrices with no longer a side are multiplied by plain arithmetic, if there are this many.
 MOST_TINY_SIDE, LEAST_TINY_MATRICES = 8, 256
-# A long sum with a small result is shared by its terms, in up to this many parts.
+# So are many short rows by a thin matrix.
+MOST_THIN_TERMS, MOST_THIN_COLUMNS = 12, 4
+# A long sum with a small result, as in `x.T @ y`, is shared by its terms, in up to this many parts.
 MOST_SMALL_SIDE, LEAST_PART_TERMS, MOST_SUMS = 128, 512, 16
 # Fewer columns leave most of a vector's lanes empty.
 LEAST_COLUMNS = 8
@@ -42,16 +44,22 @@ def _merged(a: Any, b: Any) -> Any:
     return jnp.matmul(a, b)
 
 
-def _method(sizes: _Sizes, last_axis: int) -> Callable[[Any, Any], Any] | None:
+def _method(
+    sizes: _Sizes, last_axis: int, sums_over_rows: bool
+) -> Callable[[Any, Any], Any] | None:
     """What multiplies stacks of plain matrices of these sizes better, if anything does."""
     batch, rows, terms, columns = sizes
     if batch >= LEAST_TINY_MATRICES and max(sizes[1:]) <= MOST_TINY_SIDE:
         return _unrolled if min(sizes[1:]) > 1 else None
     if math.prod(sizes) < LEAST_WORK:
         return None
+    if 1 < columns <= MOST_THIN_COLUMNS and 1 < terms <= MOST_THIN_TERMS:
+        return _unrolled
     if last_axis < LEAST_COLUMNS <= columns and terms >= 4 * LEAST_COLUMNS:
         return _merged
-    if batch == 1 and LEAST_COLUMNS <= columns <= MOST_SMALL_SIDE and rows <= MOST_SMALL_SIDE:
+    # In `x @ w`, a row's bits depend on neither the other rows nor on whether `w` is packed.
+    is_gram = batch == 1 and rows > 1 and sums_over_rows
+    if is_gram and LEAST_COLUMNS <= columns <= MOST_SMALL_SIDE and rows <= MOST_SMALL_SIDE:
         most = min(MOST_SUMS, terms // LEAST_PART_TERMS)
         parts = max((n for n in range(1, most + 1) if terms % n == 0), default=1)
         return functools.partial(_by_parts, parts) if parts >= 4 else None
@@ -74,7 +82,9 @@ def _restate(operation: Any) -> None:
     terms = math.prod(shapes[0][axis] for axis in dot.lhs_contracting)
     rows, columns = (math.prod(shape) // (batch * terms) for shape in shapes)
     last_axis = next((size for size in reversed(result) if size > 1), 1)
-    if (method := _method(_Sizes(batch, rows, terms, columns), last_axis)) is None:
+    steps = graph.underlying(operation.operands[0])[1].strides
+    sums_over_rows = all(steps[axis] > 1 for axis in dot.lhs_contracting)
+    if (method := _method(_Sizes(batch, rows, terms, columns), last_axis, sums_over_rows)) is None:
         return
 
     def stacked(side: Any, first: list[int]) -> Any:
@@ -92,8 +102,10 @@ def is_candidate(operation: Any) -> bool:
     if operation.name != "stablehlo.dot_general" or "rota.live" in graph.name_of(operation):
         return False
     values = (*operation.operands, *operation.results)
+    if any(0 in graph.shape(value) for value in values):
+        return False
     is_real = {graph.element(value) for value in values} in ({"f32"}, {"f64"})
-    return is_real and all(
+    return is_real and any(
         math.prod(graph.shape(value)) >= LEAST_TINY_MATRICES for value in values[:2]
     )
 
