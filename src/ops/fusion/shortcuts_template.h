@@ -11,7 +11,8 @@ typedef struct matcher {
 } matcher;
 
 /* If the next instruction is that, on one of those streams, takes it and returns the stream. */
-static __attribute__((noinline)) const rota_stream *match(matcher *self, rota_opcode opcode, uint32_t streams) {
+static __attribute__((noinline)) const rota_stream *match(matcher *self, rota_opcode opcode,
+                                                          uint32_t streams) {
     const size_t index = self->now->a;
     if (self->now->opcode != opcode || index >= ROTA_MAX_STREAMS || !(streams >> index & 1) ||
         self->slots->tile->streams[index].dtype != ELEMENT_TYPE)
@@ -38,7 +39,7 @@ typedef enum sum_kind {
     SUM_OF_SQUARES,     /* of x - c */
     SUM_OF_BOTH,        /* x, and then its squares */
     SUM_OF_DIFFERENCES, /* the squares of x - y */
-    SUM_OF_DISTANCES, /* the magnitudes of x - y */
+    SUM_OF_DISTANCES,   /* the magnitudes of x - y */
     SUM_OF_PRODUCTS,    /* of x and y */
 } sum_kind;
 
@@ -149,8 +150,8 @@ typedef enum scale_kind {
 } scale_kind;
 
 typedef struct scale_pass {
-    const rota_stream *x, *factor, *out;
-    const rota_stream *centre, *gain, *bias; /* or null */
+    const rota_stream *x, *out;
+    const rota_stream *centre, *factor, *gain, *bias; /* or null */
 } scale_pass;
 
 typedef struct scale_line {
@@ -184,7 +185,7 @@ INLINE void scale_lines(const rota_fusion_tile *tile, scale_pass pass, scale_kin
                                  pass.bias ? line_of(pass.bias, i) : NULL,
                                  (float *)line_of(pass.out, i),
                                  all(pass.centre ? *line_of(pass.centre, i) : 0),
-                                 all(*line_of(pass.factor, i))};
+                                 all(pass.factor ? *line_of(pass.factor, i) : 1)};
         size_t at = 0;
         for (; at + LANES <= width; at += LANES)
             scale_vector(&line, kind, at, LANES);
@@ -239,7 +240,7 @@ static bool run_scale_pass(const tile_slots *slots) {
         return false;
     const scale_kind kind = pass.factor ? SCALE_AT_ONCE : match_in_turn(&code, &pass);
     pass.out = match(&code, ROTA_OP_STORE, slots->in_place);
-    if (!pass.x || !pass.factor || !pass.out || !match_opcode(&code, ROTA_OP_END))
+    if (!pass.x || !pass.out || !match_opcode(&code, ROTA_OP_END))
         return false;
     if (kind == SCALE_AT_ONCE)
         scale_lines(slots->tile, pass, SCALE_AT_ONCE);

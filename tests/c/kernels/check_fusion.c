@@ -289,6 +289,7 @@ static const rota_instruction USUAL[][8] = {
     {{ROTA_OP_LOAD, 0}, {ROTA_OP_MULTIPLY, 1}, SUMS(0), {ROTA_OP_END}},
     {{ROTA_OP_LOAD, 0}, {ROTA_OP_SUBTRACT, 1}, SUMS(0), {ROTA_OP_END}},
     {{ROTA_OP_LOAD, 0}, SUMS(0), SUMS(1), {ROTA_OP_END}},
+    {{ROTA_OP_LOAD, 0}, {ROTA_OP_SUBTRACT, 2}, {ROTA_OP_STORE, 4}, {ROTA_OP_END}},
     {{ROTA_OP_LOAD, 0}, {ROTA_OP_DIVIDE, 3}, {ROTA_OP_STORE, 4}, {ROTA_OP_END}},
     {{ROTA_OP_LOAD, 0},
      {ROTA_OP_SUBTRACT, 2},
