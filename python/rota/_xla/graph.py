@@ -19,7 +19,7 @@ _SHORT_FUNCTION = 4
 CALLS = ("func.call", "stablehlo.composite")
 BRANCHINGS = ("stablehlo.case", "stablehlo.if")
 REARRANGEMENTS = ("transpose", "broadcast_in_dim", "reshape", "slice")
-_WIDENINGS = (*REARRANGEMENTS, "convert", "bitcast_convert", "xor", "add", "subtract", "multiply")
+WIDENINGS = (*REARRANGEMENTS, "convert", "bitcast_convert", "xor", "add", "subtract", "multiply")
 FENCE = "rota_fence"  # the target of the calls that updates.py adds
 TOKEN = "!stablehlo.token"
 XLA_ATTRIBUTES = "mhlo.frontend_attributes"
@@ -290,7 +290,7 @@ def is_constant(value: Any, weights: Sequence[Any]) -> bool:
 
 def erase_with_sources(operation: Any) -> None:
     """Erases an operation that has no users, and what only rearranged or widened its operands."""
-    sources = {source for value in operation.operands if (source := made_by(value, *_WIDENINGS))}
+    sources = {source for value in operation.operands if (source := made_by(value, *WIDENINGS))}
     unused = [s for s in sources if all(u.owner.operation == operation for u in s.results[0].uses)]
     operation.erase()
     for source in unused:

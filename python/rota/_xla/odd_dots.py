@@ -66,10 +66,10 @@ def _method(
     return None
 
 
-def _may_be_weights(calls: Calls, value: Any, depth: int = 6) -> bool:
+def _may_be_weights(calls: Calls, value: Any, depth: int = 10) -> bool:
     """Those keep their one packed copy, and their small type."""
     source = graph.underlying(value)[0]
-    widening = graph.made_by(source, "convert", "multiply", "subtract", "add", "reshape")
+    widening = graph.made_by(source, *graph.WIDENINGS)
     if widening is None or depth == 0:
         return bool(graph.shape(source)) and calls.is_constant(source)
     return _may_be_weights(calls, widening.operands[0], depth - 1)
