@@ -1,6 +1,7 @@
 """SmolLM2-135M against llama.cpp."""
 
 import contextlib
+import ctypes
 import functools
 import itertools
 from collections.abc import Callable, Iterator
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 
 import rota
 from bench import llama_cpp
-from bench.harness import THREADS, Case, Row, Samples, Timer, looped, race
+from bench.harness import BUILD, THREADS, Case, Row, Samples, Timer, looped, race
 from examples.smollm2 import chat, model
 
 PROMPT, ROOM, SHALLOW, DEEP = 128, 4096, 16, 2048
@@ -90,9 +91,14 @@ def _peers(format_: str, room: int, streams: int = 1) -> Iterator[dict[str, llam
 
 def _reading(size: int) -> Timer:
     """Each call reads that many bytes on all the CPUs, out of enough to defeat the caches."""
-    shares = np.ones((4, THREADS, size // THREADS // 8), np.int64)
-    turns, pool = itertools.cycle(shares), ThreadPoolExecutor(THREADS)
-    return looped(lambda: list(pool.map(np.bitwise_or.reduce, next(turns))))
+    library = ctypes.CDLL(str(BUILD / "bench/native/libread_memory.so"))
+    turns = itertools.cycle(np.ones((4, THREADS, size // THREADS), np.uint8))
+    pool = ThreadPoolExecutor(THREADS)
+
+    def read(share: NDArray[Any]) -> None:
+        library.read_memory(share.ctypes, ctypes.c_size_t(share.size))
+
+    return looped(lambda: list(pool.map(read, next(turns))))
 
 
 def _in_ms(samples: Samples, tokens: int) -> Samples:

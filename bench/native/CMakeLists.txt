@@ -42,3 +42,5 @@ target_link_libraries(opencl_peers PRIVATE rota_shared Threads::Threads OpenCL::
 add_executable(cuda_peers cuda_peers.cpp)
 target_include_directories(cuda_peers PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(cuda_peers PRIVATE rota_shared ${CMAKE_DL_LIBS})
+
+add_library(read_memory MODULE read_memory.c)
