@@ -1,8 +1,8 @@
 /* A matmul must give the very bits of a plain loop in the order of ops/sums.h, whatever the sizes,
  * layouts, packing, padding and threads. */
+#include "../random.h"
 #include "check_padding.h"
 #include "check_products.h"
-#include "../random.h"
 
 #include "ops/matmul.h"
 

@@ -1,8 +1,8 @@
 /* A softmax must be close to one in f64, whatever the lengths, the padding and the threads. It must
  * have the same bits with every instruction set that has fused multiply-add. */
+#include "../random.h"
 #include "check_padding.h"
 #include "check_products.h"
-#include "../random.h"
 
 #include "ops/softmax.h"
 
