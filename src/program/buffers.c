@@ -90,13 +90,12 @@ static rota_buffer *find(const rota_loader *loader, const char *name) {
     return buffer ? buffer : rota_table_get(loader->shared_names, name);
 }
 
-static rota_status load_buffer(rota_loader *loader, json_t *json, rota_buffer *buffer) {
+static rota_status load_buffer(rota_loader *loader, json_t *json, bool is_param,
+                               rota_buffer *buffer) {
     const char *type = NULL;
     const char *id = NULL;
     json_t *value = NULL;
     json_t *quantized = NULL;
-    const rota_buffers *params = &loader->program->params;
-    bool is_param = params->items && buffer == params->items + params->count;
     bool has_rows = loader->rows && buffer->kind != ROTA_SCRATCH;
     bool is_shared = buffer->kind == ROTA_CONSTANT || (buffer->kind == ROTA_STATE && !has_rows);
     ROTA_TRY(rota_read_fields(
@@ -137,6 +136,7 @@ rota_status rota_load_buffers(rota_loader *loader, json_t *list, rota_buffer_kin
     if (count > ROTA_MAX_BUFFERS)
         return rota_fail(loader->error, ROTA_LIMIT, "%zu %s buffers is past the limit of %d", count,
                          kind_names[kind], ROTA_MAX_BUFFERS);
+    bool is_param = buffers == &loader->program->params;
     ROTA_KEEP(loader, buffers->items, count);
     for (; buffers->count < count; buffers->count++) {
         rota_buffer *buffer = &buffers->items[buffers->count];
@@ -145,10 +145,10 @@ rota_status rota_load_buffers(rota_loader *loader, json_t *list, rota_buffer_kin
         json_t *json = json_array_get(list, buffers->count);
         const char *name = json_string_value(json_object_get(json, "name"));
         if (name)
-            ROTA_TRY_IN(load_buffer(loader, json, buffer), loader->error, "%s \"%s\"",
+            ROTA_TRY_IN(load_buffer(loader, json, is_param, buffer), loader->error, "%s \"%s\"",
                         kind_names[kind], name);
         else
-            ROTA_TRY_IN(load_buffer(loader, json, buffer), loader->error, "%s %zu",
+            ROTA_TRY_IN(load_buffer(loader, json, is_param, buffer), loader->error, "%s %zu",
                         kind_names[kind], buffers->count);
         buffers->size += rota_round_up(buffer->size, ROTA_ALIGNMENT);
     }
@@ -203,8 +203,9 @@ rota_status rota_load_carried(rota_loader *loader, rota_buffers *carried) {
         if (i < pieces)
             ROTA_TRY(load_state_rows(loader, i, buffer));
         else
-            ROTA_TRY_IN(load_buffer(loader, json_array_get(loader->member, i - pieces), buffer),
-                        loader->error, "member %zu", i - pieces);
+            ROTA_TRY_IN(
+                load_buffer(loader, json_array_get(loader->member, i - pieces), false, buffer),
+                loader->error, "member %zu", i - pieces);
         buffer->offset = carried->size;
         carried->size += rota_round_up(buffer->size, ROTA_ALIGNMENT);
     }
