@@ -93,7 +93,7 @@ class Compiled:
     warnings: list[str]
 
 
-class _Piece:
+class Piece:
     """An array's bytes, which are not copied. Only pieces that begin alike are read to compare."""
 
     def __init__(self, contents: NDArray[Any] | bytes) -> None:
@@ -108,7 +108,7 @@ class _Piece:
         return hash((self.array.nbytes, start))
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Piece) and self._digest == other._digest
+        return isinstance(other, Piece) and self._digest == other._digest
 
 
 class _Data:
@@ -117,7 +117,7 @@ class _Data:
     def __init__(self) -> None:
         self.arrays: list[NDArray[Any]] = []
         self.size = 0
-        self._shared: dict[_Piece, Json] = {}
+        self._shared: dict[Piece, Json] = {}
 
     def add_alone(self, array: NDArray[Any]) -> Json:
         span = {"offset": self.size, "size": array.nbytes}
@@ -127,7 +127,7 @@ class _Data:
 
     def add(self, contents: NDArray[Any] | bytes) -> Json:
         """Equal pieces are stored once."""
-        if (piece := _Piece(contents)) not in self._shared:
+        if (piece := Piece(contents)) not in self._shared:
             self._shared[piece] = self.add_alone(piece.array)
         return self._shared[piece]
 

@@ -11,6 +11,7 @@
 
 #include <rota/kernel.h>
 
+#include <float.h>
 #include <math.h>
 
 enum {
@@ -81,17 +82,21 @@ INLINE floats nearest_levels(floats x, float least) {
     return x + rounder - rounder;
 }
 
-/* Each lane tries a scale. Errors are in units of the peak, so that their squares stay in range. */
+/* Each lane tries a scale. Errors are in units of the peak, so that their squares stay in range.
+ * The first scale is under peak / least, so it gives no weight that is past the type's range. */
 static uint16_t best_scale(const rota_quantization *self, const void *weights, size_t first,
                            float peak, float least) {
     const int stride = self->bits == 4 ? 3 : 1;
     const int lowest = self->bits == 4 ? -8 : -1;
+    const float most = (self->dtype == ROTA_F16 ? 65504 : FLT_MAX) / -least;
     uint16_t tried[CANDIDATES];
     floats steps[CANDIDATE_VECTORS];
     floats inverses[CANDIDATE_VECTORS];
     floats errors[CANDIDATE_VECTORS];
     for (int i = 0; i < CANDIDATES; i++) {
         tried[i] = (uint16_t)(rota_to_bf16(peak / least) + (lowest + i) * stride);
+        if (i > 0 && fabsf(rota_from_bf16(tried[i])) > most)
+            tried[i] = tried[0];
         steps[i / FLOAT_LANES][i % FLOAT_LANES] = rota_from_bf16(tried[i]);
     }
     EACH(j, CANDIDATE_VECTORS) {
@@ -162,12 +167,18 @@ static void unpair(const rota_quantization *self, const uint8_t *stored, uint8_t
         }
 }
 
+/* The largest f32 would round to infinity, and masks are made of it. */
+static uint16_t to_finite_bf16(float weight) {
+    uint16_t bits = rota_to_bf16(weight);
+    return (uint16_t)(bits - (isfinite(weight) && isinf(rota_from_bf16(bits))));
+}
+
 rota_status rota_quantize(const rota_quantization *self, const void *weights, char *stored,
                           rota_error *error) {
     size_t count = count_of(self);
     if (self->bits == 16) {
         for (size_t i = 0; i < count; i++)
-            set_weight(ROTA_BF16, stored, i, weight_at(self->dtype, weights, i));
+            ((uint16_t *)stored)[i] = to_finite_bf16(weight_at(self->dtype, weights, i));
         return ROTA_OK;
     }
     if (!self->has_scales) {
@@ -184,18 +195,23 @@ rota_status rota_quantize(const rota_quantization *self, const void *weights, ch
                                  "it has a NaN or an infinity, and is stored as int%u", self->bits);
 }
 
+/* Weight `index` of a block, before it is rounded to its type. */
+static inline float widened(const rota_quantization *self, const char *stored, size_t number,
+                            block_place place, size_t index) {
+    const uint8_t *values = (const uint8_t *)stored + place.value;
+    int sign = 1 << (self->bits - 1);
+    int bits = self->bits == 8 ? values[index * self->inner]
+                               : values[index / 2 * self->inner] >> (index % 2 * 4) & 15;
+    return (float)((bits ^ sign) - sign) *
+           weight_at(ROTA_BF16, stored + self->scales_offset, number);
+}
+
 static void dequantize_block(const rota_quantization *self, const char *stored, size_t number,
                              void *weights) {
     block_place place = place_of(self, number);
-    float scale = weight_at(ROTA_BF16, stored + self->scales_offset, number);
-    const uint8_t *values = (const uint8_t *)stored + place.value;
-    int sign = 1 << (self->bits - 1);
-    for (size_t i = 0; i < self->block; i++) {
-        int bits = self->bits == 8 ? values[i * self->inner]
-                                   : values[i / 2 * self->inner] >> (i % 2 * 4) & 15;
+    for (size_t i = 0; i < self->block; i++)
         set_weight(self->dtype, weights, place.weight + i * self->inner,
-                   (float)((bits ^ sign) - sign) * scale);
-    }
+                   widened(self, stored, number, place, i));
 }
 
 void rota_dequantize(const rota_quantization *self, const char *stored, void *weights) {
@@ -206,4 +222,21 @@ void rota_dequantize(const rota_quantization *self, const char *stored, void *we
         unpair(self, (const uint8_t *)stored, weights);
     for (size_t number = 0; self->has_scales && number < count / self->block; number++)
         dequantize_block(self, stored, number, weights);
+}
+
+static float rounded_to(rota_dtype dtype, float weight) {
+    return dtype == ROTA_F32   ? weight
+           : dtype == ROTA_F16 ? rota_from_f16(rota_to_f16(weight))
+                               : rota_from_bf16(rota_to_bf16(weight));
+}
+
+bool rota_dequantizes_to(const rota_quantization *self, const char *stored, const void *weights) {
+    for (size_t number = 0; number < count_of(self) / self->block; number++) {
+        block_place place = place_of(self, number);
+        for (size_t i = 0; i < self->block; i++)
+            if (rounded_to(self->dtype, widened(self, stored, number, place, i)) !=
+                weight_at(self->dtype, weights, place.weight + i * self->inner))
+                return false;
+    }
+    return true;
 }

@@ -25,4 +25,8 @@ rota_status rota_quantize(const rota_quantization *quantization, const void *wei
                           rota_error *error);
 void rota_dequantize(const rota_quantization *quantization, const char *stored, void *weights);
 
+/* Whether rota_dequantize would give those weights. Only for a form that has scales. */
+bool rota_dequantizes_to(const rota_quantization *quantization, const char *stored,
+                         const void *weights);
+
 #endif

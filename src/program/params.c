@@ -81,13 +81,21 @@ rota_status rota_program_get_params(const rota_program *program, const rota_name
     return ROTA_OK;
 }
 
-static rota_status quantize_change(const rota_buffer *param, change *given, rota_error *error) {
-    given->quantized = calloc(1, given->place.size);
-    if (!given->quantized)
+/* Values that were read from the parameter keep their bytes. Quantizing them again would choose
+ * other scales, and lose more each time. */
+static rota_status quantize_change(const rota_program *program, change *given, rota_error *error) {
+    const rota_buffer *param = &program->params.items[given->index];
+    const char *weights = given->value;
+    if (!(given->value = given->quantized = malloc(given->place.size)))
         return rota_fail_memory(error);
-    ROTA_TRY_IN(rota_quantize(param->quantization, given->value, given->quantized, error), error,
+    if (param->quantization->has_scales) {
+        rota_read_unpacked(origin_of(program), rota_stored_bytes(param), given->quantized);
+        if (rota_dequantizes_to(param->quantization, given->quantized, weights))
+            return ROTA_OK;
+    }
+    memset(given->quantized, 0, given->place.size);
+    ROTA_TRY_IN(rota_quantize(param->quantization, weights, given->quantized, error), error,
                 "parameter \"%s\"", param->port.name);
-    given->value = given->quantized;
     return ROTA_OK;
 }
 
@@ -112,7 +120,7 @@ static rota_status find_changes(const rota_program *program, const rota_named_te
             continue;
         change *added = &found->items[found->count++];
         *added = (change){rota_stored_bytes(param), value, i};
-        rota_status status = must_quantize ? quantize_change(param, added, error) : ROTA_OK;
+        rota_status status = must_quantize ? quantize_change(program, added, error) : ROTA_OK;
         if (status != ROTA_OK) {
             free_changes(found);
             return status;

@@ -1,6 +1,7 @@
 """`quantize=`: weights are stored small, and the error is what NumPy says that it is."""
 
 import json
+import platform
 import re
 
 import jax
@@ -11,7 +12,7 @@ import pytest
 from safetensors.numpy import save_file
 
 import rota
-from helpers import command, normal
+from helpers import command, join_file, normal
 from rota._jax.quantization.formats import Form
 
 BITS = {"bf16": 16, "int8": 8.5, "int4": 4.5}
@@ -174,3 +175,63 @@ def test_frames_and_convolutions(tmp_path, capsys):
 def test_an_unknown_format_is_refused(tmp_path):
     with pytest.raises(rota.ExportError, match='must be "bf16", "int8" or "int4", not \'q4\''):
         rota.export(jnp.sin, normal(3), quantize="q4", path=tmp_path / "f.rota")
+
+
+@pytest.mark.parametrize("format", BITS)
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16])
+def test_the_largest_finite_weights_stay_finite(format, dtype):
+    weight = np.zeros((2, 32), dtype)
+    weight[:, 5] = ml_dtypes.finfo(dtype).min, ml_dtypes.finfo(dtype).max
+    form = Form.along(format, weight.shape, 1)
+    ours = widened(form, weight)
+    if format != "bf16":  # which is never chosen for weights of 16 bits
+        ours = ours.astype(dtype)
+    assert distance(ours, weight) < (0.2 if format == "int4" else 0.01)
+
+
+def holding(key, form, weight):
+    """A program that has the weight, stored small, in that list of its manifest."""
+    stored = form.quantize(weight)
+    piece = {
+        "name": "w",
+        "type": rota._ports.type_text(weight.dtype, weight.shape),
+        "quantized": form.describe(weight.ndim, ["values", "scales"]),
+        "value": {"offset": 0, "size": len(stored)},
+    }
+    main = {"inputs": [], "outputs": [], "steps": []}
+    cpu = {"arch": platform.machine(), "features": []}
+    return join_file({"cpu": cpu, key: [piece], "entries": [main]}, stored)
+
+
+@pytest.mark.parametrize("key", ["state", "constants"])
+def test_only_a_parameter_may_be_stored_small(key):
+    weight = normal(8, 64)
+    with pytest.raises(rota.LoadError, match='unknown key "quantized"'):
+        rota.load(holding(key, Form.along("int4", weight.shape, 1), weight))
+
+
+@pytest.mark.parametrize("format", ["int8", "int4"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16])
+def test_a_parameter_that_is_read_and_given_back_is_not_rounded_again(format, dtype, tmp_path):
+    weight = normal(96, 50).astype(dtype)
+    form = Form.along(format, weight.shape, 0)
+    program = rota.load(holding("params", form, weight))
+    program.set_params(program.params)
+    program.save(tmp_path / "f.rota")
+    assert (tmp_path / "f.rota").read_bytes() == holding("params", form, weight)
+
+    (changed,) = jax.tree.leaves(program.params)
+    changed[-1, -1] = 9
+    program.set_params({"w": changed})
+    program.save(tmp_path / "f.rota")
+    assert (tmp_path / "f.rota").read_bytes() == holding("params", form, changed)
+
+
+def test_a_weight_that_each_trace_makes_anew_is_counted_once(tmp_path, capsys):
+    weight, options = normal(100, 250), {"shapes": ["n, _"], "sizes": {"n": (4, 8)}, "check": False}
+
+    def fn(x):
+        return x @ (weight * 2) + (x.sum() + weight * 3).max(0)
+
+    rota.export(fn, normal(3, 100), quantize="bf16", path=tmp_path / "f.rota", **options)
+    assert "0.1 MB of weights became 0.05 MB, and 0.1 MB stay" in capsys.readouterr().err

@@ -33,8 +33,8 @@ void rota_depthwise_prepare(rota_convolution *convolution);
 void rota_depthwise_run(const rota_convolution *convolution, const rota_convolution_data *data,
                         rota_pool *pool);
 
-/* These are a matmul source's `pack_b`
- * and `unpack_b`, for one group, with the convolution as their context. */
+/* These are a matmul source's `pack_b` and `unpack_b`, for one group, with the convolution as their
+ * context. */
 void rota_pack_kernel(const void *convolution, const char *kernel, rota_span terms,
                       rota_span columns, char *panels, size_t panel_bytes);
 void rota_unpack_kernel(const void *convolution, const char *panels, size_t panel_bytes,

@@ -18,7 +18,7 @@ from rota._jax.planning import Source
 from rota._jax.quantization.formats import Form
 from rota._jax.quantization.interpreter import Interpreter, Weight, may_be_quantized
 from rota._jax.tracing import Traced
-from rota._manifest import Json, map_objects
+from rota._manifest import Json, Piece, map_objects
 from rota._xla.views import View
 
 
@@ -148,10 +148,14 @@ class Quantizer:
     @property
     def sizes(self) -> tuple[int, int, int]:
         """Bytes: of the weights that were quantized, of what they became, and of those left."""
-        done = [c for c in self._candidates.values() if c.quantized]
+        distinct = {  # a function may make a constant anew for each trace
+            key if isinstance(key, int) else (Piece(c.value), c.quantized and c.quantized.form): c
+            for key, c in self._candidates.items()
+        }.values()
+        done = [c for c in distinct if c.quantized]
         before = sum(c.value.nbytes for c in done)
         after = sum(len(c.quantized.stored) for c in done if c.quantized)
-        return before, after, sum(c.value.nbytes for c in self._candidates.values()) - before
+        return before, after, sum(c.value.nbytes for c in distinct) - before
 
     def _rewrite(self, traced: Traced) -> Traced:
         def small(key: Hashable, candidate: _Candidate, parts: Any = None) -> Weight | None:
