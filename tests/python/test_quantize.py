@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import ml_dtypes
 import numpy as np
 import pytest
-from safetensors.numpy import save_file
 
 import rota
 from helpers import command, join_file, normal
@@ -114,7 +113,7 @@ def test_parameters_are_quantized_again(tmp_path):
         program.set_params({"gain": first["gain"], "mix": second["mix"] + np.inf})
     np.testing.assert_array_equal(program(tokens), expected(tokens))
 
-    save_file(second, tmp_path / "new.safetensors")
+    pytest.importorskip("safetensors.numpy").save_file(second, tmp_path / "new.safetensors")
     command(
         "params",
         tmp_path / "first.rota",
@@ -235,3 +234,19 @@ def test_a_weight_that_each_trace_makes_anew_is_counted_once(tmp_path, capsys):
 
     rota.export(fn, normal(3, 100), quantize="bf16", path=tmp_path / "f.rota", **options)
     assert "0.1 MB of weights became 0.05 MB, and 0.1 MB stay" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("format", ["int8", "int4"])
+def test_a_stack_may_be_rearranged_before_it_is_scanned(format, tmp_path):
+    def model(w, x):
+        def layer(x, each):
+            return x @ each[0] @ each[1] / 128, None
+
+        return jax.lax.scan(layer, x, (w["cut"][1:], w["turned"].swapaxes(0, 1)), reverse=True)[0]
+
+    weights, x = {"cut": normal(3, 128, 128), "turned": normal(128, 2, 128)}, normal(2, 128)
+    rota.export(model, x, params=weights, quantize=format, path=tmp_path / "f.rota")
+    assert 0 < distance(rota.load(tmp_path / "f.rota")(x), model(weights, x)) < 3 * ERROR[format]
+    read = [step["b"] for step in steps(tmp_path / "f.rota") if step["op"] == "matmul"]
+    assert [b["type"][1] for b in read] == ["8"] * 4
+    assert "prepare" not in json.loads(command("inspect", "--json", tmp_path / "f.rota"))

@@ -156,14 +156,24 @@ class Interpreter:
         )
 
     def _scan(self, eqn: Any, operands: list[Any]) -> list[Any]:
-        """A stack of weights is scanned as it is stored."""
+        """A stack of weights is scanned as it is stored, or indexed if it has been rearranged."""
         fixed, carried = jaxprs.scan_counts(eqn)
-        stacks = [_read(x) if getattr(x, "steps", ()) else x for x in operands[fixed + carried :]]
+        stacks = operands[fixed + carried :]
+
+        def scanned(stack: Any) -> Any:
+            if not isinstance(stack, Weight):
+                return stack
+            if stack.steps:
+                return lax.iota(np.int32, eqn.params["length"])
+            self._on_read(stack, eqn, -1)
+            return stack.parts
 
         def sliced(stack: Any, parts: Any) -> Any:
             if not isinstance(stack, Weight):
                 return parts
             view = View(stack.view.shape[1:], stack.view.strides[1:])
+            if stack.steps:
+                return stack.then(lambda x: lax.dynamic_index_in_dim(x, parts, 0, False), view)
             return dataclasses.replace(stack, parts=parts, view=view)
 
         def step(carry: list[Any], xs: list[Any]) -> tuple[list[Any], list[Any]]:
@@ -171,13 +181,10 @@ class Interpreter:
             results = self.run(eqn.params["jaxpr"], inputs)
             return results[:carried], results[carried:]
 
-        for stack in stacks:
-            if isinstance(stack, Weight):
-                self._on_read(stack, eqn, -1)
         carry, ys = lax.scan(
             step,
             list(map(_read, operands[fixed : fixed + carried])),
-            [stack.parts if isinstance(stack, Weight) else stack for stack in stacks],
+            list(map(scanned, stacks)),
             **{name: eqn.params[name] for name in ("length", "reverse", "unroll")},
         )
         return [*carry, *ys]
