@@ -154,6 +154,26 @@ def test_nan_infinities_and_zeros_are_as_in_jax(load):
     assert_same(load(fn, x)(x), in_xla(fn)(x), 2e-6)
 
 
+def is_greatest(y):
+    return y == y.max(-1, keepdims=True)
+
+
+def test_some_element_equals_the_greatest_however_it_was_rounded(load):
+    table = {
+        "divided": lambda x: is_greatest(x / 7),
+        "constants": lambda x: is_greatest((x + 1.3) * 0.7 * 1.9 + GAIN),
+        "masked": lambda x: (y := x / 7) == jnp.where(GAIN > 1, y, -np.inf).max(-1, keepdims=True),
+        "written twice": lambda x: x / 7 == (x / 7).min(-1, keepdims=True),
+        "bf16": lambda x: is_greatest(x.astype(BF16) * GAIN.astype(BF16)),
+        "a shared product": lambda x: jax.nn.one_hot(
+            ((y := x * GAIN) + x).argmax(-1) + (y.sum(-1) > 1e9), 140
+        ),
+    }
+    xs = dict.fromkeys(table, X)
+    found = load(each_of(table), xs)(xs)
+    assert [name for name, mask in found.items() if not mask.any(-1).all()] == []
+
+
 def test_bf16_is_rounded_after_each_operation(export):
     def fn(x):
         return (x - x.max(-1, keepdims=True)) * GAIN.astype(BF16) + x, x.argmin(-1)

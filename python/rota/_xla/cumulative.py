@@ -36,12 +36,9 @@ def _identity(reducer: str, dtype: np.dtype[Any]) -> float:
 
 def _reducer(operation: Any) -> str | None:
     """If it combines two elements by one operation, starting from that one's identity."""
-    block, (rows, first) = operation.regions[0].blocks[0], operation.operands
-    *body, ending = graph.children(block)
-    if len(body) != 1 or list(ending.operands) != list(body[0].results):
-        return None
-    name, elements = _REDUCERS.get(body[0].name, ("", ()))
-    if graph.element(rows) not in elements or set(body[0].operands) != set(block.arguments):
+    rows, first = operation.operands
+    name, elements = _REDUCERS.get(graph.combiner(operation.regions[0]) or "", ("", ()))
+    if graph.element(rows) not in elements:
         return None
     constant = graph.made_by(graph.underlying(first)[0], "constant")
     if constant is None or graph.shape(constant.results[0]):

@@ -53,8 +53,10 @@ def reachable(roots: Iterable[Node], known: Collection[Node] = ()) -> list[Node]
 class _Pass:
     """Computes some nodes from those that have places."""
 
-    def __init__(self, places: Mapping[Node, str], roots: Sequence[Node]) -> None:
-        self._places = dict(places)
+    def __init__(
+        self, places: Mapping[Node, str], roots: Sequence[Node], lone_products: Collection[Node]
+    ) -> None:
+        self._places, self._lone_products = dict(places), lone_products
         computed = [node for node in reachable(roots, places) if node not in places]
         self._uses = collections.Counter([*roots, *(a for n in computed for a in n.arguments)])
         self._lines: list[list[str]] = []
@@ -76,7 +78,7 @@ class _Pass:
         return self._places[node]
 
     def _is_lone_product(self, node: Node) -> bool:
-        return node.opcode == "multiply" and node not in self._places and self._uses[node] == 1
+        return node in self._lone_products and node not in self._places
 
     def _arranged(self, node: Node) -> tuple[str, list[Node]]:
         """The instruction and its arguments, the accumulator's first, so that little is stored."""
@@ -135,6 +137,10 @@ class _Schedule:
         self._places = dict(leaves)
         self._outputs = {f"o{index}": output for index, output in enumerate(outputs)}
         self._nodes = reachable(output.node for output in outputs)
+        # Counted over all passes, so that each rounds a sum alike: argmax looks for an equal.
+        uses = collections.Counter(argument for n in self._nodes for argument in n.arguments)
+        uses.update(output.node for output in outputs)
+        self._lone_products = {n for n in self._nodes if n.opcode == "multiply" and uses[n] == 1}
         self._row_values = 0
         self.passes: list[Json] = []
 
@@ -146,7 +152,9 @@ class _Schedule:
 
     def _add(self, over: str, results: Sequence[tuple[Node, str, str]]) -> None:
         if results:
-            instructions = _Pass(self._places, [node for node, _, _ in results])
+            instructions = _Pass(
+                self._places, [node for node, _, _ in results], self._lone_products
+            )
             for result in results:
                 instructions.give(*result)
             self.passes.append({"over": over, "code": instructions.code()})

@@ -38,7 +38,6 @@ _REDUCTIONS = {
     "or": "reduce_max",
     "and": "reduce_min",
 }
-_EXACT = ("maximum", "minimum", "negate", "abs", "select")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -135,7 +134,7 @@ class Expressions:
             for each in operation.operands
         ]
         node = self._elementwise(operation, *arguments)
-        rounds = graph.element(result) == "bf16" and name not in _EXACT
+        rounds = graph.element(result) == "bf16" and not operations.is_exact(operation)
         return self._node("round_bf16", node) if rounds else node
 
     def _elementwise(self, operation: Any, x: Node, *others: Node) -> Node:

@@ -177,11 +177,24 @@ def _reads_little(operation: Any, domain: Domain) -> bool:
     return name_of(operation) in _CHEAP and list(sizes.values()).count(domain.elements) <= 1
 
 
+def _rounded_for_extremes(group: Group, earlier: Sequence[Any]) -> set[Any]:
+    """The last operations that round before a max or a min. They are computed once: XLA might
+    round otherwise, and then no element of `y == y.max()` would be true."""
+    behind = {graph.producer(m.operands[0]) for m in group.members if operations.is_extreme(m)}
+    rounded = set()
+    for operation in filter(behind.__contains__, reversed(earlier)):
+        if operations.is_exact(operation):
+            behind.update(map(graph.producer, operation.operands))
+        else:
+            rounded.add(operation)
+    return rounded
+
+
 def _inline_sources(group: Group, earlier: Sequence[Any], most: int) -> None:
     """Takes in what computes the members' operands. `earlier` is all that precedes the step. What
     others read too is an output if they can wait, or else computed twice or left to XLA."""
     domain = group.domain
-    too_early = set(earlier).difference(group.delayed)
+    too_early, once = set(earlier).difference(group.delayed), _rounded_for_extremes(group, earlier)
     unmoved = {member for member, is_by_row in group.members.items() if not is_by_row}
     unmoved |= {member for member in group.members if name_of(member) == "reduce"}
     wanted = {graph.producer(value) for member in unmoved for value in member.operands}
@@ -197,7 +210,7 @@ def _inline_sources(group: Group, earlier: Sequence[Any], most: int) -> None:
         users = set(_users(operation))
         others = users - absorbed
         is_unmoved = not rearranges and users - others <= unmoved
-        if others and (rearranges or _reads_little(operation, domain)):
+        if others and operation not in once and (rearranges or _reads_little(operation, domain)):
             is_stored = any(map(_needs_memory, others)) and not rearranges
             if is_stored and name_of(operation) != "convert":
                 continue

@@ -22,6 +22,7 @@ ARITHMETIC = ("add", "subtract", "multiply", "divide", "maximum", "minimum", "ne
 FUNCTIONS = ("square", "sqrt", "rsqrt", "exponential", "log", "erfc", "fma", "select")
 LOGIC = ("and", "or", "xor", "not", "select")
 
+_EXACT = (*REARRANGEMENTS, "maximum", "minimum", "negate", "abs", "select")
 _FLOATS = {"f32": ("f32", "bf16"), "f64": ("f64",)}
 _SMALL_INTEGERS = ("i1", "i8", "ui8", "i16")
 _WIDENED = {"f32": "f16", "f64": "f32"}
@@ -121,6 +122,13 @@ def is_elementwise(operation: Any, working: str) -> bool:
     return given in floats or (given == "i1" and name in LOGIC)
 
 
+def is_exact(operation: Any) -> bool:
+    """Whether it has the same bits in a fusion as in any of XLA's kernels."""
+    if name_of(operation) == "convert":
+        return graph.element(operation.results[0]) != "bf16"
+    return name_of(operation) in _EXACT
+
+
 def _spelled(block: Any) -> str:
     numbers = {value: index for index, value in enumerate(block.arguments)}
     lines = []
@@ -167,6 +175,10 @@ def reducer(reduce: Any) -> str | None:
         return "add" if match[1] == "add" and counts and is_exact else None
     kinds = {"or": ("i1",), "and": ("i1",), "add": ("f32", "f64")}
     return match[1] if graph.element(terms) in kinds.get(match[1], ("f32", "f64", "bf16")) else None
+
+
+def is_extreme(operation: Any) -> bool:
+    return graph.reducer(operation) in ("stablehlo.maximum", "stablehlo.minimum")
 
 
 def domain_of(operation: Any) -> Domain | None:

@@ -193,7 +193,26 @@ def _replace(calls: Calls, fusion: _Fusion, window: list[Any]) -> list[Any]:
     return remaining[::-1]
 
 
+def _merge_equal_operations(block: Any) -> None:
+    """A formula that is written twice gets one value, as in XLA, so that it equals its own max."""
+    firsts: dict[Any, Any] = {}
+    for operation in graph.children(block):
+        if name_of(operation) in _PLAIN:
+            (result,) = operation.results
+            key = (
+                operation.name,
+                result.type,
+                tuple(operation.operands),
+                *graph.attributes(operation),
+            )
+            if (first := firsts.setdefault(key, result)) != result:
+                result.replace_all_uses_with(first)
+                operation.erase()
+
+
 def _take_from_block(calls: Calls, block: Any) -> None:
+    if any(map(operations.is_extreme, graph.children(block))):
+        _merge_equal_operations(block)
     body = graph.children(block)
     at = 0
     while at < len(body):
