@@ -251,6 +251,26 @@ def test_other_selections_widen_only_what_they_take(export):
     assert_same(rota.load(file.path)(X, 2), as_written(fn)(X, 2), 2e-6)
 
 
+def test_rows_that_are_filled_paired_or_spread_are_as_in_jax(export):
+    codes, (q, s) = jnp.asarray(u8(N, K) % 16), on_device([i8(N, K), floats(N, 1)])
+    halves = jnp.asarray(floats(N, 4, K // 4, dtype=BF16))
+
+    def fn(ids):
+        rows, take = codes[ids], functools.partial(jnp.take, indices=ids, axis=0)
+        return (
+            take(halves.astype(F32) * 2, fill_value=-1.0),
+            take(halves.astype(F32), fill_value=1000.1),
+            take((q * s).astype(BF16).astype(F32), fill_value=1000.1)[1, 0],
+            rows.reshape(-1, 1, K) ^ rows.reshape(1, -1, K),
+            jnp.tile(rows, (1, 1, 2)),
+            (rows[..., None] == np.arange(200, dtype=np.uint8)).astype(np.int8),
+        )
+
+    file = File(export(fn, IDS, check=False))
+    assert file.weight_bytes < 100 * N * K // 2  # what the one-hot table alone would be
+    assert_same(rota.load(file.path)(IDS), as_written(fn)(IDS))
+
+
 def layer(x, q, s):
     return jnp.tanh(x @ in_blocks(interleaved(q).astype(np.int8) - 8, s / 64).T)
 

@@ -16,6 +16,9 @@ from rota._jax.small.scaling import Scaled
 from rota._jax.small.tables import Rows, Selection, selection
 from rota._xla.lookups import LEAST_ROW
 
+# Past this, as with one-hot rows, the unpacked table would be far larger than the one given.
+_MOST_VALUES_A_BYTE = 4
+
 
 def _selected(table: Any, *indices: Any, primitive: Any, params: Any, axis: int) -> Any:
     """The same selection from another table, whose other axes may have other lengths."""
@@ -67,6 +70,8 @@ class Gathers:
 
     def _select_parts(self, scaled: Scaled, taken: Selection, dtypes: Any) -> Any:
         """Takes from the values and the scales, and then scales only that."""
+        if taken.fills_with_a_number:
+            return None
         arrays, source = [], taken.eqn.source_info
         for part in (scaled.values, *scaled.others.values()):
             if is_integer(part.dtype) and (taken.fills or part.dtype.kind not in "iu"):
@@ -92,6 +97,8 @@ class Gathers:
             if (rounding := scaled.rounding_for(dtype)) is None:
                 continue
             dtypes, found = (*rounding, dtype), None
+            if taken.fills_with_a_number and rounding:
+                continue
             if table.aval.ndim == 2 and taken.is_by_row:
                 found = self._look_up(scaled, taken, eqn.outvars[0].aval.shape, dtypes)
             if found is None and (scaled.others or scaled.values.dtype != dtype):
@@ -105,6 +112,8 @@ class Gathers:
         given, is_unpacked = taken.eqn.invars[0], result is not taken.eqn.outvars[0]
         is_multiplied = given in self._multiplied
         if not (is_multiplied or self._draft.is_constant(given)) or (taken.fills and is_unpacked):
+            return None
+        if rows.table.aval.size > _MOST_VALUES_A_BYTE * jaxprs.size_of(given):
             return None
         if (scaled := scalings.plain(rows.table)) is None or not is_integer(scaled.values.dtype):
             return None

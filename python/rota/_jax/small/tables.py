@@ -32,6 +32,11 @@ class Selection(NamedTuple):
     def fills(self) -> bool:
         return self.eqn.params.get("mode") is lax.GatherScatterMode.FILL_OR_DROP
 
+    @property
+    def fills_with_a_number(self) -> bool:
+        """Rounding or scaling would change it, as they do not change zero or NaN."""
+        return self.fills and bool(abs(float(self.eqn.params["fill_value"] or 0)) > 0)
+
 
 def selection(eqn: Any) -> Selection | None:
     if eqn.primitive.name not in ("gather", "dynamic_slice"):
@@ -88,7 +93,7 @@ def _for_table(eqn: Any, table: Any) -> dict[str, Any] | None:
             if params[key] < lead:
                 return None
             params[key] -= lead - 1
-    firsts = {"shape": count, "start_indices": 0, "limit_indices": count, "strides": 1}
+    firsts = {"shape": count, "start_indices": 0, "limit_indices": count, "strides": 1, "reps": 1}
     params |= {
         key: (first, *params[key][lead:]) for key, first in firsts.items() if params.get(key)
     }
@@ -140,7 +145,9 @@ class Tables:
         if name in (*jaxprs.REARRANGEMENTS, *jaxprs.JOINS, "bitcast_convert_type"):
             params = _for_table(eqn, first) if len(taken) == len(found) else None
         elif name in jaxprs.ELEMENTWISE and is_unpacking:
-            params = eqn.params
+            lead = result.ndim - first.aval.ndim + 1
+            leads = (atom.aval.shape[:lead] for atom in eqn.invars if self.of(atom))
+            params = eqn.params if all(each == result.shape[:lead] for each in leads) else None
         operands = [
             rows.table if rows else self._for_all_rows(atom, first.aval.ndim)
             for rows, atom in zip(found, eqn.invars, strict=True)
