@@ -172,28 +172,38 @@ def dot_axes(operation: Any) -> Dot:
     )
 
 
-def splat(value: Any) -> float | None:
-    """The one value of a constant of floats, however it is repeated."""
-    while (operation := made_by(value, "broadcast_in_dim", "convert")) is not None:
+def direction(comparison: Any) -> str:
+    """Such as "LT"."""
+    attribute = comparison.attributes["comparison_direction"]
+    return str(stablehlo.ComparisonDirectionAttr(attribute).value)
+
+
+def literal(value: Any) -> float | None:
+    """The one value of a constant of any real type, however it is repeated."""
+    while (operation := made_by(value, *REARRANGEMENTS, "convert")) is not None:
         if element(operation.operands[0]) != element(value):
             return None
         value = operation.operands[0]
     operation = made_by(value, "constant")
-    if operation is None or element(value) not in ("f32", "f64"):
+    if operation is None or "complex" in element(value):
         return None
     elements = ir.DenseElementsAttr(operation.attributes["value"])
-    return float(ir.FloatAttr(elements.get_splat_value()).value) if elements.is_splat else None
+    if not elements.is_splat:
+        return None
+    kind = {"i1": ir.BoolAttr}.get(element(value), ir.IntegerAttr)
+    is_float = element(value)[0] in "bf"
+    return float((ir.FloatAttr if is_float else kind)(elements.get_splat_value()).value)
+
+
+def splat(value: Any) -> float | None:
+    """The same, of f32 and f64 alone."""
+    return literal(value) if element(value) in ("f32", "f64") else None
 
 
 def byte(value: Any) -> int | None:
-    """The bits of a constant of bytes that has one value, however it is repeated."""
-    operation = made_by(underlying(value)[0], "constant")
-    if operation is None or element(value) not in ("i8", "ui8"):
-        return None
-    elements = ir.DenseElementsAttr(operation.attributes["value"])
-    return (
-        int(ir.IntegerAttr(elements.get_splat_value()).value) & 255 if elements.is_splat else None
-    )
+    """The bits of a literal, if it is of bytes."""
+    number = literal(value) if element(value) in ("i8", "ui8") else None
+    return None if number is None else int(number) & 255
 
 
 def reducer(operation: Any) -> str | None:

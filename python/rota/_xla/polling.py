@@ -152,8 +152,7 @@ def _as_counter(loop: Any, comparison: Any) -> _Counter | None:
     if change is None or change.operands[0] != body.arguments[place]:
         return None
     step = (_constant_integer(change.operands[1]) or 0) * (-1 if "sub" in change.name else 1)
-    direction = stablehlo.ComparisonDirectionAttr(comparison.attributes["comparison_direction"])
-    if (direction.value, step) not in (("LT", 1), ("GT", -1)):
+    if (graph.direction(comparison), step) not in (("LT", 1), ("GT", -1)):
         return None
     if n in carried and returned[carried.index(n)] == body.arguments[carried.index(n)]:
         return _Counter(comparison, place, step, loop.operands[carried.index(n)])

@@ -26,7 +26,7 @@ def _selection(operation: Any) -> Any:
         return None
     text = str(body[0])
     is_plain = list(body[0].operands) == list(block.arguments) and "TOTALORDER" not in text
-    direction = str(body[0].attributes["comparison_direction"]).rstrip(">").split()[-1]
+    direction = graph.direction(body[0])
     return _SELECTIONS.get(direction) if is_plain and ending.operands[0] == body[0].result else None
 
 

@@ -70,7 +70,7 @@ def _lengths(mask: Any) -> Lengths | None:
     shape = graph.shape(mask)
     source, axes = _unbroadcast(mask)
     compare = graph.made_by(source, "compare")
-    if compare is None or " LT>" not in str(compare.attributes["comparison_direction"]):
+    if compare is None or graph.direction(compare) != "LT":
         return None
     positions, inner = _unbroadcast(compare.operands[0])
     iota = graph.made_by(positions, "iota")

@@ -38,7 +38,7 @@ def _turns(loop: Any) -> int | None:
     """If it counts up by ones from one constant to another, as a scan does."""
     test, body = (region.blocks[0] for region in loop.regions)
     less = graph.made_by(graph.children(test)[-1].operands[0], "compare")
-    if less is None or "LT" not in str(less.attributes["comparison_direction"]):
+    if less is None or graph.direction(less) != "LT":
         return None
     if less.operands[0] not in list(test.arguments):
         return None

@@ -100,7 +100,7 @@ class Expressions:
         return self._leaf("index" if is_index else "iota", length, view)
 
     def _stored(self, value: Any, place: Placing) -> Node:
-        if (number := operations.literal(value)) is not None:
+        if (number := graph.literal(value)) is not None:
             return self._literal(number)
         if (counted := _as_iota(value)) and (view := place(counted[1])):
             return self._counter(counted[0], view)
@@ -142,7 +142,7 @@ class Expressions:
         if name == "convert":
             return x
         if name == "compare":
-            return self._node(_COMPARISONS[operations.direction(operation)], x, *others)
+            return self._node(_COMPARISONS[graph.direction(operation)], x, *others)
         if name == "is_finite":
             return self._node("less", self._node("abs", x), self._literal(math.inf))
         if name == "not":

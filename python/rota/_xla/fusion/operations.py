@@ -6,8 +6,6 @@ import math
 import re
 from typing import Any, NamedTuple
 
-from jaxlib.mlir import ir
-
 from rota._xla import graph
 from rota._xla.views import View
 
@@ -72,27 +70,6 @@ def size(value: Any) -> int:
     return math.prod(graph.shape(value))
 
 
-def literal(value: Any) -> float | None:
-    """The one value of a constant of any real type, however it is repeated."""
-    while (operation := graph.made_by(value, *REARRANGEMENTS, "convert")) is not None:
-        if graph.element(operation.operands[0]) != graph.element(value):
-            return None
-        value = operation.operands[0]
-    operation = graph.made_by(value, "constant")
-    if operation is None or "complex" in graph.element(value):
-        return None
-    elements = ir.DenseElementsAttr(operation.attributes["value"])
-    if not elements.is_splat:
-        return None
-    kind = {"i1": ir.BoolAttr}.get(graph.element(value), ir.IntegerAttr)
-    is_float = graph.element(value)[0] in "bf"
-    return float((ir.FloatAttr if is_float else kind)(elements.get_splat_value()).value)
-
-
-def direction(compare: Any) -> str:
-    return str(re.findall(r"[A-Z]{2}", str(compare.attributes["comparison_direction"]))[0])
-
-
 def _is_iota(value: Any) -> bool:
     source, _ = graph.underlying(value)
     return graph.made_by(source, "iota") is not None and max(graph.shape(source)) < MOST_EXACT
@@ -133,7 +110,7 @@ def _spelled(block: Any) -> str:
     numbers = {value: index for index, value in enumerate(block.arguments)}
     lines = []
     for operation in graph.children(block):
-        word = direction(operation) if name_of(operation) == "compare" else name_of(operation)
+        word = graph.direction(operation) if name_of(operation) == "compare" else name_of(operation)
         lines.append(" ".join([word, *(str(numbers.get(each)) for each in operation.operands)]))
         numbers |= {result: len(numbers) for result in operation.results}
     return ", ".join(lines)
@@ -148,11 +125,11 @@ def _arg_reducer(reduce: Any, spelled: str) -> str | None:
         or [iota.attributes["iota_dimension"].value] != graph.integers(reduce, "dimensions")
         or graph.element(indices) not in ("i32", "i64")
         or graph.element(values) not in ("f32", "f64", "bf16")
-        or literal(first) != 0
+        or graph.literal(first) != 0
         or list(reduce.results[0].uses)
     ):
         return None
-    found = (spelled, literal(start))
+    found = (spelled, graph.literal(start))
     known = {"argmax": ("GT", -math.inf), "argmin": ("LT", math.inf)}
     return next((k for k, (d, e) in known.items() if found == (_ARG_REDUCER.format(d), e)), None)
 
@@ -164,7 +141,7 @@ def reducer(reduce: Any) -> str | None:
         return _arg_reducer(reduce, spelled)
     match = re.fullmatch(r"(\w+) (?:0 1|1 0), return 2", spelled)
     terms, start = reduce.operands[0], reduce.operands[1]
-    if not match or match[1] not in _IDENTITIES or literal(start) != _IDENTITIES[match[1]]:
+    if not match or match[1] not in _IDENTITIES or graph.literal(start) != _IDENTITIES[match[1]]:
         return None
     if graph.element(start) != graph.element(terms):
         return None
