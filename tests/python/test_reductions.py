@@ -174,6 +174,15 @@ def test_some_element_equals_the_greatest_however_it_was_rounded(load):
     assert [name for name, mask in found.items() if not mask.any(-1).all()] == []
 
 
+def test_a_count_at_a_threshold_is_as_in_jit(load):
+    def fn(pixels, thresholds):
+        return (pixels / 255 > thresholds).sum(-1)
+
+    pixels = np.tile(np.arange(256, dtype=np.float32), (256, 1))
+    thresholds = pixels.T[:, :1] / np.float32(255)
+    assert_same(load(fn, pixels, thresholds)(pixels, thresholds), in_xla(fn)(pixels, thresholds))
+
+
 def test_bf16_is_rounded_after_each_operation(export):
     def fn(x):
         return (x - x.max(-1, keepdims=True)) * GAIN.astype(BF16) + x, x.argmin(-1)

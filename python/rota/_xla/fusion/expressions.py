@@ -7,6 +7,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from rota._xla import graph
 from rota._xla.fusion import operations
 from rota._xla.fusion.groups import Group
@@ -149,6 +151,11 @@ class Expressions:
             return self._node("equal", x, self._literal(0))
         if name == "rsqrt":
             return self._node("divide", self._literal(1), self._node("sqrt", x))
+        if name == "divide" and (divisor := graph.splat(operation.operands[1])) is not None:
+            # As in XLA, or `x / 255 > 0.2` would hold for other bytes here than there.
+            with np.errstate(all="ignore"):
+                reciprocal = np.reciprocal(np.array(divisor, graph.dtype(operation.operands[1])))
+            return self._node("multiply", x, self._literal(reciprocal))
         if name == "multiply" and x.opcode == "negate" and others[0].opcode == "literal":
             return self._node(name, x.arguments[0], self._literal(-others[0].source))
         if name == "multiply" and others[0] is x:
