@@ -80,7 +80,25 @@ static void add_tight_step(const char *x, const char *y, const char *z, const ch
                                                                                   "45,9,1") "}"
 
 /* clang-format off */
+#define ATTENTION(rows, masking) \
+    "{'op':'attention','masking':'" masking "','query':" VIEW("x", "f32[2," rows ",8]") ",'key':" STRIDED("x", "f16[2,40,8]", "8,16,1") \
+    ",'value':" STRIDED("w", "f32[2,40,5]", "200,1,40") ",'out':" VIEW("y", "f32[2," rows ",5]") ",'bias':" STRIDED("x", "f32[2," rows ",40]", "0,40,0,1") \
+    ",'mask':" VIEW("x", "bool[2," rows ",40]") ",'starts':" VIEW("w", "i32[2," rows "]") ",'ends':" VIEW("x", "i32[2," rows "]") \
+    ",'lengths':" VIEW("x", "i32[2]") ",'fill':" VIEW("x", "f32[]") ",'cap':" VIEW("x", "f32[]") "}"
+#define WEIGHTS(buffer, more) \
+    "'format':'int4','b':" STRIDED(buffer, "u8[32,37]", "1,32") ",'scales':" STRIDED(buffer, "bf16[2,37]", "37,1") more
+
+/* Each row writes a line of the cache `c`, and reads some of it. */
+#define CACHED(more) \
+    "'scratch':[{'name':'at','type':'i32[rows,1,2]'},{'name':'line','type':'f64[rows,1,1,8]'},{'name':'o','type':'f32[rows,1,1,8]'}]," \
+    "'steps':[{'op':'update','target':'c','starts':'at','values':'line'},{'op':'attention','query':" VIEW("line", "f32[rows,1,1,8]") \
+    ",'key':" STRIDED("c", "f32[rows,40,8]", "16384,8,1") ",'value':" STRIDED("c", "f32[rows,40,8]", "16384,16,1") ",'out':'o'}" more "]"
+
 static const char *const steps[] = {
+    ATTENTION("1,3", "replace_before_bias"), ATTENTION("9,2", "add"),
+    "{'op':'matmul','round_a':true,'a':" VIEW("x", "f32[19,64]") "," WEIGHTS("w", "") ",'out':" VIEW("y", "f32[19,37]") "},"
+        "{'op':'lookup','indices':" VIEW("x", "i32[3]") "," WEIGHTS("w", "") ",'out':" VIEW("z", "f32[3,64]") "}",
+    "{'op':'matmul','round_b':'f16','a':" VIEW("x", "bf16[2,3,64]") "," WEIGHTS("x", ",'zeros':" STRIDED("w", "f32[2,37]", "0,1")) ",'out':" VIEW("y", "f32[2,3,37]") "}",
     "{'op':'copy','from':" STRIDED("x", "f32[3,5,7]", "1,3,15") ",'to':" STRIDED("y", "f32[3,5,7]", "35,7,1") "}",
     "{'op':'copy','from':" VIEW("y", "u16[9]") ",'to':{'buffer':'y','offset':4,'type':'u16[9]'}}",
     PRODUCT("w", "f32"), PRODUCT("x", "f64"), PRODUCT("w", "i32"),
@@ -103,6 +121,11 @@ static const char *const steps[] = {
 static const char *const tight_steps[][4] = {
     {"f32[5,7]", "f32[7,9]", "f32[5,9]", "{'op':'matmul','a':'x','b':'y','out':'z','relu':true}"},
     {"c64[2,5,7]", "c64[2,7,9]", "c64[2,5,9]", "{'op':'matmul','a':'x','b':'y','out':'z'}"},
+    {"u8[2,5,70]", "i8[2,70,33]", "i32[2,5,33]", "{'op':'matmul','a':'x','b':'y','out':'z'}"},
+    {"f32[3,38]", "bf16[38,9]", "f32[3,9]", "{'op':'matmul','a':'x','b':'y','out':'z','round_a':true}"},
+    {"i32[3]", "f16[7,9]", "f32[3,7]", "{'op':'lookup','indices':'x','b':'y','out':'z'}"},
+    {"f32[2,1,3,8]", "bf16[2,600,8]", "f32[2,1,3,8]", "{'op':'attention','query':'x','key':'y','value':'y','out':'z'}"},
+    {"f32[25,2,7]", "f32[131,7]", "f32[25,2,7]", "{'op':'attention','query':'x','key':'y','value':'y','out':'z'}"},
     {"f32[2,4,9,6]", "f32[2,3,6,5]", "f32[2,4,8,5]",
      "{'op':'convolution','input':'x','kernel':'y','out':'z','windows':[" WINDOW "]}"},
     {"f64[2,1,4,5,6,1]", "f64[2,3,3,3,1,1]", "f64[2,1,4,5,6,1]",
@@ -145,6 +168,12 @@ static const char *const kinds[] = {
     "{'name':'b.begin','sizes':{'n':4},'inputs':[{'name':'x','type':'u8[n]'}],'steps':[{'op':'copy','from':'s','to':'k'}]},"
     "{'name':'b.step','sizes':{'n':4},'outputs':[{'name':'y','type':'u8[n - 1]'},{'name':'done','type':'bool[]'}],"
     "'steps':[{'op':'copy','from':'k','to':'y'},{'op':'copy','from':" VIEW("s", "bool[rows]") ",'to':'done'}]}]",
+
+    "'sessions':true,'state':[{'name':'c','type':'f64[1024,8]'}],'entries':[{'batch':[2]," CACHED("") "}]",
+
+    "'batch':[1,2],'max_steps':2,'member':[{'name':'c','type':'f64[1024,8]'}],'entries':["
+    "{'name':'begin','steps':[{'op':'zeros','out':'c'}]},{'name':'step','outputs':[{'name':'done','type':'bool[]'}],"
+    CACHED(",{'op':'zeros','out':'done'}") "}]",
 
     "'code':{'text':{'offset':0,'size':64},'data':{'offset':64,'size':64},'imports':['sinf'],"
     "'relocations':{'offset':128,'size':48},'kernels':{'less':{'offset':0,'size':9,'calls':'malloc'}}},"
