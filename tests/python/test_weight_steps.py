@@ -199,3 +199,17 @@ def test_steps_that_do_not_fit_together_are_refused(step, message):
     inputs = {"x": normal(2, 64), "i": INDICES[:2]}
     with pytest.raises(rota.Error, match=message):
         rota.load(assemble([step], inputs, {"y": "f32[2,8]"}, {"w": normal(1024)}))
+
+
+def test_scales_may_be_the_packed_weights_of_a_matmul():
+    """Those lie in pairs of rows, and a lookup's second piece begins inside a pair."""
+    q = np.random.default_rng(0).integers(-9, 9, (2048, 70), dtype="i1")
+    scales, x = normal(4, 70).astype(BF16), normal(1, 4)
+    steps = [
+        {"op": "matmul", "a": "x", "b": "s", "out": "y"},
+        {"op": "lookup", "indices": "i", "b": "q", "scales": "s", "out": "rows"},
+    ]
+    outputs = {"rows": "f32[4,2048]", "y": "f32[1,70]"}
+    program = rota.load(assemble(steps, {"x": x, "i": INDICES}, outputs, {"q": q, "s": scales}))
+    value = q * scales.astype("f4").repeat(512, 0)
+    assert_same(program(x, INDICES)[0], value.T[INDICES.clip(0, 69)])

@@ -10,7 +10,8 @@ enum {
     PIECE = 512 /* terms that are widened at once */
 };
 
-/* Widens those terms of a column of one array. They begin at a packed word. */
+/* Widens those terms of a column of one array. Scales may begin inside a packed word, if a matmul
+ * has the same matrix as its weights. */
 static void read_column(const rota_lookup *self, rota_weight_part part, rota_span terms,
                         size_t column, float *to) {
     rota_view view = self->weights->arrays[part].view;
@@ -20,15 +21,18 @@ static void read_column(const rota_lookup *self, rota_weight_part part, rota_spa
     rota_lookup_source source = self->sources[part];
     rota_span rows = {terms.first / format->terms, terms.count / format->terms};
     size_t element = rota_dtype_size(view.type.dtype);
-    float elements[PIECE];
+    size_t early = source.layout ? rows.first % source.layout->word : 0;
+    float elements[PIECE + 1];
     if (source.layout)
-        rota_layout_read_column(source.layout, source.data, rows, column, (char *)elements, 1);
+        rota_layout_read_column(source.layout, source.data,
+                                (rota_span){rows.first - early, rows.count + early}, column,
+                                (char *)elements, 1);
     else
         rota_copy_plane(source.data +
                             (rows.first * row_step(view) + column * column_step(view)) * element,
                         elements, (rota_copy_axis){1},
                         (rota_copy_axis){rows.count, row_step(view) * element, element}, element);
-    format->decode(elements, terms.count, to);
+    format->decode((const char *)elements + early * element, terms.count, to);
 }
 
 /* Multiplies those terms by their scales, or adds their offsets, or subtracts their zeros. */
