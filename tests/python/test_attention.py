@@ -171,6 +171,14 @@ TAKEN = {
         ),
         "bias ends",
     ),
+    "bias outweighs mask": (
+        changed(lambda s, n: jnp.where(ahead() < 3, s, -1e4) + 512.0 * ahead()),
+        "bias ends",
+    ),
+    "bias outweighs stored mask": (
+        changed(lambda s, n: jnp.where(by_key(n), s, n[0] * -16.0) + 128 * BIAS),
+        "bias mask",
+    ),
     "softmax with where": (
         lambda q, k, v, n: plain(q, k, v, softmax=lambda s: jax.nn.softmax(s, where=ahead() < 0)),
         "ends",
@@ -195,6 +203,11 @@ LEFT = {
     "softmax of queries": with_softmax(lambda s: jax.nn.softmax(s, 2)),
     "maximum of queries": with_softmax(lambda s: by_hand(s, axis=2)),
     "minimum": with_softmax(lambda s: by_hand(s, jnp.min)),
+    "mask of longer rows": changed(
+        lambda s, n: jnp.where(
+            (jax.lax.broadcasted_iota("i4", (H * S, B * T), 1) < 20).reshape(s.shape), s, -1e9
+        )
+    ),
     "dropout": with_softmax(lambda s: jnp.where(RANDOM, jax.nn.softmax(s), 0)),
     "masked with zeros": changed(lambda s, n: jnp.where(RANDOM, s, 0)),
     "two fills": changed(lambda s, n: jnp.where(ahead() > 20, jnp.where(RANDOM, s, -1e9), -1e8)),
@@ -207,6 +220,7 @@ NAMES = {name: f"f{index}" for index, name in enumerate(FORMS)}
 USUAL = [
     *("jax", "jax, grouped", "jax, causal", "jax, lengths", "keys first", "repeated", "capped"),
     *("tril", "added triu", "bias after mask", "softmax with where", "weights returned", "dropout"),
+    *("bias outweighs mask", "mask of longer rows"),
 ]
 
 
@@ -239,7 +253,11 @@ def forms(tmp_path_factory, pytestconfig):
 def test_it_is_taken_only_where_it_means_the_same(forms, name):
     path, program = forms
     expected = jax.jit(FORMS[name])(*ARGS)
-    assert_same(program[NAMES[name]](*ARGS), expected, 2e-3 if "large" in name else 1e-5)
+    assert_same(
+        program[NAMES[name]](*ARGS),
+        expected,
+        2e-3 if "large" in name or "outweighs" in name else 1e-5,
+    )
     optional = {"cap", "bias", "mask", "starts", "ends", "lengths"}
     found = [optional & set(step) for step in attention_steps(path, NAMES[name])]
     assert found == ([set(TAKEN[name][1].split())] if name in TAKEN else [])
@@ -256,6 +274,19 @@ def test_nan_and_infinity_spread_as_in_jax_unless_they_are_hidden(forms):
 def test_a_hidden_key_has_weight_if_the_others_score_lower_than_its_fill(forms):
     args = (abs(Q) * 3e3, -abs(K), V, COUNTS)
     assert_same(forms[1][NAMES["tril"]](*args), jax.jit(FORMS["tril"])(*args), 2e-3)
+
+
+def test_the_largest_i64_is_no_limit(export):
+    def fn(q, k, v, first, last):
+        return plain(
+            q, k, v, lambda s: jnp.where((jnp.arange(S) > first) & (jnp.arange(S) <= last), s, -1e9)
+        )
+
+    with jax.enable_x64():
+        path, most = export(fn, Q, K, V, np.int64(3), np.int64(9)), np.iinfo(np.int64).max
+        assert {"starts", "ends"} <= set(attention_steps(path)[0])
+        for limits in np.int64([[3, most], [most, 9], [-most - 1, 9]]):
+            assert_same(rota.load(path)(Q, K, V, *limits), jax.jit(fn)(Q, K, V, *limits), 1e-5)
 
 
 def test_long_attention_stores_no_scores_and_is_as_close_to_float64_as_jit(export):

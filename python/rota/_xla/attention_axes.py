@@ -67,7 +67,7 @@ def stride_of(runs: Iterable[Run], digit: Digit) -> int | None:
     if not met or digit.size == 1:
         return 0
     own, stride = met[0]
-    is_inside = own.place <= digit.place and digit.end <= own.end
+    is_inside = digit.place % own.place == 0 and own.end % digit.end == 0
     return stride * digit.place // own.place if is_inside else None
 
 

@@ -19,6 +19,7 @@ _OPPOSITES = {"LT": "GE", "GE": "LT", "LE": "GT", "GT": "LE", "EQ": "NE", "NE": 
 _MIRRORED = {"LT": "GT", "GT": "LT", "LE": "GE", "GE": "LE", "EQ": "EQ", "NE": "NE"}
 _SIGNED = ("i8", "i16", "i32", "i64")
 _MOST_DEPTH = 16
+_FAR = 2**62
 
 
 class Condition(NamedTuple):
@@ -42,9 +43,12 @@ class _Line(NamedTuple):
     def below_zero(self) -> Condition:
         """For a slope of 1 or -1."""
         bound = _Line(0).plus(self, -1) if self.slope > 0 else self.plus(_Line(0, rest=1))
-        total: Formula = Constant(bound.rest, "i64")
+        total: Formula = Constant(0, "i64")
         for sign, term in bound.terms:
             total = formulas.combined("add" if sign > 0 else "subtract", [total, term], "i64")
+        # The largest i64 may stand for no limit, and adding to it would overflow.
+        total = formulas.combined("minimum", [total, Constant(_FAR, "i64")], "i64")
+        total = formulas.combined("add", [total, Constant(bound.rest, "i64")], "i64")
         return Condition("end" if self.slope > 0 else "start", total)
 
 

@@ -94,13 +94,40 @@ static void scan_mask(rota_sight *sight) {
         sight->mask = NULL;
 }
 
-/* Where something is added to the fill, it is taken to be less than half as large. */
-static float floor_for(const rota_attending *call, const rota_sight *sight) {
+/* NaN is passed over. The lanes are for the compiler to make vectors of. */
+static float largest_of(const float *bias, int32_t first, int32_t end) {
+    float lanes[8];
+    for (size_t i = 0; i < ROTA_COUNT(lanes); i++)
+        lanes[i] = -INFINITY;
+    for (; first + 8 <= end; first += 8)
+        for (int32_t i = 0; i < 8; i++)
+            lanes[i] = bias[first + i] > lanes[i] ? bias[first + i] : lanes[i];
+    for (; first < end; first++)
+        lanes[0] = bias[first] > lanes[0] ? bias[first] : lanes[0];
+    for (size_t i = 1; i < ROTA_COUNT(lanes); i++)
+        lanes[0] = lanes[i] > lanes[0] ? lanes[i] : lanes[0];
+    return lanes[0];
+}
+
+/* Of the keys that the range and the mask hide, or more. */
+static float largest_hidden_bias(const rota_sight *sight, int32_t length) {
+    if (sight->mask)
+        return largest_of(sight->bias, 0, length);
+    return fmaxf(largest_of(sight->bias, 0, sight->shown.first),
+                 largest_of(sight->bias, sight->shown.end, length));
+}
+
+/* What is added to a fill that hides is taken to be less than half as large. A higher fill may well
+ * be outweighed by the bias. */
+static float floor_for(const rota_attending *call, const rota_sight *sight, int32_t length) {
     rota_masking masking = call->attention->masking;
     if (masking == ROTA_DROP)
         return -INFINITY;
-    bool is_added_to = masking == ROTA_ADD || (masking == ROTA_REPLACE_BEFORE_BIAS && sight->bias);
-    return (is_added_to ? call->fill / 2 : call->fill) + VANISHING_GAP;
+    if (masking == ROTA_REPLACE || (masking == ROTA_REPLACE_BEFORE_BIAS && !sight->bias))
+        return call->fill + VANISHING_GAP;
+    if (call->fill <= ROTA_HIDING_BIAS)
+        return call->fill / 2 + VANISHING_GAP;
+    return call->fill + largest_hidden_bias(sight, length) + VANISHING_GAP;
 }
 
 /* `left` is what the bias leaves of the keys that are shown. */
@@ -133,7 +160,7 @@ static void choose_keys(const rota_attending *call, int32_t length, rota_sight *
     }
     sight->needed = sight->shown;
     if (hides)
-        sight->floor = floor_for(call, sight);
+        sight->floor = floor_for(call, sight, length);
     if (!rota_is_empty(left) && rota_range_length(left) < rota_range_length(sight->shown)) {
         sight->needed = left;
         if (sight->floor < ROTA_HIDING_BIAS / 2)
