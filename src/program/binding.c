@@ -60,8 +60,7 @@ static rota_status map_outputs(output_map *map, size_t count, rota_error *error)
 static void use(const rota_variant *variant, rota_variant_frame *frame, rota_binding *binding,
                 bool is_shared) {
     const rota_buffer *buffer = binding->buffer;
-    bool is_usable =
-        !is_shared && binding->given && ((uintptr_t)binding->given & (buffer->alignment - 1)) == 0;
+    bool is_usable = !is_shared && binding->given && rota_suits(buffer, binding->given);
     char *used = is_usable ? binding->given : binding->spare;
     frame->has_copies |= !is_usable;
     if (used == binding->used)

@@ -293,6 +293,7 @@ static rota_status parse_operand(rota_loader *loader, json_t *json, unsigned acc
         return rota_refuse(loader, "offset %zu is not a multiple of %zu", operand->offset,
                            alignment);
     buffer->alignment = rota_max(buffer->alignment, is_aligned ? ROTA_ALIGNMENT : alignment);
+    buffer->is_overread |= (access & ROTA_RELAXED) != 0;
 
     bool is_read_only = !is_writable(loader, buffer);
     /* XLA counts what a loop hands through unchanged among its kernel's results. */

@@ -41,12 +41,23 @@ typedef struct rota_buffer {
     size_t alignment;   /* what a caller's memory needs in order to be used in place */
     uint32_t first_use; /* of an input, an output or a carried one: 1 + an operand's index, or 0 */
     bool is_written;    /* likewise */
+    bool is_overread;   /* code may read on to a multiple of 64 bytes from its start */
     const rota_expression *const *axes;    /* null unless one varies; null for each that is fixed */
     const rota_quantization *quantization; /* or null; the form of a parameter's `value` */
     uint32_t index;                        /* in its list */
     bool is_sparse, stays;                 /* see caches.h */
     size_t home_offset;                    /* of a carried one's row in a home */
 } rota_buffer;
+
+/* Whether steps can use the buffer at that address. LLVM widens loads that it takes to be aligned,
+ * and those must not reach another page, which may not be mapped. */
+static inline bool rota_suits(const rota_buffer *self, const char *place) {
+    const uintptr_t smallest_page = 4096;
+    const uintptr_t last = (uintptr_t)place + self->size - 1;
+    const size_t past = self->is_overread ? -self->size % ROTA_ALIGNMENT : 0;
+    return ((uintptr_t)place & (self->alignment - 1)) == 0 &&
+           last % smallest_page + past < smallest_page;
+}
 
 static inline rota_bytes rota_stored_bytes(const rota_buffer *self) {
     return (rota_bytes){self->value, self->quantization ? self->quantization->size : self->size};

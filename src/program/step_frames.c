@@ -60,10 +60,6 @@ static char *place_in_frame(output_args output, size_t index) {
     return (char *)output.whole.data + index * output.spare_part.size;
 }
 
-static bool suits(const rota_buffer *buffer, const char *place) {
-    return ((uintptr_t)place & (buffer->alignment - 1)) == 0;
-}
-
 static rota_status run_part(const rota_step *step, const rota_kernel_arg *args, size_t index,
                             rota_run *run) {
     const rota_variant *variant = step->detail;
@@ -72,7 +68,7 @@ static rota_status run_part(const rota_step *step, const rota_kernel_arg *args, 
         const rota_buffer *buffer = part_buffer(step, i);
         output_args output = args_of(args, i);
         char *place = place_in_frame(output, index);
-        char *used = suits(buffer, place) ? place : output.spare_part.data;
+        char *used = rota_suits(buffer, place) ? place : output.spare_part.data;
         for (uint32_t use = buffer->first_use; use; use = variant->operands[use - 1].next_use)
             run->args[use - 1].data = used + variant->operands[use - 1].offset;
     }
@@ -80,7 +76,7 @@ static rota_status run_part(const rota_step *step, const rota_kernel_arg *args, 
     for (size_t i = 0; i < variant->outputs.count; i++) {
         output_args output = args_of(args, i);
         char *place = place_in_frame(output, index);
-        if (!suits(part_buffer(step, i), place))
+        if (!rota_suits(part_buffer(step, i), place))
             memcpy(place, output.spare_part.data, output.spare_part.size);
     }
     return ROTA_OK;

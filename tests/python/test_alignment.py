@@ -1,5 +1,8 @@
 """Callers' arrays are used where they lie, and results take the memory of released ones."""
 
+import ctypes
+import mmap
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -37,6 +40,23 @@ def test_arrays_give_the_same_bits_at_any_address(export, cpu):
     kernels = split_file(path)[0]["code"]["kernels"]
     used = [kernels[step["kernel"]] for step in steps_of(path) if step["op"] == "kernel"]
     assert all("unaligned" in kernel for kernel in used) == (cpu != "x86-64-v2")
+
+
+def before_a_hole(array):
+    """A copy that ends where readable memory does."""
+    memory = np.frombuffer(mmap.mmap(-1, 2 * mmap.PAGESIZE), np.uint8)
+    hole = ctypes.c_void_p(memory.ctypes.data + mmap.PAGESIZE)
+    assert ctypes.CDLL(None).mprotect(hole, ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+    moved = np.ndarray(array.shape, array.dtype, memory, mmap.PAGESIZE - array.nbytes)
+    moved[...] = array
+    return moved
+
+
+def test_a_widened_load_does_not_leave_the_last_page(load):
+    """Newer XLA reads the last i16 of 13 as four bytes."""
+    arrays = [np.arange(n, dtype=each) for n in (3, 7, 13) for each in ("u1", "i2", "f4")]
+    program = load(lambda xs: [x * 2 + 1 for x in xs], arrays)
+    assert_same(program(list(map(before_a_hole, arrays))), [x * 2 + 1 for x in arrays])
 
 
 def relaxed(code, helper=""):

@@ -1,9 +1,10 @@
 """Lets XLA's kernels take operands at any address, so that a caller's arrays need no copy.
 
 XLA promises LLVM that operands are aligned to 64 bytes, and no setting changes that. The promise
-reaches machine code in two ways. Vectors are moved by instructions that fault at other addresses:
-each has a twin of the same length that does not, and is as fast. And an offset may be added to an
-address by `or`: a function that might do that keeps its need for alignment.
+reaches machine code in three ways. Vectors are moved by instructions that fault at other addresses:
+each has a twin of the same length that does not, and is as fast. An offset may be added to an
+address by `or`: a function that might do that keeps its need for alignment. And a load may be
+widened past an operand's end: the runtime copies an array for which that could reach another page.
 """
 
 from __future__ import annotations
