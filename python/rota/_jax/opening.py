@@ -14,7 +14,7 @@ from jax.extend import core, source_info_util
 
 from rota import _ports
 from rota._jax import jaxprs, nesting, short_types, stacks, unrolling
-from rota._jax.draft import Draft
+from rota._jax.builder import Builder
 from rota._jax.jaxprs import is_identity, is_weight
 from rota._jax.nesting import Body, Nest
 
@@ -76,7 +76,7 @@ def _piece(array: Any, axis: int, start: int, size: int | None) -> Any:
     return lax.slice_in_dim(array, start, start + size, axis=axis)
 
 
-class Opened(Draft):
+class Opened(Builder):
     """The jaxpr's equations and results, over its own arguments and `consts`. Until `close`, the
     equations include nests."""
 

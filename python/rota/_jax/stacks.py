@@ -16,7 +16,7 @@ import numpy as np
 from jax import lax
 
 from rota._jax import jaxprs
-from rota._jax.draft import Draft
+from rota._jax.builder import Builder
 from rota._jax.nesting import Nest
 
 UPDATES = ("dynamic_update_slice", "scatter")
@@ -89,15 +89,15 @@ def _may_be_stack(atom: Any) -> bool:
 class _Finder:
     """Follows layers out of their stacks and back, through one list of equations."""
 
-    def __init__(self, draft: Draft) -> None:
-        self._draft = draft
+    def __init__(self, builder: Builder) -> None:
+        self._builder = builder
         self._layers: dict[Any, _Layer] = {}  # with or without a leading axis of one
         self._stacks: dict[Any, list[_Layer]] = {}
         self.updates: dict[int, _Layer] = {}  # by the equation's id: what it makes
         self.results: dict[int, _Stack] = {}  # the equations that give a stack as it then is
 
     def _layers_in(self, atom: Any) -> list[_Layer] | None:
-        if not _may_be_stack(atom) or self._draft.is_heavy(atom):
+        if not _may_be_stack(atom) or self._builder.is_heavy(atom):
             return None
         if atom not in self._stacks:
             stack = _Stack(atom, [0] * _shape(atom)[0])
@@ -109,12 +109,12 @@ class _Finder:
 
     def _index(self, atom: Any, count: int) -> int | None:
         """Of a layer, if it is constant and in range."""
-        is_known = self._draft.is_constant(atom) and not self._draft.is_heavy(atom)
+        is_known = self._builder.is_constant(atom) and not self._builder.is_heavy(atom)
         if not is_known or jaxprs.has_symbolic_shape(atom) or np.prod(_shape(atom)) != 1:
             return None
-        if any(map(jaxprs.is_symbolic, self._draft.behind([atom]))):
+        if any(map(jaxprs.is_symbolic, self._builder.behind([atom]))):
             return None
-        index = int(np.reshape(self._draft.value(atom), ()))
+        index = int(np.reshape(self._builder.value(atom), ()))
         return index if 0 <= index < count else None
 
     def _take_out(self, eqn: Any) -> None:
@@ -190,35 +190,35 @@ class _Finder:
             self._join(eqn, list(map(self._layer, eqn.invars)))
 
 
-def _update_in_place(draft: Draft, eqn: Any, layer: _Layer) -> None:
+def _update_in_place(builder: Builder, eqn: Any, layer: _Layer) -> None:
     stack, source, index = layer.stack, eqn.source_info, layer.index
     operands = [stack.var, *eqn.invars[1:]]
     if eqn.primitive.name == "scatter":
         params = tuple(eqn.params.items())
-        stack.var = draft.emit(_scatter_in_stack, operands, source, index=index, params=params)
+        stack.var = builder.emit(_scatter_in_stack, operands, source, index=index, params=params)
     else:
-        stack.var = draft.emit(_update_in_stack, operands, source, index=index)
-    draft.giving(eqn.outvars[0], draft.emit(layer_of, [stack.var], source, index=index))
+        stack.var = builder.emit(_update_in_stack, operands, source, index=index)
+    builder.giving(eqn.outvars[0], builder.emit(layer_of, [stack.var], source, index=index))
 
 
-def update_in_place(draft: Draft, items: list[Any]) -> None:
-    """Rewrites the draft's equations and nests. What it leaves unused is dropped later."""
-    finder = _Finder(draft)
+def update_in_place(builder: Builder, items: list[Any]) -> None:
+    """Rewrites the builder's equations and nests. What it leaves unused is dropped later."""
+    finder = _Finder(builder)
     for item in items:
         if isinstance(item, Nest):
             for body in item.bodies:
-                update_in_place(draft, body.eqns)
+                update_in_place(builder, body.eqns)
         else:
             finder.visit(item)
     if not finder.updates:
         return
-    with draft.adding_to([]) as eqns:
+    with builder.adding_to([]) as eqns:
         for item in items:
             if id(item) in finder.updates:
-                _update_in_place(draft, item, finder.updates[id(item)])
+                _update_in_place(builder, item, finder.updates[id(item)])
             elif id(item) in finder.results:
                 stack = finder.results[id(item)].var
-                draft.giving(item.outvars[0], draft.emit(jnp.copy, [stack], item.source_info))
+                builder.giving(item.outvars[0], builder.emit(jnp.copy, [stack], item.source_info))
             else:
                 eqns.append(item)
     items[:] = eqns

@@ -10,7 +10,7 @@ import jax
 from jax import lax
 
 from rota._jax import jaxprs, nesting
-from rota._jax.draft import Draft
+from rota._jax.builder import Builder
 from rota._jax.nesting import Body, Nest
 from rota._jax.stacks import layer_of
 
@@ -29,21 +29,21 @@ def _derived(body: Body, given: set[Any], is_fixed: Callable[[Any], bool]) -> se
     return found
 
 
-def _fixed_at_each_step(draft: Draft, nest: Nest) -> set[Any]:
+def _fixed_at_each_step(builder: Builder, nest: Nest) -> set[Any]:
     """The variables that unrolling would make fixed: slices of weights, and counters."""
     (body,), count = nest.bodies, jaxprs.scan_counts(nest.eqn)[1]
     pairs = zip(body.invars, nest.eqn.invars, strict=True)
-    given = {var for var, first in pairs if draft.is_fixed(first)}
+    given = {var for var, first in pairs if builder.is_fixed(first)}
     while True:
-        found = _derived(body, given, draft.is_fixed)
+        found = _derived(body, given, builder.is_fixed)
         carries = zip(body.invars[:count], body.outvars, strict=False)
-        lost = {var for var, new in carries if not (draft.is_fixed(new) or new in found)}
+        lost = {var for var, new in carries if not (builder.is_fixed(new) or new in found)}
         if given.isdisjoint(lost):
             return found
         given -= lost
 
 
-def is_over_layers(draft: Draft, nest: Nest) -> bool:
+def is_over_layers(builder: Builder, nest: Nest) -> bool:
     """Whether it is a scan in which a product has other weights at each step."""
     length = nest.eqn.params.get("length")
     if length is None or jax.export.is_symbolic_dim(length) or not 0 < length <= MOST_LAYERS:
@@ -51,7 +51,7 @@ def is_over_layers(draft: Draft, nest: Nest) -> bool:
     eqns = list(nesting.equations(nest.bodies[0].eqns))
     if length * len(eqns) > MOST_UNROLLED_EQUATIONS:
         return False
-    fixed = _fixed_at_each_step(draft, nest)
+    fixed = _fixed_at_each_step(builder, nest)
     products = (eqn for eqn in eqns if eqn.primitive.name in jaxprs.PRODUCTS)
     return any(
         var in fixed and not jaxprs.has_symbolic_shape(var) and jaxprs.is_weight(var)
@@ -64,15 +64,17 @@ def _stacked(*layers: Any) -> Any:
     return lax.concatenate([lax.expand_dims(layer, [0]) for layer in layers], 0)
 
 
-def unroll(draft: Draft, nest: Nest, step: Callable[[list[Any]], list[Any]]) -> list[Any]:
+def unroll(builder: Builder, nest: Nest, step: Callable[[list[Any]], list[Any]]) -> list[Any]:
     """The scan's results. `step` adds the body, given its carries and slices."""
     scan, count = nest.eqn, jaxprs.scan_counts(nest.eqn)[1]
     operands, source = list(scan.invars), scan.source_info
     steps: list[list[Any]] = [[]] * scan.params["length"]
     for index in range(len(steps))[:: -1 if scan.params["reverse"] else 1]:
-        slices = [draft.emit(layer_of, [stack], source, index=index) for stack in operands[count:]]
+        slices = [
+            builder.emit(layer_of, [stack], source, index=index) for stack in operands[count:]
+        ]
         steps[index] = step([*operands[:count], *slices])
         operands[:count] = steps[index][:count]
     columns = range(count, len(scan.outvars))
-    stacks = [draft.emit(_stacked, [each[y] for each in steps], source) for y in columns]
+    stacks = [builder.emit(_stacked, [each[y] for each in steps], source) for y in columns]
     return [*operands[:count], *stacks]

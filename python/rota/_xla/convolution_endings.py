@@ -54,7 +54,7 @@ def _next(value: Any) -> Any:
     return graph.sole_user(value, name.removeprefix("stablehlo."))
 
 
-class Ending:
+class ConvolutionEnding:
     """min(max((sum - mean) * scale + bias + addend, 0), ceiling), as far as the module has that.
 
     Transposes and reshapes in between, such as vmap's, are put off until after the step.

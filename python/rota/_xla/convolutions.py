@@ -10,7 +10,7 @@ from jaxlib.mlir.dialects import stablehlo
 
 from rota._xla import graph, live, products
 from rota._xla.calls import Calls, Operand
-from rota._xla.convolution_endings import Ending
+from rota._xla.convolution_endings import ConvolutionEnding
 from rota._xla.precision import MOST_TERMS_IN_XLA, is_computable, widen
 from rota._xla.products import Convolution
 
@@ -100,7 +100,7 @@ def take(calls: Calls, operation: Any) -> None:
     image = _without_padding(image, convolution)
     rhs = Operand(*graph.underlying(_without_reversal(kernel, convolution)))
     out = Operand.laid_out(operation.results[0], convolution.out_axes[::-1])
-    ending = Ending(operation, convolution)
+    ending = ConvolutionEnding(operation, convolution)
     in_place = Operand(*graph.underlying(image))
     for lhs in (in_place, Operand.laid_out(image, convolution.input_axes[::-1])):
         if step := products.as_convolution(convolution, lhs.view, rhs.view, out.view, ending.add):

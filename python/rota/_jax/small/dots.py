@@ -69,7 +69,7 @@ class Dots:
             return None
         source, axes = product.dot.source_info, tuple(axis for axis, _ in pairs)
         factors = self._reader.read(scales._replace(view=shared), source)
-        given = self._reader.draft.emit(_times, [product.input, factors], source, axes=axes)
+        given = self._reader.builder.emit(_times, [product.input, factors], source, axes=axes)
         return dataclasses.replace(product, input=given, weights=Scaled(weights.values))
 
     def _for_integers(self, given: Any, matrix: Matrix) -> _Plan | None:
@@ -79,7 +79,7 @@ class Dots:
         if not dtypes or matrix.scaled.others or not is_integer(values.dtype):
             return None
         least, most = reader.scalings.bounds(values)
-        is_in_bytes = values.dtype in (np.int8, np.uint8) and not reader.draft.producer(
+        is_in_bytes = values.dtype in (np.int8, np.uint8) and not reader.builder.producer(
             values.source
         )
         is_exact = 255 * max(-least, most) * matrix.depth <= limits(_F32)[1]
@@ -109,7 +109,7 @@ class Dots:
             return moved and self._rewritten(moved, dtype)
         if plan is None:
             return None
-        return self._reader.draft.emit(
+        return self._reader.builder.emit(
             _dot,
             [given, self._reader.widened(matrix, plan.stored, plan.weights, source)],
             source,

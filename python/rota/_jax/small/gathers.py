@@ -42,13 +42,13 @@ class Gathers:
     def __init__(self, reader: Reader, multiplied: Collection[Any]) -> None:
         """`multiplied` are the arrays from which the weights of some dot are made."""
         self._reader = reader
-        self._draft = reader.draft
+        self._builder = reader.builder
         self._multiplied = multiplied
 
     def _select(self, table: Any, taken: Selection) -> Any:
         eqn, params = taken.eqn, tuple(taken.eqn.params.items())
         operands, options = [table, *eqn.invars[1:]], {"params": params, "axis": taken.axis}
-        return self._draft.emit(
+        return self._builder.emit(
             _selected, operands, eqn.source_info, primitive=eqn.primitive, **options
         )
 
@@ -64,9 +64,9 @@ class Gathers:
         table = self._reader.widened(matrix, stored, [np.float32], source)
         if given != matrix.shape:  # the function unpacks the rows after it has taken them
             wide = (given[0], *[1] * (len(given) - 2), matrix.depth)
-            table = self._draft.emit(lax.reshape, [table], hoisting.kept(source), new_sizes=wide)
+            table = self._builder.emit(lax.reshape, [table], hoisting.kept(source), new_sizes=wide)
         rows = self._select(table, taken)
-        return self._draft.emit(_finished, [rows], source, shape=shape, dtypes=dtypes)
+        return self._builder.emit(_finished, [rows], source, shape=shape, dtypes=dtypes)
 
     def _select_parts(self, scaled: Scaled, taken: Selection, dtypes: Any) -> Any:
         """Takes from the values and the scales, and then scales only that."""
@@ -81,14 +81,14 @@ class Gathers:
             array = self._select(self._reader.read(part._replace(view=shrunk), source), taken)
             moved = {taken.places[axis]: count for axis, count in counts.items()}
             repeats = tuple(moved.get(axis, 1) for axis in range(array.aval.ndim))
-            arrays.append(self._draft.emit(_repeated, [array], source, repeats=repeats))
-        return self._draft.emit(
+            arrays.append(self._builder.emit(_repeated, [array], source, repeats=repeats))
+        return self._builder.emit(
             scaled_in_f32, arrays, source, keys=tuple(scaled.others), dtypes=dtypes
         )
 
     def replace(self, eqn: Any) -> Any:
         """Adds what can take the equation's place, and returns its result; or None."""
-        if (taken := selection(eqn)) is None or not self._draft.is_heavy(table := eqn.invars[0]):
+        if (taken := selection(eqn)) is None or not self._builder.is_heavy(table := eqn.invars[0]):
             return None
         dtype, scalings = table.aval.dtype, self._reader.scalings
         if is_integer(dtype) or dtype.itemsize > 4:
@@ -111,7 +111,7 @@ class Gathers:
         taken, scalings = rows.source, self._reader.scalings
         given, is_unpacked = taken.eqn.invars[0], result is not taken.eqn.outvars[0]
         is_multiplied = given in self._multiplied
-        if not (is_multiplied or self._draft.is_constant(given)) or (taken.fills and is_unpacked):
+        if not (is_multiplied or self._builder.is_constant(given)) or (taken.fills and is_unpacked):
             return None
         if rows.table.aval.size > _MOST_VALUES_A_BYTE * jaxprs.size_of(given):
             return None

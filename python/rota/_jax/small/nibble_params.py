@@ -13,7 +13,7 @@ from jax.extend import core, source_info_util
 from numpy.typing import NDArray
 
 from rota._jax import jaxprs, short_types
-from rota._jax.draft import Draft
+from rota._jax.builder import Builder
 from rota._jax.opening import Opened
 from rota._jax.planning import Source
 from rota._jax.small import walk
@@ -50,17 +50,19 @@ def choose_axes(values: Sequence[NDArray[Any]], sources: Sequence[Source]) -> di
 
 
 def _taking_pairs(traced: Traced, axes: dict[int, int]) -> Traced:
-    jaxpr, draft = traced.jaxpr.jaxpr, Draft(())
+    jaxpr, builder = traced.jaxpr.jaxpr, Builder(())
     invars, nowhere = list(jaxpr.invars), source_info_util.new_source_info()
     for index, axis in axes.items():
         aval = invars[index].aval
         shape = (*aval.shape[:axis], aval.shape[axis] // 2, *aval.shape[axis + 1 :])
         pairs = core.Var(aval.update(shape=shape, dtype=np.dtype(np.uint8)))
-        values = draft.emit(short_types.from_nibbles, [pairs], nowhere, dtype=aval.dtype, axis=axis)
-        draft.giving(invars[index], values)
+        values = builder.emit(
+            short_types.from_nibbles, [pairs], nowhere, dtype=aval.dtype, axis=axis
+        )
+        builder.giving(invars[index], values)
         invars[index] = pairs
     consts = dict(zip(jaxpr.constvars, traced.jaxpr.consts, strict=True))
-    closed = jaxprs.close(jaxpr, consts, invars, jaxpr.outvars, [*draft.eqns, *jaxpr.eqns])
+    closed = jaxprs.close(jaxpr, consts, invars, jaxpr.outvars, [*builder.eqns, *jaxpr.eqns])
     return dataclasses.replace(traced, jaxpr=closed)
 
 

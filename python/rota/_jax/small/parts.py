@@ -13,7 +13,7 @@ from jax import lax
 from jax.extend import core, source_info_util
 
 from rota._jax import jaxprs
-from rota._jax.draft import Draft
+from rota._jax.builder import Builder
 from rota._jax.small.ranges import Ranges, is_integer
 from rota._xla.nested_views import NestedView
 from rota._xla.views import merged
@@ -122,9 +122,9 @@ def _joined(*arrays: Any, axis: int) -> Any:
     return lax.concatenate([a if len(dtypes) == 1 else a.astype(common) for a in arrays], axis)
 
 
-def is_late_rounded(draft: Draft, atom: Any) -> bool:
+def is_late_rounded(builder: Builder, atom: Any) -> bool:
     """Whether it is from arithmetic in bf16, which jit does not round if it is widened at once."""
-    eqn = draft.producer(atom)
+    eqn = builder.producer(atom)
     is_arithmetic = eqn is not None and eqn.primitive.name in ("add", "sub", "mul", "div")
     return is_arithmetic and bool(atom.aval.dtype == jnp.bfloat16)
 
@@ -141,17 +141,19 @@ def is_real(dtype: Any) -> bool:
 class Parts:
     """The equations that this adds are in no list. A reader's rewrite finds those that it needs."""
 
-    def __init__(self, draft: Draft) -> None:
-        self.draft = draft
-        self.ranges = Ranges(draft)
+    def __init__(self, builder: Builder) -> None:
+        self.builder = builder
+        self.ranges = Ranges(builder)
         self._known: dict[Any, Part] = {}
 
     def computed(self, fn: Callable[..., Any], parts: Sequence[Part], **options: Hashable) -> Any:
         """A new variable for what `fn` makes of the arrays that the parts see."""
         sources, views = [part.source for part in parts], tuple(part[1:] for part in parts)
         nowhere, given = source_info_util.new_source_info(), tuple(options.items())
-        with self.draft.adding_to([]):
-            return self.draft.emit(_compactly, sources, nowhere, fn=fn, views=views, options=given)
+        with self.builder.adding_to([]):
+            return self.builder.emit(
+                _compactly, sources, nowhere, fn=fn, views=views, options=given
+            )
 
     def apply(self, fn: Callable[..., Any], *parts: Part, **options: Hashable) -> Part:
         """The same as a part, for an `fn` that can do without what is repeated in all of them."""
@@ -176,7 +178,7 @@ class Parts:
         """Whether it changes no value."""
         (operand,), after = conversion.invars, conversion.outvars[0].aval.dtype
         before = operand.aval.dtype
-        if not (is_real(before) and is_real(after)) or is_late_rounded(self.draft, operand):
+        if not (is_real(before) and is_real(after)) or is_late_rounded(self.builder, operand):
             return False
         if is_integer(before):
             return self.ranges.fits(operand, after)
@@ -184,7 +186,7 @@ class Parts:
 
     def of(self, atom: Any) -> Part:
         """Sees through rearrangements, and conversions that change no value."""
-        if (eqn := self.draft.origin(atom)) is None or 0 in atom.aval.shape:
+        if (eqn := self.builder.origin(atom)) is None or 0 in atom.aval.shape:
             return Part.whole(atom)
         if atom not in self._known:
             self._known[atom] = self._derived(eqn) or Part.whole(atom)

@@ -58,12 +58,12 @@ class Products:
     def __init__(self, parts: Parts, scalings: Scalings) -> None:
         self._parts = parts
         self._scalings = scalings
-        self._draft = parts.draft
+        self._builder = parts.builder
 
     def weights_side(self, dot: Any) -> int | None:
-        fixed = [self._draft.is_fixed(atom) for atom in dot.invars]
+        fixed = [self._builder.is_fixed(atom) for atom in dot.invars]
         side = fixed.index(True) if fixed.count(True) == 1 else None
-        return side if side is not None and self._draft.is_heavy(dot.invars[side]) else None
+        return side if side is not None and self._builder.is_heavy(dot.invars[side]) else None
 
     def with_weights(self, dot: Any, side: int, weights: Scaled) -> Product:
         summed, batch = dot.params["dimension_numbers"]
@@ -84,14 +84,14 @@ class Products:
         if side is None or (weights := self._scalings.of(dot.invars[side])) is None:
             return None
         is_mixed = dot.invars[1 - side].aval.dtype == jnp.float32
-        if is_mixed and is_late_rounded(self._draft, dot.invars[side]):
+        if is_mixed and is_late_rounded(self._builder, dot.invars[side]):
             weights = weights.widened_at_once()
         return self.with_weights(dot, side, weights)
 
     def _term(self, atom: Any, depth: int = 6) -> Product | None:
         """A dot, perhaps with scales after it."""
-        eqn = self._draft.producer(atom)
-        if eqn is None or depth == 0 or self._draft.is_fixed(atom) or not _is_float(atom):
+        eqn = self._builder.producer(atom)
+        if eqn is None or depth == 0 or self._builder.is_fixed(atom) or not _is_float(atom):
             return None
         name = eqn.primitive.name
         if name == "dot_general":
@@ -99,7 +99,7 @@ class Products:
         if name not in ("mul", "div", "transpose", "convert_element_type"):
             return None
         main, *rest = eqn.invars[
-            :: -1 if name == "mul" and self._draft.is_fixed(eqn.invars[0]) else 1
+            :: -1 if name == "mul" and self._builder.is_fixed(eqn.invars[0]) else 1
         ]
         if (inner := self._term(main, depth - 1)) is None or name == "convert_element_type":
             return inner
@@ -107,7 +107,7 @@ class Products:
             return dataclasses.replace(
                 inner, axes=tuple(inner.axes[i] for i in eqn.params["permutation"])
             )
-        is_scale = self._draft.is_fixed(rest[0]) and main.aval.shape == atom.aval.shape
+        is_scale = self._builder.is_fixed(rest[0]) and main.aval.shape == atom.aval.shape
         return self._scaled(inner, name, self._parts.of(rest[0])) if is_scale else None
 
     def _scaled(self, product: Product, name: str, scales: Part) -> Product | None:
@@ -137,8 +137,8 @@ class Products:
     def _terms(self, eqn: Any) -> list[Product]:
         """Those of a running sum, or none. It may start from zeros."""
         terms, total = [], eqn.outvars[0]
-        while (eqn := self._draft.producer(total)) and eqn.primitive.name == "add":
-            if self._draft.is_fixed(total) or (term := self._term(eqn.invars[1])) is None:
+        while (eqn := self._builder.producer(total)) and eqn.primitive.name == "add":
+            if self._builder.is_fixed(total) or (term := self._term(eqn.invars[1])) is None:
                 return []
             if eqn.invars[1].aval.shape != total.aval.shape:
                 return []
@@ -147,7 +147,8 @@ class Products:
         if first := self._term(total):
             return [first, *terms[::-1]]
         is_zero = (
-            self._draft.is_fixed(total) and self._scalings.whole_number(self._parts.of(total)) == 0
+            self._builder.is_fixed(total)
+            and self._scalings.whole_number(self._parts.of(total)) == 0
         )
         return terms[::-1] if is_zero else []
 
@@ -166,7 +167,7 @@ class Products:
                 key: _side_by_side(parts, theirs) or self._parts.concatenated(parts, theirs)
                 for key, parts in columns.items()
             }
-            whole = self._draft.emit(_concatenated, inputs, first.dot.source_info, axis=ours)
+            whole = self._builder.emit(_concatenated, inputs, first.dot.source_info, axis=ours)
             weights = Scaled(values, others, first.weights.roundings)
             return dataclasses.replace(first, input=whole, weights=weights)
         return None

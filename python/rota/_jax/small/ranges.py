@@ -10,7 +10,7 @@ from jax.extend import core
 from numpy.typing import NDArray
 
 from rota._jax import jaxprs
-from rota._jax.draft import Draft
+from rota._jax.builder import Builder
 
 _MOST_VALUES = 256
 _MOVES = (
@@ -48,8 +48,8 @@ def _between(var: Any, least: int, most: int) -> Table | None:
 
 
 class Ranges:
-    def __init__(self, draft: Draft) -> None:
-        self._draft = draft
+    def __init__(self, builder: Builder) -> None:
+        self._builder = builder
         self._tables: dict[Any, Table | None] = {}
         self._extremes: dict[Any, tuple[int, int]] = {}
 
@@ -58,20 +58,20 @@ class Ranges:
         if not (is_integer(dtype) or dtype == np.bool_) or dtype == np.uint64:
             return None
         if isinstance(atom, core.Literal):
-            return _among(atom, self._draft.value(atom))
+            return _among(atom, self._builder.value(atom))
         if atom not in self._tables:
             whole = (0, 1) if dtype == np.bool_ else limits(dtype)
             self._tables[atom] = self._derived(atom) or _between(atom, *whole)
         return self._tables[atom]
 
     def _derived(self, var: Any) -> Table | None:
-        draft, eqn = self._draft, self._draft.origin(var)
-        if draft.is_constant(var) and not draft.is_heavy(var) and var.aval.size <= _MOST_VALUES:
-            return _among(var, draft.value(var))
+        builder, eqn = self._builder, self._builder.origin(var)
+        if builder.is_constant(var) and not builder.is_heavy(var) and var.aval.size <= _MOST_VALUES:
+            return _among(var, builder.value(var))
         if eqn is None or eqn.primitive.name not in (*_MOVES, *jaxprs.ELEMENTWISE):
             return None
         moved = eqn.invars[:1] if eqn.primitive.name == "dynamic_slice" else eqn.invars
-        if not draft.is_fixed(var) and eqn.primitive.name != "convert_element_type":
+        if not builder.is_fixed(var) and eqn.primitive.name != "convert_element_type":
             return None
         found = list(map(self._table, moved))
         tables = [table for table in found if table is not None]
@@ -132,10 +132,10 @@ class Ranges:
 
     def tightest(self, atom: Any) -> tuple[int, int]:
         """For a constant, its least and greatest values."""
-        if isinstance(atom, core.Literal) or not self._draft.is_constant(atom):
+        if isinstance(atom, core.Literal) or not self._builder.is_constant(atom):
             return self.possible(atom)
         if atom not in self._extremes:
-            values = np.asarray(self._draft.value(atom))
+            values = np.asarray(self._builder.value(atom))
             values = values if values.dtype.kind in "iu" else values.astype(np.int8)
             self._extremes[atom] = int(values.min()), int(values.max())
         return self._extremes[atom]

@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 
 from rota._jax import hoisting
-from rota._jax.draft import Draft
+from rota._jax.builder import Builder
 from rota._jax.small.parts import Part, Parts, viewed
 from rota._jax.small.scaling import Scaled, Scalings
 from rota._jax.small.storage import Storage
@@ -62,9 +62,9 @@ class Matrix:
 
 
 class Reader:
-    def __init__(self, draft: Draft) -> None:
-        self.draft = draft
-        self.parts = Parts(draft)
+    def __init__(self, builder: Builder) -> None:
+        self.builder = builder
+        self.parts = Parts(builder)
         self.scalings = Scalings(self.parts)
         self.storage = Storage(self.parts, self.scalings)
         self.sources: list[Any] = []  # the fixed variables that the new equations read
@@ -73,11 +73,11 @@ class Reader:
         """The array that the part sees. `source` is the reader's source info."""
         self.sources.append(part.source)
         kept = hoisting.kept(source)
-        return self.draft.emit(viewed, [part.source], kept, view=part.view, coding=part.coding)
+        return self.builder.emit(viewed, [part.source], kept, view=part.view, coding=part.coding)
 
     def widened(self, matrix: Matrix, stored: Scaled, dtypes: Sequence[Any], source: Any) -> Any:
         """The weight in its own shape, from the stored form of its matrix."""
         arrays = [self.read(part, source) for part in (stored.values, *stored.others.values())]
-        emit, kept = self.draft.emit, hoisting.kept(source)
+        emit, kept = self.builder.emit, hoisting.kept(source)
         array = emit(scaled_in_f32, arrays, kept, keys=tuple(stored.others), dtypes=tuple(dtypes))
         return emit(_regrouped, [array], kept, shape=matrix.shape, order=matrix.order)

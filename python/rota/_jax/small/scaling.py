@@ -62,7 +62,7 @@ def in_f32(*arrays: Any, operation: Callable[..., Any]) -> Any:
 class Scalings:
     def __init__(self, parts: Parts) -> None:
         self._parts = parts
-        self._draft = parts.draft
+        self._builder = parts.builder
         self._known: dict[Any, Scaled | None] = {}
 
     def bounds(self, part: Part) -> tuple[int, int]:
@@ -73,7 +73,7 @@ class Scalings:
         return (least, most) if most - least < 16 else self._parts.ranges.tightest(part.source)
 
     def is_small(self, part: Part) -> bool:
-        if not self._draft.is_heavy(part.source) or not is_real(part.dtype):
+        if not self._builder.is_heavy(part.source) or not is_real(part.dtype):
             return False
         if not is_integer(part.dtype):
             return bool(part.dtype.itemsize < 4)
@@ -81,10 +81,10 @@ class Scalings:
         return most - least < 256 and max(-least, most) < 2**16
 
     def of(self, atom: Any) -> Scaled | None:
-        if not self._draft.is_heavy(atom) or 0 in atom.aval.shape or not is_real(atom.aval.dtype):
+        if not self._builder.is_heavy(atom) or 0 in atom.aval.shape or not is_real(atom.aval.dtype):
             return None
         if atom not in self._known:
-            eqn = self._draft.origin(atom)
+            eqn = self._builder.origin(atom)
             found = self._derived(eqn) if eqn and atom.aval.dtype != np.float64 else None
             self._known[atom] = found or self.plain(atom)
         return self._known[atom]
@@ -120,7 +120,7 @@ class Scalings:
             return None
         if not holds_floats_of(after, operand.aval.dtype):
             return inner.rounded(after)
-        return inner.widened_at_once() if is_late_rounded(self._draft, operand) else inner
+        return inner.widened_at_once() if is_late_rounded(self._builder, operand) else inner
 
     def _is_exact_in(self, scaled: Scaled, dtype: Any) -> bool:
         """Whether it is a difference of integers that the type holds."""
@@ -138,10 +138,10 @@ class Scalings:
         if (
             part.source.aval.size != 1
             or part.is_nibbles
-            or not self._draft.is_constant(part.source)
+            or not self._builder.is_constant(part.source)
         ):
             return None
-        value = float(np.asarray(self._draft.value(part.source)).reshape(()))
+        value = float(np.asarray(self._builder.value(part.source)).reshape(()))
         return int(value) if value.is_integer() else None
 
     def _arithmetic(self, eqn: Any) -> Scaled | None:

@@ -103,19 +103,19 @@ def _for_table(eqn: Any, table: Any) -> dict[str, Any] | None:
 class Tables:
     def __init__(self, parts: Parts) -> None:
         self._parts = parts
-        self._draft = parts.draft
+        self._builder = parts.builder
         self._known: dict[Any, Rows | None] = {}
 
     def note(self, eqn: Any) -> None:
         """Equations must come in order."""
-        if len(eqn.outvars) == 1 and not self._draft.is_fixed(eqn.outvars[0]):
+        if len(eqn.outvars) == 1 and not self._builder.is_fixed(eqn.outvars[0]):
             self._known[eqn.outvars[0]] = self._taken(eqn) or self._unpacked(eqn)
 
     def of(self, atom: Any) -> Rows | None:
         return self._known.get(atom) if jaxprs.variables([atom]) else None
 
     def _taken(self, eqn: Any) -> Rows | None:
-        if not eqn.invars or not self._draft.is_heavy(table := eqn.invars[0]):
+        if not eqn.invars or not self._builder.is_heavy(table := eqn.invars[0]):
             return None
         found, rank = selection(eqn), eqn.outvars[0].aval.ndim
         if found is None or not found.is_by_row or not is_integer(table.aval.dtype):
@@ -159,7 +159,7 @@ class Tables:
 
     def _for_all_rows(self, atom: Any, rank: int) -> Any:
         """An operand that is the same for each row, such as the shifts, with a table's axes."""
-        if not self._draft.is_fixed(atom):
+        if not self._builder.is_fixed(atom):
             return None
         if not atom.aval.shape:
             return atom

@@ -16,31 +16,31 @@ from rota._jax.small.tables import Tables
 
 class _Walker:
     def __init__(self, reader: Reader) -> None:
-        draft = self._draft = reader.draft
+        builder = self._builder = reader.builder
         self._tables = Tables(reader.parts)
         gathered, multiplied = [], set[Any]()
-        for eqn in nesting.equations(draft.eqns):
+        for eqn in nesting.equations(builder.eqns):
             self._tables.note(eqn)
-            heavy = list(filter(draft.is_heavy, eqn.invars))
-            if not heavy or all(map(draft.is_fixed, eqn.invars)):
+            heavy = list(filter(builder.is_heavy, eqn.invars))
+            if not heavy or all(map(builder.is_fixed, eqn.invars)):
                 continue
             if eqn.primitive.name in ("gather", "dynamic_slice"):
                 gathered.append(reader.parts.of(heavy[0]).source)
             elif eqn.primitive.name == "dot_general":
-                multiplied.update(jaxprs.read_by(draft.behind(heavy), heavy))
+                multiplied.update(jaxprs.read_by(builder.behind(heavy), heavy))
         self._dots, self._gathers = Dots(reader, gathered), Gathers(reader, multiplied)
 
     def _replacement(self, eqn: Any) -> list[Any]:
-        if len(eqn.outvars) != 1 or self._draft.is_fixed(var := eqn.outvars[0]):
+        if len(eqn.outvars) != 1 or self._builder.is_fixed(var := eqn.outvars[0]):
             return [eqn]
-        with self._draft.adding_to([]) as eqns:
+        with self._builder.adding_to([]) as eqns:
             if rows := self._tables.of(var):
                 result = self._gathers.replace_unpacked(rows, var)
             else:
                 result = self._dots.replace(eqn) or self._gathers.replace(eqn)
             if result is None:
                 return [eqn]
-            self._draft.giving(var, result)
+            self._builder.giving(var, result)
         return eqns
 
     def rewritten(self, items: Sequence[Any], used: set[Any]) -> list[Any]:

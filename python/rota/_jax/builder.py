@@ -30,7 +30,7 @@ def _is_repeatable(eqn: Any) -> bool:
     return not eqn.effects and not jaxprs.holds(eqn, jaxprs.varies)
 
 
-class Draft:
+class Builder:
     """What is fixed depends on constants and parameters alone. It is heavy if one of those is a
     weight or a parameter."""
 
