@@ -42,12 +42,12 @@ def test_other_windows_are_left_to_xla(export):
     def fn(x):
         window = partial(lax.reduce_window, x, window_strides=(1,))
         return (
-            window(1.0, lax.add, (600,), padding=[(599, 0)]),
+            window(1.0, lax.add, (1600,), padding=[(1599, 0)]),
             window(0.0, lax.add, (300,), padding=[(299, 0)]),
-            window(0.0, lax.add, (600,), padding=[(300, 299)]),
+            window(0.0, lax.add, (1600,), padding=[(800, 799)]),
         )
 
-    assert "cumulative" not in ops_of(export(fn, normal(600)))
+    assert "cumulative" not in ops_of(export(fn, normal(1600)))
 
 
 def elementary(xp, x, y):
@@ -161,6 +161,9 @@ def test_a_stencil_stores_no_shifted_copies(export):
     [
         ("bki,bjk->bij", (300, 5, 3), (300, 8, 5), None),
         ("ik,kj->ij", (9000, 11), (11, 3), None),
+        ("ik,kj->ij", (9000, 41), (41, 3), None),
+        ("k,kj->j", (20_000,), (20_000, 70), "f32[16,1,70]"),
+        ("ki,k->i", (20_000, 70), (20_000,), "f32[16,1,70]"),
         ("ki,kj->ij", (4200, 9), (4200, 20), "f32[8,9,20]"),
         ("hwc,wv->hvc", (40, 64, 3), (64, 48), "120]"),
         ("vw,hwc->vhc", (48, 64), (40, 64, 3), "120]"),
@@ -172,6 +175,17 @@ def test_odd_dots(export, formula, left, right, matmul):
     outs = [step["out"]["type"] for step in steps_of(path) if step["op"] == "matmul"]
     assert [out.endswith(matmul) for out in outs] == ([True] if matmul else [])
     expected = np.einsum(formula, *(each.astype(float) for each in args)).astype("f4")
+    assert_same(rota.load(path)(*args), expected, 1e-6)
+
+
+def test_a_weighted_sum_of_short_rows_is_a_product(export):
+    def fn(weights, rows):
+        return (weights[:, None] * rows).sum(0), (rows * weights[:, None]).max(0)
+
+    args = normal(20_000), normal(20_000, 16)
+    path = export(fn, *args)
+    assert ops_of(path).count("matmul") == 1
+    expected = tuple(each.astype("f4") for each in fn(*(each.astype(float) for each in args)))
     assert_same(rota.load(path)(*args), expected, 1e-6)
 
 

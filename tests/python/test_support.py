@@ -143,7 +143,7 @@ def test_an_untested_version_gets_a_warning(export, monkeypatch):
 
 def test_a_file_can_use_more_cores_than_made_it(export):
     x = normal(2048, 2048)
-    for fn in (jnp.sin, lambda x: jnp.polyval(np.arange(14.0), x)):
+    for fn in (jnp.cbrt, lambda x: jnp.polyval(np.arange(14.0), x)):
         path = export(fn, x)
         assert [np.prod(step["grid"]) for step in steps_of(path)] == [32]
         assert_same(rota.load(path)(x), jax.jit(fn)(x), 1e-6)
@@ -158,7 +158,7 @@ def test_kernels_are_right_however_they_are_cut(load, shape):
     assert_same(load(fn, x)(x), jax.jit(fn)(x), 1e-6)
 
 
-def test_a_field_that_is_set_and_unknown_is_refused(monkeypatch):
+def test_a_field_that_is_set_and_unknown_is_refused():
     bytecode = bytecode_of(jax.export.export(jax.jit(jnp.sin))(normal(3)))
     serialized = compiler._for_this_machine(bytecode)
     known.refuse_unknown_fields(schema.parse_executable(serialized))
@@ -171,12 +171,10 @@ def test_a_field_that_is_set_and_unknown_is_refused(monkeypatch):
     for name in changes if jax.__version_info__ >= (0, 12, 2) else ["color"]:
         result = schema.parse_executable(serialized)
         changes[name](result, result.buffer_assignment.buffer_allocations[0])
-        monkeypatch.setattr(schema, "parse_executable", lambda _, result=result: result)
         with pytest.raises(
             rota.ExportError, match=rf"sets xla\S*\.{name}, which this Rota does not"
         ):
-            compiler._translate(serialized, None)
-        monkeypatch.undo()
+            compiler._translate(result, None)
 
 
 def shuffles(x, i):

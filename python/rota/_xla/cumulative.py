@@ -16,7 +16,7 @@ from rota._xla.calls import Calls, Operand
 from rota._xla.products import Own
 
 # Smaller ones may be part of a loop that XLA keeps in one kernel.
-LEAST_ELEMENTS, LEAST_LENGTH = 512, 8
+LEAST_ELEMENTS, LEAST_LENGTH = 1536, 8
 
 _FLOATS = ("f32", "f64")
 _REDUCERS = {

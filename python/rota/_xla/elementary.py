@@ -18,7 +18,7 @@ from rota._xla.products import Own
 
 # A smaller one may be part of a loop that XLA keeps in one kernel. A larger one may be something
 # that XLA never stores.
-LEAST_ELEMENTS, MOST_ELEMENTS = 1024, 2**24
+LEAST_ELEMENTS, MOST_ELEMENTS = 1536, 2**24
 # XLA works out even a small one again for each place that it is broadcast to, as it is to each head
 # in a rotary embedding. Equal steps are merged, so all layers then share one.
 LEAST_REPEATED, LEAST_REPEATS = 32, 2

@@ -8,6 +8,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+from jax import lax
+from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import stablehlo
 
 from rota._xla import graph, substitutes
 from rota._xla.calls import Calls
@@ -18,6 +21,8 @@ MOST_TINY_SIDE, LEAST_TINY_MATRICES = 8, 256
 MOST_THIN_TERMS, MOST_THIN_COLUMNS = 12, 4
 # A long sum with a small result, as in `x.T @ y`, is shared by its terms, in up to this many parts.
 MOST_SMALL_SIDE, LEAST_PART_TERMS, MOST_SUMS = 128, 512, 16
+# A vector times a narrow matrix is too, since each thread should read whole rows.
+MOST_NARROW_COLUMNS = 512
 # Fewer columns leave most of a vector's lanes empty.
 LEAST_COLUMNS = 8
 LEAST_WORK = 2**18
@@ -40,12 +45,17 @@ def _by_parts(parts: int, a: Any, b: Any) -> Any:
     return jnp.einsum("mpk,pkn->pmn", a, b).sum(0)
 
 
+def _convolved(a: Any, b: Any) -> Any:
+    """Convolution has kernels for so few columns, which fill their vectors with terms."""
+    return lax.conv_general_dilated(a, b, (1,), "VALID", dimension_numbers=("NWC", "WIO", "NWC"))
+
+
 def _merged(a: Any, b: Any) -> Any:
     return jnp.matmul(a, b)
 
 
 def _method(
-    sizes: _Sizes, last_axis: int, sums_over_rows: bool
+    sizes: _Sizes, last_axis: int, sums_over_rows: bool, weighs_rows: bool
 ) -> Callable[[Any, Any], Any] | None:
     """What multiplies stacks of plain matrices of these sizes better, if anything does."""
     batch, rows, terms, columns = sizes
@@ -55,11 +65,21 @@ def _method(
         return None
     if 1 < columns <= MOST_THIN_COLUMNS and 1 < terms <= MOST_THIN_TERMS:
         return _unrolled
+    if (
+        batch == 1
+        and 1 < columns <= MOST_THIN_COLUMNS
+        and not sums_over_rows
+        and 4 * LEAST_COLUMNS <= terms <= MOST_SMALL_SIDE
+    ):
+        return _convolved
     if last_axis < LEAST_COLUMNS <= columns and terms >= 4 * LEAST_COLUMNS:
         return _merged
     # In `x @ w`, a row's bits depend on neither the other rows nor on whether `w` is packed.
     is_gram = batch == 1 and rows > 1 and sums_over_rows
-    if is_gram and LEAST_COLUMNS <= columns <= MOST_SMALL_SIDE and rows <= MOST_SMALL_SIDE:
+    is_small = LEAST_COLUMNS <= columns <= MOST_SMALL_SIDE and rows <= MOST_SMALL_SIDE
+    if (is_gram and is_small) or (
+        weighs_rows and LEAST_COLUMNS <= rows * columns <= MOST_NARROW_COLUMNS
+    ):
         most = min(MOST_SUMS, terms // LEAST_PART_TERMS)
         parts = max((n for n in range(1, most + 1) if terms % n == 0), default=1)
         return functools.partial(_by_parts, parts) if parts >= 4 else None
@@ -82,9 +102,21 @@ def _restate(operation: Any) -> None:
     terms = math.prod(shapes[0][axis] for axis in dot.lhs_contracting)
     rows, columns = (math.prod(shape) // (batch * terms) for shape in shapes)
     last_axis = next((size for size in reversed(result) if size > 1), 1)
-    steps = graph.underlying(operation.operands[0])[1].strides
-    sums_over_rows = all(steps[axis] > 1 for axis in dot.lhs_contracting)
-    if (method := _method(_Sizes(batch, rows, terms, columns), last_axis, sums_over_rows)) is None:
+    sums_over_rows = [
+        all(graph.underlying(side)[1].strides[axis] > 1 for axis in axes)
+        for side, axes in zip(
+            operation.operands, (dot.lhs_contracting, dot.rhs_contracting), strict=True
+        )
+    ]
+    ranks = list(map(len, shapes))
+    weighs_rows = (
+        sorted(ranks) == [1, 2]
+        and len(result) == 1
+        and batch == 1
+        and sums_over_rows[ranks.index(2)]
+    )
+    sizes = _Sizes(batch, rows, terms, columns)
+    if (method := _method(sizes, last_axis, sums_over_rows[0], weighs_rows)) is None:
         return
 
     def stacked(side: Any, first: list[int]) -> Any:
@@ -110,9 +142,42 @@ def is_candidate(operation: Any) -> bool:
     )
 
 
+def _restate_weighted_sum(reduction: Any) -> None:
+    """Makes a dot of `(weights[:, None] * rows).sum(0)`, if the rows are too short for a fusion."""
+    rows = reduction.operands[0]
+    product, shape = graph.made_by(rows, "multiply"), graph.shape(rows)
+    if (
+        product is None
+        or graph.sole_user(rows, "reduce") is None
+        or graph.element(rows) not in ("f32", "f64")
+        or (len(shape), graph.integers(reduction, "dimensions")) != (2, [0])
+        or not LEAST_COLUMNS <= shape[1] <= MOST_SMALL_SIDE
+        or math.prod(shape) < LEAST_WORK
+        or graph.combiner(reduction.regions[0]) != "stablehlo.add"
+        or not graph.is_zero(reduction.operands[1])
+    ):
+        return
+    for weights, matrix in (list(product.operands), list(product.operands)[::-1]):
+        source, view = graph.underlying(weights)
+        is_column = view.strides == (1, 0) and math.prod(graph.shape(source)) == shape[0]
+        if is_column and graph.is_stored(matrix):
+            numbers = stablehlo.DotDimensionNumbers.get([], [], [0], [0])
+            with ir.InsertionPoint(reduction), reduction.location:
+                flat = ir.RankedTensorType.get(shape[:1], ir.Type.parse(graph.element(rows)))
+                vector = stablehlo.reshape(flat, source)
+                dot = stablehlo.dot_general(reduction.results[0].type, vector, matrix, numbers)
+            reduction.results[0].replace_all_uses_with(dot)
+            reduction.erase()
+            product.erase()
+            return
+
+
 def restate_all(calls: Calls, main: Any) -> None:
     if calls.is_batched:  # its spare rows are skipped, by the axes that its dots have now
         return
+    for operation in graph.children(main.regions[0].blocks[0]):
+        if operation.name == "stablehlo.reduce" and len(operation.results) == 1:
+            _restate_weighted_sum(operation)
     for operation in list(filter(is_candidate, graph.operations(main))):
         has_weights = any(_may_be_weights(calls, side) for side in operation.operands)
         if not has_weights and not graph.is_inside_a_kernel(operation):

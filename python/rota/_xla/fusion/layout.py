@@ -40,10 +40,13 @@ def distinct(view: View) -> int:
     return math.prod(size for size, stride in zip(view.shape, view.strides, strict=True) if stride)
 
 
-def _gathered(vectors: Axis, sizes: Sequence[float]) -> int:
-    """The operands that would be read an element at a time. Small ones can be transposed first."""
+def _gathered(vectors: Axis, sizes: Sequence[float]) -> float:
+    """The operands that would be read an element at a time. Small ones can be transposed first.
+    One whose elements lie far apart counts as several, since each brings a cache line."""
     pairs = zip(vectors.strides, sizes, strict=True)
-    return sum(stride > 1 and size > SMALL_SHARE for stride, size in pairs)
+    return sum(
+        max(min(stride, 16) / 4, 1) for stride, size in pairs if stride > 1 and size > SMALL_SHARE
+    )
 
 
 def _cost(vectors: Axis, sizes: Sequence[float], block: int) -> float:
