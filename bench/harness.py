@@ -60,7 +60,7 @@ class Row:
         line = f"{self.case:22}{self.peer:18}{cells}{self.speedup:8.2f}x"
         if self.target is None:
             return line
-        return f"{line}{self.target:7g}x{'' if self.speedup >= self.target else '  missed'}"
+        return f"{line}{self.target:7.3g}x{'' if self.speedup >= self.target else '  missed'}"
 
 
 Case = Callable[[str, Path], Iterator[Row]]

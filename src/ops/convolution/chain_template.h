@@ -98,6 +98,7 @@ INLINE void add_terms(floats sums[][STRIP_VECTORS], const place *strip, size_t f
     const float *a[ROTA_STRIP_ROWS];
     EACH(i, rows) a[i] = chain->a + chain->a_offsets[row_of(strip, i, fewest)];
     const size_t b_panel = chain->b_panel;
+    /* NOLINTNEXTLINE(clang-analyzer-deadcode.DeadStores): only the tuned sets prefetch */
     const size_t ahead_step = strip->ahead_step;
     /* In memory, which leaves the registers to the innermost loop. */
     const float *volatile columns =

@@ -328,12 +328,13 @@ static size_t plan(regions_call *call, size_t threads) {
     size_t work = rota_mul_capped(pixels * self->groups * self->features, usual_terms(self));
     size_t parts = rota_max(rota_min(threads, work / ROTA_MATMUL_TASK_WORK), 1);
     size_t boxes = rota_div_up(pixels, rota_max(BOX_PIXELS * phase_count(self), 1));
-    call->group_parts = rota_min(self->groups, parts > 1 ? parts * ROTA_TASKS_PER_THREAD : 1);
+    size_t most_group_parts = parts > 1 ? parts * ROTA_TASKS_PER_THREAD : 1;
+    call->group_parts = rota_max(rota_min(self->groups, most_group_parts), 1);
     call->column_parts = 1;
     parts = rota_div_up(parts, call->group_parts);
     if (boxes < parts && (self->features > block_columns(self) || pixels < 24 * parts)) {
         size_t widths = rota_div_up(self->features, self->kernels->width);
-        call->column_parts = rota_min(rota_div_up(parts, boxes), widths);
+        call->column_parts = rota_max(rota_min(rota_div_up(parts, rota_max(boxes, 1)), widths), 1);
         parts = rota_div_up(parts, call->column_parts);
     }
     cut_boxes(call, rota_round_up(boxes, parts));

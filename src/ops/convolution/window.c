@@ -15,6 +15,8 @@ static size_t common_divisor(size_t a, size_t b) {
 
 /* The two have no common divisor. */
 static size_t inverse_modulo(size_t value, size_t modulus) {
+    if (modulus <= 1)
+        return 0;
     int64_t rests[] = {(int64_t)modulus, (int64_t)(value % modulus)};
     int64_t factors[] = {0, 1};
     size_t at = 0;

@@ -68,7 +68,7 @@ const char *lie_down(const rota_kernel_frame *frame) {
 
 const char *is_waiting(const rota_kernel_frame *frame) {
     const vigil *watch = ARG(vigil, 0);
-    *ARG(char, 1) = steps_in_process < watch->goal && now_ms() < watch->until_ms;
+    *ARG(char, 1) = (char)(steps_in_process < watch->goal && now_ms() < watch->until_ms);
     *ARG(int32_t, 2) = watch->turns[0] % 2;
     return NULL;
 }
@@ -103,7 +103,7 @@ const char *dream(const rota_kernel_frame *frame) {
     size_t row = frame->workgroup->x;
     dreamer *self = ARG(dreamer, 0) + row;
     write_line(frame, row, self->order.seed, self->position++);
-    ARG(char, 1)[row] = ++self->taken == self->order.steps;
+    ARG(char, 1)[row] = (char)(++self->taken == self->order.steps);
     steps_in_process += row == 0;
     return NULL;
 }
@@ -121,7 +121,7 @@ const char *write_on(const rota_kernel_frame *frame) {
     size_t row = frame->workgroup->x;
     dreamer *self = ARG(dreamer, 0) + row;
     write_line(frame, row, self->order.seed, ARG(int32_t, 1)[row]++);
-    ARG(char, 2)[row] = ++self->taken == self->order.steps;
+    ARG(char, 2)[row] = (char)(++self->taken == self->order.steps);
     steps_in_process += row == 0;
     return NULL;
 }
