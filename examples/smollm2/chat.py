@@ -75,7 +75,8 @@ def main() -> None:
 
     path = Path(f"smollm2-{options.quantize}.rota")
     if not path.exists():
-        model.export(model.load_weights(), path, quantize=options.quantize)
+        # The self-check would run the whole model in JAX several times over, which takes minutes.
+        model.export(model.load_weights(), path, quantize=options.quantize, check=False)
     program, turns = rota.load(path), []
     for message in sys.stdin if options.message is None else [options.message]:
         turns.append(("user", message.strip()))
