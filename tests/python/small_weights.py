@@ -236,6 +236,7 @@ FORMS = {
             floats(BLOCKS, 1, N),
         ),
         ["int4 scales zeros"],
+        ["excess8 scales zeros"],
     ),
     "int4 in int8": Form(
         lambda x, q, s: x @ (q * s),
