@@ -152,7 +152,8 @@ def test_a_stencil_stores_no_shifted_copies(export):
     u = normal(80, 90, dtype=np.int32)
     path = export(fn, u)
     kernels = [step for step in steps_of(path) if step["op"] == "kernel"]
-    assert sum(step["outputs"][0]["type"] == "i32[78,88]" for step in kernels) == 1
+    inner = ("i32[78,88]", f"u8[{78 * 88 * 4}]")  # JAX 0.9 gives only an operand's bytes
+    assert sum(step["outputs"][0]["type"] in inner for step in kernels) == 1
     assert_same(rota.load(path)(u), jax.jit(fn)(u))
 
 
