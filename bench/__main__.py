@@ -11,6 +11,7 @@ SUITES = (
     "arm",
     "batch",
     "call",
+    "control",
     "device",
     "fleet",
     "growth",
@@ -34,13 +35,13 @@ def main() -> None:
     )
     parser.add_argument("suite", choices=SUITES)
     parser.add_argument(
-        "cases", nargs="*", help="only the cases whose names start with one of these"
+        "cases", nargs="*", help="only the cases whose names start so; NAME$ is that one alone"
     )
     parser.add_argument("--json", action="store_true", help="print one object a line")
     options = parser.parse_args()
 
     suite = importlib.import_module(f"bench.{options.suite}")
-    cases = [name for name in suite.CASES if name.startswith(tuple(options.cases or [""]))]
+    cases = [name for name in suite.CASES if f"{name}$".startswith(tuple(options.cases or [""]))]
     if not cases:
         parser.error(f"the cases are {', '.join(suite.CASES)}")
     if not options.json:
@@ -51,8 +52,8 @@ def main() -> None:
             for row in suite.CASES[name](name, Path(scratch)):
                 print(row.as_json() if options.json else row.as_line(), flush=True)
                 rows.append(row)
-    if summarize := getattr(suite, "summarize", None):
-        print(summarize(rows).as_json() if options.json else summarize(rows).as_line())
+    if hasattr(suite, "summarize") and (summary := suite.summarize(rows)):
+        print(summary.as_json() if options.json else summary.as_line())
     if not options.json:
         print(f"\n{harness.method(rows)}\n{suite.NOTE}")
 

@@ -14,7 +14,7 @@ ROUNDS = 11
 ROUND_SECONDS = 0.1
 PAUSE_SECONDS = 0.15  # lets the last contestant's threads stop spinning
 
-HEADING = f"{'case':22}{'peer':18}{'ours':>20}{'theirs':>20}{'speedup':>9}{'target':>8}"
+HEADING = f"{'case':26}{'peer':18}{'ours':>20}{'theirs':>20}{'speedup':>9}{'target':>8}"
 
 # Makes that many calls, and returns the seconds that they took.
 Timer = Callable[[int], float]
@@ -57,7 +57,7 @@ class Row:
 
     def as_line(self) -> str:
         cells = f"{self._cell(self.ours):>20}{self._cell(self.theirs):>20}"
-        line = f"{self.case:22}{self.peer:18}{cells}{self.speedup:8.2f}x"
+        line = f"{self.case:26}{self.peer:18}{cells}{self.speedup:8.2f}x"
         if self.target is None:
             return line
         return f"{line}{self.target:7.3g}x{'' if self.speedup >= self.target else '  missed'}"

@@ -7,20 +7,25 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.scipy.linalg import cho_factor, cho_solve
+from numpy.typing import NDArray
 
 from bench.workload import Workload
 
 Array = jax.Array
 
 
-def kalman() -> Workload:
-    """Predicts and updates the position and velocity on six axes, from measured positions."""
-    rng = np.random.default_rng(0)
-    axes, dt = 6, 0.01
+def kalman_model(rng: np.random.Generator, axes: int) -> tuple[NDArray[Any], ...]:
+    dt = 0.01
     transition = np.kron([[1, dt], [0, 1]], np.eye(axes))
     process_noise = np.kron([[dt**3 / 3, dt**2 / 2], [dt**2 / 2, dt]], np.eye(axes))
     observation = np.eye(axes, 2 * axes) + 0.05 * rng.standard_normal((axes, 2 * axes))
-    sensor_noise = 0.1 * np.eye(axes)
+    return transition, process_noise, observation, 0.1 * np.eye(axes)
+
+
+def kalman() -> Workload:
+    """Predicts and updates the position and velocity on six axes, from measured positions."""
+    rng, axes = np.random.default_rng(0), 6
+    transition, process_noise, observation, sensor_noise = kalman_model(rng, axes)
 
     def step(mean: Array, covariance: Array, measured: Array) -> tuple[Array, Array]:
         mean = transition @ mean
