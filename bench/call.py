@@ -1,18 +1,21 @@
 """Whole calls, against jax.jit."""
 
+import functools
 import json
 import pickle
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
 
+import rota
 from bench import call_workloads as workloads
-from bench import versus_jit
-from bench.harness import BUILD, ROUNDS, Case, Row
+from bench import library_workloads, versus_jit
+from bench.harness import BUILD, ROUNDS, Case, Row, looped, race
 from bench.workload import Workload
 
 NOTE = versus_jit.NOTE
@@ -36,6 +39,28 @@ def _case(make: Callable[[], Workload], target: float, python_target: float) -> 
         )
 
     return run
+
+
+def _mjx_trees(name: str, scratch: Path) -> Iterator[Row]:
+    """From Python, where taking the arguments apart costs more than the step itself."""
+    step, model, data = library_workloads.mjx_hopper()
+    rota.export(step, model, data, path=scratch / "mjx.rota")
+    program, jitted = rota.load(scratch / "mjx.rota"), jax.jit(step)
+    model, data = jax.device_put((model, data))
+    ours, theirs = program(model, data), jitted(model, data)
+    versus_jit.check(program(model, ours).qvel, jitted(model, theirs).qvel, 1e-3)
+    for suffix, our_data, their_data in (("", data, data), ("-chained", ours, theirs)):
+        times = race(
+            {
+                "python": looped(functools.partial(program, model, our_data)),
+                "jax.jit": looped(functools.partial(_finished, jitted, model, their_data)),
+            }
+        )
+        yield Row(f"{name}{suffix}", "jax.jit", times["python"], times["jax.jit"], 1)
+
+
+def _finished(step: Callable[..., Any], model: Any, data: Any) -> None:
+    step(model, data).qpos.block_until_ready()
 
 
 def _cold_start(name: str, scratch: Path) -> Iterator[Row]:
@@ -71,5 +96,6 @@ CASES: dict[str, Case] = {
     "render": _case(workloads.render, 1, 1),
     "minilm-1x32": _case(lambda: workloads.minilm(1, 32), 1.2, 1.2),
     "minilm-8x128": _case(lambda: workloads.minilm(8, 128), 1.2, 1.2),
+    "mjx-python": _mjx_trees,
     "cold-start": _cold_start,
 }

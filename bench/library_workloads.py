@@ -104,17 +104,22 @@ _HOPPER = """
 """
 
 
-def mjx_step() -> Workload:
-    """One step of a two-jointed leg whose foot is on the ground."""
+def mjx_hopper() -> tuple[Any, Any, Any]:
+    """`mjx.step`, and the model and the data of a two-jointed leg whose foot is on the ground."""
     with contextlib.redirect_stdout(None):  # it lists the optional packages that it lacks
         import mujoco
         from mujoco import mjx
 
     model = mjx.put_model(mujoco.MjModel.from_xml_string(_HOPPER), impl="jax")
-    data = mjx.make_data(model, impl="jax")
+    return mjx.step, model, mjx.make_data(model, impl="jax")
+
+
+def mjx_step() -> Workload:
+    """One step of that leg, with the model as a constant."""
+    advance, model, data = mjx_hopper()
 
     def step(position: jax.Array, velocity: jax.Array, control: jax.Array) -> tuple[Any, Any]:
-        after = mjx.step(model, data.replace(qpos=position, qvel=velocity, ctrl=control))
+        after = advance(model, data.replace(qpos=position, qvel=velocity, ctrl=control))
         return after.qpos, after.qvel
 
     return Workload(step, (np.asarray(data.qpos), normal(8, scale=0.1), normal(2)), tolerance=1e-3)

@@ -197,6 +197,9 @@ def bytes_of(array: NDArray[Any]) -> memoryview:
 
 def convert(port: Port, value: Any, role: str) -> NDArray[Any]:
     """A dense array of the port's type, or an error that says why there is none."""
+    # The extension passes on an array whose dtype is equal but another object, as after a pickle.
+    if type(value) is np.ndarray and value.dtype == port.dtype and value.shape == port.shape:
+        return np.asarray(value, port.dtype, order="C")
     what = f'{role} "{port.name}"'
     try:
         array = as_array(value)

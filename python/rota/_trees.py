@@ -21,6 +21,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from rota._errors import InputError
+from rota._snapshots import Snapshot
 
 Structure = Any
 LEAF = "leaf"
@@ -85,22 +86,29 @@ class Tree:
         self.is_flat = all(child.kind == LEAF for child in self.children)
         self._treedef: Any = local_objects.get(self.facts.get("token", ""))
         self._is_faithful = self._treedef is not None or "token" not in self.facts
+        self._nested = [(i, child) for i, child in enumerate(self.children) if child.kind != LEAF]
+        self._snapshot: Snapshot | None = None  # of the last node that JAX was asked about
+        self._takes_snapshots = True
 
     def flatten(self, value: Any, leaves: list[Any], role: str) -> None:
         """Appends the leaves of `value`, which must have this structure."""
         if self.kind == LEAF:
             leaves.append(value)
-        elif self.is_flat:
-            leaves.extend(self.parts(value, role))
-        else:
-            for child, part in zip(self.children, self.parts(value, role), strict=True):
-                child.flatten(part, leaves, role)
+            return
+        parts, done = self.parts(value, role), 0
+        for index, child in self._nested:
+            leaves += parts[done:index]
+            child.flatten(parts[index], leaves, role)
+            done = index + 1
+        leaves += parts[done:]
 
     def build(self, leaves: Iterator[Any]) -> Any:
         """Makes a value of this structure from the next leaves."""
         if self.kind == LEAF:
             return next(leaves)
-        parts = [child.build(leaves) for child in self.children]
+        parts = [
+            next(leaves) if child.kind == LEAF else child.build(leaves) for child in self.children
+        ]
         if self.kind == "tuple":
             return tuple(parts)
         if self.kind == "list":
@@ -119,6 +127,8 @@ class Tree:
 
     def parts(self, value: Any, role: str) -> Sequence[Any]:
         """The value's children, in the order of ours."""
+        if (snapshot := self._snapshot) and (known := snapshot.children(value)) is not None:
+            return known
         if self.kind == STATIC:
             if value is not LEFT_OUT and _spell(value) != self.facts["value"]:
                 exported = self.facts["value"]
@@ -182,6 +192,9 @@ class Tree:
             raise self._refuse(
                 role, "its static fields differ from those that it was exported with"
             )
+        if exported is not None and self._takes_snapshots:
+            self._snapshot = snapshot = Snapshot.take(value, self.keys, parts)
+            self._takes_snapshots = snapshot is not None
         return list(parts)
 
     def _exported_treedef(self) -> Any:

@@ -226,3 +226,84 @@ def test_an_enum_key_needs_only_its_module(export, tmp_path, monkeypatch):
         print(*map(repr, program({limbs.Limb.ARM: 2.0})), "jax" in sys.modules)
     """
     assert python(source, path, tmp_path) == "4 d.4\n<Limb.ARM: 4> False\n"
+
+
+@dataclasses.dataclass
+class Model:
+    """As in MJX, flattening makes hashable copies of the static fields."""
+
+    gain: typing.Any
+    table: typing.Any
+    extra: typing.Any
+    flattenings: typing.ClassVar[int] = 0
+
+
+def _flatten_model(model):
+    Model.flattenings += 1
+    table = model.table
+    static = (table.dtype.str, table.shape, table.tobytes(), repr(model.extra))
+    return [(jax.tree_util.GetAttrKey("gain"), model.gain)], static
+
+
+jax.tree_util.register_pytree_with_keys(
+    Model, _flatten_model, lambda _, children: Model(*children, np.zeros(0), None)
+)
+
+
+class Opaque:
+    def __init__(self):
+        self.level = 1
+
+    def __repr__(self):
+        return str(self.level)
+
+
+def make_model():
+    return Model(ONE, np.arange(4, dtype=np.int32), [1, {"k": (np.ones(2),)}, Body(1, 2)])
+
+
+def test_static_fields_that_have_not_changed_are_not_flattened_again(load):
+    program = load(lambda model: model.gain * 2, make_model())
+    assert program(make_model()) == 2
+    before = Model.flattenings
+    assert program(dataclasses.replace(make_model(), gain=np.float32(4))) == 8
+    assert Model.flattenings == before
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "model.table[3] = 9",
+        "model.table = model.table.reshape(2, 2)",
+        "model.table = model.table.view(np.float32)",
+        "model.extra.append(0)",
+        "model.extra[0] = True",
+        "model.extra[1]['k'][0][1] = 0",
+        "model.extra[2].unit = 'lb'",
+        "model.extra = np.ones(3)",
+        "model.extra.append(model.extra)",
+        "model.extra = Opaque()",
+    ],
+)
+def test_a_static_field_that_changes_after_a_call_is_refused(model_program, change):
+    model = make_model()
+    assert model_program(model) == model_program(model) == 2
+    exec(change, globals(), {"model": model})
+    with pytest.raises(rota.InputError, match="its static fields differ"):
+        model_program(model)
+
+
+@pytest.fixture(scope="module")
+def model_program(tmp_path_factory):
+    path = tmp_path_factory.mktemp("model") / "model.rota"
+    rota.export(lambda model: model.gain * 2, make_model(), path=path, check=False)
+    return rota.load(path)
+
+
+def test_a_static_field_of_an_unknown_class_is_checked_every_time(load):
+    model = Model(ONE, np.zeros(1), Opaque())
+    program = load(lambda model: model.gain * 2, model)
+    assert program(model) == program(model) == 2
+    model.extra.level = 2
+    with pytest.raises(rota.InputError, match="its static fields differ"):
+        program(model)
