@@ -9,9 +9,13 @@ install(TARGETS ${libraries} EXPORT rota INCLUDES DESTINATION ${CMAKE_INSTALL_IN
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/rota TYPE INCLUDE)
 
 set(package_directory ${CMAKE_INSTALL_LIBDIR}/cmake/rota)
-install(EXPORT rota NAMESPACE rota:: FILE rotaConfig.cmake DESTINATION ${package_directory})
+install(EXPORT rota NAMESPACE rota:: FILE rotaTargets.cmake DESTINATION ${package_directory})
+file(RELATIVE_PATH from_package_to_commands ${CMAKE_INSTALL_FULL_LIBDIR}/cmake/rota
+  ${CMAKE_INSTALL_FULL_BINDIR})
+configure_file(rotaConfig.cmake.in rotaConfig.cmake @ONLY)
 write_basic_package_version_file(rotaConfigVersion.cmake COMPATIBILITY SameMajorVersion)
-install(FILES ${CMAKE_CURRENT_BINARY_DIR}/rotaConfigVersion.cmake DESTINATION ${package_directory})
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/rotaConfig.cmake
+  ${CMAKE_CURRENT_BINARY_DIR}/rotaConfigVersion.cmake DESTINATION ${package_directory})
 
 file(RELATIVE_PATH from_library_to_headers ${CMAKE_INSTALL_FULL_LIBDIR}
   ${CMAKE_INSTALL_FULL_INCLUDEDIR})

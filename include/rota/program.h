@@ -160,6 +160,18 @@ ROTA_API rota_status rota_entry_output_type(const rota_entry *entry, const rota_
                                             int64_t dims[ROTA_MAX_RANK], rota_type *type,
                                             rota_error *error);
 
+/* Find the index of a port, a piece of state or a parameter, such as "obs.pos". A name may be given
+ * with or without its "out.", "state." or "params.". Any thread. Fail with ROTA_INVALID, and a
+ * message that lists some names. */
+ROTA_API rota_status rota_entry_find_input(const rota_entry *entry, const char *name, size_t *index,
+                                           rota_error *error);
+ROTA_API rota_status rota_entry_find_output(const rota_entry *entry, const char *name,
+                                            size_t *index, rota_error *error);
+ROTA_API rota_status rota_program_find_state(const rota_program *program, const char *name,
+                                             size_t *index, rota_error *error);
+ROTA_API rota_status rota_program_find_param(const rota_program *program, const char *name,
+                                             size_t *index, rota_error *error);
+
 ROTA_END_DECLS
 
 #endif

@@ -12,11 +12,13 @@
 #include "params.h"
 #include "pool.h"
 #include "program.h"
+#include "realtime.h"
 #include "resident.h"
 #include "session.h"
 #include "show.h"
 #include "submit.h"
 #include "tensor.h"
 #include "timeline.h"
+#include "typed.h"
 
 #endif

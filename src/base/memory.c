@@ -47,6 +47,15 @@ char *rota_arena_copy_text(rota_arena *arena, const char *text) {
     return copy ? memcpy(copy, text, size) : NULL;
 }
 
+bool rota_arena_next(const rota_arena *arena, rota_pages *block) {
+    struct rota_arena_block *next =
+        block->data ? ROTA_CONTAINER(block->data, struct rota_arena_block, data)->older
+                    : arena->newest;
+    if (next)
+        *block = (rota_pages){next->data, next->used};
+    return next;
+}
+
 void rota_arena_free(rota_arena *arena) {
     while (arena->newest) {
         struct rota_arena_block *block = arena->newest;

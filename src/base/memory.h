@@ -36,4 +36,7 @@ void *rota_arena_alloc(rota_arena *arena, size_t count, size_t size);
 char *rota_arena_copy_text(rota_arena *arena, const char *text);
 void rota_arena_free(rota_arena *arena);
 
+/* Moves `*block`, which begins as zeros, to the part in use of the next block. False at the end. */
+bool rota_arena_next(const rota_arena *arena, rota_pages *block);
+
 #endif

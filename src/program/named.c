@@ -9,7 +9,8 @@
 
 static const char *without(const char *prefix, const char *name) {
     size_t length = strlen(prefix);
-    return strncmp(name, prefix, length) == 0 && name[length] == '.' ? name + length + 1 : name;
+    bool has_it = length > 0 && strncmp(name, prefix, length) == 0 && name[length] == '.';
+    return has_it ? name + length + 1 : name;
 }
 
 const rota_buffer *rota_find_named(const rota_buffers *buffers, const char *prefix,
@@ -26,6 +27,14 @@ const rota_buffer *rota_find_named(const rota_buffers *buffers, const char *pref
     return near;
 }
 
+/* Tensors that come in the program's order need no search. */
+static const rota_buffer *find_near(const rota_buffers *buffers, const char *prefix,
+                                    const char *name, size_t index) {
+    bool is_there =
+        name && index < buffers->count && strcmp(buffers->items[index].port.name, name) == 0;
+    return is_there ? &buffers->items[index] : rota_find_named(buffers, prefix, name);
+}
+
 static rota_status refuse_name(const rota_buffers *buffers, const char *what, const char *name,
                                rota_error *error) {
     enum {
@@ -40,10 +49,42 @@ static rota_status refuse_name(const rota_buffers *buffers, const char *what, co
     return rota_fail(error, ROTA_INVALID, "%s", words.message);
 }
 
+static rota_status find_index(const rota_buffers *buffers, const char *prefix, const char *what,
+                              const char *name, size_t *index, rota_error *error) {
+    if (!buffers)
+        return rota_fail(error, ROTA_INVALID, "the entry or the program is null");
+    const rota_buffer *buffer = rota_find_named(buffers, prefix, name);
+    if (!buffer)
+        return refuse_name(buffers, what, name, error);
+    *index = (size_t)(buffer - buffers->items);
+    return ROTA_OK;
+}
+
+rota_status rota_entry_find_input(const rota_entry *entry, const char *name, size_t *index,
+                                  rota_error *error) {
+    return find_index(entry ? &entry->inputs : NULL, "", "input", name, index, error);
+}
+
+rota_status rota_entry_find_output(const rota_entry *entry, const char *name, size_t *index,
+                                   rota_error *error) {
+    return find_index(entry ? &entry->outputs : NULL, "out", "output", name, index, error);
+}
+
+rota_status rota_program_find_state(const rota_program *program, const char *name, size_t *index,
+                                    rota_error *error) {
+    return find_index(program ? &program->state : NULL, "state", "state", name, index, error);
+}
+
+rota_status rota_program_find_param(const rota_program *program, const char *name, size_t *index,
+                                    rota_error *error) {
+    return find_index(program ? &program->params : NULL, "params", "parameter", name, index, error);
+}
+
 static rota_status check_one(const rota_buffers *buffers, const char *prefix,
-                             const rota_named_tensor *given, bool *is_seen, rota_error *error) {
+                             const rota_named_tensor *given, size_t index, bool *is_seen,
+                             rota_error *error) {
     const char *what = strcmp(prefix, "params") == 0 ? "parameter" : prefix;
-    const rota_buffer *buffer = rota_find_named(buffers, prefix, given->name);
+    const rota_buffer *buffer = find_near(buffers, prefix, given->name, index);
     if (!buffer)
         return refuse_name(buffers, what, given->name, error);
     if (is_seen[buffer - buffers->items])
@@ -65,7 +106,7 @@ rota_status rota_check_named(const rota_buffers *buffers, const char *prefix,
         return rota_fail_memory(error);
     rota_status status = ROTA_OK;
     for (size_t i = 0; status == ROTA_OK && i < count; i++)
-        status = check_one(buffers, prefix, &tensors[i], is_seen, error);
+        status = check_one(buffers, prefix, &tensors[i], i, is_seen, error);
     if (is_seen != few)
         free(is_seen);
     return status;
@@ -74,7 +115,7 @@ rota_status rota_check_named(const rota_buffers *buffers, const char *prefix,
 void rota_copy_named(const rota_buffers *buffers, const char *prefix,
                      const rota_named_tensor *tensors, size_t count, char *memory, bool inwards) {
     for (size_t i = 0; i < count; i++) {
-        const rota_buffer *buffer = rota_find_named(buffers, prefix, tensors[i].name);
+        const rota_buffer *buffer = find_near(buffers, prefix, tensors[i].name, i);
         rota_copy_piece(buffers, (size_t)(buffer - buffers->items), memory, tensors[i].tensor.data,
                         inwards);
     }

@@ -1,11 +1,11 @@
-/* Finding parameters and pieces of state by name. */
+/* Finding ports, parameters and pieces of state by name. */
 #ifndef ROTA_PROGRAM_NAMED_H
 #define ROTA_PROGRAM_NAMED_H
 
 #include "program/program.h"
 
-/* `prefix` is "state" or "params". A name matches with or without that and a dot in front, and an
- * exact match comes first. Null if there is none. */
+/* `prefix` is such as "state", or "". A name matches with or without that and a dot in front, and
+ * an exact match comes first. Null if there is none. */
 const rota_buffer *rota_find_named(const rota_buffers *buffers, const char *prefix,
                                    const char *name);
 

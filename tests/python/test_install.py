@@ -68,6 +68,54 @@ def test_an_outside_project_builds_and_runs(prefix, tmp_path, language, tool, is
     assert worker_of(host) == prefix / "libexec/rota/rota-worker"
 
 
+TYPED_HOST = r"""
+#include "2 halves.h"
+#include "gains.h"
+#include <stdio.h>
+
+int main(void) {
+    program_2_halves_instance halves;
+    gains_instance gains;
+    gains_main_inputs in = {.miss = 2};
+    gains_main_outputs out;
+    if (program_2_halves_load(&halves, "2 halves.rota", NULL, NULL) ||
+        gains_load_embedded(&gains, NULL, NULL) || gains_main(&gains, &in, &out, NULL, NULL))
+        return 1;
+    printf("%g", out.push);
+}
+"""
+
+
+@pytest.mark.parametrize("way", ["Ninja", "Unix Makefiles", "cross"])
+def test_one_line_of_cmake_embeds_a_program_and_follows_its_changes(prefix, tmp_path, way):
+    shutil.copy(HALVE, tmp_path / "2 halves.rota")
+    program = shutil.copy(BUILD / "tests/c/gains.rota", tmp_path / "v1.rota")
+    (tmp_path / "host.c").write_text(TYPED_HOST)
+    (tmp_path / "CMakeLists.txt").write_text("""
+        cmake_minimum_required(VERSION 3.22)
+        project(host LANGUAGES C)
+        find_package(rota 0.2 REQUIRED)
+        add_executable(host host.c)
+        target_link_libraries(host m)
+        rota_add_program(host v1.rota NAME gains)
+        rota_add_program(host "2 halves.rota" NO_EMBED)""")
+    # Naming the system makes it a cross build, which must not run the target's command.
+    settings = ["-DCMAKE_SYSTEM_NAME=Linux"] if way == "cross" else ["-G", way]
+    path = f"{BUILD}{os.pathsep}{os.environ['PATH']}"
+    run("cmake", "-B", "out", f"-DCMAKE_PREFIX_PATH={prefix}", *settings, cwd=tmp_path, PATH=path)
+    used = re.search("ROTA_COMMAND:FILEPATH=(.*)", (tmp_path / "out/CMakeCache.txt").read_text())
+    assert os.path.samefile(used[1], BUILD / "rota" if way == "cross" else prefix / "bin/rota")
+
+    def build_and_run():
+        run("cmake", "--build", "out", cwd=tmp_path)
+        return run(tmp_path / "out/host", cwd=tmp_path)
+
+    assert build_and_run() == "3"
+    run(prefix / "bin/rota", "params", program, "kp=10", "-o", program)
+    assert build_and_run() == "10"
+    assert "load_embedded" not in next(tmp_path.rglob("2 halves.h")).read_text()
+
+
 def test_the_tree_has_every_header_and_keeps_the_abi(prefix):
     headers = prefix / "include/rota"
     assert sorted(os.listdir(headers)) == sorted(os.listdir(ROOT / "include/rota"))

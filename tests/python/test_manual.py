@@ -36,6 +36,10 @@ def test_the_tutorial(shell):
     assert shell.run("jobs -pr") == (0, "")
 
 
+def test_the_page_on_typed_headers(shell):
+    shell.follow("docs/typed-c.md")
+
+
 def test_the_page_on_the_server(shell):
     shell.follow("docs/server.md")
     (script,) = blocks("docs/server.md", "python")
@@ -209,6 +213,7 @@ def test_the_reference_has_every_c_function_under_its_header():
         for header in (ROOT / "include/rota").iterdir()
         if header.name != "rota.h"
     }
+    declared["rota.hpp"] = []  # it has no C function
     declared["portable.h"] = []  # its functions are only there for its macros
     rows = section(REFERENCE, "C").split("\n| [")[1:]
     assert {
