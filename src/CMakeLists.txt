@@ -18,7 +18,7 @@ else()
 endif()
 
 if(NOT ROTA_SANITIZE AND NOT CMAKE_BUILD_TYPE STREQUAL Debug)
-  # No call runs these, and the library is to stay small.
+  # No ordinary call runs these, and the library is to stay small.
   set_source_files_properties(
     program/bundle.c program/packing.c resident/sharing.c
     program/branches.c program/buffers.c program/entries.c program/frames.c program/hosting.c
@@ -26,6 +26,7 @@ if(NOT ROTA_SANITIZE AND NOT CMAKE_BUILD_TYPE STREQUAL Debug)
     program/code/module_reader.c program/code/wasmtime/engine.c program/code/wasmtime/layout.c
     program/code/wasmtime/library.c program/code/wasmtime/store.c program/prepare.c
     program/loader.c program/ports.c program/variant.c
+    program/finite.c program/sources.c program/survey.c
     program/named.c program/realtime.c program/typed.c
     program/step_fusion.c program/step_fusion_passes.c ops/fusion/tiling.c
     program/step_convolution.c program/step_extreme.c program/step_pooling.c program/step_windows.c

@@ -41,6 +41,10 @@ typedef struct rota_call_options {
     rota_deadline deadline;
     const rota_cancel *cancel;
     rota_session *session; /* the state to work on, in place of the instance's own */
+
+    /* Fails the call with ROTA_FAILED at the first step that makes a NaN or an infinity, and gives
+     * its source line. Such a call is several times slower. It allocates nothing either. */
+    bool check_finite;
 } rota_call_options;
 
 /* For C callers: rota_call(..., ROTA_CALL_OPTIONS(.deadline = rota_after(1000000)), &error) */

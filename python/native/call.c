@@ -37,14 +37,16 @@ static rota_status call_by_instance(call *self) {
     rota_instance *instance = take_instance(self->owner);
     if (!instance)
         return ROTA_NO_MEMORY;
-    uint64_t expected = entry->work_varies ? UINT64_MAX : expected_time(self);
+    uint64_t expected =
+        entry->work_varies || self->checks_finite ? UINT64_MAX : expected_time(self);
     bool watches = expected >= INTERRUPTIBLE_NS &&
                    !(entry->writes_state && rota_must_finish(entry->program)) && watch_interrupts();
     rota_call_extras extras = {.deadline = self->deadline,
                                .cancel = watches ? &interrupted : NULL,
                                .outputs_are_fresh = true,
                                .session = state_of(self),
-                               .sizes = &self->sizes};
+                               .sizes = &self->sizes,
+                               .checks_finite = self->checks_finite};
 
     PyThreadState *thread = expected >= RELEASE_GIL_NS ? PyEval_SaveThread() : NULL;
     uint64_t began = rota_rough_now();
@@ -56,7 +58,7 @@ static rota_status call_by_instance(call *self) {
     if (watches)
         unwatch_interrupts();
     return_instance(self->owner, instance);
-    if (status == ROTA_OK)
+    if (status == ROTA_OK && !self->checks_finite)
         note_time(self, elapsed);
     return status;
 }
@@ -75,7 +77,8 @@ typedef rota_status way_to_call(call *self);
 static way_to_call *choose_way(const call *self) {
     if (self->owner->host)
         return wants_far_batcher(self) ? call_by_batcher : call_by_task;
-    return self->entry->kind == ROTA_KIND_ITERATIVE ? call_by_mapper : call_by_instance;
+    return self->entry->kind == ROTA_KIND_ITERATIVE && !self->checks_finite ? call_by_mapper
+                                                                            : call_by_instance;
 }
 
 static rota_status run_in_turn(call *self, way_to_call *way) {
@@ -231,7 +234,7 @@ static PyObject *make_outputs_and_run(call *self) {
 }
 
 PyObject *call_entry(program_object *owner, const rota_entry *entry, session_object *session,
-                     PyObject *leaves, rota_deadline deadline) {
+                     PyObject *leaves, rota_deadline deadline, bool checks_finite) {
     Py_buffer views[PORTS_ON_STACK];
     rota_tensor tensors[PORTS_ON_STACK];
     call self; /* an initializer would also clear the error's long message */
@@ -241,6 +244,7 @@ PyObject *call_entry(program_object *owner, const rota_entry *entry, session_obj
     /* On a resident, an upgrade may make the entry use the state before the call runs. */
     self.session = entry->reads_state || owner->host ? session : NULL;
     self.deadline = deadline;
+    self.checks_finite = checks_finite;
     self.sizes = (rota_sizes){0};
     self.view_count = 0;
     size_t ports = entry->inputs.count + entry->outputs.count;
@@ -263,9 +267,15 @@ PyObject *program_call(PyObject *object, PyObject *args) {
     session_object *session;
     PyObject *leaves;
     unsigned long long deadline;
-    if (!PyArg_ParseTuple(args, "OO&O!K", &index, to_session, &session, &PyTuple_Type, &leaves,
-                          &deadline))
+    int checks_finite = false;
+    if (!PyArg_ParseTuple(args, "OO&O!K|p", &index, to_session, &session, &PyTuple_Type, &leaves,
+                          &deadline, &checks_finite))
         return NULL;
+    if (checks_finite && owner->host) {
+        refuse(ROTA_INVALID,
+               "check_finite= needs the program in this process: load it without backend=");
+        return NULL;
+    }
     const rota_entry *entry = entry_at(owner, index);
-    return entry ? call_entry(owner, entry, session, leaves, deadline) : NULL;
+    return entry ? call_entry(owner, entry, session, leaves, deadline, checks_finite) : NULL;
 }

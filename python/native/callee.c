@@ -58,7 +58,8 @@ static PyObject *call_with(const callee_object *self, program_object *owner, PyO
         are_leaves
             ? Py_NewRef(args)
             : PyObject_CallFunctionObjArgs(glue->leaves, args, keywords ? keywords : Py_None, NULL);
-    PyObject *outputs = leaves ? call_entry(owner, entry, session, leaves, ROTA_NO_DEADLINE) : NULL;
+    PyObject *outputs =
+        leaves ? call_entry(owner, entry, session, leaves, ROTA_NO_DEADLINE, false) : NULL;
     Py_XDECREF(leaves);
     if (!outputs)
         return NULL;

@@ -200,7 +200,7 @@ typedef struct call {
     rota_tensor *tensors;
     size_t view_count;
     rota_sizes sizes;
-    bool has_had_turn;
+    bool checks_finite, has_had_turn;
     rota_error error;
 } call;
 
@@ -210,7 +210,7 @@ static inline rota_session *state_of(const call *self) {
 
 /* Returns a tuple of the outputs. */
 PyObject *call_entry(program_object *owner, const rota_entry *entry, session_object *session,
-                     PyObject *leaves, rota_deadline deadline);
+                     PyObject *leaves, rota_deadline deadline, bool checks_finite);
 PyObject *program_call(PyObject *object, PyObject *args);
 
 /* How long the call should take, by an earlier one that was no smaller; or UINT64_MAX. */

@@ -46,12 +46,19 @@ class Callee(_native.Callee):
         return self._loaded.version.entry(self._name)
 
     def _call(
-        self, name: str | None, args: tuple[Any, ...], kwargs: dict[str, Any], timeout: float | None
+        self,
+        name: str | None,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        timeout: float | None,
+        check_finite: bool,
     ) -> Any:
         deadline, version = to_deadline(timeout), self._loaded.version
         entry = version.entry(name)
         leaves = entry.leaves(args, kwargs)
-        return entry.build(version.native.call(entry.index, self._state, leaves, deadline))
+        return entry.build(
+            version.native.call(entry.index, self._state, leaves, deadline, check_finite)
+        )
 
     def map(
         self,
@@ -131,10 +138,13 @@ class BoundEntry(Callee):
     """An entry of a program or of a session, as in `program["step"]`. Call it as you would the
     function that was exported. It follows new parameters and upgrades."""
 
-    def call(self, /, *args: Any, timeout: float | None = None, **kwargs: Any) -> Any:
+    def call(
+        self, /, *args: Any, timeout: float | None = None, check_finite: bool = False, **kwargs: Any
+    ) -> Any:
         """After `timeout` seconds it stops between steps or in a loop, with the state as it was,
-        and raises DeadlineError."""
-        return self._call(self._name, args, kwargs, timeout)
+        and raises DeadlineError. With `check_finite`, the first step that makes a NaN or an
+        infinity raises CallError, which gives its source line."""
+        return self._call(self._name, args, kwargs, timeout, check_finite)
 
     @property
     def name(self) -> str:
@@ -163,11 +173,18 @@ class Module(Callee, _native.Module):
         return iter(self.entries)
 
     def call(
-        self, /, *args: Any, entry: str | None = None, timeout: float | None = None, **kwargs: Any
+        self,
+        /,
+        *args: Any,
+        entry: str | None = None,
+        timeout: float | None = None,
+        check_finite: bool = False,
+        **kwargs: Any,
     ) -> Any:
         """Calls the named entry. After `timeout` seconds it stops between steps or in a loop, with
-        the state as it was, and raises DeadlineError."""
-        return self._call(entry, args, kwargs, timeout)
+        the state as it was, and raises DeadlineError. With `check_finite`, the first step that
+        makes a NaN or an infinity raises CallError, which gives its source line."""
+        return self._call(entry, args, kwargs, timeout, check_finite)
 
     @property
     def kind(self) -> str:

@@ -7,7 +7,7 @@ import functools
 import hashlib
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,6 +45,20 @@ class Signature:
     @property
     def result_ids(self) -> list[str]:
         return _ids("s", self.state) + _ids("o", self.outputs)
+
+
+class Source(NamedTuple):
+    """Where an operation was written. A compiled step has a list of these as its "source"."""
+
+    file: str
+    line: int
+    scope: str
+    operation: str
+    library: str  # the file that the line led to, if the operation is a library's; or ""
+    library_line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
 
 
 def _ids(letter: str, ports: Sequence[Port]) -> list[str]:
@@ -140,6 +154,7 @@ class Assembler:
         self._twins: dict[Target, Code] = {}
         self._producer = ""
         self._constants: dict[tuple[int, str], Json] = {}
+        self._sources: dict[Source, int] = {}
         # By address, so that each size does not hash the weights again.
         self._weight_ids: dict[object, tuple[str, NDArray[Any]]] = {}
 
@@ -185,6 +200,9 @@ class Assembler:
             for key in ("kernel", "comparator"):
                 if isinstance(item.get(key), str):
                     item[key] = prefix + item[key]
+            if "op" in item and "source" in item:
+                rows = [self._sources.setdefault(s, len(self._sources)) for s in item["source"]]
+                item["source"] = rows[0] if len(rows) == 1 else rows
             return item
 
         return dict(map_objects(compiled.entry, rename))
@@ -215,7 +233,17 @@ class Assembler:
 
     def head(self) -> Json:
         """The keys that a manifest begins with."""
-        return {"producer": self._producer, "constants": list(self._constants.values())}
+        head = {"producer": self._producer, "constants": list(self._constants.values())}
+        return head | ({"sources": self._source_table()} if self._sources else {})
+
+    def _source_table(self) -> Json:
+        names: dict[str, int] = {}
+        rows = [
+            names.setdefault(field, len(names)) if isinstance(field, str) else field
+            for source in self._sources
+            for field in source
+        ]
+        return {"names": list(names), "rows": rows}
 
     def write(self, manifest: bytes, draft: Draft) -> None:
         draft.write(manifest, self._data.size, map(bytes_of, self._data.arrays))

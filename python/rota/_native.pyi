@@ -40,7 +40,13 @@ class Program:
     def output_shapes(self, entry: int, inputs: tuple[_Shape, ...], /) -> list[_Shape]: ...
     def attach(self, entries: tuple[LoadedEntry, ...], /) -> None: ...
     def call(
-        self, entry: int, session: Session | None, leaves: tuple[Any, ...], deadline: int, /
+        self,
+        entry: int,
+        session: Session | None,
+        leaves: tuple[Any, ...],
+        deadline: int,
+        check_finite: bool = ...,
+        /,
     ) -> tuple[Any, ...]: ...
     def map(
         self,

@@ -2,6 +2,7 @@
 #include "base/checked.h"
 #include "cli/caller.h"
 #include "cli/inputs.h"
+#include "cli/profile.h"
 #include "cli/walk.h"
 #include "program/instance.h"
 
@@ -11,24 +12,23 @@
 
 enum {
     MOST_SAMPLES = 1 << 24,
-    STEPS_SHOWN = 25
+    STEPS_SHOWN = 15,
+    LINES_SHOWN = 15,
+    SCOPES_SHOWN = 8,
 };
-
-typedef struct step_row {
-    const rota_step *step;
-    double nanoseconds, runs; /* in one call */
-} step_row;
 
 typedef struct results {
     uint64_t *samples;
     size_t calls;
     uint64_t request_steps; /* of an iterative entry */
     rota_step_time *times;  /* of each of the program's steps */
-    const rota_step_time *walked;
+    const rota_variant *walked;
     size_t profiled_calls;
     double clock_cost;
-    step_row *rows;
+    step_time *rows;
     size_t row_count;
+    source_time *sums[2]; /* by each grouping */
+    size_t sum_counts[2];
 } results;
 
 static int shorter_first(const void *a, const void *b) {
@@ -37,7 +37,7 @@ static int shorter_first(const void *a, const void *b) {
 }
 
 static int longer_first(const void *a, const void *b) {
-    double difference = ((const step_row *)b)->nanoseconds - ((const step_row *)a)->nanoseconds;
+    double difference = ((const step_time *)b)->nanoseconds - ((const step_time *)a)->nanoseconds;
     return (difference > 0) - (difference < 0);
 }
 
@@ -60,12 +60,13 @@ static double measure_clock_cost(void) {
 static void add_row(void *context, const rota_step *step, unsigned depth) {
     (void)depth;
     results *found = context;
-    rota_step_time time = found->walked[step->number];
+    rota_step_time time = found->times[found->walked->first_step + step->number];
     double nanoseconds = (double)time.nanoseconds - (double)time.runs * found->clock_cost;
     double calls = (double)found->profiled_calls;
     if (step->plan_count == 0)
         found->rows[found->row_count++] =
-            (step_row){step, nanoseconds > 0 ? nanoseconds / calls : 0, (double)time.runs / calls};
+            (step_time){found->walked, step, nanoseconds > 0 ? nanoseconds / calls : 0,
+                        (double)time.runs / calls};
 }
 
 static bool is_iterative(const caller *self) {
@@ -84,11 +85,15 @@ static rota_status profile(const caller *self, rota_deadline end, results *found
     while (++found->profiled_calls < found->calls && rota_now() < end);
     for (size_t i = 0; i < self->program->variants.count; i++) {
         const rota_variant *variant = self->program->variants.items[i];
-        found->walked = found->times + variant->first_step;
-        if (variant->step_count > 0 && found->walked->runs > 0)
+        found->walked = variant;
+        if (variant->step_count > 0 && found->times[variant->first_step].runs > 0)
             walk_steps(variant, &(step_visitor){.step = add_row, .context = found});
     }
     qsort(found->rows, found->row_count, sizeof *found->rows, longer_first);
+    for (grouping by = BY_LINE; by <= BY_SCOPE; by++)
+        if (!(found->sums[by] =
+                  sum_times(found->rows, found->row_count, by, &found->sum_counts[by])))
+            return rota_fail_memory(error);
     return ROTA_OK;
 }
 
@@ -123,6 +128,29 @@ static rota_text in_units(double nanoseconds) {
     return words;
 }
 
+/* Returns whether it marked an estimate. */
+static bool print_sums(const results *found, grouping by, double total) {
+    size_t count = found->sum_counts[by];
+    size_t shown = rota_min(count, by == BY_LINE ? LINES_SHOWN : SCOPES_SHOWN);
+    const char *word = by == BY_LINE ? "line" : "scope";
+    bool has_estimate = false;
+    if (count > 0)
+        printf("%10s %6s   %s\n", "per call", "share", word);
+    for (const source_time *sum = found->sums[by]; sum < found->sums[by] + shown; sum++) {
+        printf("%10s %5.1f%% %c ", in_units(sum->nanoseconds).text, 100 * sum->nanoseconds / total,
+               sum->is_estimate ? '~' : ' ');
+        print_text(stdout, by == BY_LINE ? sum->source.file : sum->source.scope);
+        if (by == BY_LINE)
+            printf(":%u", sum->source.line);
+        putchar('\n');
+        has_estimate |= sum->is_estimate;
+    }
+    if (count > shown)
+        printf("and %zu shorter %ss, which --json lists\n", count - shown, word);
+    fputs(count ? "\n" : "", stdout);
+    return has_estimate;
+}
+
 static void print_table(const caller *self, const options *given, const results *found) {
     unsigned threads = rota_pool_threads(self->pool);
     bool has_zeros = given->operand_count == 1 && self->entry->inputs.count > 0;
@@ -145,29 +173,75 @@ static void print_table(const caller *self, const options *given, const results 
     double total = 1e-9;
     for (size_t i = 0; i < found->row_count; i++)
         total += found->rows[i].nanoseconds;
+    bool has_estimate = print_sums(found, BY_LINE, total);
+    has_estimate |= print_sums(found, BY_SCOPE, total);
     printf("%10s %6s %8s  step\n", "per call", "share", "runs");
     for (size_t i = 0; i < rota_min(found->row_count, STEPS_SHOWN); i++) {
-        step_row row = found->rows[i];
-        printf("%10s %5.1f%% %8.6g  %s ", in_units(row.nanoseconds).text,
-               100 * row.nanoseconds / total, row.runs, row.step->op);
-        print_text(stdout, row.step->name);
+        step_time row = found->rows[i];
+        printf("%10s %5.1f%% %8.6g  ", in_units(row.nanoseconds).text,
+               100 * row.nanoseconds / total, row.runs);
+        print_step(row.variant, row.step, false);
         fputc('\n', stdout);
     }
     if (found->row_count > STEPS_SHOWN)
         printf("and %zu shorter steps, which --json lists\n", found->row_count - STEPS_SHOWN);
+    if (has_estimate)
+        puts("\n~ is an estimate: it has a share of a step that spans several lines.");
+}
+
+static json_t *describe_source(rota_source source) {
+    json_t *object =
+        json_pack("{ss sI ss ss}", "file", source.file, "line", (json_int_t)source.line, "scope",
+                  source.scope, "operation", source.operation);
+    if (*source.library)
+        json_object_set_new(
+            object, "library",
+            json_pack("{ss sI}", "file", source.library, "line", (json_int_t)source.library_line));
+    return object;
+}
+
+static json_t *describe_step(const step_time *row) {
+    const rota_step *step = row->step;
+    json_t *sources = json_array();
+    for (size_t i = 0; i < step->source_count; i++)
+        json_array_append_new(sources,
+                              describe_source(rota_step_source(row->variant->program, step, i)));
+    json_t *types[2] = {json_array(), json_array()};
+    for (uint32_t i = 0; i < step->operand_count; i++) {
+        const rota_operand *operand = &row->variant->operands[step->first_operand + i];
+        json_array_append_new(types[operand->is_written],
+                              json_string(rota_type_text(operand->view.type).text));
+    }
+    return json_pack("{ss ss sf sf so so so}", "op", step->op, "name", step->name, "ns",
+                     row->nanoseconds, "runs", row->runs, "inputs", types[0], "outputs", types[1],
+                     "sources", sources);
+}
+
+static json_t *describe_sums(const results *found, grouping by) {
+    json_t *sums = json_array();
+    for (size_t i = 0; i < found->sum_counts[by]; i++) {
+        const source_time *sum = &found->sums[by][i];
+        json_t *object = by == BY_LINE ? json_pack("{ss sI}", "file", sum->source.file, "line",
+                                                   (json_int_t)sum->source.line)
+                                       : json_pack("{ss}", "scope", sum->source.scope);
+        json_object_set_new(object, "ns", json_real(sum->nanoseconds));
+        json_object_set_new(object, "is_estimate", json_boolean(sum->is_estimate));
+        json_array_append_new(sums, object);
+    }
+    return sums;
 }
 
 static void print_json(const caller *self, const results *found) {
     json_t *steps = json_array();
-    for (const step_row *row = found->rows; row < found->rows + found->row_count; row++)
-        json_array_append_new(steps, json_pack("{ss ss sf sf}", "op", row->step->op, "name",
-                                               row->step->name, "ns", row->nanoseconds, "runs",
-                                               row->runs));
+    for (size_t i = 0; i < found->row_count; i++)
+        json_array_append_new(steps, describe_step(&found->rows[i]));
     json_t *all = json_pack("{sI si sf sf sf so}", "calls", (json_int_t)found->calls, "threads",
                             (int)rota_pool_threads(self->pool), "median_ns",
                             percentile(found->samples, found->calls, 50), "p99_ns",
                             percentile(found->samples, found->calls, 99), "worst_ns",
                             percentile(found->samples, found->calls, 100), "steps", steps);
+    json_object_set_new(all, "lines", describe_sums(found, BY_LINE));
+    json_object_set_new(all, "scopes", describe_sums(found, BY_SCOPE));
     if (is_iterative(self))
         json_object_set_new(all, "request_steps", json_integer((json_int_t)found->request_steps));
     if (self->entry->size_count > 0)
@@ -197,6 +271,8 @@ static exit_code measure_and_print(const caller *self, const options *given) {
     free(found.samples);
     free(found.times);
     free(found.rows);
+    free(found.sums[BY_LINE]);
+    free(found.sums[BY_SCOPE]);
     return status == ROTA_OK ? EXIT_DONE : report(EXIT_FAILED, &error);
 }
 
@@ -214,7 +290,7 @@ static const own_option bench_options[] = {
 const command bench_command = {
     .name = "bench",
     .usage = "PROGRAM [INPUT...]",
-    .summary = "Time a program's calls and its steps",
+    .summary = "Time a program's calls, its steps and its source lines",
     .details = "With no INPUT, every input is zeros. State carries over from call to "
                "call.\nA call of an iterative entry is one whole request.\n\n" INPUTS_HELP,
     .option_letters = "etsnj",

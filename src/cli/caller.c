@@ -2,6 +2,9 @@
 
 #include "cli/caller_values.h"
 #include "cli/inputs.h"
+#include "program/instance.h"
+
+#include <stdlib.h>
 
 static exit_code choose_entry(caller *self, const char *name) {
     const rota_program *program = self->program;
@@ -90,7 +93,7 @@ exit_code with_caller(const options *given, input_rule rule,
     return code;
 }
 
-static rota_deadline deadline_from_now(const caller *self) {
+rota_deadline deadline_from_now(const caller *self) {
     return self->timeout > 0 ? rota_after((uint64_t)(self->timeout * 1e9)) : ROTA_NO_DEADLINE;
 }
 
@@ -133,4 +136,28 @@ rota_status call_once(const caller *self, rota_error *error) {
         self->instance, self->entry, self->requests.inputs.whole, self->entry->inputs.count,
         self->requests.outputs.whole, self->entry->outputs.count,
         self->timeout > 0 ? ROTA_CALL_OPTIONS(.deadline = deadline_from_now(self)) : NULL, error);
+}
+
+rota_status call_checked(const caller *self, size_t request, rota_deadline deadline,
+                         rota_error *error) {
+    const stack *requests = &self->requests;
+    size_t inputs = self->entry->inputs.count;
+    size_t outputs = self->entry->outputs.count;
+    rota_tensor *tensors = calloc(inputs + outputs + 1, sizeof *tensors);
+    if (!tensors)
+        return rota_fail_memory(error);
+    for (size_t i = 0; i < inputs; i++)
+        tensors[i] = request_tensor(requests, &requests->inputs, i, request);
+    for (size_t i = 0; i < outputs; i++)
+        tensors[inputs + i] = request_tensor(requests, &requests->outputs, i, request);
+    rota_call_extras extras = {.deadline = deadline,
+                               .sizes = &requests->sizes[requests->is_ragged ? request : 0],
+                               .checks_finite = true,
+                               .max_steps = self->max_steps};
+    rota_status status =
+        rota_call_unchecked(self->instance, self->entry, tensors, tensors + inputs, &extras, error);
+    for (size_t i = 0; status && status != ROTA_LIMIT && i < outputs; i++)
+        memset(tensors[inputs + i].data, 0, rota_type_size(tensors[inputs + i].type));
+    free(tensors);
+    return status;
 }

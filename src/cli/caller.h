@@ -41,6 +41,13 @@ exit_code with_caller(const options *given, input_rule rule,
 /* For one request. */
 rota_status call_once(const caller *self, rota_error *error);
 
+/* One of its requests alone, in the checking mode. */
+rota_status call_checked(const caller *self, size_t request, rota_deadline deadline,
+                         rota_error *error);
+
+/* When the timeout will have passed. */
+rota_deadline deadline_from_now(const caller *self);
+
 /* The caller's requests, for its mapper, with the timeout running from now. */
 rota_map map_of(const caller *self, bool *has_ended);
 

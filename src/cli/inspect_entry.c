@@ -2,34 +2,27 @@
 
 #include "base/checked.h"
 #include "cli/listing.h"
+#include "cli/profile.h"
 #include "cli/walk.h"
+#include "program/cost.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
+
+enum {
+    LINES_SHOWN = 8
+};
 
 typedef struct listing {
     const rota_variant *variant;
-    bool has_marks;
+    bool is_whole, has_marks;
 } listing;
 
-static void print_operands(const rota_variant *variant, const rota_step *step, bool written) {
-    const char *separator = written ? " -> " : "  ";
-    for (uint32_t i = 0; i < step->operand_count; i++) {
-        const rota_operand *operand = &variant->operands[step->first_operand + i];
-        if (operand->is_written != written)
-            continue;
-        printf("%s%s", separator, rota_type_text(operand->view.type).text);
-        separator = ", ";
-    }
-}
-
-static void print_step(void *context, const rota_step *step, unsigned depth) {
+static void list_step(void *context, const rota_step *step, unsigned depth) {
     listing *self = context;
-    printf("  %c %*s%s%s", step->outside ? '*' : ' ', (int)(4 * depth), "", step->op,
-           *step->name ? " " : "");
-    print_text(stdout, step->name);
-    print_operands(self->variant, step, false);
-    print_operands(self->variant, step, true);
+    printf("  %c %*s", step->outside ? '*' : ' ', (int)(4 * depth), "");
+    print_step(self->variant, step, self->is_whole);
     if (step->workgroups > 1)
         printf("  (up to %" PRIu64 " workgroups)", step->workgroups);
     if (step->outside) {
@@ -106,20 +99,117 @@ static void print_variant_name(const rota_entry *entry, const rota_variant *vari
     }
 }
 
-static bool print_steps(const char *label, const rota_entry *entry, rota_variants all) {
-    listing list = {choose_shown(all)};
-    printf("  %-8s %zu", label, list.variant->step_count);
+/* The steps that do work of their own, with the loader's estimate of their time. */
+typedef struct estimate {
+    const rota_variant *variant;
+    step_time *steps;
+    size_t count;
+    double runs[ROTA_MAX_NESTING + 2]; /* of a step at each depth */
+} estimate;
+
+static void add_estimate(void *context, const rota_step *step, unsigned depth) {
+    estimate *self = context;
+    rota_plan alone = {0};
+    rota_add_step_cost(self->variant, step, &alone);
+    double inside = 0;
+    for (uint32_t i = 0; i < step->plan_count; i++)
+        inside += step->plans[i].cost;
+    double runs = self->runs[depth];
+    if (step->plan_count > 0)
+        self->runs[depth + 1] = inside > 0 ? runs * alone.cost / inside : 0;
+    else
+        self->steps[self->count++] = (step_time){self->variant, step, runs * alone.cost, runs};
+}
+
+static int by_op(const void *a, const void *b) {
+    return strcmp(((const step_time *)a)->step->op, ((const step_time *)b)->step->op);
+}
+
+/* Such as "3 copy, 12 kernel". Returns the first step that calls outside code, or null. */
+static const rota_step *print_op_counts(const estimate *all) {
+    const rota_step *marked = NULL;
+    for (size_t i = 0; !marked && i < all->count; i++)
+        marked = all->steps[i].step->outside ? all->steps[i].step : NULL;
+    qsort(all->steps, all->count, sizeof *all->steps, by_op);
+    for (size_t first = 0, end = 0; first < all->count; first = end) {
+        while (end < all->count && by_op(&all->steps[first], &all->steps[end]) == 0)
+            end++;
+        printf("%s%zu %s", first ? ", " : "    ", end - first, all->steps[first].step->op);
+    }
+    putchar('\n');
+    return marked;
+}
+
+static rota_status print_costly_lines(const estimate *all, size_t most, rota_error *error) {
+    size_t count;
+    source_time *lines = sum_times(all->steps, all->count, BY_LINE, &count);
+    if (!lines)
+        return rota_fail_memory(error);
+    double total = 1e-9;
+    for (size_t i = 0; i < all->count; i++)
+        total += all->steps[i].nanoseconds;
+    for (size_t i = 0; i < rota_min(count, most); i++) {
+        printf("    about %2.0f%%  ", 100 * lines[i].nanoseconds / total);
+        print_text(stdout, rota_source_text(lines[i].source).text);
+        putchar('\n');
+    }
+    free(lines);
+    return ROTA_OK;
+}
+
+/* In place of the steps; or after them, if straight-line code hides where their time goes. */
+static rota_status print_summary(listing *list, size_t most, bool counts_ops, rota_error *error) {
+    estimate all = {list->variant, calloc(list->variant->step_count + 1, sizeof(step_time)),
+                    .runs = {1}};
+    if (!all.steps)
+        return rota_fail_memory(error);
+    walk_steps(list->variant, &(step_visitor){.step = add_estimate, .context = &all});
+    bool is_wanted = counts_ops;
+    for (size_t i = 0; i < all.count; i++) {
+        const rota_kernel_detail *kernel = rota_kernel_of(all.steps[i].step);
+        is_wanted |= kernel && kernel->terms;
+    }
+    const rota_step *marked = counts_ops ? print_op_counts(&all) : NULL;
+    if (marked)
+        list_step(list, marked, 0);
+    rota_status status = is_wanted ? print_costly_lines(&all, most, error) : ROTA_OK;
+    free(all.steps);
+    return status;
+}
+
+static rota_status print_steps(const char *label, const rota_entry *entry, rota_variants all,
+                               size_t most, rota_error *error) {
+    listing list = {choose_shown(all), .is_whole = most == SIZE_MAX};
+    size_t count = list.variant->step_count;
+    printf("  %-8s %zu", label, count);
     if (all.count > 1)
         print_variant_name(entry, list.variant);
     putchar('\n');
-    walk_steps(list.variant, &(step_visitor){print_step, print_plan_label, &list});
+    if (count <= most)
+        walk_steps(list.variant, &(step_visitor){list_step, print_plan_label, &list});
+    size_t room = count <= most ? most - count : most - 1;
+    ROTA_TRY(print_summary(&list, list.is_whole ? room : rota_min(room, LINES_SHOWN), count > most,
+                           error));
     for (size_t i = 0; !list.has_marks && i < all.count; i++)
         if ((list.has_marks = all.items[i]->calls_outside)) {
             fputs("  * a step of another variant", stdout);
             print_variant_name(entry, all.items[i]);
             putchar('\n');
         }
-    return list.has_marks;
+    return ROTA_OK;
+}
+
+static size_t step_lines(rota_variants all, size_t most) {
+    if (all.count == 0)
+        return 0;
+    size_t count = choose_shown(all)->step_count;
+    return 1 + rota_min(count <= most ? count + LINES_SHOWN : 2 + LINES_SHOWN, most);
+}
+
+size_t entry_lines(const rota_entry *entry, size_t most) {
+    return 5 + entry->size_count + port_lines(&entry->inputs, most) +
+           port_lines(&entry->outputs, most) + step_lines(entry->begins, most) +
+           step_lines(entry->variants, most);
 }
 
 static size_t most_scratch(rota_variants all) {
@@ -129,12 +219,12 @@ static size_t most_scratch(rota_variants all) {
     return most;
 }
 
-bool print_entry(const rota_entry *entry) {
+rota_status print_entry(const rota_entry *entry, size_t most, rota_error *error) {
     fputs("\nentry ", stdout);
     print_text(stdout, entry->name);
     putchar('\n');
-    print_ports("  input", &entry->inputs);
-    print_ports("  output", &entry->outputs);
+    print_some_ports("  input", &entry->inputs, most);
+    print_some_ports("  output", &entry->outputs, most);
     for (size_t i = 0; i < entry->size_count; i++)
         print_size(entry, i);
     print_batch_sizes("  batch", entry);
@@ -148,6 +238,7 @@ bool print_entry(const rota_entry *entry) {
         printf("  variants %zu\n", entry->variants.count + entry->begins.count);
     printf("  scratch  %s\n",
            memory_text(rota_max(most_scratch(entry->begins), most_scratch(entry->variants))).text);
-    bool has_marks = entry->begins.count > 0 && print_steps("begin", entry, entry->begins);
-    return print_steps("steps", entry, entry->variants) || has_marks;
+    if (entry->begins.count > 0)
+        ROTA_TRY(print_steps("begin", entry, entry->begins, most, error));
+    return print_steps("steps", entry, entry->variants, most, error);
 }

@@ -21,6 +21,17 @@ void print_ports(const char *label, const rota_buffers *ports) {
     }
 }
 
+size_t port_lines(const rota_buffers *ports, size_t most) {
+    return ports->count > most && ports->count - most > 3 ? most : ports->count;
+}
+
+void print_some_ports(const char *label, const rota_buffers *ports, size_t most) {
+    size_t shown = port_lines(ports, most) < ports->count ? most - 1 : ports->count;
+    print_ports(label, &(rota_buffers){ports->items, shown});
+    if (shown < ports->count)
+        printf("%-10s and %zu more\n", "", ports->count - shown);
+}
+
 rota_text memory_text(size_t bytes) {
     static const char *const units[] = {"bytes", "KiB", "MiB", "GiB", "TiB"};
     double amount = (double)bytes;

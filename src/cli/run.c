@@ -50,12 +50,28 @@ static bool report_failure(void *context, size_t index, rota_status status, cons
     return !each->stops_at_failure;
 }
 
+/* As a mapper would run them, but each alone. */
+static rota_status map_checked(const caller *self, const rota_map *map, rota_error *error) {
+    for (size_t i = 0; i < map->count; i++) {
+        rota_status status = call_checked(self, i, map->deadline, error);
+        if (status == ROTA_EXPIRED)
+            return status;
+        map->has_ended[i] = true;
+        if (status && !map->on_failure(map->context, i, status, error->message))
+            return ROTA_CANCELLED;
+    }
+    return ROTA_OK;
+}
+
 static exit_code map_and_deliver(const caller *self, const options *given, outcomes *each) {
     rota_map map = map_of(self, each->has_ended);
     map.context = each;
     map.on_failure = report_failure;
     rota_error error;
-    if (rota_mapper_run(self->mapper, &map, &error) == ROTA_CANCELLED)
+    rota_status status = own_value(given, "check-finite")
+                             ? map_checked(self, &map, &error)
+                             : rota_mapper_run(self->mapper, &map, &error);
+    if (status == ROTA_CANCELLED)
         rota_error_set(&error, ROTA_CANCELLED, "not run, since the state lacks the one before");
     for (size_t first = 0, end = 0; first < map.count; first = ++end) {
         while (end < map.count && !each->has_ended[end])
@@ -70,9 +86,12 @@ static exit_code call_and_deliver(const caller *self, const options *given) {
     rota_error error;
     if (given->output && make_output_directory(given->output, &error))
         return report(EXIT_FAILED, &error);
-    if (!self->requests.has_axis)
-        return call_once(self, &error) ? report(EXIT_FAILED, &error)
-                                       : deliver(self, given, &(outcomes){0});
+    if (!self->requests.has_axis) {
+        rota_status status = own_value(given, "check-finite")
+                                 ? call_checked(self, 0, deadline_from_now(self), &error)
+                                 : call_once(self, &error);
+        return status ? report(EXIT_FAILED, &error) : deliver(self, given, &(outcomes){0});
+    }
     size_t count = self->requests.count;
     bool *flags = calloc(2 * count + 1, sizeof *flags);
     if (!flags)
@@ -91,6 +110,7 @@ static const own_option run_options[] = {
     PARAMS_OPTION,
     STATE_OPTION,
     {"save-state", "FILE", "write the final state, as .safetensors or .npz"},
+    {"check-finite", NULL, "stop at the first step that makes a NaN or an infinity"},
     {0},
 };
 

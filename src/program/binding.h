@@ -68,7 +68,7 @@ rota_run_variant(rota_instance *instance, const rota_variant *variant, rota_stat
                     instance->thread_workspace,
                     error,
                     extras->deadline != ROTA_NO_DEADLINE || extras->cancel || extras->times ||
-                        instance->stop_test || use.pause,
+                        instance->stop_test || use.pause || extras->checks_finite,
                     extras->deadline,
                     extras->cancel,
                     instance->stop_test,
@@ -76,7 +76,8 @@ rota_run_variant(rota_instance *instance, const rota_variant *variant, rota_stat
                     live_rows,
                     instance->sizes,
                     use.caches,
-                    use.pause};
+                    use.pause,
+                    extras->checks_finite ? variant : NULL};
     if (variant->marks_state)
         rota_mark_overwritten(variant, use.state);
     /* Steps change the state where it lies. Only a call that can fail needs a way back. */

@@ -141,6 +141,7 @@ rota_status rota_call(rota_instance *instance, const rota_entry *entry, const ro
                              error));
     rota_call_options given;
     ROTA_TRY(rota_read_options(rota_call_options, session, options, &given, error));
-    rota_call_extras extras = {given.deadline, given.cancel, given.session, &sizes};
+    rota_call_extras extras = {given.deadline, given.cancel, given.session, &sizes,
+                               .checks_finite = given.check_finite};
     return rota_call_unchecked(instance, entry, inputs, outputs, &extras, error);
 }

@@ -15,10 +15,10 @@ rota_status rota_find_branches(rota_loader *loader, rota_plan *plan);
 void rota_make_fork_step(rota_variant *variant, const rota_plan *branches, size_t count,
                          rota_step *step);
 
-/* A stop test is for the calling thread alone, a pause keeps a place in the plan's own order, and
- * the times of steps must add up. */
+/* A stop test is for the calling thread alone, a pause keeps a place in the plan's own order, the
+ * times of steps must add up, and a check names the first. */
 static inline bool rota_may_fork(const rota_run *run) {
-    return !run->is_branch && !run->stop_test && !run->pause && !run->times &&
+    return !run->is_branch && !run->stop_test && !run->pause && !run->times && !run->checked &&
            rota_pool_threads(run->pool) > 1;
 }
 

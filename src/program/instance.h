@@ -98,6 +98,8 @@ typedef struct rota_call_extras {
     uint64_t *steps; /* if not null, it gets the steps that an iterative request took */
     bool outputs_are_fresh; /* they overlap nothing, so that need not be checked */
     bool caller_undoes;     /* after a failure it puts the state back itself */
+    bool checks_finite;     /* see finite.h */
+    uint64_t max_steps;     /* of an iterative request, if not 0 and below the entry's */
 } rota_call_extras;
 
 /* rota_call, for tensors that are known to have the right types. Only their data is looked at. */

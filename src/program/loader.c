@@ -7,6 +7,7 @@
 #include "program/caches.h"
 #include "program/compare.h"
 #include "program/packing.h"
+#include "program/sources.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -92,6 +93,7 @@ static rota_status load_program(rota_loader *loader, json_t *manifest) {
     json_t *counters = NULL;
     json_t *backends = NULL;
     json_t *python = NULL;
+    json_t *sources = NULL;
     const char *place = NULL;
     program->producer = "";
     ROTA_TRY(rota_choose_target(loader));
@@ -107,9 +109,10 @@ static rota_status load_program(rota_loader *loader, json_t *manifest) {
         ROTA_MAY_HAVE(LIST, "member", NULL), ROTA_MAY_HAVE(SIZE, "max_steps", NULL),
         ROTA_MAY_HAVE(SIZE, "parts", NULL), ROTA_MAY_HAVE(TEXT, "place", &place),
         ROTA_MAY_HAVE(LIST, "counters", &counters), ROTA_MAY_HAVE(LIST, "backends", &backends),
-        ROTA_MAY_HAVE(OBJECT, "python", &python)));
+        ROTA_MAY_HAVE(OBJECT, "python", &python), ROTA_MAY_HAVE(OBJECT, "sources", &sources)));
     ROTA_TRY(rota_keep_text(loader, &program->producer));
     ROTA_TRY(keep_python(loader, python));
+    ROTA_TRY_IN(rota_load_sources(loader, sources), loader->error, "\"sources\"");
     ROTA_TRY(rota_load_counters(loader, counters));
     ROTA_TRY(rota_offer_mailbox(loader));
     ROTA_TRY(rota_load_buffers(loader, constants, ROTA_CONSTANT, &program->constants));

@@ -4,7 +4,9 @@
 #include "base/thread.h"
 #include "base/tuning.h"
 #include "program/cost.h"
+#include "program/finite.h"
 #include "program/fork.h"
+#include "program/sources.h"
 #include "program/step.h"
 
 #include <math.h>
@@ -56,6 +58,7 @@ static rota_status load_step(rota_loader *loader, json_t *json, rota_step *step)
     step->name = json_string_value(json_object_get(json, "name"));
     step->number = (uint32_t)variant->step_count++;
     step->first_operand = (uint32_t)variant->operand_count;
+    ROTA_TRY(rota_load_step_sources(loader, json_object_get(json, "source"), step));
     ROTA_TRY(ops[kind].load(loader, json, step));
     variant->is_parallel |= step->workgroups > 1 && !step->is_guest;
     variant->calls_outside |= step->outside != NULL;
@@ -164,6 +167,9 @@ static rota_status run_watched_step(const rota_step *step, rota_run *run) {
     rota_run_pause *pause = run->pause;
     ROTA_TRY(rota_check_stop(run));
     ROTA_TRY(check_pause(pause));
+    bool is_checked = run->check && step->plan_count == 0;
+    if (is_checked)
+        rota_check_before_step(step, run);
     uint64_t began = run->times ? rota_now() : 0;
     run->pause = step->is_resumable ? pause : NULL;
     rota_status status = step->polls ? run_polled(step, run) : run_step(step, run);
@@ -175,10 +181,12 @@ static rota_status run_watched_step(const rota_step *step, rota_run *run) {
         run->times[step->number].nanoseconds += rota_now() - began;
         run->times[step->number].runs++;
     }
-    return ROTA_OK;
+    return is_checked ? rota_check_after_step(step, run) : ROTA_OK;
 }
 
 static __attribute__((noinline)) rota_status run_watched(const rota_plan *plan, rota_run *run) {
+    if (run->checked && !run->check)
+        return rota_run_checked(run);
     if (plan->count == 0) /* or a loop with nothing in it could not be stopped */
         return rota_check_stop(run);
     for (size_t i = rota_resume_place(run->pause, 0); i < plan->count; i++)

@@ -125,6 +125,8 @@ struct rota_step {
     const char *outside; /* code that it calls which may allocate, lock or enter the kernel */
     uint64_t workgroups; /* the most that it is cut into; 0 if it does no work of its own */
     uint32_t number;     /* within the variant */
+    uint32_t source_count;
+    const uint32_t *sources; /* rows of the program's table; see sources.h */
 
     uint32_t plan_count; /* a loop's test and body, a conditional's branches, a called plan */
     const rota_plan *plans;
@@ -253,6 +255,12 @@ typedef struct rota_overlay {
     bool prepares;       /* some of its own are inputs of "prepare" */
 } rota_overlay;
 
+typedef struct rota_source_table {
+    const char **names;
+    uint32_t *cells;
+    size_t count; /* of rows */
+} rota_source_table;
+
 typedef struct rota_guest rota_guest;
 
 /* Addresses in a guest's memory; see code/guest.h. */
@@ -279,6 +287,7 @@ struct rota_program {
     const char *arches;   /* of all its targets, in words; or null if it has one */
     const char *features; /* the instruction sets that it needs, with spaces between */
     const char *python;   /* JSON for the binding, or null */
+    rota_source_table sources;
     rota_buffers constants, params, state; /* a parameter is a constant to the steps */
     uint64_t state_hash;                   /* of its names and types */
     bool in_place, has_sessions;

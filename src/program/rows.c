@@ -363,7 +363,9 @@ static rota_status run_to_end(rota_rows *self, const rota_arguments *request, ch
                               const rota_call_extras *extras, rota_error *error) {
     ROTA_TRY(rota_rows_enter(self, 0, request, shared_state, extras, error));
     uint64_t steps = 0;
-    for (; steps < self->entry->max_steps && !rota_rows_is_done(self, 0); steps++)
+    uint64_t most = self->entry->max_steps;
+    most = extras->max_steps && extras->max_steps < most ? extras->max_steps : most;
+    for (; steps < most && !rota_rows_is_done(self, 0); steps++)
         ROTA_TRY(rota_rows_step(self, 1, shared_state, extras, error));
     if (extras->steps)
         *extras->steps = steps;

@@ -26,6 +26,8 @@ typedef struct rota_cache_use {
     rota_pages releasable; /* private, anonymous memory */
 } rota_cache_use;
 
+typedef struct rota_finite_check rota_finite_check;
+
 /* One call in progress. */
 struct rota_run {
     rota_kernel_arg *args; /* one for each of the variant's operands */
@@ -44,6 +46,8 @@ struct rota_run {
 
     const rota_cache_use *caches; /* or null */
     rota_run_pause *pause;        /* or null; a run that has one is watched */
+    const rota_variant *checked;  /* itself, in the checking mode, which is watched; see finite.h */
+    rota_finite_check *check;     /* once that has begun */
     bool is_branch;               /* it is one of several that run at once */
     rota_guest *guest;            /* if the program has guests */
 };
@@ -68,10 +72,20 @@ typedef struct rota_kernel_detail {
     size_t turns;          /* of the loops in it, as far as they are known */
     uint32_t export_index; /* in a module */
     bool uses_mailbox;
+    unsigned constants;   /* the kinds that are not finite, as in survey.h, that it may give */
+    const int64_t *terms; /* of straight-line code: how many each of its sources has; or null */
 } rota_kernel_detail;
 
+/* Null for any other step. */
+static inline const rota_kernel_detail *rota_kernel_of(const rota_step *step) {
+    return strcmp(step->op, "kernel") == 0 ? step->detail : NULL;
+}
+
 /* The keys that every step has. Put it first in the step's own rota_read_fields. */
-#define ROTA_STEP_FIELDS ROTA_NEEDS(TEXT, "op", NULL), ROTA_MAY_HAVE(TEXT, "name", NULL)
+#define ROTA_STEP_FIELDS                                                                           \
+    ROTA_NEEDS(TEXT, "op", NULL), ROTA_MAY_HAVE(TEXT, "name", NULL),                               \
+        ROTA_MAY_HAVE(ANY, "source", NULL)
+#define ROTA_STEP_FIELD_COUNT 3
 
 /* Reads the step's own keys, takes its operands, and sets its `function`. */
 typedef rota_status rota_step_loader(rota_loader *loader, json_t *json, rota_step *step);

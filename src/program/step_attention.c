@@ -164,11 +164,14 @@ static rota_status read_masking(rota_loader *loader, const char *word, rota_mask
 rota_status rota_load_attention_step(rota_loader *loader, json_t *json, rota_step *step) {
     const char *masking = maskings[ROTA_REPLACE];
     json_t *live = NULL;
-    rota_field fields[4 + ROTA_ATTENTION_OPERANDS + 1] = {ROTA_STEP_FIELDS,
-                                                          ROTA_MAY_HAVE(TEXT, "masking", &masking),
-                                                          ROTA_MAY_HAVE(LIST, "live", &live)};
+    enum {
+        COMMON = ROTA_STEP_FIELD_COUNT + 2
+    };
+    rota_field fields[COMMON + ROTA_ATTENTION_OPERANDS + 1] = {
+        ROTA_STEP_FIELDS, ROTA_MAY_HAVE(TEXT, "masking", &masking),
+        ROTA_MAY_HAVE(LIST, "live", &live)};
     for (size_t i = 0; i < ROTA_ATTENTION_OPERANDS; i++)
-        fields[4 + i] = (rota_field){forms[i].key, ROTA_FIELD_ANY, i <= ROTA_RESULT};
+        fields[COMMON + i] = (rota_field){forms[i].key, ROTA_FIELD_ANY, i <= ROTA_RESULT};
     ROTA_TRY(rota_read_field_list(json, fields, loader->error));
     attention_step *self;
     ROTA_KEEP(loader, self, 1);

@@ -27,7 +27,7 @@ static rota_status find_routine(rota_loader *loader, json_t *json, rota_routine 
 static rota_status read_keys(rota_loader *loader, json_t *json, rota_step *step,
                              rota_lapack *lapack, rota_view *views) {
     enum {
-        COMMON = 3
+        COMMON = ROTA_STEP_FIELD_COUNT + 1
     };
     const rota_signature *signature = &rota_signatures[lapack->routine];
     rota_field fields[COMMON + ROTA_OPTIONS + ROTA_LAPACK_MAX_OPERANDS + 1] = {

@@ -48,6 +48,8 @@ rota_status rota_resident_call(rota_resident *self, const char *entry, const rot
                                const rota_call_options *given, rota_error *error) {
     rota_call_options options;
     ROTA_TRY(rota_read_options(rota_call_options, session, given, &options, error));
+    if (options.check_finite)
+        return rota_fail(error, ROTA_INVALID, "check_finite needs an instance: use rota_call");
     ROTA_TRY(rota_resident_check_may_wait(self, error));
     rota_task *task;
     ROTA_TRY(open_task(self, entry, &options, &task, error));

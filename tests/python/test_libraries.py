@@ -27,7 +27,9 @@ def test_against_jit(load, make, tolerance):
 def test_a_solver_that_gives_up_fails_the_call(load):
     work = workloads.diffrax_solve()
     program = load(work.fn, *work.args)
-    with pytest.raises(rota.CallError, match=r"pure_callback .*library_workloads\.py:\d+"):
+    with pytest.raises(
+        rota.CallError, match=r"library_workloads\.py:\d+: The maximum number of solver"
+    ):
         program(work.args[0], work.args[1] * 1e6)
 
 

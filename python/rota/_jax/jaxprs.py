@@ -144,12 +144,21 @@ def scan_counts(eqn: Any) -> tuple[int, int]:
     return eqn.params["num_consts"], eqn.params["num_carry"]
 
 
+def within(source: Any, caller: Any) -> Any:
+    """The source info of an equation that leaves its call. Its scopes are counted from the call,
+    and so is its Python stack after JAX 0.9."""
+    traceback = source.traceback or caller.traceback
+    if source.traceback and caller.traceback and hasattr(traceback, "__add__"):
+        traceback += caller.traceback
+    return source.replace(traceback=traceback, name_stack=caller.name_stack + source.name_stack)
+
+
 @contextlib.contextmanager
 def context_of(eqn: Any) -> Iterator[None]:
     """What is bound in it has the equation's source line and scopes."""
-    names = source_info_util.current_name_stack() + eqn.source_info.name_stack
+    source = within(eqn.source_info, source_info_util.current())
     with (
-        source_info_util.user_context(eqn.source_info.traceback, name_stack=names),
+        source_info_util.user_context(source.traceback, name_stack=source.name_stack),
         eqn.ctx.manager,
     ):
         yield

@@ -121,8 +121,11 @@ class Opened(Builder):
                 self._vars_by_id[id(value)] = self._new_constant(aval, value), value
         return self._vars_by_id[id(value)][0]
 
-    def _absorb(self, closed: Any, args: Sequence[Any], source: Any) -> list[Any]:
-        """JAX traces its own functions once for all callers, so `source` gives them this one's."""
+    def _absorb(
+        self, closed: Any, args: Sequence[Any], caller: Any, is_jaxs_own: bool = False
+    ) -> list[Any]:
+        """`caller` is the source info of the equation that is opened, if one is. JAX traces its own
+        functions once for all callers, so they get just that."""
         jaxpr = getattr(closed, "jaxpr", closed)
         names = dict(zip(jaxpr.invars, args, strict=True))
         for var, value in zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=True):
@@ -135,7 +138,8 @@ class Opened(Builder):
 
         for eqn in jaxpr.eqns:
             inputs = [renamed(atom) for atom in eqn.invars]
-            copy = eqn.replace(invars=inputs, source_info=source or eqn.source_info)
+            source = jaxprs.within(eqn.source_info, caller) if caller else eqn.source_info
+            copy = eqn.replace(invars=inputs, source_info=caller if is_jaxs_own else source)
             names.update(zip(eqn.outvars, self._open(copy), strict=True))
         return [renamed(atom) for atom in jaxpr.outvars]
 
@@ -151,7 +155,7 @@ class Opened(Builder):
             return self.add(eqn)
         if (inner := _callee(eqn)) is not None:
             is_jaxs_own = _is_jaxs_own(getattr(inner, "jaxpr", inner))
-            return self._absorb(inner, eqn.invars, eqn.source_info if is_jaxs_own else None)
+            return self._absorb(inner, eqn.invars, eqn.source_info, is_jaxs_own)
         pieces = nesting.take_apart(eqn)
         is_folded_whole = is_heavy and all(map(self.is_fixed, eqn.invars))
         if pieces is None or is_folded_whole:
@@ -194,7 +198,9 @@ class Opened(Builder):
             self.eqns.append(nest)
             return outputs
         ((closed, outer),) = pieces.jaxprs
-        return unrolling.unroll(self, nest, lambda own: self._absorb(closed, [*outer, *own], None))
+        return unrolling.unroll(
+            self, nest, lambda own: self._absorb(closed, [*outer, *own], eqn.source_info)
+        )
 
 
 def _counts_from_zero(aval: Any, value: Any) -> bool:

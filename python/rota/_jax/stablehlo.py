@@ -13,6 +13,7 @@ from jaxlib.mlir.dialects import chlo
 from numpy.typing import NDArray
 
 from rota import _ports
+from rota._jax import runtime_errors
 from rota._xla.substitutes import JAX_EXPANDS_ERFC, MOST_ACCURATE_ERFC
 
 
@@ -26,8 +27,8 @@ def _whole_erfc(_: Any, x: Any, accuracy: Any = None) -> list[Any]:
 
 def lower(fn: Callable[..., Any], arguments: Sequence[Any], is_rewritten: bool = False) -> str:
     """The module's parameters are exactly the arguments. One that `is_rewritten` goes to Rota's
-    compiler, which looks for erfc."""
-    rules = ((lax.erfc_p, _whole_erfc),) if is_rewritten and JAX_EXPANDS_ERFC else None
+    compiler, which looks for erfc and for the messages of errors."""
+    rules: Any = (runtime_errors.LOWERING_RULE, *[(lax.erfc_p, _whole_erfc)] * JAX_EXPANDS_ERFC)
     lowered = (
         jax.jit(fn, keep_unused=True)
         .trace(*arguments)
@@ -36,7 +37,7 @@ def lower(fn: Callable[..., Any], arguments: Sequence[Any], is_rewritten: bool =
             _private_parameters=mlir.LoweringParameters(
                 # Newer JAX would turn the remaining constants into parameters unknown to us.
                 hoist_constants_as_args=False,
-                override_lowering_rules=rules,
+                override_lowering_rules=rules if is_rewritten else None,
             ),
         )
     )

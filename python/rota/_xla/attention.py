@@ -21,6 +21,7 @@ from rota._xla.attention_formulas import Formula, formula_of
 from rota._xla.attention_pattern import FLOATS, Found
 from rota._xla.calls import Calls, Operand
 from rota._xla.products import Own
+from rota._xla.sources import merged_location
 from rota._xla.views import View
 
 # The step has a fixed cost for each head, so one with fewer multiply-adds is faster in others.
@@ -249,7 +250,9 @@ def _take(calls: Calls, found: Found) -> None:
     step = live.mark_attention(step, graph.producer(found.result.value), in_dot, calls.batch)
     operands = [Operand.laid_out(seen.value) for seen, _ in read.values()]
     out = dataclasses.replace(out, value=_widened(out.value))
-    call = calls.put(step, operands, [out], ir.Location.name("attention"))
+    call = calls.put(
+        step, operands, [out], merged_location("attention", [graph.producer(found.result.value)])
+    )
     _erase_unused(graph.producer(out.value))
     origins.hand_over(call)
 

@@ -74,7 +74,8 @@ def _compile(bytecode: bytes, threads: int, chosen: Any, unrolls: bool) -> Any:
 def _with_objects(result: Any) -> Build:
     from rota._xla.code.x86 import Objects
 
-    return Build(result, Objects(file.contents for file in result.object_files))
+    # XLA lists them as its threads finish, and a program's bytes are not to depend on that.
+    return Build(result, Objects(sorted(file.contents for file in result.object_files)))
 
 
 def _as_ir(bytecode: bytes, threads: int, unrolls: bool, has_f16: bool) -> Build:

@@ -16,7 +16,7 @@ from jaxlib.mlir.dialects import stablehlo
 
 from rota import _ports
 from rota._manifest import Signature
-from rota._xla import graph, live
+from rota._xla import graph, live, sources
 from rota._xla.calls import TARGET, Calls, Operand
 from rota._xla.products import Own
 from rota._xla.views import View
@@ -286,7 +286,7 @@ class _Taker:
         with ir.InsertionPoint(before), before.location:
             out = Operand.laid_out(graph.producer(like).clone().results[0])
         step = Own("zeros", {"out": (0, View.dense([math.prod(out.view.shape)]))}, {})
-        call = self._calls.put(step, [], [out], ir.Location.name("zeros"))
+        call = self._calls.put(step, [], [out], sources.merged_location("zeros", [before]))
         self._zeros_count += 1
         config = {"step": ir.DictAttr(call.attributes["backend_config"])["step"]}
         config["which"] = ir.IntegerAttr.get(config["step"].type, self._zeros_count)

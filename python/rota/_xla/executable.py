@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import json
 import math
-import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+import ml_dtypes
 import numpy as np
 
 from rota._errors import ExportError
-from rota._xla import polling
+from rota._manifest import Source
+from rota._xla import polling, sources
 from rota._xla.code.kernels import Kernels
 from rota._xla.schema import enum_name
 
@@ -23,6 +26,20 @@ _NUMBER_FIELDS = {
 
 # These give their first operand's buffer.
 _PASS_THROUGH = {"bitcast", "while", "opt-barrier", "add-dependency", "domain"}
+_MOST_FOLLOWED = 4
+
+_FLOATS = {
+    "F16": np.float16, "BF16": ml_dtypes.bfloat16, "F32": np.float32, "F64": np.float64,
+    "C64": np.float32, "C128": np.float64,
+}  # fmt: skip
+_REARRANGING = {"bitcast", "broadcast", "convert", "copy", "reshape", "transpose"}
+# The operands that an instruction does not pass on.
+_ABSORBED = {
+    "clamp": {"+inf", "-inf"},
+    "compare": {"nan", "+inf", "-inf"},
+    "maximum": {"-inf"},
+    "minimum": {"+inf"},
+}
 
 
 class UnsupportedError(Exception):
@@ -35,6 +52,11 @@ class Slice(NamedTuple):
     size: int
 
 
+class _Caller(NamedTuple):
+    instruction: Any
+    first_operand: int  # that the called computation takes
+
+
 class Term(NamedTuple):
     """An instruction, with all that it is computed from. Only the elementary ones are complete."""
 
@@ -42,20 +64,6 @@ class Term(NamedTuple):
     element: str  # XLA's name for it
     detail: object = None  # a parameter's number, a constant's bytes, or a comparison's direction
     operands: tuple[Term, ...] = ()
-
-
-def _is_library(path: str) -> bool:
-    return (
-        "site-packages" in path
-        or "dist-packages" in path
-        or path.startswith(
-            (
-                os.path.dirname(os.path.dirname(__file__)) + os.sep,
-                os.path.dirname(os.__file__),
-                "<frozen",
-            )
-        )
-    )
 
 
 def backend_config(instruction: Any, module: Any) -> bytes:
@@ -75,6 +83,7 @@ class Executable:
         self._computations = {c.id: c for c in self._module.computations}
         self._by_name = {i.name: i for c in self._module.computations for i in c.instructions}
         self._by_id = {i.id: i for i in self._by_name.values()}
+        self._stacks: dict[int, tuple[sources.Frame, ...]] = {}
 
         self._definitions = {b.id: b.defined_at for b in result.buffer_assignment.logical_buffers}
         self._slices = {}
@@ -96,18 +105,18 @@ class Executable:
         return self._sibling(computation.instructions[0], computation.root_id)
 
     def _locate(
-        self, instruction: Any, index: tuple[int, ...], callers: tuple[Any, ...] = ()
+        self, instruction: Any, index: tuple[int, ...], callers: tuple[_Caller, ...] = ()
     ) -> Slice:
         """Follows a value back to the instruction that gave it its buffer."""
         while (instruction.id, index) not in self._slices:
             opcode, operand = instruction.opcode, 0
             if opcode in ("call", "conditional"):
-                callers = (*callers, instruction)
+                callers = (*callers, _Caller(instruction, int(opcode == "conditional")))
                 instruction = self._root(instruction.called_computation_ids[0])
                 continue
             if opcode == "parameter" and callers:
-                operand = instruction.parameter_number + (callers[-1].opcode == "conditional")
-                instruction, callers = callers[-1], callers[:-1]
+                operand = instruction.parameter_number + callers[-1].first_operand
+                instruction, callers = callers[-1].instruction, callers[:-1]
             elif opcode == "tuple":
                 operand, index = index[0], index[1:]
             elif opcode == "get-tuple-element":
@@ -128,6 +137,32 @@ class Executable:
             return {self._locate(end, index) for end in ends for index in _indices(end.shape)}
         except (ExportError, IndexError):
             return None
+
+    @functools.cached_property
+    def _callers(self) -> dict[int, _Caller]:
+        """By each instruction's id, what calls its computation."""
+        return {
+            inner.id: _Caller(each, (1 + index) * (each.opcode == "conditional"))
+            for each in self._by_name.values()
+            if each.opcode in ("call", "conditional", "while")
+            for index, id_ in enumerate(each.called_computation_ids)
+            for inner in self._computations[id_].instructions
+        }
+
+    def operands(self, instruction: Any) -> list[Any]:
+        return [self._sibling(instruction, id_) for id_ in instruction.operand_ids]
+
+    def shapes_at(self, instructions: Sequence[Any]) -> dict[Slice, Any]:
+        """The shapes of the arrays that they give, by their places, as far as those are known."""
+        found = {}
+        for instruction in instructions:
+            callers: tuple[_Caller, ...] = ()
+            while caller := self._callers.get((callers[0][0] if callers else instruction).id):
+                callers = (caller, *callers)
+            for index, shape in _arrays(instruction.shape):
+                with contextlib.suppress(ExportError, IndexError):
+                    found[self._locate(instruction, index, callers)] = shape
+        return found
 
     def chain_in(self, fusion: Any) -> list[Any]:
         """Its instructions from the parameter on, if each has one operand. Or else none."""
@@ -221,25 +256,82 @@ class Executable:
             for inner in self._computations[id_].instructions:
                 yield from self.loops_in(inner, outer)
 
-    def _frames(self, instruction: Any) -> Iterator[tuple[str, int]]:
-        """The Python stack that made the instruction, innermost first."""
-        index = self._module.stack_frame_index
-        frame_id = instruction.metadata.stack_frame_id
-        for _ in index.stack_frames:
-            if not 0 < frame_id <= len(index.stack_frames):
-                break
-            frame = index.stack_frames[frame_id - 1]
-            location = index.file_locations[frame.file_location_id - 1]
-            yield index.file_names[location.file_name_id - 1], location.line
-            frame_id = frame.parent_frame_id
-        if instruction.metadata.source_file:
-            yield instruction.metadata.source_file, instruction.metadata.source_line
+    def _frames(self, frame_id: int) -> tuple[sources.Frame, ...]:
+        """A Python stack, innermost first."""
+        if frame_id not in self._stacks:
+            index, at = self._module.stack_frame_index, frame_id
+            frames: list[sources.Frame] = []
+            while 0 < at <= len(index.stack_frames) and len(frames) < len(index.stack_frames):
+                frame = index.stack_frames[at - 1]
+                location = index.file_locations[frame.file_location_id - 1]
+                frames.append((index.file_names[location.file_name_id - 1], location.line))
+                at = frame.parent_frame_id
+            self._stacks[frame_id] = tuple(frames)
+        return self._stacks[frame_id]
 
-    def source_line(self, name: str) -> str | None:
-        """Where the user's code asked for the named instruction, as "file:line"."""
-        frames = list(self._frames(self._by_name[name])) if name in self._by_name else []
-        chosen = [frame for frame in frames if not _is_library(frame[0])] or frames
-        return f"{chosen[0][0]}:{chosen[0][1]}" if chosen else None
+    def source(self, instruction: Any) -> Source | None:
+        metadata = instruction.metadata
+        frames = self._frames(metadata.stack_frame_id)
+        if not frames and metadata.source_file:
+            frames = ((metadata.source_file, metadata.source_line),)
+        return sources.find(metadata.op_name, frames, instruction.opcode)
+
+    def within(self, instruction: Any) -> Iterator[Any]:
+        """What it calls, in order, and then itself. A reducer is left out: all reductions of a
+        kind share one, whose source is the first's."""
+        if instruction.opcode in ("call", "conditional", "fusion", "while"):
+            for id_ in instruction.called_computation_ids:
+                for inner in self._computations[id_].instructions:
+                    yield from self.within(inner)
+        yield instruction
+
+    def sources_of(self, instruction: Any, is_whole: bool) -> list[Source]:
+        """Of a step that `is_whole`, or else only runs others. What XLA has added, such as a copy,
+        has the line of its operand."""
+        for _ in range(_MOST_FOLLOWED):
+            inside = self.within(instruction) if is_whole else [instruction]
+            found = sources.merged_in(instruction.metadata.op_name) or sources.likeliest(
+                (self.source(each), each.opcode) for each in inside
+            )
+            if found or not instruction.operand_ids:
+                break
+            instruction, is_whole = self.operands(instruction)[0], False
+        return found
+
+    def non_finite_constants(self, kernel: Any) -> set[str]:
+        """Which of "nan" and "inf" the user wrote in it, and may so be among its results."""
+        inside, written = list(self.within(kernel)), set()
+        values = {each.id: _non_finite(each) for each in inside if each.opcode == "constant"}
+        if not any(values.values()):
+            return set()
+        for each in inside:
+            given = [values.get(operand.id, set()) for operand in self.operands(each)]
+            if each.opcode in ("reduce", "reduce-window"):  # the rest are identities
+                given = given[: len(given) // 2]
+            if each.opcode in _REARRANGING:
+                values[each.id] = set().union(*given)
+            elif sources.primitive(each.metadata.op_name) not in sources.PARTIAL_FUNCTIONS:
+                written |= set().union(*given) - _ABSORBED.get(each.opcode, set())
+            if each.opcode in ("call", "fusion"):
+                written |= values.get(self._root(each.called_computation_ids[0]).id, set())
+        return {kind.lstrip("+-") for kind in written}
+
+
+def _non_finite(constant: Any) -> set[str]:
+    name = enum_name(constant.shape, "element_type")
+    if name not in _FLOATS:
+        return set()
+    values = np.frombuffer(_literal_bytes(constant.literal, 0), _FLOATS[name])
+    tests = {"nan": values != values, "+inf": values == np.inf, "-inf": values == -np.inf}
+    return {kind for kind, found in tests.items() if found.any()}
+
+
+def _arrays(shape: Any) -> Iterator[tuple[tuple[int, ...], Any]]:
+    """The parts of a shape that are not tuples, with their indices."""
+    if enum_name(shape, "element_type") != "TUPLE":
+        yield (), shape
+    for first, part in enumerate(shape.tuple_shapes):
+        yield from (((first, *rest), array) for rest, array in _arrays(part))
 
 
 def _indices(shape: Any) -> Iterator[tuple[int, ...]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -31,6 +32,7 @@ ELEMENTWISE = (
 FENCE = "rota_fence"  # the target of the calls that updates.py adds
 TOKEN = "!stablehlo.token"
 XLA_ATTRIBUTES = "mhlo.frontend_attributes"
+MESSAGES = "rota_messages"  # one of those, on a callback that only raises an error
 
 
 def operations(parent: Any) -> Iterator[Any]:
@@ -372,7 +374,8 @@ def functions(module: Any) -> dict[str, Any]:
 
 def _split(location: Any) -> tuple[str, Any]:
     """JAX gives a location as the operation's name, around its Python stack."""
-    is_named = str(location).startswith('loc("') and hasattr(location, "name_str")
+    is_old = hasattr(location, "is_a_name")  # JAX 0.9 has one class for all locations
+    is_named = location.is_a_name() if is_old else hasattr(location, "name_str")
     return (location.name_str, location.child_loc) if is_named else ("", location)
 
 
@@ -381,11 +384,16 @@ def name_of(operation: Any) -> str:
     return _split(operation.location)[0]
 
 
-def _note_caller(operation: Any, call: Any) -> None:
-    """Keeps the whole stack, so that a refusal can name the user's own line."""
-    name, stack = _split(operation.location)
-    stack = ir.Location.callsite(stack, [_split(call.location)[1]])
-    operation.location = ir.Location.name(name, stack) if name else stack
+def _note_caller(inside: Iterator[Any], call: Any) -> None:
+    """Keeps the whole stack and all scopes, which in a function are counted from its start. A
+    scope of Rota's own is about the call alone."""
+    scopes, callers = _split(call.location)
+    scopes = re.sub(r"rota\.[\w.]+\[[^\]]*\]", "", scopes)
+    for operation in inside:
+        name, stack = _split(operation.location)
+        stack = ir.Location.callsite(stack, [callers])
+        name = "/".join(filter(None, (scopes, name)))
+        operation.location = ir.Location.name(name, stack) if name else stack
 
 
 def inline(call: Any, function: Any) -> list[Any]:
@@ -394,9 +402,7 @@ def inline(call: Any, function: Any) -> list[Any]:
     block = copy.regions[0].blocks[0]
     for argument, operand in zip(block.arguments, call.operands, strict=True):
         argument.replace_all_uses_with(operand)
-    for operation in operations(copy):
-        if operation.name in ("stablehlo.custom_call", "stablehlo.fft", *CALLS):
-            _note_caller(operation, call)
+    _note_caller(operations(copy), call)
     *body, ending = children(block)
     for operation in body:
         operation.move_before(copy)

@@ -135,12 +135,13 @@ class Memory:
             slice_of(proto), element or element_of(proto.shape), view or view_of(proto.shape)
         )
 
-    def opaque(self, proto: Any) -> Json:
-        """A slice for compiled code, which knows the layout. The type is only for people."""
-        shape = getattr(proto, "shape", None)
-        if shape is None or len(shape.dimensions) > 8:
+    def opaque(self, proto: Any, shape: Any) -> Json:
+        """A slice for compiled code, which knows the layout. The type is for people and for the
+        check of NaNs. Without a `shape` it is plain bytes."""
+        if shape is None:
             return self.operand(slice_of(proto))
-        return self.shaped(proto, View.dense(shape.dimensions))
+        sizes = shape.dimensions if len(shape.dimensions) <= 8 else [math.prod(shape.dimensions)]
+        return self.operand(slice_of(proto), element_of(shape), View.dense(sizes))
 
     def final_copies(self) -> list[Json]:
         """Steps that bring home the results which XLA left elsewhere."""

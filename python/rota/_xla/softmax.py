@@ -12,7 +12,7 @@ import numpy as np
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
-from rota._xla import graph, live
+from rota._xla import graph, live, sources
 from rota._xla.calls import Calls, Operand
 from rota._xla.products import Own
 from rota._xla.views import View
@@ -183,7 +183,7 @@ def _take(calls: Calls, found: Softmax) -> None:
     places = enumerate({**operands, "out": out}.items())
     step = Own("softmax", {key: (index, each.view) for index, (key, each) in places}, {})
     step = live.mark_softmax(step, found.result, calls.batch)
-    calls.put(step, list(operands.values()), [out], ir.Location.name("softmax"))
+    calls.put(step, list(operands.values()), [out], sources.merged_location("softmax", [last]))
 
 
 def _is_better_fused(found: Softmax) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 from rota._errors import ExportError
 from rota._manifest import Json, Signature
 from rota._targets import Target
-from rota._xla import fourier, graph, linalg, polling, products, rearrangements, sorting
+from rota._xla import fourier, graph, linalg, polling, products, rearrangements, sorting, sources
 from rota._xla.calls import TARGET
 from rota._xla.concatenations import COPIES
 from rota._xla.executable import Executable, UnsupportedError
@@ -65,42 +66,51 @@ class Translator:
         return steps
 
     def _translate(self, thunk: Any) -> list[Json]:
-        field = thunk.WhichOneof("impl")
         name = thunk.info.op_name
-        if field == "kernel_thunk" and (copies := self._as_copies(thunk.kernel_thunk, name)):
-            return [{"name": name, **copy} for copy in copies]
+        instruction = self._executable.instruction(name)
+        is_whole = thunk.WhichOneof("impl") == "kernel_thunk"
+        found = self._executable.sources_of(instruction, is_whole) if instruction else []
+        source = {"source": found} if found else {}
+        return [
+            (source | step) if step.get("kernel") == name else {"name": name, **source, **step}
+            for step in self._steps(thunk, instruction)
+        ]
+
+    def _steps(self, thunk: Any, instruction: Any) -> list[Json]:
+        field, name = thunk.WhichOneof("impl"), thunk.info.op_name
+        if field == "kernel_thunk":
+            kernel = thunk.kernel_thunk
+            return self._as_copies(kernel, name) or [self._kernel(kernel, instruction)]
         try:
             method = getattr(self, f"_{field}", None)
             if method is None:
                 raise UnsupportedError(thunk.kind)
-            steps: list[Json] = method(getattr(thunk, field))
+            return list(method(getattr(thunk, field)))
         except _CallbackError:
             if not self._branches:
                 raise ExportError(
                     f"Rota cannot run {self._describe(name, 'a Python callback')}"
                 ) from None
-            steps = [
-                {
-                    "op": "fail",
-                    "message": f"the call reached {self._describe(name, 'a Python callback')}",
-                }
-            ]
-            steps += [
-                step
-                for result in thunk.custom_call_thunk.op_buffers.results_shapes
-                for step in self._unwritten(result)
-            ]
+            buffers = thunk.custom_call_thunk.op_buffers
+            unwritten = (step for each in buffers.results_shapes for step in self._unwritten(each))
+            return [self._failure(instruction, buffers), *unwritten]
         except UnsupportedError as error:
             raise ExportError(f"Rota cannot run {self._describe(name, str(error))}") from None
-        if field == "kernel_thunk" and (instruction := self._executable.instruction(name)):
-            loops = dict(self._executable.loops_in(instruction))
-            self.fused_loops |= loops
-            if self._polls.loops & loops.keys():
-                steps[0]["polls"] = True
-            turns = sum(loop.turns or 0 for loop in loops.values())
-            if turns := turns + self._executable.scattered_rows(instruction):
-                steps[0]["turns"] = min(turns, 2**31)
-        return [step if step.get("kernel") == name else {"name": name, **step} for step in steps]
+
+    def _failure(self, callback: Any, buffers: Any) -> Json:
+        """A callback that only raises has its messages with it, and takes the index of one."""
+        if graph.MESSAGES not in callback.frontend_attributes.map:
+            what = self._describe(callback.name, "a Python callback")
+            return {"op": "fail", "message": f"the call reached {what}"}
+        source = self._executable.source(callback)
+        place = f"{source}: " if source else ""  # first, since a long message is cut
+        messages = json.loads(callback.frontend_attributes.map[graph.MESSAGES])
+        steps = [{"op": "fail", "message": place + sources.storable(m.strip())} for m in messages]
+        if len(steps) == 1:
+            return steps[0]
+        steps.append({"op": "fail", "message": f"{place}an error whose index has no message"})
+        index = self.memory.operand(slice_of(buffers.arguments_shapes[0]), "i32", View.dense(()))
+        return {"op": "conditional", "condition": index, "branches": [[step] for step in steps]}
 
     def _as_copies(self, kernel: Any, name: str) -> list[Json]:
         fusion, given = self._executable.instruction(name), kernel.arguments_buffers
@@ -128,28 +138,51 @@ class Translator:
     def _describe(self, name: str, what: str) -> str:
         instruction = self._executable.instruction(name)
         primitive = instruction.metadata.op_name.rpartition("/")[2] if instruction else ""
-        line = self._executable.source_line(name)
-        return f"{primitive or name} ({what})" + (f", at {line}" if line else "")
+        source = instruction and self._executable.source(instruction)
+        return f"{primitive or name} ({what})" + (f", at {source}" if source else "")
 
-    def _kernel_thunk(self, thunk: Any) -> list[Json]:
+    def _kernel_operands(
+        self, buffers: Sequence[Any], instructions: Sequence[Any], holds_loop: bool
+    ) -> list[Json]:
+        """JAX 0.9 gives no shapes here. A loop also lists its temporaries, which may be stale, and
+        so get no type."""
+        if holds_loop or not all(hasattr(each, "shape") for each in buffers):
+            shapes = self._executable.shapes_at(instructions)
+            return [self.memory.opaque(each, shapes.get(slice_of(each))) for each in buffers]
+        return [self.memory.opaque(each, each.shape) for each in buffers]
+
+    def _kernel(self, thunk: Any, instruction: Any) -> Json:
         self.symbols.add(thunk.kernel_name)
-        step = {
+        executable, holds_loop = self._executable, instruction.opcode == "call"
+        given = executable.operands(instruction)
+        step: Json = {
             "op": "kernel",
             "kernel": thunk.kernel_name,
-            "inputs": list(map(self.memory.opaque, thunk.arguments_buffers)),
-            "outputs": list(map(self.memory.opaque, thunk.results_buffers)),
+            "inputs": self._kernel_operands(thunk.arguments_buffers, given, holds_loop),
+            "outputs": self._kernel_operands(thunk.results_buffers, [instruction], holds_loop),
         }
         grid = [thunk.num_workgroups.x, thunk.num_workgroups.y, thunk.num_workgroups.z]
-        return [step if grid == [1, 1, 1] else {**step, "grid": grid}]
+        if grid != [1, 1, 1]:
+            step["grid"] = grid
+        loops = dict(executable.loops_in(instruction))
+        self.fused_loops |= loops
+        if self._polls.loops & loops.keys():
+            step["polls"] = True
+        turns = sum(loop.turns or 0 for loop in loops.values())
+        if turns := turns + executable.scattered_rows(instruction):
+            step["turns"] = min(turns, 2**31)
+        return step | {
+            f"{kind}_constant": True
+            for kind in sorted(executable.non_finite_constants(instruction))
+        }
 
     def _copy_thunk(self, thunk: Any) -> list[Json]:
         source, target = thunk.src_buffer_shape, thunk.dst_buffer_shape
         if slice_of(target).size == 0:
             return []
         if view_of(source.shape) == view_of(target.shape):
-            return [
-                {"op": "copy", "from": self.memory.opaque(source), "to": self.memory.opaque(target)}
-            ]
+            ends = (self.memory.opaque(each, each.shape) for each in (source, target))
+            return [{"op": "copy", "from": next(ends), "to": next(ends)}]
         if element_of(source.shape) is None:
             raise UnsupportedError("a change of layout in this type")
         return [

@@ -9,7 +9,7 @@ import numpy as np
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
-from rota._xla import graph, integer_reductions
+from rota._xla import graph, integer_reductions, sources
 from rota._xla.calls import Calls, Operand
 from rota._xla.fusion import code, groups, layout, operations, reshaping
 from rota._xla.fusion.expressions import Expressions, Node
@@ -176,7 +176,7 @@ class _Fusion:
         }
         return Own("fusion", operands, options)
 
-    def put(self, calls: Calls) -> list[Any]:
+    def put(self, calls: Calls, window: Sequence[Any]) -> list[Any]:
         """Returns the new operations, which lie just before the group's last."""
         last, values = self.group.last, self.group.outputs
         views = [self._layout.view(index, view.offset) for index, view in enumerate(self._views)]
@@ -191,7 +191,8 @@ class _Fusion:
             stand_ins = ir.Operation.create("builtin.unrealized_conversion_cast", types)
             step = self._step([operand.view for operand in inputs], views[len(inputs) :])
             outs = list(map(Operand.laid_out, stand_ins.results))
-            call = calls.put(step, inputs, outs, ir.Location.name("fusion"))
+            parts = [o for o in window if o in self.group.members or o in self.group.inlined]
+            call = calls.put(step, inputs, outs, sources.merged_location("fusion", parts))
             stand_ins.erase()
             added.append(call.operation)
             for value, result in zip(values, call.results, strict=True):
@@ -218,7 +219,7 @@ def _replace(calls: Calls, fusion: _Fusion, window: list[Any]) -> list[Any]:
     group = fusion.group
     end, delayed = window.index(group.last), set(group.delayed)
     earlier = [operation for operation in window[:end] if operation not in delayed]
-    added = fusion.put(calls)
+    added = fusion.put(calls, window)
     for operation in group.delayed:
         operation.move_before(group.last)
     remaining = []
