@@ -13,8 +13,7 @@
 enum {
     MOST_SAMPLES = 1 << 24,
     STEPS_SHOWN = 15,
-    LINES_SHOWN = 15,
-    SCOPES_SHOWN = 8,
+    SUMS_SHOWN = 10,
 };
 
 typedef struct results {
@@ -27,8 +26,8 @@ typedef struct results {
     double clock_cost;
     step_time *rows;
     size_t row_count;
-    source_time *sums[2]; /* by each grouping */
-    size_t sum_counts[2];
+    source_time *sums[GROUPINGS];
+    size_t sum_counts[GROUPINGS];
 } results;
 
 static int shorter_first(const void *a, const void *b) {
@@ -90,7 +89,7 @@ static rota_status profile(const caller *self, rota_deadline end, results *found
             walk_steps(variant, &(step_visitor){.step = add_row, .context = found});
     }
     qsort(found->rows, found->row_count, sizeof *found->rows, longer_first);
-    for (grouping by = BY_LINE; by <= BY_SCOPE; by++)
+    for (grouping by = BY_LINE; by < GROUPINGS; by++)
         if (!(found->sums[by] =
                   sum_times(found->rows, found->row_count, by, &found->sum_counts[by])))
             return rota_fail_memory(error);
@@ -130,24 +129,23 @@ static rota_text in_units(double nanoseconds) {
 
 /* Returns whether it marked an estimate. */
 static bool print_sums(const results *found, grouping by, double total) {
+    static const char *const headings[GROUPINGS] = {"line", "line, and the library's", "scope"};
     size_t count = found->sum_counts[by];
-    size_t shown = rota_min(count, by == BY_LINE ? LINES_SHOWN : SCOPES_SHOWN);
-    const char *word = by == BY_LINE ? "line" : "scope";
+    size_t shown = rota_min(count, SUMS_SHOWN);
+    if (count == 0 || (by == BY_LIBRARY_LINE && count == found->sum_counts[BY_LINE]))
+        return false;
+    printf("%10s %6s   %s\n", "per call", "share", headings[by]);
     bool has_estimate = false;
-    if (count > 0)
-        printf("%10s %6s   %s\n", "per call", "share", word);
     for (const source_time *sum = found->sums[by]; sum < found->sums[by] + shown; sum++) {
         printf("%10s %5.1f%% %c ", in_units(sum->nanoseconds).text, 100 * sum->nanoseconds / total,
                sum->is_estimate ? '~' : ' ');
-        print_text(stdout, by == BY_LINE ? sum->source.file : sum->source.scope);
-        if (by == BY_LINE)
-            printf(":%u", sum->source.line);
+        print_text(stdout, by == BY_SCOPE ? sum->source.scope : rota_source_text(sum->source).text);
         putchar('\n');
         has_estimate |= sum->is_estimate;
     }
     if (count > shown)
-        printf("and %zu shorter %ss, which --json lists\n", count - shown, word);
-    fputs(count ? "\n" : "", stdout);
+        printf("and %zu shorter, which --json lists\n", count - shown);
+    putchar('\n');
     return has_estimate;
 }
 
@@ -173,8 +171,9 @@ static void print_table(const caller *self, const options *given, const results 
     double total = 1e-9;
     for (size_t i = 0; i < found->row_count; i++)
         total += found->rows[i].nanoseconds;
-    bool has_estimate = print_sums(found, BY_LINE, total);
-    has_estimate |= print_sums(found, BY_SCOPE, total);
+    bool has_estimate = false;
+    for (grouping by = BY_LINE; by < GROUPINGS; by++)
+        has_estimate |= print_sums(found, by, total);
     printf("%10s %6s %8s  step\n", "per call", "share", "runs");
     for (size_t i = 0; i < rota_min(found->row_count, STEPS_SHOWN); i++) {
         step_time row = found->rows[i];
@@ -191,8 +190,12 @@ static void print_table(const caller *self, const options *given, const results 
 
 static json_t *describe_source(rota_source source) {
     json_t *object =
-        json_pack("{ss sI ss ss}", "file", source.file, "line", (json_int_t)source.line, "scope",
-                  source.scope, "operation", source.operation);
+        *source.file ? json_pack("{ss sI}", "file", source.file, "line", (json_int_t)source.line)
+                     : json_object();
+    if (*source.scope)
+        json_object_set_new(object, "scope", json_string(source.scope));
+    if (*source.operation)
+        json_object_set_new(object, "operation", json_string(source.operation));
     if (*source.library)
         json_object_set_new(
             object, "library",
@@ -221,9 +224,7 @@ static json_t *describe_sums(const results *found, grouping by) {
     json_t *sums = json_array();
     for (size_t i = 0; i < found->sum_counts[by]; i++) {
         const source_time *sum = &found->sums[by][i];
-        json_t *object = by == BY_LINE ? json_pack("{ss sI}", "file", sum->source.file, "line",
-                                                   (json_int_t)sum->source.line)
-                                       : json_pack("{ss}", "scope", sum->source.scope);
+        json_t *object = describe_source(sum->source);
         json_object_set_new(object, "ns", json_real(sum->nanoseconds));
         json_object_set_new(object, "is_estimate", json_boolean(sum->is_estimate));
         json_array_append_new(sums, object);
@@ -241,6 +242,7 @@ static void print_json(const caller *self, const results *found) {
                             percentile(found->samples, found->calls, 99), "worst_ns",
                             percentile(found->samples, found->calls, 100), "steps", steps);
     json_object_set_new(all, "lines", describe_sums(found, BY_LINE));
+    json_object_set_new(all, "library_lines", describe_sums(found, BY_LIBRARY_LINE));
     json_object_set_new(all, "scopes", describe_sums(found, BY_SCOPE));
     if (is_iterative(self))
         json_object_set_new(all, "request_steps", json_integer((json_int_t)found->request_steps));
@@ -271,8 +273,8 @@ static exit_code measure_and_print(const caller *self, const options *given) {
     free(found.samples);
     free(found.times);
     free(found.rows);
-    free(found.sums[BY_LINE]);
-    free(found.sums[BY_SCOPE]);
+    for (grouping by = BY_LINE; by < GROUPINGS; by++)
+        free(found.sums[by]);
     return status == ROTA_OK ? EXIT_DONE : report(EXIT_FAILED, &error);
 }
 

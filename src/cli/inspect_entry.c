@@ -142,7 +142,7 @@ static const rota_step *print_op_counts(const estimate *all) {
 
 static rota_status print_costly_lines(const estimate *all, size_t most, rota_error *error) {
     size_t count;
-    source_time *lines = sum_times(all->steps, all->count, BY_LINE, &count);
+    source_time *lines = sum_times(all->steps, all->count, BY_LIBRARY_LINE, &count);
     if (!lines)
         return rota_fail_memory(error);
     double total = 1e-9;

@@ -9,37 +9,42 @@ enum {
     FEW = 3 /* shapes on a side, or other lines */
 };
 
-static int longer_first(const source_time *a, const source_time *b) {
-    return (b->nanoseconds > a->nanoseconds) - (b->nanoseconds < a->nanoseconds);
-}
-
 static int line_order(rota_source a, rota_source b) {
     int order = strcmp(a.file, b.file);
     return order ? order : (a.line > b.line) - (a.line < b.line);
 }
 
-static int scope_order(rota_source a, rota_source b) {
-    return strcmp(a.scope, b.scope);
+static rota_source library_of(rota_source source) {
+    return (rota_source){source.library, .line = source.library_line};
 }
 
-static int by_line(const void *a, const void *b) {
-    int order = line_order(((const source_time *)a)->source, ((const source_time *)b)->source);
-    return order ? order : longer_first(a, b);
+static int by_source(const void *left, const void *right) {
+    rota_source a = ((const source_time *)left)->source;
+    rota_source b = ((const source_time *)right)->source;
+    int order = line_order(a, b);
+    order = order ? order : line_order(library_of(a), library_of(b));
+    return order ? order : strcmp(a.scope, b.scope);
 }
 
-static int by_scope(const void *a, const void *b) {
-    int order = scope_order(((const source_time *)a)->source, ((const source_time *)b)->source);
-    return order ? order : longer_first(a, b);
+static int longer_first(const void *left, const void *right) {
+    double a = ((const source_time *)left)->nanoseconds;
+    double b = ((const source_time *)right)->nanoseconds;
+    return a != b ? (b > a) - (b < a) : by_source(left, right);
 }
 
-static int by_time(const void *a, const void *b) {
-    int order = longer_first(a, b);
-    return order ? order : by_line(a, b);
+/* What a grouping tells apart. */
+static rota_source key_of(rota_source source, grouping by) {
+    if (by == BY_SCOPE)
+        return (rota_source){"", source.scope, "", ""};
+    bool has_library = by == BY_LIBRARY_LINE;
+    return (rota_source){source.file, "",
+                         "",          has_library ? source.library : "",
+                         source.line, has_library ? source.library_line : 0};
 }
 
 /* Straight-line code is shared out by its counts of terms. Any other step goes to its first line.
  */
-static size_t share_out(step_time time, source_time *parts) {
+static size_t share_out(step_time time, grouping by, source_time *parts) {
     const rota_step *step = time.step;
     const rota_kernel_detail *kernel = rota_kernel_of(step);
     const int64_t *terms = kernel ? kernel->terms : NULL;
@@ -48,7 +53,7 @@ static size_t share_out(step_time time, source_time *parts) {
     for (size_t i = 0; terms && i < count; i++)
         total += (double)terms[i];
     for (size_t i = 0; i < count; i++)
-        parts[i] = (source_time){rota_step_source(time.variant->program, step, i),
+        parts[i] = (source_time){key_of(rota_step_source(time.variant->program, step, i), by),
                                  time.nanoseconds * (terms ? (double)terms[i] / total : 1),
                                  step->source_count > 1};
     return count;
@@ -63,20 +68,19 @@ source_time *sum_times(const step_time *steps, size_t step_count, grouping by, s
         return NULL;
     part_count = 0;
     for (size_t i = 0; i < step_count; i++)
-        part_count += share_out(steps[i], parts + part_count);
-    qsort(parts, part_count, sizeof *parts, by == BY_LINE ? by_line : by_scope);
+        part_count += share_out(steps[i], by, parts + part_count);
+    qsort(parts, part_count, sizeof *parts, by_source);
     *count = 0;
     for (size_t i = 0; i < part_count; i++) {
         source_time *last = *count ? &parts[*count - 1] : NULL;
-        if (last &&
-            (by == BY_LINE ? line_order : scope_order)(last->source, parts[i].source) == 0) {
+        if (last && by_source(last, &parts[i]) == 0) {
             last->nanoseconds += parts[i].nanoseconds;
             last->is_estimate |= parts[i].is_estimate;
-        } else if (by == BY_LINE || *parts[i].source.scope) {
+        } else if (by != BY_SCOPE || *parts[i].source.scope) {
             parts[(*count)++] = parts[i];
         }
     }
-    qsort(parts, *count, sizeof *parts, by_time);
+    qsort(parts, *count, sizeof *parts, longer_first);
     return parts;
 }
 
@@ -96,7 +100,7 @@ static void print_operands(const rota_variant *variant, const rota_step *step, b
         printf(" and %zu more", count - most);
 }
 
-bool is_first_of_line(const rota_program *program, const rota_step *step, size_t index) {
+static bool is_first_of_line(const rota_program *program, const rota_step *step, size_t index) {
     rota_source source = rota_step_source(program, step, index);
     for (size_t i = 0; i < index; i++)
         if (line_order(rota_step_source(program, step, i), source) == 0)
@@ -126,8 +130,13 @@ static const char *name_of(const rota_program *program, const rota_step *step) {
         return step->name;
     if (kernel && kernel->terms)
         return "of straight-line code";
-    const char *operation = rota_step_source(program, step, 0).operation;
-    return step->plan_count > 0 || strcmp(operation, step->op) == 0 ? "" : operation;
+    /* These do many things. Any other op says what it does. */
+    static const char *const general[] = {"kernel",  "fusion",  "elementary", "cumulative",
+                                          "extreme", "pooling", "lapack"};
+    for (size_t i = 0; i < ROTA_COUNT(general); i++)
+        if (strcmp(step->op, general[i]) == 0)
+            return rota_step_source(program, step, 0).operation;
+    return "";
 }
 
 void print_step(const rota_variant *variant, const rota_step *step, bool is_whole) {

@@ -31,7 +31,7 @@ def sources_by_op(path):
     """Each op's lines and scopes."""
     found = {}
     for step in bench(path)["steps"]:
-        places = ((f"{s['file']}:{s['line']}", s["scope"]) for s in step["sources"])
+        places = ((f"{s['file']}:{s['line']}", s.get("scope", "")) for s in step["sources"])
         found.setdefault(step["op"], set()).update(places)
     return found
 

@@ -285,17 +285,32 @@ class Executable:
                     yield from self.within(inner)
         yield instruction
 
+    @functools.cached_property
+    def _first_users(self) -> dict[int, Any]:
+        later_first = reversed(self._by_name.values())
+        return {operand.id: each for each in later_first for operand in self.operands(each)}
+
+    def _neighbour(self, instruction: Any, is_forward: bool) -> Any:
+        if is_forward:
+            return self._first_users.get(instruction.id)
+        return next(iter(self.operands(instruction)), None)
+
+    def _own_sources(self, instruction: Any, is_whole: bool) -> list[Source]:
+        inside = self.within(instruction) if is_whole else [instruction]
+        return sources.merged_in(instruction.metadata.op_name) or sources.likeliest(
+            (self.source(each), each.opcode) for each in inside
+        )
+
     def sources_of(self, instruction: Any, is_whole: bool) -> list[Source]:
         """Of a step that `is_whole`, or else only runs others. What XLA has added, such as a copy,
-        has the line of its operand."""
-        for _ in range(_MOST_FOLLOWED):
-            inside = self.within(instruction) if is_whole else [instruction]
-            found = sources.merged_in(instruction.metadata.op_name) or sources.likeliest(
-                (self.source(each), each.opcode) for each in inside
-            )
-            if found or not instruction.operand_ids:
-                break
-            instruction, is_whole = self.operands(instruction)[0], False
+        has the line of what it is for, or else of what it is made from."""
+        found = self._own_sources(instruction, is_whole)
+        for is_forward in (True, False):
+            neighbour = instruction
+            for _ in range(_MOST_FOLLOWED):
+                if found or (neighbour := self._neighbour(neighbour, is_forward)) is None:
+                    break
+                found = self._own_sources(neighbour, is_whole=False)[:1]
         return found
 
     def non_finite_constants(self, kernel: Any) -> set[str]:
