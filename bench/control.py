@@ -61,8 +61,8 @@ def _compare(
     for form, timer in forms.items():
         for mine, theirs in zip(answers or ours.result(), timer.result(), strict=True):
             np.testing.assert_allclose(mine, theirs, tolerance, tolerance, err_msg=form)
-    timers = {"ours": ours, **{f"{peer}/{form}": timer for form, timer in forms.items()}}
-    times = race(timers, ROUND_SECONDS, pause_seconds=0)
+    timers: dict[str, Timer] = {f"{peer}/{form}": timer for form, timer in forms.items()}
+    times = race({"ours": ours, **timers}, ROUND_SECONDS, pause_seconds=0)
     yield Row(name, peer, times["ours"], times[peer], target)
     fastest = min(forms.values(), key=lambda timer: seconds_a_call(timer, ROUND_SECONDS))
     yield from _tails(name, peer, (ours, fastest))
@@ -77,13 +77,6 @@ def _generated(
         )
         for form, result in results.items()
         for name, compiler in COMPILERS.items()
-    }
-
-
-def _jacobians(result: Any, z: Any) -> dict[str, Any]:
-    return {
-        "forward": casadi.jacobian(result, z, {"allow_reverse": False}),
-        "chosen": casadi.jacobian(result, z),
     }
 
 
@@ -109,11 +102,41 @@ def _plant(plant: Plant, order: int, target: float | None) -> Case:
     return run
 
 
+def _sparse_jacobian(name: str, scratch: Path) -> Iterator[Row]:
+    """CasADi differentiates a map of the step, or maps the columns of one stage, in order."""
+    plant, stages, file = plants.QUADROTOR, plants.STAGES, scratch / f"{name}.rota"
+    example = np.random.default_rng(0).uniform(0.2, 0.8, (stages + 1, plant.size))
+    rota.export(plant.gaps, example, derivatives="jacobian", cpu=CPU, path=file)
+    ours = CLoop(file, [example], threads=1, entry="jacobian")
+
+    z, path = casadi.SX.sym("z", plant.size), casadi.MX.sym("path", plant.size, stages + 1)
+    step = casadi.cse(plant.step(z, CASADI))
+    own = casadi.jacobian(-step, z)
+    with_previous = casadi.vertcat(casadi.jacobian(z[: plant.states], z), own)
+    stage, first, later = (
+        casadi.Function("stage", [z], [result], {"cse": True})
+        for result in (step, own.nz[:], with_previous.nz[:])
+    )
+    whole = casadi.jacobian(path[: plant.states, 1:] - stage.map(stages)(path[:, :-1]), path)
+    columns = first(path[:, 0]), later.map(stages - 1)(path[:, 1:-1]), np.ones(plant.states)
+    results = {
+        "whole": whole,
+        "blocks": casadi.sparsity_cast(casadi.veccat(*columns), whole.sparsity()),
+    }
+    forms = _generated([path], results, [example.T])
+    answer = rota.load(file).sparsity("jacobian").to_dense(ours.result()[0])
+    yield from _compare(name, ours, "CasADi", forms, 1, [answer])
+
+
 def _neural_jacobian(name: str, scratch: Path) -> Iterator[Row]:
     plant = plants.NEURAL
     inputs, z = [plant.example()], casadi.MX.sym("z", plant.size)
     ours = _ours(jax.jacfwd(plant.step), inputs, scratch / f"{name}.rota")
-    forms = _generated([z], _jacobians(plant.step(z, CASADI), z), inputs)
+    step = plant.step(z, CASADI)
+    modes = {
+        mode: casadi.jacobian(step, z, {f"allow_{mode}": False}) for mode in ("forward", "reverse")
+    }
+    forms = _generated([z], modes, inputs)
     yield from _compare(name, ours, "CasADi", forms, 3)
 
 
@@ -178,6 +201,7 @@ _IN_MEAN = {
 
 CASES = {
     **_IN_MEAN,
+    "sparse-jacobian": _sparse_jacobian,
     "neural-jacobian": _neural_jacobian,
     "mjx-humanoid": _humanoid,
     "kalman": _kalman,

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import casadi
+import jax
 import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
@@ -54,6 +55,10 @@ class Plant:
         k3 = self.rates(x + h / 2 * k2, u, algebra)
         k4 = self.rates(x + h * k3, u, algebra)
         return x + h / 6 * (k1 + 2 * k2 + 2 * k3 + k4)
+
+    def gaps(self, path: Any) -> Any:
+        """The constraint of multiple shooting. Each row of `path` is a `z`."""
+        return path[1:, : self.states] - jax.vmap(self.step)(path[:-1])
 
     def example(self) -> NDArray[np.float64]:
         return np.random.default_rng(0).uniform(0.2, 0.8, self.size)

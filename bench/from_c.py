@@ -19,10 +19,12 @@ _library.call_loop_run.restype = ctypes.c_double
 class CLoop:
     """A harness.Timer."""
 
-    def __init__(self, path: Path, inputs: Sequence[Any], threads: int = THREADS) -> None:
-        program = rota.load(path, threads=1)
+    def __init__(
+        self, path: Path, inputs: Sequence[Any], threads: int = THREADS, entry: str = "main"
+    ) -> None:
+        program = rota.load(path, threads=1)[entry]
         self._outputs = program.outputs
-        self._loop = ctypes.c_void_p(_library.call_loop_open(bytes(path), threads))
+        self._loop = ctypes.c_void_p(_library.call_loop_open(bytes(path), entry.encode(), threads))
         if not self._loop:
             raise RuntimeError(f"cannot load {path}")
         for index, (port, value) in enumerate(zip(program.inputs, inputs, strict=True)):

@@ -93,6 +93,8 @@ if(NOT SKBUILD) # a wheel holds no symbolic links
   set_target_properties(rota_shared PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 endif()
 
+add_subdirectory(casadi)
+
 # Only workers and `rota devices` open a device's libraries, so this stays out of librota.
 embed(opencl.h.inc YES device/kernel/opencl.h)
 embed(cuda.h.inc YES device/kernel/cuda.h)

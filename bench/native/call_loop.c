@@ -20,7 +20,7 @@ ROTA_API void call_loop_close(call_loop *loop) {
     free(loop);
 }
 
-ROTA_API call_loop *call_loop_open(const char *path, unsigned threads) {
+ROTA_API call_loop *call_loop_open(const char *path, const char *entry, unsigned threads) {
     call_loop *loop = calloc(1, sizeof *loop);
     rota_error error = {ROTA_NO_MEMORY, "out of memory"};
     if (!loop || rota_pool_create(threads, &loop->pool, &error) ||
@@ -30,7 +30,7 @@ ROTA_API call_loop *call_loop_open(const char *path, unsigned threads) {
         call_loop_close(loop);
         return NULL;
     }
-    loop->entry = rota_program_find_entry(loop->program, "main");
+    loop->entry = rota_program_find_entry(loop->program, entry);
     return loop;
 }
 

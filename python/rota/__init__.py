@@ -4,6 +4,7 @@ Loading and calling a program needs NumPy alone. JAX is imported when something 
 """
 
 from rota._calls import BoundEntry
+from rota._casadi import to_casadi
 from rota._entry import Entry
 from rota._errors import (
     CallError,
@@ -29,6 +30,7 @@ from rota._ports import Port
 from rota._program import Program, Session
 from rota._resident import Resident
 from rota._show import Frame, Show
+from rota._sparsity import Sparsity
 
 __all__ = [
     "BoundEntry",
@@ -49,6 +51,7 @@ __all__ = [
     "Resident",
     "Session",
     "Show",
+    "Sparsity",
     "StepLimitError",
     "StoppedError",
     "UnknownNameError",
@@ -61,4 +64,5 @@ __all__ = [
     "get_library_dir",
     "jit",
     "load",
+    "to_casadi",
 ]

@@ -14,6 +14,8 @@ DEFAULT_BATCH = (1, 2, 4, 8, 16, 32)
 DEFAULT_MAX_STEPS = 100_000
 
 Sizes = Mapping[str, int | Iterable[int]]
+Derivatives = str | Iterable[str]
+Wrt = str | int | Iterable[str | int]
 
 
 class Entry:
@@ -28,6 +30,10 @@ class Entry:
     invariant: with `batch`, give a request the same bits alone and in any company.
     shapes: for each argument, a spec such as "n, _" that names the axes which vary, or None.
     sizes: for each of those names, its largest value, or the tuple of sizes to compile for.
+    derivatives: "jacobian", "hessian" or both. Each adds an entry that computes only the nonzeros,
+        and one that gives their pattern. The Hessian is that of a weighted sum of the outputs.
+    wrt: the arguments to differentiate, by name or position, or their parts, as in "x.pos". The
+        default is all that hold floating-point numbers.
     step: makes the entry iterative. `fn` then returns `(state, member)`, and
         `step(params, state, member)` returns `(state, (member, out, done))`.
     max_steps: with `step`, a request that is not done after this many steps is ended.
@@ -43,6 +49,8 @@ class Entry:
         invariant: bool = False,
         shapes: Any = None,
         sizes: Sizes | None = None,
+        derivatives: Derivatives | None = None,
+        wrt: Wrt | None = None,
         step: Callable[..., Any] | None = None,
         max_steps: int | None = None,
         **example_kwargs: Any,
@@ -53,6 +61,7 @@ class Entry:
         self.batch = DEFAULT_BATCH if step is not None and batch is None else batch
         self.invariant = invariant
         self.shapes, self.sizes = shapes, sizes
+        self.derivatives, self.wrt = derivatives, wrt
         self.step = step
         self.max_steps = DEFAULT_MAX_STEPS if step is not None and max_steps is None else max_steps
 

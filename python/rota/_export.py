@@ -9,7 +9,15 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from rota._draft import drafting
-from rota._entry import DEFAULT_BATCH, DEFAULT_MAX_STEPS, Entry, Sizes, keyword_examples
+from rota._entry import (
+    DEFAULT_BATCH,
+    DEFAULT_MAX_STEPS,
+    Derivatives,
+    Entry,
+    Sizes,
+    Wrt,
+    keyword_examples,
+)
 from rota._errors import ExportError
 
 if TYPE_CHECKING:
@@ -78,6 +86,8 @@ def export(
     invariant: bool = False,
     shapes: Any = None,
     sizes: Sizes | None = None,
+    derivatives: Derivatives | None = None,
+    wrt: Wrt | None = None,
     quantize: str | None = None,
     cpu: str | Iterable[str] | None = None,
     interruptible: bool = False,
@@ -106,6 +116,8 @@ def export(
         invariant=invariant,
         shapes=shapes,
         sizes=sizes,
+        derivatives=derivatives,
+        wrt=wrt,
     )
     options = exporter.Options(
         params, state, sessions, in_place, cpu, interruptible, check, place, quantize

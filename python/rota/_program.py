@@ -9,6 +9,7 @@ from rota._calls import Module, find_pieces
 from rota._checks import Path, to_path
 from rota._errors import InputError
 from rota._groups import Pieces
+from rota._sparsity import SPARSITY, Sparsity
 from rota._version import Loaded, Version
 
 
@@ -82,6 +83,16 @@ class Program(Module):
     def save(self, path: Path) -> None:
         """Writes the program, with its present parameters and its initial state."""
         self._loaded.version.native.save(to_path(path))
+
+    def sparsity(self, name: str) -> Sparsity:
+        """The pattern of an entry that `derivatives=` added, such as "jacobian"."""
+        if name not in self or name + SPARSITY not in self:
+            raise self._loaded.version.unknown(
+                f"{name}{SPARSITY}", ': name a derivative, such as "jacobian", from derivatives='
+            )
+        found = self[name + SPARSITY]()
+        found["shape"] = tuple(found["shape"].tolist())
+        return Sparsity(**found, is_symmetric=name.endswith("hessian"))
 
     def stats(self) -> dict[str, Any]:
         """The numbers of "calls", "failures", "instances" and "threads". Each request of a map is

@@ -3,24 +3,25 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from rota._draft import Draft
 from rota._entry import Entry
 from rota._errors import ExportError
+from rota._jax import derivatives, selfcheck
 from rota._jax import frames as framing
-from rota._jax import selfcheck
 from rota._jax.core import exporting
 from rota._jax.options import (
     MOST_PARTS,
     Options,
+    check_added_names,
     check_options,
     is_count,
     read_entries,
     require_callable,
 )
-from rota._jax.planning import Plan
+from rota._jax.planning import Plan, Source
 from rota._manifest import Json, declare
 
 __all__ = ["Options", "frames", "function", "iterative", "module"]
@@ -48,15 +49,21 @@ def _in_module(plan: Plan, entry: Entry, definitions: list[Json]) -> list[Json]:
     return [{"name": name, **_member_keys(plan, entry)}, *stages]
 
 
-def module(given: Any, options: Options, draft: Draft) -> None:
-    entries = read_entries(given)
+def _module(entries: Mapping[str, Entry], options: Options, draft: Draft, is_named: bool) -> None:
     check_options(options)
     with exporting(options, [entry.fn for entry in entries.values()]) as exporter:
-        sources = [exporter.read(name, e, f'entry "{name}": ') for name, e in entries.items()]
+        sources: list[Source] = []
+        origins: list[Entry] = []
+        for name, entry in entries.items():
+            source = exporter.read(name, entry, f'entry "{name}": ' if is_named else "")
+            added = derivatives.sources(source, entry, options, exporter.shared)
+            check_added_names([each.name for each in added], [*entries, *(s.name for s in sources)])
+            sources += [source, *added]
+            origins += [entry] * (1 + len(added))
         plans = exporter.plans(sources, keeps_views=True)
 
         def named(definitions: list[list[Json]]) -> list[Json]:
-            lists = map(_in_module, plans, entries.values(), definitions)
+            lists = map(_in_module, plans, origins, definitions)
             return [each for some in lists for each in some]
 
         trees = {
@@ -66,7 +73,14 @@ def module(given: Any, options: Options, draft: Draft) -> None:
         exporter.finish(draft, plans, named, trees)
 
 
+def module(given: Any, options: Options, draft: Draft) -> None:
+    _module(read_entries(given), options, draft, is_named=True)
+
+
 def function(entry: Entry, options: Options, draft: Draft) -> None:
+    if entry.derivatives is not None or entry.wrt is not None:
+        _module({"main": entry}, options, draft, is_named=False)
+        return
     check_options(options)
     with exporting(options, [entry.fn]) as exporter:
         (plan,) = exporter.plans([exporter.read("main", entry)], keeps_views=False)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import numbers
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import jax
@@ -69,6 +69,20 @@ def check_options(options: Options, has_parts: bool = False) -> None:
     _check_place(options, has_parts)
 
 
+def _check_name_length(name: str) -> None:
+    if len(name) > LONGEST_ENTRY_NAME:
+        raise ExportError(
+            f'the name "{name:.20}..." is past the limit of {LONGEST_ENTRY_NAME} characters'
+        )
+
+
+def check_added_names(added: Iterable[str], others: Collection[str]) -> None:
+    for name in added:
+        _check_name_length(name)
+        if name in others:
+            raise ExportError(f'derivatives= adds the entry "{name}": give the other a new name')
+
+
 def read_entries(entries: Any) -> dict[str, Entry]:
     if not isinstance(entries, Mapping) or not entries:
         raise ExportError(
@@ -81,10 +95,7 @@ def read_entries(entries: Any) -> dict[str, Entry]:
                 f"{name!r:.80} cannot name an entry. It is served as the model PROGRAM.ENTRY, so "
                 'use only ASCII letters, digits, "_" and, after the first, "-"'
             )
-        if len(name) > LONGEST_ENTRY_NAME:
-            raise ExportError(
-                f'the name "{name:.20}..." is past the limit of {LONGEST_ENTRY_NAME} characters'
-            )
+        _check_name_length(name)
         if not (isinstance(entry, Entry | jax.export.Exported) or callable(entry)):
             raise ExportError(
                 f'entry "{name}" must be a rota.Entry(fn, *examples), not {type(entry).__name__}'
