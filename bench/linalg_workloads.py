@@ -92,3 +92,33 @@ def ilqr() -> Workload:
 
     args = (np.array([0.0, 0.1, 0.0, 0.0]), np.zeros((horizon, 1)))
     return Workload(iterate, args, tolerance=1e-8)
+
+
+def _matrix(rows: int, columns: int) -> NDArray[np.float64]:
+    return np.random.default_rng(0).standard_normal((rows, columns))
+
+
+def eigh(rows: int) -> Workload:
+    """Without the vectors' signs, on which peers need not agree."""
+
+    def decompose(a: Array) -> tuple[Array, Array]:
+        values, vectors = jnp.linalg.eigh(a)
+        return values, jnp.abs(vectors)
+
+    return Workload(decompose, (_matrix(rows, rows),), tolerance=1e-10)
+
+
+def svd(rows: int) -> Workload:
+    def decompose(a: Array) -> list[Array]:
+        return [jnp.abs(part) for part in jnp.linalg.svd(a)]
+
+    return Workload(decompose, (_matrix(rows, rows),), tolerance=1e-10)
+
+
+def pinv() -> Workload:
+    """Of the Jacobian of an arm with seven joints."""
+    return Workload(jnp.linalg.pinv, (_matrix(6, 7),), tolerance=1e-10)
+
+
+def solve(rows: int) -> Workload:
+    return Workload(jnp.linalg.solve, (_matrix(rows, rows), _matrix(rows, 1)), tolerance=1e-10)

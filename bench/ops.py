@@ -1,5 +1,6 @@
 """Linear algebra, convolution, sort, FFT and programs from other libraries, against jax.jit."""
 
+import functools
 import statistics
 import time
 from collections.abc import Callable, Iterator
@@ -54,6 +55,13 @@ def _case(
 CASES = {
     "kalman": _case(linalg_workloads.kalman, 3, x64=True),
     "ilqr": _case(linalg_workloads.ilqr, 1.5, x64=True, tails=True),
+    **{
+        f"{make.__name__}-{rows}": _case(functools.partial(make, rows), 1, x64=True)
+        for make in (linalg_workloads.eigh, linalg_workloads.svd)
+        for rows in (3, 6, 12, 32, 64)
+    },
+    "pinv": _case(linalg_workloads.pinv, 1, x64=True),
+    "solve-64": _case(functools.partial(linalg_workloads.solve, 64), 1, x64=True),
     "resnet18": _case(library_workloads.resnet18, 1),
     "mjx-step": _case(library_workloads.mjx_step, 1.2),
     "diffrax": _case(library_workloads.diffrax_solve, 1.2),

@@ -63,7 +63,10 @@ set(kernels "_portable\\.c$|/(copy|panels|sums|sort_[a-z]+|[a-z]+_run)\\.c$")
 set(watched -fsanitize=unsigned-integer-overflow -fsanitize-minimal-runtime
   -fsanitize-ignorelist=${PROJECT_SOURCE_DIR}/native/may_wrap.txt)
 foreach(source ${shared})
-  if(source MATCHES ${kernels})
+  if(source MATCHES "/linalg/small_") # written in vectors, and unrolled where that pays
+    set_source_files_properties(${source} PROPERTIES
+      COMPILE_OPTIONS "-O2;-fno-unroll-loops;-fno-vectorize")
+  elseif(source MATCHES ${kernels})
     set_source_files_properties(${source} PROPERTIES COMPILE_OPTIONS -O2)
   elseif(NOT source MATCHES "/(cumulative|hash|file|readers)\\.c$")
     set_source_files_properties(${source} PROPERTIES COMPILE_OPTIONS "${watched}")

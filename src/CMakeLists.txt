@@ -32,6 +32,8 @@ if(NOT ROTA_SANITIZE AND NOT CMAKE_BUILD_TYPE STREQUAL Debug)
     program/step_convolution.c program/step_extreme.c program/step_pooling.c program/step_windows.c
     ops/convolution/convolution.c
     program/step_attention.c ops/attention/plain.c ops/attention/tiles.c
+    program/step_lapack.c ops/linalg/check.c program/fields.c program/params_loading.c show/open.c
+    program/backends.c program/compare.c program/targets.c resident/choice.c
     resident/cgroup.c resident/child.c resident/limits.c resident/options.c resident/recovery.c
     resident/resident.c resident/upgrade.c resident/version.c resident/backends/process.c
     PROPERTIES COMPILE_OPTIONS -Os)
@@ -39,6 +41,10 @@ if(NOT ROTA_SANITIZE AND NOT CMAKE_BUILD_TYPE STREQUAL Debug)
   set_source_files_properties(ops/fusion/kernels_f32_portable.c ops/fusion/kernels_f64_portable.c
     ops/attention/kernels_portable.c ops/rows/kernels_portable.c
     PROPERTIES COMPILE_OPTIONS -Os)
+  if(for_avx2) # Arm has no others
+    set_source_files_properties(ops/linalg/small_f32_portable.c ops/linalg/small_f64_portable.c
+      PROPERTIES COMPILE_OPTIONS -Os)
+  endif()
 endif()
 
 if(ROTA_SANITIZE)

@@ -83,10 +83,11 @@ rota_status rota_load_lapack_step(rota_loader *loader, json_t *json, rota_step *
     rota_lapack_prepare(lapack);
     if (lapack->needs_openblas && rota_is_wasm(loader->program))
         return rota_fail(loader->error, ROTA_UNSUPPORTED,
-                         "%s needs OpenBLAS, which wasm lacks. It has only real gtsv, and real "
-                         "potrf (lower), getrf, geqrf, orgqr and trsm of up to %d by %d",
+                         "%s needs OpenBLAS, which wasm lacks. It has only real gtsv; real potrf "
+                         "(lower), getrf, geqrf, orgqr, trsm and syevd of up to %d rows; and real "
+                         "gesdd and gesvd of up to %d by %d",
                          rota_signatures[lapack->routine].name, ROTA_SMALL_MATRIX,
-                         ROTA_SMALL_MATRIX);
+                         ROTA_SMALL_MATRIX, ROTA_SMALL_SVD_LENGTH);
     loader->program->needs_openblas |= lapack->needs_openblas;
     if (lapack->needs_openblas && loader->purpose == ROTA_TO_RUN)
         ROTA_TRY(rota_lapack_bind(lapack, loader->error));

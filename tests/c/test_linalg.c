@@ -4,10 +4,12 @@
 
 #include "base/checked.h"
 #include "base/cpu.h"
+#include "base/tuning.h"
 #include "ops/linalg/small.h"
 
 #include <float.h>
 #include <math.h>
+#include <string.h>
 
 enum {
     MOST = ROTA_SMALL_MATRIX,
@@ -84,19 +86,22 @@ static void convert(matrix *a, void *memory, bool is_outward) {
 
 static int32_t pivots[MOST];
 
-/* Each operand gets a block of its exact size, so that ASan sees any step outside. The first is
- * OUT. Returns info. */
+/* Each operand gets a block of its exact size, so that ASan sees any step outside. The first has
+ * the routine's rows and columns. Returns info. */
 static int32_t run_on(rota_lapack lapack, const operand *operands) {
     int32_t info = 0;
     void *at[ROTA_ROLES] = {[ROTA_ROLE_INFO] = &info, [ROTA_ROLE_PIVOTS] = pivots};
     size_t element = is_single ? sizeof(float) : sizeof(double);
+    lapack.dtype = is_single ? ROTA_F32 : ROTA_F64;
     lapack.rows = operands->matrix->rows;
     lapack.columns = operands->matrix->columns;
     for (const operand *o = operands; o->matrix; o++) {
-        at[o->role] = malloc(o->matrix->rows * o->matrix->columns * element);
+        lapack.sizes[o->role] = o->matrix->rows * o->matrix->columns * element;
+        at[o->role] = malloc(lapack.sizes[o->role]);
         convert(o->matrix, at[o->role], true);
     }
-    char *workspace = malloc(3 * lapack.rows * element);
+    char *workspace = aligned_alloc(ROTA_LINE, rota_small_workspace(&lapack));
+    memset(workspace, 0xFF, rota_small_workspace(&lapack));
     methods[lapack.routine](&lapack, at, workspace);
     free(workspace);
     for (const operand *o = operands; o->matrix; o++) {
@@ -117,7 +122,7 @@ static void check_cholesky(size_t n) {
     assert_int_equal(run((rota_lapack){ROTA_POTRF}, &factor, {0}), 0);
     assert_true(n == 1 || isnan(factor.at[0][n - 1]));
     factor = triangle(factor, true, false, 0);
-    assert_near(product(factor, transposed(factor)), a, 64);
+    assert_near(product(factor, transposed(factor)), a, n <= 32 ? 64 : 128);
 
     size_t spoiled = random_below(n);
     a.at[spoiled][spoiled] = 0;
@@ -141,7 +146,8 @@ static void check_lu(size_t m, size_t n, bool is_singular) {
         for (size_t i = k + 1; i < m; i++)
             assert_true(fabs(lu.at[i][k]) <= 1);
     }
-    assert_near(product(triangle(lu, true, true, 0), triangle(lu, false, false, 0)), a, 32);
+    assert_near(product(triangle(lu, true, true, 0), triangle(lu, false, false, 0)), a,
+                m <= 32 ? 32 : 64);
 }
 
 static void check_triangular_solve(size_t n, size_t sides, unsigned form) {
@@ -211,6 +217,8 @@ static void check_every_size(rota_lapack_method *const *these, bool single) {
         check_cholesky(n);
         check_tridiagonal_solve(n, 1 + n % 3);
         const size_t others[] = {1, n, 1 + random_below(MOST), MOST};
+        check_lu(n, WIDEST, false);
+        check_qr(n, WIDEST);
         for (size_t i = 0; i < ROTA_COUNT(others); i++) {
             check_lu(n, others[i], false);
             check_lu(others[i], n, true);
@@ -224,9 +232,83 @@ static void check_every_size(rota_lapack_method *const *these, bool single) {
     }
 }
 
+static matrix scaled_columns(matrix a, matrix factors) {
+    a.columns = factors.rows;
+    for (size_t i = 0; i < a.rows; i++)
+        for (size_t j = 0; j < a.columns; j++)
+            a.at[i][j] *= factors.at[j][0];
+    return a;
+}
+
+static void assert_orthonormal(matrix q) {
+    matrix identity = triangle((matrix){q.columns, q.columns}, true, true, 0);
+    assert_near(product(transposed(q), q), identity, 32);
+}
+
+static void check_eigenvectors(size_t n, bool is_lower) {
+    matrix a = random_matrix(n, n);
+    for (size_t i = 0; i < n; i++)
+        for (size_t j = 0; j < i; j++)
+            a.at[i][j] = a.at[j][i];
+    matrix half = triangle(a, is_lower, false, NAN);
+    matrix vectors = {n, n};
+    matrix values = {n, 1};
+    matrix alone = values;
+    rota_lapack syevd = {ROTA_SYEVD, .options[ROTA_OPTION_LOWER] = is_lower};
+    assert_int_equal(run(syevd, &vectors, {ROTA_ROLE_A, &half}, {ROTA_ROLE_VALUES, &values}, {0}),
+                     0);
+    double norm = fmax(-values.at[0][0], values.at[n - 1][0]);
+    assert_near(product(a, vectors), scaled_columns(vectors, values), 16 * norm);
+    assert_orthonormal(vectors);
+    for (size_t i = 1; i < n; i++)
+        assert_true(values.at[i - 1][0] <= values.at[i][0]);
+    run_on(syevd, (operand[]){{ROTA_ROLE_A, &half}, {ROTA_ROLE_VALUES, &alone}, {0}});
+    assert_near(alone, values, 0);
+}
+
+static void check_singular_vectors(size_t m, size_t n, rota_routine routine, bool is_full) {
+    size_t k = rota_min(m, n);
+    matrix a = random_matrix(m, n);
+    matrix u = {m, is_full ? m : k};
+    matrix vt = {is_full ? n : k, n};
+    matrix values = {k, 1};
+    matrix alone = values;
+    rota_lapack svd = {routine, .options[ROTA_OPTION_FULL] = is_full};
+    const operand operands[] = {{ROTA_ROLE_A, &a},
+                                {ROTA_ROLE_VALUES, &values},
+                                {ROTA_ROLE_LEFT, &u},
+                                {ROTA_ROLE_RIGHT, &vt},
+                                {0}};
+    assert_int_equal(run_on(svd, operands), 0);
+    /* In f64 the iteration stops at 49 roundings of a value, as LAPACK's does. */
+    assert_near(product(scaled_columns(u, values), vt), a, 64 * values.at[0][0]);
+    assert_orthonormal(u);
+    assert_orthonormal(transposed(vt));
+    for (size_t i = 0; i < k; i++)
+        assert_true(values.at[i][0] >= (i + 1 < k ? values.at[i + 1][0] : 0));
+    run_on(svd, (operand[]){{ROTA_ROLE_A, &a}, {ROTA_ROLE_VALUES, &alone}, {0}});
+    assert_near(alone, values, 0);
+}
+
+static void check_every_spectrum(rota_lapack_method *const *these) {
+    methods = these;
+    for (size_t n = 1; n <= MOST; n++)
+        for (unsigned form = 0; form < 4; form++) {
+            is_single = form & 1;
+            check_eigenvectors(n, form & 2);
+            const size_t others[] = {n, 1 + random_below(WIDEST), WIDEST};
+            for (size_t i = 0; i < ROTA_COUNT(others); i++) {
+                rota_routine routine = random_below(2) ? ROTA_GESDD : ROTA_GESVD;
+                check_singular_vectors(form & 2 ? n : others[i], form & 2 ? others[i] : n, routine,
+                                       random_below(2));
+            }
+        }
+}
+
 TEST(portable_routines_meet_their_definitions) {
     check_every_size(rota_small_f32_portable, true);
     check_every_size(rota_small_f64_portable, false);
+    check_every_spectrum(rota_small_f64_portable);
 }
 
 #if defined(__x86_64__)
@@ -235,6 +317,7 @@ TEST(avx2_routines_meet_their_definitions) {
         skip();
     check_every_size(rota_small_f32_avx2, true);
     check_every_size(rota_small_f64_avx2, false);
+    check_every_spectrum(rota_small_f64_avx2);
 }
 #endif
 

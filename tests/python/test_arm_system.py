@@ -194,10 +194,10 @@ def test_a_c_test_on_a_real_kernel_with_large_pages(tmp_path, wasmtime, name):
 def test_served_calls_on_a_real_kernel(tmp_path, wasmtime):
     """Of an exported function that needs OpenBLAS, of C kernels, and of those as WebAssembly."""
     make("all")
-    weight = normal(3, 4)
+    weight = normal(3, 4, dtype=np.complex64)
 
     def spectrum(x, library=jnp):
-        return library.linalg.svd(library.tanh(x[:, None] * weight), compute_uv=False)
+        return library.linalg.svd(library.tanh(x[:, None]) * weight, compute_uv=False)
 
     rota.export(spectrum, normal(3), cpu="aarch64", path=tmp_path / "f.rota")
     run(ARM / "qemu-rota", "build", ROOT / "tests/c/halve", "--cpu=wasm", "-o", tmp_path / "w.rota")

@@ -412,8 +412,8 @@ def with_steps(*steps, **scratch):
 
 def test_what_needs_openblas_is_refused(tmp_path):
     step = {"op": "lapack", "routine": "potrf", "lower": True, "info": "info"}
-    step["a"] = step["out"] = {"buffer": "a", "strides": [1, 33]}
-    (refusal,) = refusals(tmp_path, with_steps(step, a="f32[33,33]", info="i32[]"))
+    step["a"] = step["out"] = {"buffer": "a", "strides": [1, 65]}
+    (refusal,) = refusals(tmp_path, with_steps(step, a="f32[65,65]", info="i32[]"))
     assert re.match("unsupported: .*potrf needs OpenBLAS", refusal)
 
 

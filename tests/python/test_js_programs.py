@@ -109,6 +109,18 @@ def test_doubles_and_small_linear_algebra(compare):
         compare(fn, *args, ops=["lapack"], tolerance=1e-12)
 
 
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-4), (np.float64, 1e-11)])
+def test_spectra_and_solves_of_64_rows(compare, dtype, tolerance):
+    def fn(a, b):
+        values, vectors = jnp.linalg.eigh(a)
+        solved = jnp.linalg.solve(a + 20 * jnp.eye(64, dtype=dtype), b)
+        return vectors * jnp.tanh(values) @ vectors.T, jnp.linalg.pinv(b), solved
+
+    with jax.enable_x64():
+        args = normal(64, 64, dtype=dtype), normal(64, 130, dtype=dtype)
+        compare(fn, *args, ops=["lapack"], tolerance=tolerance)
+
+
 def test_small_weights(compare):
     whole, scales = normal(128, 48, dtype=np.int8), normal(48)
     blocks = np.repeat(normal(4, 48), 32, 0)

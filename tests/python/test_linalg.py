@@ -76,8 +76,8 @@ def test_factorizations(both, dtype):
             [linalg.qr(a, pivoting=True, full_matrices=False) for a in rectangles[:2]],
         )
 
-    squares = [definite(*batch, n, n, dtype=dtype) for *batch, n in [(2, 3, 5), (32,), (2, 33)]]
-    shapes = [(2, 3, 7, 4), (3, 9), (32, 32), (2, 33, 20), (5, 70)]
+    squares = [definite(*batch, n, n, dtype=dtype) for *batch, n in [(2, 3, 5), (64,), (2, 65)]]
+    shapes = [(2, 3, 7, 4), (3, 9), (32, 32), (64, 40), (2, 65, 20), (5, 70), (20, 130)]
     if np.dtype(dtype).kind == "c":  # these have no small limit to be on both sides of
         squares, shapes = squares[:1], shapes[:2]
     rectangles = [normal(*shape, dtype=dtype) for shape in shapes]
@@ -104,7 +104,7 @@ def test_every_form_of_triangular_solve(both, dtype):
             normal(2, n, sides, dtype=dtype),
             normal(2, sides, n, dtype=dtype),
         )
-        for n, sides in [(6, 35), (33, 2)]
+        for n, sides in [(6, 35), (65, 2)]
     ]
     assert_same(*both(each(solve), cases, calls="trsm"), ulps(8, dtype))
 
@@ -150,7 +150,7 @@ def test_singular_values(both, dtype):
             for full, algorithm in itertools.product([False, True], [None, by_qr])
         ]
 
-    cases = [normal(*shape, dtype=dtype) for shape in [(2, 7, 3), (30, 41)]]
+    cases = [normal(*shape, dtype=dtype) for shape in [(2, 7, 3), (30, 41), (66, 65)]]
     results = both(each(fn), cases, calls="gesdd gesvd")
     tolerance = ulps(32, dtype)
     for a, ours, theirs in zip(cases, *results, strict=True):
@@ -179,7 +179,7 @@ def test_eigenvalues(both, dtype):
             "form": linalg.schur(a, compute_schur_vectors=False)[0],
         }
 
-    cases = [normal(*shape, dtype=dtype) for shape in [(2, 5, 5), (34, 34)]]
+    cases = [normal(*shape, dtype=dtype) for shape in [(2, 5, 5), (34, 34), (65, 65)]]
     results = both(each(fn), cases, calls="syevd geev gees")
     tolerance = ulps(64, dtype)
     for a, ours, theirs in zip(cases, *results, strict=True):
@@ -227,12 +227,12 @@ def types_and_sizes(*quick):
     """Every type on both sides of the small limit. Only those listed run without --long."""
     cases = [
         pytest.param(*case, marks=[] if case in quick else [pytest.mark.long])
-        for case in itertools.product(TYPES, [4, 40])
+        for case in itertools.product(TYPES, [4, 40, 70])
     ]
     return pytest.mark.parametrize(("dtype", "n"), cases)
 
 
-@types_and_sizes((np.float32, 4), (np.float64, 40), (np.complex64, 4))
+@types_and_sizes((np.float32, 4), (np.float64, 40), (np.float64, 70), (np.complex64, 4))
 def test_singular_and_indefinite_matrices(both, dtype, n):
     def fn(a):
         b = jnp.ones_like(a[..., :2])
@@ -423,7 +423,7 @@ def test_a_wrong_step_is_refused(with_step):
 
 def test_openblas_is_needed_only_to_run_what_calls_it(export, monkeypatch):
     monkeypatch.setenv("ROTA_OPENBLAS", "/missing.so")
-    path = export(jnp.linalg.cholesky, normal(33, 33))
+    path = export(jnp.linalg.cholesky, normal(65, 65))
     assert "OpenBLAS" in command("inspect", path)
     with pytest.raises(rota.LoadError, match="install libopenblas0"):
         rota.load(path)
@@ -472,32 +472,36 @@ def test_other_builds_of_openblas_keep_to_one_thread_and_to_a_memory_limit(
 
 
 def test_openblas_with_64_bit_integers_is_refused(export, monkeypatch):
-    path = export(jnp.linalg.cholesky, normal(33, 33))
+    path = export(jnp.linalg.cholesky, normal(65, 65))
     monkeypatch.setenv("ROTA_OPENBLAS", openblas_build("openblas64-pthread"))
     assert "OpenBLAS with 64-bit integers" in command("run", path, "[]", status=3)
     with pytest.raises(rota.LoadError, match="OpenBLAS with 64-bit integers"):
         rota.load(path, backend="process")
 
 
-def test_small_solves_are_quiet_and_need_no_openblas(export, monkeypatch):
+def test_small_matrices_are_quiet_and_need_no_openblas(export, monkeypatch):
     def fn(a, b):
-        return jsl.cho_solve(jsl.cho_factor(a), b), jnp.linalg.solve(a, b), jnp.linalg.qr(a)
+        solved = jsl.cho_solve(jsl.cho_factor(a), b), jnp.linalg.solve(a, b), jnp.linalg.inv(a)
+        factors = jnp.linalg.qr(a), jnp.linalg.qr(b), linalg.lu(b), jnp.linalg.det(a)
+        spectra = jnp.linalg.eigh(a), jnp.linalg.svd(a), jnp.linalg.pinv(b), jnp.linalg.cond(a)
+        return solved, factors, spectra, jnp.linalg.lstsq(b.mT[0], b[0, 0])
 
     monkeypatch.setenv("ROTA_OPENBLAS", "/missing.so")
-    path = export(fn, normal(4, 32, 32, dtype=np.float64), normal(4, 32, 3, dtype=np.float64))
+    path = export(fn, normal(4, 64, 64, dtype=np.float64), normal(4, 64, 99, dtype=np.float64))
+    assert "OpenBLAS" not in command("inspect", path)
     for threads in [[], ["3"]]:
         assert subprocess.call([BUILD / "tests/c/check_quiet_call", path, *threads]) == 0
 
 
 def test_concurrent_calls_and_forks_beside_numpy(export):
-    path = export(jnp.linalg.inv, normal(4, 48, 48, dtype=np.float64))
+    path = export(jnp.linalg.inv, normal(4, 72, 72, dtype=np.float64))
     script = """
         import os, sys, threading, warnings
         import numpy as np
         import rota
 
         warnings.simplefilter("ignore")
-        a = np.random.default_rng(0).standard_normal((4, 48, 48))
+        a = np.random.default_rng(0).standard_normal((4, 72, 72))
         program = rota.load(sys.argv[1], threads=2)
         expected = program(a)
         assert np.abs(expected - np.linalg.inv(a)).max() < 1e-10

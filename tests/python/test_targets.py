@@ -135,10 +135,10 @@ def test_an_unknown_target_is_refused_with_the_known_ones(export, cpu):
 
 
 @pytest.mark.parametrize(
-    ("fn", "size", "routine"), [(jnp.linalg.eigh, 4, "syevd"), (jnp.linalg.inv, 80, "getrf")]
+    ("fn", "size", "routine"), [(jnp.linalg.eigh, 65, "syevd"), (jnp.linalg.inv, 80, "getrf")]
 )
 def test_wasm_refuses_what_needs_a_library_by_name(export, fn, size, routine):
-    with pytest.raises(rota.ExportError, match=rf"{routine} needs OpenBLAS.*32.*test_targets.py"):
+    with pytest.raises(rota.ExportError, match=rf"{routine} needs OpenBLAS.*64.*test_targets.py"):
         export(lambda a: fn(a), normal(size, size), cpu="wasm")
 
 

@@ -20,11 +20,14 @@ from rota._xla import client
 from rota._xla.client import Trial
 
 Arrays = Sequence[NDArray[Any]]
+Measure = Callable[[NDArray[Any], NDArray[Any]], float]
 
 # How many times further from the precise result another may be than nudges move it.
 SENSITIVITY_MARGIN = 30
 # The size of each trial's nudges, in roundings. They stop as soon as they explain a difference.
 NUDGES = (2, 2, 2, 4, 8, 16)
+# Rounding flips a vector's sign only now and then, so where signs are open there are more trials.
+NUDGES_FOR_SIGNS = (16,) * 10
 
 # JAX is given up on after this long, plus this many times what Rota took.
 PATIENCE_SECONDS, PATIENCE_FACTOR = 60, 200
@@ -67,6 +70,10 @@ def _furthest(ours: NDArray[Any], theirs: NDArray[Any]) -> tuple[float, int]:
 
 def _distance(ours: NDArray[Any], theirs: NDArray[Any]) -> float:
     return _furthest(ours, theirs)[0]
+
+
+def _distance_of_magnitudes(ours: NDArray[Any], theirs: NDArray[Any]) -> float:
+    return _distance(np.asarray(abs(ours)), np.asarray(abs(theirs)))
 
 
 def _tolerance(array: NDArray[Any]) -> float:
@@ -114,7 +121,7 @@ class Reference:
         self._arrays = [*examples, *consts]
         self._seconds = patience(seconds)
         self._moves = [0.0] * len(ports)
-        self._allowed = [0.0] * len(ports)  # the moves, with their margins
+        self._allowed: dict[tuple[int, Measure], float] = {}  # the moves, with their margins
         self._trials = self._nudged_results()
         self._warned: set[int] = set()
         self._jit: Arrays | None = None
@@ -138,6 +145,11 @@ class Reference:
     def _precise(self) -> Arrays | None:
         return self._try(Trial(is_precise=True))
 
+    @functools.cached_property
+    def _as_folded(self) -> Arrays | None:
+        """As export computes constants. Those have jit's signs, and the precise result Rota's."""
+        return self._try(Trial(is_precise=True, only_products=True))
+
     @property
     def expected(self) -> Arrays | None:
         """None if JAX could not run the function at all."""
@@ -150,28 +162,42 @@ class Reference:
         )
 
     def _nudged_results(self) -> Iterator[tuple[int, Arrays]]:
-        for seed, nudge in enumerate(NUDGES):
+        more = NUDGES_FOR_SIGNS if _SIGNS in self._left_open else ()
+        for seed, nudge in enumerate(NUDGES + more):
             if (results := self._try(Trial(True, nudge, seed))) is None:
                 return
             yield nudge, results
+
+    def _measures(self, result: NDArray[Any]) -> list[Measure]:
+        """That rounding flips a sign must not excuse a vector that is wrong."""
+        has_signs = _SIGNS in self._left_open and _is_inexact(result)
+        return [_distance, _distance_of_magnitudes] if has_signs else [_distance]
 
     def _nudge(self, precise: Arrays) -> bool:
         """Notes how far the next trial moves each result. False if no trial is left."""
         if (trial := next(self._trials, None)) is None:
             return False
         nudge, results = trial
-        for index, move in enumerate(map(_distance, results, precise)):
-            self._moves[index] = max(self._moves[index], move)
-            self._allowed[index] = max(self._allowed[index], move * _margin(precise[index], nudge))
+        for index, (nudged, result) in enumerate(zip(results, precise, strict=True)):
+            for measure in self._measures(result):
+                move = measure(nudged, result)
+                self._moves[index] = max(self._moves[index], move)
+                allowed = self._allowed.get((index, measure), 0.0)
+                self._allowed[index, measure] = max(allowed, move * _margin(result, nudge))
         return True
 
     def _is_rounding(self, index: int, result: NDArray[Any], precise: Arrays) -> bool:
         """Whether a change in the last bits moves the precise result about that far."""
-        distance = _distance(result, precise[index])
-        while distance > max(_tolerance(result), self._allowed[index]):
-            if not self._nudge(precise):
-                return False
+        for measure in self._measures(result):
+            distance = measure(result, precise[index])
+            while distance > max(_tolerance(result), self._allowed.get((index, measure), 0.0)):
+                if not self._nudge(precise):
+                    return False
         return True
+
+    def _has_folded_signs(self, index: int, ours: NDArray[Any]) -> bool:
+        folded = self._as_folded if _SIGNS in self._left_open else None
+        return folded is not None and _distance(ours, folded[index]) <= _tolerance(ours)
 
     def _is_steady(self, index: int, expected: Arrays, precise: Arrays) -> bool:
         result = precise[index]
@@ -195,7 +221,7 @@ class Reference:
     def _has_other_signs(self, ours: NDArray[Any], theirs: NDArray[Any]) -> bool:
         """An emulated program does not share jit's LAPACK, and its twin has been checked."""
         may_differ = self._is_emulated and _SIGNS in self._left_open and _is_inexact(ours)
-        return may_differ and _distance(abs(ours), abs(theirs)) <= _tolerance(ours)
+        return may_differ and _distance_of_magnitudes(ours, theirs) <= _tolerance(ours)
 
     def _judge(self, index: int, ours: NDArray[Any], expected: Arrays, where: str) -> None:
         if _distance(ours, expected[index]) <= _tolerance(ours):
@@ -212,7 +238,7 @@ class Reference:
             raise ExportError(f"{finding}. {PRECISE} failed, so either may be off")
         if self._is_made_up and not self._is_steady(index, expected, precise):
             return
-        if not self._is_rounding(index, ours, precise):
+        if not self._is_rounding(index, ours, precise) and not self._has_folded_signs(index, ours):
             finding = self._describe(index, ours, precise, where)
             if _SIGNS in self._left_open:  # whereas the second opinion orders ties as Rota does
                 raise ExportError(
@@ -223,7 +249,9 @@ class Reference:
         if index in self._warned or self._is_made_up:
             return
         self._warned.add(index)
-        if self._is_rounding(index, expected[index], precise):
+        is_exact = _distance(ours, precise[index]) <= _tolerance(ours)
+        has_own_signs = is_exact and _SIGNS in self._left_open  # and needs no more trials
+        if not has_own_signs and self._is_rounding(index, expected[index], precise):
             verdict = "Neither is wrong: it is that sensitive to rounding in JAX too"
             verdict += f", and JAX leaves {self._left_open} open" if self._left_open else ""
         elif self._left_open:

@@ -10,6 +10,7 @@ from rota import _native
 from rota._errors import LoadError
 from rota._load import load
 from rota._manifest import Json
+from rota._program import Program
 from rota._targets import WASM, Target
 from rota._xla.executable import UnsupportedError
 from rota._xla.memory import Memory
@@ -68,41 +69,51 @@ def _attributes(text: str) -> dict[str, str]:
     }
 
 
-def _refuse_unless_in_wasm(step: Json) -> None:
-    """The loader knows which routines and sizes Rota has itself, so it is given the step alone."""
-    operands = {key: each for key, each in step.items() if isinstance(each, dict)}
-    scratch = [{"name": key, "type": each["type"]} for key, each in operands.items()]
-    alone = step | {key: {**each, "buffer": key, "offset": 0} for key, each in operands.items()}
-    entry = {"scratch": scratch, "steps": [alone]}
+def load_without_openblas(entry: Json) -> Program:
+    """The loader knows which routines and sizes Rota has itself, and for wasm refuses the rest."""
     manifest = {"cpu": {"arch": WASM, "features": []}, "entries": [entry]}
     try:
-        load(_native.assemble(json.dumps(manifest).encode(), []))
+        return load(_native.assemble(json.dumps(manifest).encode(), []), threads=1)
     except LoadError as error:
         raise UnsupportedError(re.sub(r".*: ", "", str(error))) from None
 
 
-def lapack_steps(thunk: Any, memory: Memory, target: Target) -> list[Json]:
-    match = re.fullmatch(r"lapack_([sdcz])(\w+)_ffi", thunk.target_name)
-    if not match or (routine := _REAL_NAMES.get(match[2], match[2])) not in _KEYS:
-        raise UnsupportedError(thunk.target_name)
-    keys = [key for key in _KEYS[routine].split() if key != "imaginary" or match[1] in "sd"]
-    buffers = [*thunk.op_buffers.arguments_shapes, *thunk.op_buffers.results_shapes]
-    if len(buffers) != len(keys):
-        raise UnsupportedError(f"{thunk.target_name} with {len(buffers)} operands")
+def _refuse_unless_in_wasm(step: Json) -> None:
+    operands = {key: each for key, each in step.items() if isinstance(each, dict)}
+    scratch = [{"name": key, "type": each["type"]} for key, each in operands.items()]
+    alone = step | {key: {**each, "buffer": key, "offset": 0} for key, each in operands.items()}
+    load_without_openblas({"scratch": scratch, "steps": [alone]})
 
+
+def read_call(name: str, attributes: str, columns: int) -> tuple[Json, list[str | None]]:
+    """The step for a call to LAPACK, without its operands, and the key for each of the call's
+    arguments and results. What the step leaves out has None."""
+    match = re.fullmatch(r"lapack_([sdcz])(\w+)_ffi", name)
+    if not match or (routine := _REAL_NAMES.get(match[2], match[2])) not in _KEYS:
+        raise UnsupportedError(name)
+    keys = [key for key in _KEYS[routine].split() if key != "imaginary" or match[1] in "sd"]
     known = _OPTIONS
     if routine == "gehrd":
-        known = {"low": {"1": []}, "high": {str(buffers[0].shape.dimensions[-1]): []}}
+        known = {"low": {"1": []}, "high": {str(columns): []}}
     step: Json = {"op": "lapack", "routine": routine}
     unused = ["-"]
-    for name, value in _attributes(thunk.backend_config).items():
-        if value not in known.get(name, {}):
-            raise UnsupportedError(f"{thunk.target_name} with {name} = {value}")
-        step.update(dict.fromkeys(known[name][value], True))
+    for attribute, value in _attributes(attributes).items():
+        if value not in known.get(attribute, {}):
+            raise UnsupportedError(f"{name} with {attribute} = {value}")
+        step.update(dict.fromkeys(known[attribute][value], True))
         if value == "N":
-            unused += _SWITCHES.get((routine, name), [])
+            unused += _SWITCHES.get((routine, attribute), [])
+    return step, [None if key in unused else key for key in keys]
+
+
+def lapack_steps(thunk: Any, memory: Memory, target: Target) -> list[Json]:
+    buffers = [*thunk.op_buffers.arguments_shapes, *thunk.op_buffers.results_shapes]
+    columns = next((each.shape.dimensions[-1] for each in buffers if each.shape.dimensions), 0)
+    step, keys = read_call(thunk.target_name, thunk.backend_config, columns)
+    if len(buffers) != len(keys):
+        raise UnsupportedError(f"{thunk.target_name} with {len(buffers)} operands")
     for key, buffer in zip(keys, buffers, strict=True):
-        if key not in unused:
+        if key:
             step[key] = memory.shaped(buffer)
     if target.arch == WASM:
         _refuse_unless_in_wasm(step)

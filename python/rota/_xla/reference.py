@@ -15,13 +15,14 @@ import jax.experimental.sparse  # registers its custom calls
 import jax.numpy as jnp
 import numpy as np
 from jax.extend import backend
+from jaxlib._jax import DeviceList
 from jaxlib.cpu import _lapack
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 from numpy.typing import NDArray
 
 from rota._errors import ExportError
-from rota._xla import builds, child, graph, module, schema, updates
+from rota._xla import builds, child, graph, module, own_spectra, schema, updates
 from rota._xla.client import FREE_SIGNS, Trial
 from rota._xla.spilling import Spill
 
@@ -142,38 +143,50 @@ def _frugal_schedule() -> tuple[str, Any]:
     return newer
 
 
+def _rewrite(parsed: Any, trial: Trial, rng: Any) -> list[own_spectra.Callback]:
+    """Returns the host callbacks that the module then has."""
+    for operation in list(filter(_is_sum, graph.operations(parsed.operation))):
+        if trial.nudge:
+            _nudge_operands(operation, trial.nudge, rng)
+        is_chosen = operation.name in _PRODUCTS or not trial.only_products
+        if trial.is_precise and is_chosen and not graph.is_inside_a_kernel(operation):
+            _widen(operation)
+    if trial.is_precise:
+        _keep_ties_in_order(parsed)
+    is_second_opinion = trial.is_precise and not trial.only_products
+    return own_spectra.prefer(parsed) if is_second_opinion else []
+
+
+def _compile(parsed: Any, callbacks: list[own_spectra.Callback], options: Any) -> Any:
+    client = backend.get_backend("cpu")
+    devices = DeviceList(tuple(client.devices()[:1]))
+    executable = client.compile_and_load(parsed, devices, options, callbacks)
+    optimized = executable.hlo_modules()[0].as_serialized_hlo_module_proto()
+    if not updates.has_unsafe_kernel(schema.parse_module(optimized)):
+        return executable
+    unfused = ("xla_disable_hlo_passes", "fusion")
+    options.env_option_overrides = [*options.env_option_overrides, unfused]
+    return client.compile_and_load(parsed, devices, options, callbacks)
+
+
 def run(text: str, arrays: Sequence[NDArray[Any]] | Spill, trial: Trial) -> list[NDArray[Any]]:
     if isinstance(arrays, Spill):
         with arrays.streamed() as mapped:
             return run(text, mapped, trial)
     rng = np.random.default_rng(trial.seed)
-    with module.parsed(text) as (parsed, main):
-        _drop_callbacks(parsed, main)
-        for operation in list(filter(_is_sum, graph.operations(parsed.operation))):
-            if trial.nudge:
-                _nudge_operands(operation, trial.nudge, rng)
-            is_chosen = operation.name in _PRODUCTS or not trial.only_products
-            if trial.is_precise and is_chosen and not graph.is_inside_a_kernel(operation):
-                _widen(operation)
-        if trial.is_precise:
-            _keep_ties_in_order(parsed)
-        tokens = sum(str(each.type) == graph.TOKEN for each in main.regions[0].blocks[0].arguments)
-        bytecode = module.to_bytecode(parsed)
-    if trial.nudge:
-        arrays = [_nudge_array(array, trial.nudge, rng) for array in arrays]
     if "lapack_" in text:
         _lapack.initialize()
-    client = backend.get_backend("cpu")
     options = builds.options(uses_libraries=not trial.is_precise)
     if sum(array.nbytes for array in arrays) > _LARGE_ARGUMENT_BYTES:
         options.env_option_overrides = [*options.env_option_overrides, _frugal_schedule()]
     try:
-        executable = client.compile_and_load(bytecode, client.devices()[:1], options)
-        optimized = executable.hlo_modules()[0].as_serialized_hlo_module_proto()
-        if updates.has_unsafe_kernel(schema.parse_module(optimized)):
-            unfused = ("xla_disable_hlo_passes", "fusion")
-            options.env_option_overrides = [*options.env_option_overrides, unfused]
-            executable = client.compile_and_load(bytecode, client.devices()[:1], options)
+        with module.parsed(text) as (parsed, main):
+            _drop_callbacks(parsed, main)
+            executable = _compile(parsed, _rewrite(parsed, trial, rng), options)
+            arguments = main.regions[0].blocks[0].arguments
+            tokens = sum(str(each.type) == graph.TOKEN for each in arguments)
+        if trial.nudge:
+            arrays = [_nudge_array(array, trial.nudge, rng) for array in arrays]
         signal.alarm(trial.seconds)
         with jax.enable_x64():
             given = jax.device_put([np.zeros(0, np.bool_)] * tokens + list(arrays))

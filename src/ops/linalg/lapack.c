@@ -35,12 +35,25 @@ static void do_empty(const rota_lapack *lapack, void *const *at, char *workspace
     set_identity(lapack, at[ROTA_ROLE_RIGHT], sizes[ROTA_ROLE_RIGHT], lapack->columns);
 }
 
+void rota_lapack_fail(const rota_lapack *lapack, void *const *at, int32_t info) {
+    for (size_t i = 0; i < lapack->operand_count; i++) {
+        const rota_parameter *parameter = lapack->parameters[i];
+        if (parameter->use != ROTA_IS_READ && parameter->element != ROTA_AS_INTEGER)
+            memset(at[parameter->role], 0xFF, lapack->sizes[parameter->role]);
+    }
+    *(int32_t *)at[ROTA_ROLE_INFO] = info;
+}
+
 static rota_lapack_method *const *small_methods(rota_dtype dtype) {
 #if defined(__x86_64__)
     if (rota_kernels_may_use("avx2") && rota_kernels_may_use("fma"))
         return dtype == ROTA_F32 ? rota_small_f32_avx2 : rota_small_f64_avx2;
 #endif
     return dtype == ROTA_F32 ? rota_small_f32_portable : rota_small_f64_portable;
+}
+
+static bool is_spectral(rota_routine routine) {
+    return routine == ROTA_SYEVD || routine == ROTA_GESDD || routine == ROTA_GESVD;
 }
 
 static bool is_small(const rota_lapack *lapack) {
@@ -51,9 +64,32 @@ static bool is_small(const rota_lapack *lapack) {
         return rota_lapack_order(lapack) <= ROTA_SMALL_MATRIX;
     case ROTA_POTRF:
         return lapack->options[ROTA_OPTION_LOWER] && lapack->rows <= ROTA_SMALL_MATRIX;
+    case ROTA_GESDD:
+    case ROTA_GESVD:
+        return rota_min(lapack->rows, lapack->columns) <= ROTA_SMALL_MATRIX &&
+               rota_max(lapack->rows, lapack->columns) <= ROTA_SMALL_SVD_LENGTH;
     default:
-        return rota_max(lapack->rows, lapack->columns) <= ROTA_SMALL_MATRIX;
+        return lapack->rows <= ROTA_SMALL_MATRIX;
     }
+}
+
+size_t rota_small_workspace(const rota_lapack *lapack) {
+    size_t element = rota_dtype_size(lapack->dtype);
+    size_t least = rota_min(lapack->rows, lapack->columns);
+    size_t most = rota_max(lapack->rows, lapack->columns);
+    size_t count = lapack->rows * ROTA_SMALL_PITCH;
+    if (is_spectral(lapack->routine)) {
+        element = sizeof(double);
+        count = (least + ROTA_SMALL_GROUP) * rota_small_pitch(most) +
+                4 * least * rota_small_pitch(least);
+    } else if (lapack->routine == ROTA_GTSV) {
+        count = 3 * lapack->rows;
+    } else if (lapack->routine == ROTA_TRSM) {
+        count = rota_lapack_order(lapack) * ROTA_SMALL_PITCH;
+    } else if (lapack->routine == ROTA_GETRF) {
+        count *= 2;
+    }
+    return rota_round_up(count * element, ROTA_LINE);
 }
 
 /* The columns of a triangular solve are independent. Each band reads the whole triangle. */
@@ -72,10 +108,11 @@ void rota_lapack_prepare(rota_lapack *lapack) {
         lapack->method = do_empty;
         return;
     }
+    rota_dtype computed = is_spectral(lapack->routine) ? ROTA_F64 : lapack->dtype;
     if (!lapack->is_complex && is_small(lapack))
-        lapack->method = small_methods(lapack->dtype)[lapack->routine];
-    if (lapack->routine == ROTA_GTSV)
-        lapack->workspace = rota_round_up(3 * lapack->sizes[ROTA_ROLE_DIAGONAL], ROTA_LINE);
+        lapack->method = small_methods(computed)[lapack->routine];
+    if (lapack->method)
+        lapack->workspace = rota_small_workspace(lapack);
     lapack->needs_openblas = !lapack->method;
     lapack->band = band_of(lapack);
 }

@@ -106,6 +106,9 @@ size_t rota_lapack_tasks(const rota_lapack *lapack);
 void rota_lapack_run(const rota_lapack *lapack, const rota_kernel_arg *args, char *workspace,
                      rota_pool *pool);
 
+/* For a method: fills one item's results with NaN, and sets its `info`. */
+void rota_lapack_fail(const rota_lapack *lapack, void *const *at, int32_t info);
+
 /* The order of the triangle or of Q, which multiplies B from one side. */
 static inline size_t rota_lapack_order(const rota_lapack *lapack) {
     return lapack->options[ROTA_OPTION_ON_RIGHT] ? lapack->columns : lapack->rows;

@@ -205,14 +205,6 @@ static bool would_misbehave(const rota_lapack *lapack, const void *a) {
     return false;
 }
 
-static void fill_results_with_nan(const rota_lapack *lapack, void *const *at) {
-    for (size_t i = 0; i < lapack->operand_count; i++) {
-        const rota_parameter *parameter = lapack->parameters[i];
-        if (parameter->use != ROTA_IS_READ && parameter->element != ROTA_AS_INTEGER)
-            memset(at[parameter->role], 0xFF, lapack->sizes[parameter->role]);
-    }
-}
-
 /* Somewhere for arguments to point when there is no operand for them. */
 typedef struct spare {
     double nothing[2];
@@ -229,8 +221,7 @@ static frame frame_of(spare *unused) {
 
 static void do_large(const rota_lapack *lapack, void *const *at, char *workspace) {
     if (would_misbehave(lapack, at[lapack->source])) {
-        fill_results_with_nan(lapack, at);
-        *(int32_t *)at[ROTA_ROLE_INFO] = -1;
+        rota_lapack_fail(lapack, at, -1);
         return;
     }
     spare unused = {0};
@@ -258,7 +249,7 @@ static void do_large(const rota_lapack *lapack, void *const *at, char *workspace
     invoke(lapack, &f);
 
     if (lapack->sizes[ROTA_ROLE_VALUES] > 0 && *(int32_t *)f.at[ROTA_ROLE_INFO] != 0)
-        fill_results_with_nan(lapack, at);
+        rota_lapack_fail(lapack, at, *(int32_t *)f.at[ROTA_ROLE_INFO]);
     else if (lapack->routine == ROTA_GEEV && !lapack->is_complex)
         for (rota_role side = ROTA_ROLE_LEFT; side <= ROTA_ROLE_RIGHT; side++)
             if (lapack->sizes[side] > 0)

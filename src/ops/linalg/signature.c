@@ -11,9 +11,9 @@ const char *const rota_option_keys[ROTA_OPTIONS] = {
 
 /* clang-format off */
 #define OPTION(name) (1U << ROTA_OPTION_##name)
-#define READS(key, role, as, shape) {key, ROTA_ROLE_##role, ROTA_IS_READ, ROTA_AS_##as, shape}
-#define WRITES(key, role, as, shape) {key, ROTA_ROLE_##role, ROTA_IS_WRITTEN, ROTA_AS_##as, shape}
-#define MAY_WRITE(key, role, as, shape) {key, ROTA_ROLE_##role, ROTA_IS_OPTIONAL, ROTA_AS_##as, shape}
+#define READS(key, role, as, shape) {key, shape, ROTA_ROLE_##role, ROTA_IS_READ, ROTA_AS_##as}
+#define WRITES(key, role, as, shape) {key, shape, ROTA_ROLE_##role, ROTA_IS_WRITTEN, ROTA_AS_##as}
+#define MAY_WRITE(key, role, as, shape) {key, shape, ROTA_ROLE_##role, ROTA_IS_OPTIONAL, ROTA_AS_##as}
 #define A(shape) READS("a", A, MATRIX, shape)
 #define B READS("b", B, MATRIX, "mn")
 #define OUT WRITES("out", OUT, MATRIX, "mn")

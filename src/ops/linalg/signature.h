@@ -19,14 +19,14 @@ typedef enum rota_parameter_element {
 
 typedef struct rota_parameter {
     const char *key;
+    char shape[3]; /* a letter for each axis after the batch's; see `size_named` */
     rota_role role;
     rota_parameter_use use;
     rota_parameter_element element;
-    const char *shape; /* a letter for each axis after the batch's; see `size_named` */
 } rota_parameter;
 
 typedef struct rota_signature {
-    const char *name, *complex_name;
+    char name[6], complex_name[6];
     unsigned options;                                        /* a bit for each rota_option */
     rota_parameter parameters[ROTA_LAPACK_MAX_OPERANDS + 1]; /* the source first; ends in zeros */
 } rota_signature;

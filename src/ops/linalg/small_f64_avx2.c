@@ -1,6 +1,7 @@
 #include <immintrin.h>
 
 typedef double real;
+#define WITH_SPECTRAL
 #define METHODS rota_small_f64_avx2
 #define AVX2(name) _mm256_##name##_pd
 

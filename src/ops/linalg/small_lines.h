@@ -1,5 +1,5 @@
-/* What the small routines work on: lines, which are rows or columns copied to the stack and padded
- * to whole vectors. Lanes never mix, so those outside the part in use may hold anything.
+/* What the small routines work on: lines, which are rows or columns copied to the workspace and
+ * padded to whole vectors. Lanes never mix, so those outside the part in use may hold anything.
  *
  * Define `real` first, and AVX2(name) to give the intrinsics for it if there are any. */
 #ifndef ROTA_OPS_LINALG_SMALL_LINES_H
@@ -24,14 +24,13 @@
 #endif
 
 typedef real vector __attribute__((vector_size(VECTOR_BYTES), may_alias));
+typedef real loose_vector __attribute__((vector_size(VECTOR_BYTES), may_alias, aligned(1)));
 
 enum {
     LANES = VECTOR_BYTES / sizeof(real),
-    PITCH = ROTA_SMALL_MATRIX, /* elements from one line to the next */
+    PITCH = ROTA_SMALL_PITCH,
     PITCH_VECTORS = PITCH / LANES
 };
-
-#define DECLARE_LINES(name, count) _Alignas(vector) real name[(count)*PITCH]
 
 INLINE vector *vectors_of(real *line) {
     return (vector *)line;
@@ -41,25 +40,36 @@ INLINE size_t vectors_for(size_t elements) {
     return rota_div_up(elements, LANES);
 }
 
-INLINE vector add_product(vector sum, vector x, real factor) {
+INLINE vector add_products(vector sum, vector x, vector y) {
 #ifdef AVX2
-    return AVX2(fmadd)(x, AVX2(set1)(factor), sum);
+    return AVX2(fmadd)(x, y, sum);
 #elif defined(__aarch64__)
     return sizeof(real) == sizeof(float)
-               ? (vector)vfmaq_n_f32((float32x4_t)sum, (float32x4_t)x, (float)factor)
-               : (vector)vfmaq_n_f64((float64x2_t)sum, (float64x2_t)x, factor);
+               ? (vector)vfmaq_f32((float32x4_t)sum, (float32x4_t)x, (float32x4_t)y)
+               : (vector)vfmaq_f64((float64x2_t)sum, (float64x2_t)x, (float64x2_t)y);
 #else
-    return sum + x * factor;
+    return sum + x * y;
 #endif
+}
+
+INLINE vector add_product(vector sum, vector x, real factor) {
+    return add_products(sum, x, factor - (vector){0});
+}
+
+INLINE real sum_of_lanes(vector x) {
+#pragma GCC unroll 4
+    for (size_t half = LANES / 2; half > 0; half /= 2)
+#pragma GCC unroll 4
+        for (size_t lane = 0; lane < half; lane++)
+            x[lane] += x[lane + half];
+    return x[0];
 }
 
 /* Fills the rest of the last vector with zeros. */
 INLINE void load_line(real *line, const real *from, size_t count) {
     size_t whole = count / LANES;
     for (size_t v = 0; v < whole; v++) {
-        vector x;
-        memcpy(&x, from + v * LANES, sizeof x);
-        vectors_of(line)[v] = x;
+        vectors_of(line)[v] = ((const loose_vector *)from)[v];
         __asm__(""); /* or the loop becomes a call of memcpy, which costs more than the copy */
     }
     if (count % LANES == 0)

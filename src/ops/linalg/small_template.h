@@ -1,15 +1,19 @@
 /* The small routines, for one element type and instruction set. Define METHODS as the name of their
- * table, and what small_lines.h asks for. */
+ * table, what small_lines.h asks for, and WITH_SPECTRAL if the type is f64. */
 #include "ops/linalg/small_lines.h"
 #include "ops/linalg/small_qr.h"
 #include "ops/linalg/small_trsm.h"
 
+#ifdef WITH_SPECTRAL
+#include "ops/linalg/small_eigh.h"
+#include "ops/linalg/small_svd.h"
+#endif
+
 static void potrf(const rota_lapack *lapack, void *const *at, char *workspace) {
-    (void)workspace;
     size_t n = lapack->rows;
     real *a = at[ROTA_ROLE_OUT];
     int32_t *info = at[ROTA_ROLE_INFO];
-    DECLARE_LINES(columns, PITCH);
+    real *columns = (real *)workspace;
     for (size_t j = 0; j < n; j++) {
         real *column = columns + j * PITCH;
         size_t skipped = j / LANES * LANES;
@@ -32,18 +36,37 @@ static void potrf(const rota_lapack *lapack, void *const *at, char *workspace) {
     *info = 0;
 }
 
+/* The columns that no line had room for are right-hand sides of L. */
+static void finish_wide_lu(real *a, size_t m, size_t n, const uint32_t *row_at, char *workspace) {
+    real *rest = a + ROTA_SMALL_MATRIX * m;
+    for (real *column = rest; column < a + n * m; column += m) {
+        memcpy(workspace, column, m * sizeof *column);
+        for (size_t i = 0; i < m; i++)
+            column[i] = ((real *)workspace)[row_at[i]];
+    }
+    substitute(&(substitution){.order = m,
+                               .sides = n - ROTA_SMALL_MATRIX,
+                               .triangle = a,
+                               .down = 1,
+                               .across = (ptrdiff_t)m,
+                               .b = rest,
+                               .next_unknown = 1,
+                               .next_side = (ptrdiff_t)m,
+                               .has_unit_diagonal = true},
+               workspace);
+}
+
 /* Crout's order: each column of L and row of U is finished in one pass. Rows stay where they are
  * until the end, and `row_at` says which of them LAPACK would have at each place. */
 static void getrf(const rota_lapack *lapack, void *const *at, char *workspace) {
-    (void)workspace;
     size_t m = lapack->rows;
-    size_t n = lapack->columns;
+    size_t n = rota_min(lapack->columns, ROTA_SMALL_MATRIX);
     real *a = at[ROTA_ROLE_OUT];
     int32_t *pivots = at[ROTA_ROLE_PIVOTS];
     int32_t info = 0;
-    DECLARE_LINES(lower, PITCH);
-    DECLARE_LINES(upper, PITCH);
-    uint32_t row_at[PITCH];
+    real *lower = (real *)workspace;
+    real *upper = lower + m * PITCH;
+    uint32_t row_at[ROTA_SMALL_MATRIX];
     for (uint32_t i = 0; i < m; i++)
         row_at[i] = i;
 
@@ -83,6 +106,8 @@ static void getrf(const rota_lapack *lapack, void *const *at, char *workspace) {
             a[j * m + i] = lower[j * PITCH + row_at[i]];
     }
     *(int32_t *)at[ROTA_ROLE_INFO] = info;
+    if (lapack->columns > n)
+        finish_wide_lu(a, m, lapack->columns, row_at, workspace);
 }
 
 /* Elimination with partial pivoting. A swap gives U a third diagonal. */
@@ -131,4 +156,7 @@ static void gtsv(const rota_lapack *lapack, void *const *at, char *workspace) {
 rota_small_methods METHODS = {
     [ROTA_POTRF] = potrf, [ROTA_GETRF] = getrf, [ROTA_TRSM] = trsm,
     [ROTA_GEQRF] = geqrf, [ROTA_ORGQR] = orgqr, [ROTA_GTSV] = gtsv,
+#ifdef WITH_SPECTRAL
+    [ROTA_SYEVD] = syevd, [ROTA_GESDD] = svd,   [ROTA_GESVD] = svd,
+#endif
 };

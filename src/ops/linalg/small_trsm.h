@@ -84,8 +84,7 @@ INLINE void substitute_vectors(const substitution *s, real *unknowns, size_t wid
     }
 }
 
-static void substitute_sides(substitution s, real *b, size_t sides) {
-    DECLARE_LINES(unknowns, PITCH);
+static void substitute_sides(substitution s, real *b, size_t sides, real *unknowns) {
     ptrdiff_t order = (ptrdiff_t)s.order;
     for (ptrdiff_t i = 0; i < order; i++)
         gather_line(unknowns + i * PITCH, b + i * s.next_unknown, s.next_side, 0, sides);
@@ -104,16 +103,19 @@ static void substitute_sides(substitution s, real *b, size_t sides) {
             b[i * s.next_unknown + side * s.next_side] = unknowns[i * PITCH + side];
 }
 
-static void trsm(const rota_lapack *lapack, void *const *at, char *workspace) {
+static void substitute(const substitution *s, char *workspace) {
     enum {
         SIDES_AT_ONCE = 4 * LANES
     };
-    (void)workspace;
-    substitution s = as_substitution(lapack, at);
-    if (s.sides == 1)
-        substitute_one_side(&s);
+    if (s->sides == 1)
+        substitute_one_side(s);
     else
-        for (size_t done = 0; done < s.sides; done += SIDES_AT_ONCE)
-            substitute_sides(s, s.b + (ptrdiff_t)done * s.next_side,
-                             rota_min(s.sides - done, SIDES_AT_ONCE));
+        for (size_t done = 0; done < s->sides; done += SIDES_AT_ONCE)
+            substitute_sides(*s, s->b + (ptrdiff_t)done * s->next_side,
+                             rota_min(s->sides - done, SIDES_AT_ONCE), (real *)workspace);
+}
+
+static void trsm(const rota_lapack *lapack, void *const *at, char *workspace) {
+    substitution s = as_substitution(lapack, at);
+    substitute(&s, workspace);
 }
