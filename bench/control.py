@@ -129,6 +129,7 @@ def _sparse_jacobian(name: str, scratch: Path) -> Iterator[Row]:
 
 
 def _neural_jacobian(name: str, scratch: Path) -> Iterator[Row]:
+    """CasADi's form is MX. SX has 200,000 operations, and at gcc's -O1 runs slower."""
     plant = plants.NEURAL
     inputs, z = [plant.example()], casadi.MX.sym("z", plant.size)
     ours = _ours(jax.jacfwd(plant.step), inputs, scratch / f"{name}.rota")

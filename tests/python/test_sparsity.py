@@ -121,6 +121,7 @@ SOUND = {
     "unknown slice": lambda x: lax.dynamic_slice(x, (unknown_index(x, 10),), (3,)) ** 2,
     "unknown update": lambda x: lax.dynamic_update_slice(x, x[:2] ** 2, (unknown_index(x, 9),)),
     "unknown scatter": lambda x: x.at[jnp.argsort(x[:5])[:2]].set(x[-2:] ** 3) ** 2,
+    "applied": lambda x: x**2 * (0 * lax.stop_gradient(x)).at[:3].apply(jnp.cos),
     "sort": lambda x: jnp.sort(x.reshape(2, 6)) ** 2,
     "maximum": lambda x: x.reshape(3, 4).max(1) * jax.nn.softplus(x[:3]),
     "pooling": lambda x: lax.reduce_window(x**3, -np.inf, lax.max, (2,), (2,), "VALID"),
@@ -277,6 +278,11 @@ def shooting(mapped):
     return fn
 
 
+def chosen_by_a_loop(z, _):
+    _, (sums, signs) = lax.scan(lambda c, x: (c + x, (c, c > 0)), z[0, :2], z[:, :2])
+    return lax.select(signs, jax.vmap(swing)(z), sums)
+
+
 STAGED = {
     "vmap": lambda z, _: jax.vmap(swing)(z),
     "last axis": lambda z, _: jax.vmap(swing, 1, 1)(z.T).T,
@@ -293,6 +299,7 @@ STAGED = {
 COUPLED = {
     "after": lambda z, _: jnp.sin(jnp.cumsum(jax.vmap(swing)(z), 0)),
     "before": lambda z, _: jax.vmap(swing)(jnp.roll(jnp.sin(z), 1, 0)),
+    "chosen by a loop": chosen_by_a_loop,
     "after a map": lambda z, _: (lambda y: y * y[::-1])(lax.map(swing, z)),
 }
 

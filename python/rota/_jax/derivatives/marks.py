@@ -248,6 +248,8 @@ def _gather(eqn: Any, x: Value, indices: Value) -> Marks:
 
 
 def _scatter(eqn: Any, x: Value, indices: Value, updates: Value) -> Marks:
+    if eqn.primitive.name == "scatter" and eqn.params["update_jaxpr"] is not None:
+        return dense(eqn, [x, updates])[0]  # it applies a function
     numbers, shape = eqn.params["dimension_numbers"], x.marks.shape
     single = (*numbers.inserted_window_dims, *numbers.operand_batching_dims)
     widths = (updates.marks.shape[axis] for axis in numbers.update_window_dims)

@@ -149,11 +149,14 @@ def _size(eqn: Any) -> int:
     return 1 + sum(_size(each) for jaxpr in jaxprs.inner_jaxprs(eqn) for each in jaxpr.eqns)
 
 
-def _is_linear(eqn: Any, tangents: int) -> bool:
+def _is_linear(eqn: Any, tangents: Sequence[Any]) -> bool:
     """A loop gives values beside tangents, and those count as tangents too. This tells them apart
-    where it matters."""
-    name = eqn.primitive.name
-    return name in (*marks.MOVES, *marks.LINEAR, *_PLACING) or (name in _PRODUCTS and tangents == 1)
+    where it matters: as factors, indices and conditions."""
+    if not all(jnp.issubdtype(var.aval.dtype, jnp.inexact) for var in tangents):
+        return False
+    if eqn.primitive.name in _PRODUCTS:
+        return len(tangents) == 1
+    return eqn.primitive.name in (*marks.MOVES, *marks.LINEAR, *_PLACING)
 
 
 class _Graph:
@@ -180,7 +183,7 @@ class _Graph:
                 varying.update(eqn.outvars if varies else ())
                 continue
             self.tangents.update(eqn.outvars)
-            if scales := varies or not _is_linear(eqn, sum(var in self.tangents for var in read)):
+            if scales := varies or not _is_linear(eqn, [v for v in read if v in self.tangents]):
                 self.scaling.append(index)
             if scales or not self.scaled.isdisjoint(read):
                 self.scaled.update(eqn.outvars)
