@@ -27,7 +27,12 @@ DEFAULT_PARTS = 8
 
 
 def require_exporter() -> None:
-    needed = ["jax", "elftools", *(["iced_x86"] if platform.machine() == "x86_64" else [])]
+    needed = [
+        "jax",
+        "elftools",
+        "llvmlite",
+        *(["iced_x86"] if platform.machine() == "x86_64" else []),
+    ]
     if missing := [name for name in needed if importlib.util.find_spec(name) is None]:
         raise ExportError(f"exporting needs {' and '.join(missing)}: pip install 'rota[export]'")
 

@@ -31,6 +31,15 @@ class Target(NamedTuple):
         """What the same IR is compiled for, to be checked here, if this machine cannot run it."""
         return None if self.arch in (WASM, platform.machine()) else _default()
 
+    @property
+    def level(self) -> Target:
+        """Itself, or for "native" the highest that this CPU has."""
+        return self if self.features else _highest("x86-64-v4", *_DEFAULTS)
+
+    @property
+    def vector_bytes(self) -> int:
+        return 32 if "avx" in (self.level.features or ()) else 16
+
     def beyond(self, used: Iterable[str]) -> list[str]:
         return [] if self.features is None else sorted(set(used) - self.features)
 
@@ -53,11 +62,16 @@ TARGETS = {
 }
 
 
-def _default() -> Target:
-    if platform.machine() == ARM:
-        return TARGETS["aarch64"]
-    levels = [TARGETS[name] for name in ("x86-64-v3", "avx", "x86-64-v2")]
+_DEFAULTS = ("x86-64-v3", "avx", "x86-64-v2")
+
+
+def _highest(*names: str) -> Target:
+    levels = [TARGETS[name] for name in names]
     return next((t for t in levels if all(map(_native.cpu_has, t.features or ()))), levels[-1])
+
+
+def _default() -> Target:
+    return TARGETS["aarch64"] if platform.machine() == ARM else _highest(*_DEFAULTS)
 
 
 def _named(name: object) -> Target:
@@ -69,10 +83,10 @@ def _named(name: object) -> Target:
 
 
 def _require_packages(target: Target) -> None:
-    arches = {target.arch, (target.twin or target).arch}
-    for package, is_needed in ("iced_x86", X86 in arches), ("llvmlite", not target.takes_xlas_code):
-        if is_needed and importlib.util.find_spec(package) is None:
-            raise ExportError(f'cpu="{target.name}" needs a package: pip install {package}')
+    if X86 in (target.arch, (target.twin or target).arch) and not importlib.util.find_spec(
+        "iced_x86"
+    ):
+        raise ExportError(f'cpu="{target.name}" needs a package: pip install iced_x86')
 
 
 def choose(cpu: Cpu) -> list[Target]:

@@ -16,6 +16,7 @@ from rota._jax import (
     invariants,
     jaxprs,
     padding,
+    seeds,
     short_types,
     small,
     stablehlo,
@@ -168,13 +169,14 @@ def separate(
 ) -> Function:
     """Takes out of the function what is not each call's to compute. State that it hands through
     becomes plain inputs, which are not donated, so XLA only reads them."""
-    model, first, count = traced.jaxpr.jaxpr, len(traced.params), len(traced.state)
+    marked = seeds.mark(traced.jaxpr)
+    model, first, count = marked.jaxpr, len(traced.params), len(traced.state)
     params = {var: f"p{index}" for index, var in enumerate(model.invars[:first])}
     origins = forwarding.origins(model)
     written = [index for index in range(count) if origins[index] != first + index]
     others = sorted({*range(count)} - {*written})
 
-    opened = Opened(traced.jaxpr, list(params), keeps_views)
+    opened = Opened(marked, list(params), keeps_views)
     opened.outvars = [*(opened.outvars[index] for index in written), *opened.outvars[count:]]
     stacks.update_in_place(opened, opened.eqns)
     small.rewrite(opened)

@@ -11,11 +11,12 @@ import jaxlib
 
 from rota import _native
 from rota._errors import ExportError
-from rota._manifest import Code, Compiled, Json, Signature
+from rota._manifest import Code, Compiled, Json, Signature, objects_in
 from rota._targets import TARGETS, Target
 from rota._xla import child, known, module, polling, short_loops, updates, workgroups
 from rota._xla.builds import Build, Builder
 from rota._xla.executable import Executable
+from rota._xla.scalar.scope import Settings
 from rota._xla.thunks import Translator
 
 
@@ -53,6 +54,10 @@ class Compiler:
             code = build.kernels.link(translator.symbols, target)
             if prepared.polls.loops:
                 polling.bind_poll(code)
+            if own := _own_kernels(entry, prepared):
+                from rota._xla.code import llvm  # llvmlite takes a while to load
+
+                code.append(llvm.link_own(own, target), "")
             return code
 
         twin = self._target.twin if has_twin else None
@@ -73,9 +78,10 @@ class Compiler:
         """Only a result shows which loops must poll, whether an update is unsafe, and whether the
         code keeps to the level."""
         polls = polling.Polls(outlines=outlines)
+        settings = Settings(self._target, interruptible)
         pins_updates, has_f16 = False, _has_f16(text)
         while True:  # loops and pins are only ever added, so this ends
-            prepared = module.prepare(text, signature, polls, pins_updates)
+            prepared = module.prepare(text, signature, polls, settings, pins_updates)
             build = self._builder.build(prepared.bytecode, has_f16)
             if not pins_updates and updates.has_unsafe_kernel(build.result.hlo_module.hlo_module):
                 pins_updates = True
@@ -104,6 +110,13 @@ class Compiler:
             borrow(rolled, short_loops.vectorised(*rolled, unrolled))
         if cut:
             borrow(self._builder.build(bytecode, has_f16, held, threads=min(cut.values())), cut)
+
+
+def _own_kernels(entry: Json, prepared: module.Prepared) -> dict[str, str]:
+    """The IR of each that a step runs."""
+    named = {step["kernel"] for step in objects_in(entry) if step.get("op") == "kernel"}
+    written = {step.options["kernel"]: step.code for step in prepared.own_steps if step.code}
+    return {name: text for name, text in written.items() if name in named}
 
 
 def _translate(build: Build, prepared: module.Prepared, target: Target) -> tuple[Json, Translator]:

@@ -19,6 +19,7 @@ from rota._manifest import Signature
 from rota._ports import Port
 from rota._xla import caches, graph, polling, rewrite, stencils, substitutes, unrolling, updates
 from rota._xla.products import Own
+from rota._xla.scalar.scope import Settings
 
 
 class Prepared(NamedTuple):
@@ -146,7 +147,11 @@ def _set_port_attributes(main: Any, state_count: int) -> None:
 
 
 def prepare(
-    source: str, signature: Signature, polls: polling.Polls, pins_updates: bool = False
+    source: str,
+    signature: Signature,
+    polls: polling.Polls,
+    settings: Settings | None,
+    pins_updates: bool = False,
 ) -> Prepared:
     with parsed(source) as (module, main):
         _set_port_attributes(main, len(signature.state))
@@ -154,7 +159,7 @@ def prepare(
         substitutes.substitute_calls(module)
         unrolling.unroll_short_loops(module)
         updates.fence_updates(module, len(signature.state))
-        own_steps = rewrite.take_steps(module, signature)
+        own_steps = rewrite.take_steps(module, signature, settings)
         substitutes.expand_erfc(module)
         caches.take_steps(module, signature, own_steps)
         stencils.pin_new_values(module)

@@ -27,6 +27,7 @@ class Own(NamedTuple):
     operands: dict[str, tuple[int, View]]
     options: dict[str, Any]
     elements: Mapping[str, str] = {}  # for the keys whose type is not their buffer's
+    code: str = ""  # the LLVM IR of a kernel
 
 
 _LHS, _RHS, _OUT, _ADD = range(4)

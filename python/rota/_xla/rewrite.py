@@ -30,6 +30,8 @@ from rota._xla import (
 from rota._xla.calls import TARGET, Calls, register_target
 from rota._xla.fusion import steps as fusions
 from rota._xla.products import Own
+from rota._xla.scalar import steps as straight_line
+from rota._xla.scalar.scope import Settings
 
 # What may become a step. Any function that holds one is inlined.
 _CANDIDATES = (
@@ -74,20 +76,25 @@ def _take_each(calls: Calls, main: Any, *kinds: Any) -> None:
             kind.take(calls, operation)
 
 
-def take_steps(module: Any, signature: Signature) -> list[Own]:
-    """Returns the steps that the module's new calls to TARGET stand for."""
+def take_steps(module: Any, signature: Signature, settings: Settings | None) -> list[Own]:
+    """Returns the steps that the module's new calls to TARGET stand for. Without `settings`, none
+    is straight-line code."""
     register_target(TARGET)
-    if not any(map(_may_be_taken, graph.operations(module.operation))):
-        return []
-    graph.inline_calls(module, _may_be_taken)
-    attention.open_helpers(module)
+    if has_candidates := any(map(_may_be_taken, graph.operations(module.operation))):
+        graph.inline_calls(module, _may_be_taken)
+        attention.open_helpers(module)
     main = graph.functions(module)["main"]
     arguments = list(main.regions[0].blocks[0].arguments)
     weights = arguments[len(arguments) - len(signature.weights) :]
     calls = Calls(weights, signature.is_batched, _batch(module, signature, len(arguments)))
-    # These go first, while the dots that read them still say where their padding is.
-    attention.take_all(calls, main)
-    softmax.take_all(calls, main)
+    if has_candidates:
+        # These go first, while the dots that read them still say where their padding is.
+        attention.take_all(calls, main)
+        softmax.take_all(calls, main)
+    if settings:
+        straight_line.take_all(calls, module, settings)
+    if not has_candidates:
+        return calls.steps
     odd_dots.restate_all(calls, main)
     _take_each(calls, main, complex_dots)
     _take_each(calls, main, dots, convolutions)

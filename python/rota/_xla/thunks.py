@@ -28,6 +28,11 @@ class _CallbackError(Exception):
     """Only a branch may hold a callback, since it may never be reached."""
 
 
+def _varies(step: Own) -> bool:
+    """Whether it is a loop that the data ends."""
+    return "polls" in step.options and "turns" not in step.options
+
+
 class Translator:
     def __init__(
         self,
@@ -52,7 +57,8 @@ class Translator:
             "scratch": self.memory.scratch,
             "steps": steps,
             "plans": self._plans,
-            "work_varies": self._executable.has_varying_work(),
+            "work_varies": self._executable.has_varying_work()
+            or any(map(_varies, self._own_steps)),
         }
 
     def _sequence(self, sequence: Any) -> list[Json]:

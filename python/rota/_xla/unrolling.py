@@ -34,7 +34,7 @@ def _integer(value: Any) -> int | None:
     return int(ir.DenseIntElementsAttr(constant.attributes["value"])[0])
 
 
-def _turns(loop: Any) -> int | None:
+def turns(loop: Any) -> int | None:
     """If it counts up by ones from one constant to another, as a scan does."""
     test, body = (region.blocks[0] for region in loop.regions)
     less = graph.made_by(graph.children(test)[-1].operands[0], "compare")
@@ -69,7 +69,7 @@ def _is_large(value: Any) -> bool:
 
 
 def _gains(loop: Any, functions: Mapping[str, Any]) -> bool:
-    if loop.name != "stablehlo.while" or not 1 <= (turns := _turns(loop) or 0) <= MOST_TURNS:
+    if loop.name != "stablehlo.while" or not 1 <= (count := turns(loop) or 0) <= MOST_TURNS:
         return False
     changed = _changed(loop)
     if not all(
@@ -80,13 +80,13 @@ def _gains(loop: Any, functions: Mapping[str, Any]) -> bool:
     if not any(map(_is_large, changed)) or graph.is_inside_a_kernel(loop):
         return False
     names = list(_within(loop, functions))
-    return turns * len(names) <= MOST_OPERATIONS and _FUSIBLE.issuperset(names)
+    return count * len(names) <= MOST_OPERATIONS and _FUSIBLE.issuperset(names)
 
 
 def _unroll(loop: Any) -> list[Any]:
     """Returns what stands for the loop's results."""
     values = list(loop.operands)
-    for _ in range(_turns(loop) or 0):
+    for _ in range(turns(loop) or 0):
         copy = loop.clone(ir.InsertionPoint(loop)).operation
         block = copy.regions[1].blocks[0]
         for argument, value in zip(block.arguments, values, strict=True):

@@ -38,13 +38,6 @@ def _branch(text: bytearray, at: int, to: int) -> None:
     _set_bits(text, at, (to - at) // 4 % 2**26)
 
 
-def _stub(layout: Layout, imported: Place) -> Place:
-    if imported not in layout.stubs:
-        stub = layout.stubs[imported] = layout.add(TEXT, _JUMP_TO_NEXT_WORDS + bytes(8), 16)
-        layout.store_address(Place(TEXT, stub.offset + len(_JUMP_TO_NEXT_WORDS)), imported)
-    return layout.stubs[imported]
-
-
 def _aim_at_page(layout: Layout, at: int, to: int) -> None:
     """A Cortex-A53 can get an ADRP wrong in the last two words of a page (its erratum 843419),
     unless a branch follows it. So one that is there moves out of line."""
@@ -64,7 +57,8 @@ def _relocate(layout: Layout, number: int, at: Place, to: Place) -> bool:
     if kind == "ABS64":
         layout.store_address(at, to)
     elif kind in ("CALL26", "JUMP26"):
-        _branch(text, at.offset, (_stub(layout, to) if to.part >= FIRST_IMPORT else to).offset)
+        near = layout.stub(to, _JUMP_TO_NEXT_WORDS) if to.part >= FIRST_IMPORT else to
+        _branch(text, at.offset, near.offset)
     elif to.part != TEXT:
         return False
     elif kind == "ADR_PREL_PG_HI21":

@@ -89,13 +89,20 @@ class Layout:
     def __init__(self) -> None:
         self.parts = bytearray(), bytearray()
         self.relocations = bytearray()
-        self.stubs: dict[Place, Place] = {}  # the code through which a call reaches an import
+        self._stubs: dict[Place, Place] = {}
 
     def add(self, part: int, contents: bytes, alignment: int) -> Place:
         padding = b"\xcc" if part == TEXT else b"\0"
         self.parts[part].extend(padding * (-len(self.parts[part]) % max(alignment, 1)))
         self.parts[part].extend(contents)
         return Place(part, len(self.parts[part]) - len(contents))
+
+    def stub(self, imported: Place, jump: bytes) -> Place:
+        """Code through which a near call reaches an import. `jump` goes by the address after it."""
+        if imported not in self._stubs:
+            stub = self._stubs[imported] = self.add(TEXT, jump + bytes(8), 16)
+            self.store_address(Place(TEXT, stub.offset + len(jump)), imported)
+        return self._stubs[imported]
 
     def store_address(self, at: Place, of: Place) -> None:
         """When the program is loaded."""
@@ -110,7 +117,7 @@ class Architecture(NamedTuple):
     alignment: int  # as in Image
     # Marks the kernels that take operands at any address, given each function's offset and size.
     relax: Callable[[bytearray, Collection[tuple[int, int]], dict[str, Json]], None]
-    features: Callable[[bytes], list[str]]  # that the text uses
+    features: Callable[[bytes], list[str]]  # that some instructions use
 
 
 def link(objects: Sequence[Object], wanted: Collection[str], arch: Architecture) -> Image:
@@ -159,7 +166,7 @@ def link(objects: Sequence[Object], wanted: Collection[str], arch: Architecture)
     if wanted:
         arch.relax(layout.parts[TEXT], spans, {name: kernels[name] for name in wanted})
     text, data = bytes(layout.parts[TEXT]), bytes(layout.parts[DATA])
-    features = arch.features(text)
+    features = arch.features(b"".join(text[offset : offset + size] for offset, size in spans))
     return Image(
         text, data, bytes(layout.relocations), list(imports), kernels, features, arch.alignment
     )

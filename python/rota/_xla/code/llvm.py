@@ -1,4 +1,4 @@
-"""Compiles XLA's optimized LLVM IR again, for a target that XLA was not built for."""
+"""Compiles LLVM IR: Rota's own, and XLA's for a target that XLA was not built for."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import functools
 import importlib
 import re
 import signal
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,7 @@ from rota._xla.code.kernels import Function, Kernels
 
 # The triple, the CPU, features beside the target's own, the relocation model and the code model.
 _MACHINES = {
-    X86: ("x86_64-unknown-linux-gnu", "x86-64", (), "static", "large"),
+    X86: ("x86_64-unknown-linux-gnu", "x86-64", (), "pic", "small"),
     ARM: ("aarch64-unknown-linux-gnu", "generic", ("fix-cortex-a53-835769",), "static", "small"),
     WASM: (
         "wasm32-unknown-unknown",
@@ -47,19 +47,29 @@ def _machine(target: Target) -> Any:
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
     triple, cpu, others, reloc, model = _MACHINES[target.arch]
-    features = ",".join(f"+{name}" for name in (*sorted(target.features or ()), *others))
+    features = ",".join(f"+{name}" for name in (*sorted(target.level.features or ()), *others))
     return binding.Target.from_triple(triple).create_target_machine(
         cpu=cpu, features=features, opt=3, reloc=reloc, codemodel=model
     )
 
 
-def _object(text: str, target: Target) -> bytes:
+def _keep_in_registers(module: Any, machine: Any) -> None:
+    """All the optimization that Rota's own IR needs."""
+    passes = binding.create_new_module_pass_manager()
+    passes.add_always_inliner_pass()
+    passes.add_sroa_pass()
+    passes.run(module, binding.create_pass_builder(machine, binding.PipelineTuningOptions()))
+
+
+def _object(text: str, target: Target, is_own: bool = False) -> bytes:
     machine = _machine(target)
     head = f'target triple = "{machine.triple}"\ntarget datalayout = "{machine.target_data}"\n'
     signal.alarm(_LEAST_SECONDS + len(text) // _BYTES_A_SECOND)
     try:
         with binding.parse_assembly(head + text) as module:
             module.verify()
+            if is_own:
+                _keep_in_registers(module, machine)
             return bytes(machine.emit_object(module))
     except RuntimeError as error:
         raise ExportError(
@@ -87,13 +97,22 @@ def _link_wasm(objects: Sequence[bytes], wanted: Collection[str], target: Target
     return module
 
 
-def link(texts: Sequence[str], wanted: Collection[str], target: Target) -> Code:
-    """`wanted` are the functions that steps name."""
-    objects = [_object(rewrites.suit(spelling.respell(text), target), target) for text in texts]
+def _link(objects: Sequence[bytes], wanted: Collection[str], target: Target) -> Any:
     if target.arch == WASM:
         return _link_wasm(objects, wanted, target)
     arch = importlib.import_module(_LINKERS[target.arch]).ARCHITECTURE
     return elf.link(list(map(elf.Object, objects)), wanted, arch)
+
+
+def link(texts: Sequence[str], wanted: Collection[str], target: Target) -> Code:
+    """`wanted` are the functions that steps name."""
+    objects = [_object(rewrites.suit(spelling.respell(text), target), target) for text in texts]
+    return _link(objects, wanted, target)  # type: ignore[no-any-return]
+
+
+def link_own(kernels: Mapping[str, str], target: Target) -> Any:
+    """The code of Rota's own kernels, given the IR of each."""
+    return _link([_object(text, target, is_own=True) for text in kernels.values()], kernels, target)
 
 
 class Modules(Kernels):

@@ -19,7 +19,7 @@ from iced_x86 import (
 )
 
 from rota._errors import ExportError
-from rota._image import DATA
+from rota._image import DATA, FIRST_IMPORT, TEXT
 from rota._manifest import Code
 from rota._ports import ALIGNMENT
 from rota._targets import Target
@@ -28,6 +28,8 @@ from rota._xla.code.kernels import Function, Kernels
 
 _ABSOLUTE = ENUM_RELOC_TYPE_x64["R_X86_64_64"]
 _RELATIVE = {ENUM_RELOC_TYPE_x64[f"R_X86_64_{name}"] for name in ("PC32", "PLT32")}
+
+_JUMP_TO_NEXT = bytes.fromhex("ff2502000000cccc")  # jmp [rip + 2]
 
 _NAMES = {value: name for name, value in vars(CpuidFeature).items() if name.isupper()}
 
@@ -89,8 +91,7 @@ def returns_answer(code: bytes) -> bool:
 
 
 def features_used(text: bytes) -> list[str]:
-    """XLA's own list is of everything that the host has. `text` holds instructions only: with the
-    large code model, tables lie in the data."""
+    """XLA's own list is of everything that the host has. `text` holds instructions only."""
     samples = {instruction.code: instruction for instruction in Decoder(64, text)}
     if any(instruction.is_invalid for instruction in samples.values()):
         raise ExportError('XLA emitted instructions that are not known: pass cpu="x86-64-v3"')
@@ -107,6 +108,8 @@ def features_used(text: bytes) -> list[str]:
 
 
 def _relocate(layout: elf.Layout, kind: int, at: elf.Place, to: elf.Place) -> bool:
+    if kind in _RELATIVE and to.part >= FIRST_IMPORT:  # the offset is the addend
+        to = elf.Place(TEXT, layout.stub(to._replace(offset=0), _JUMP_TO_NEXT).offset + to.offset)
     if kind == _ABSOLUTE:
         layout.store_address(at, to)
     elif kind in _RELATIVE and at.part == to.part:
@@ -116,7 +119,9 @@ def _relocate(layout: elf.Layout, kind: int, at: elf.Place, to: elf.Place) -> bo
     return True
 
 
-ARCHITECTURE = elf.Architecture(_relocate, DATA, ALIGNMENT, x86_alignment.relax, features_used)
+# What llvmlite compiles finds its data by the distance, and XLA's own code by the address.
+ARCHITECTURE = elf.Architecture(_relocate, TEXT, ALIGNMENT, x86_alignment.relax, features_used)
+_XLAS = ARCHITECTURE._replace(data_part=DATA)
 
 
 class Objects(Kernels):
@@ -127,7 +132,7 @@ class Objects(Kernels):
         return unit, {s.name: Function(unit, code, s.is_exported) for s, code in unit.functions()}
 
     def _link(self, wanted: Collection[str], target: Target) -> Code:
-        return elf.link(list(self._units), wanted, ARCHITECTURE)
+        return elf.link(list(self._units), wanted, _XLAS)
 
     def returns_answer(self, name: str) -> bool:
         return returns_answer(self._code(name))

@@ -1,0 +1,40 @@
+"""Estimates whether straight-line code beats what XLA would make. Costs are in instructions."""
+
+from __future__ import annotations
+
+from rota._xla.scalar.interpreter import Interpreter
+from rota._xla.scalar.operators import OPERATORS
+from rota._xla.scalar.vectorizer import Vectorizer
+
+LEAST_OPERATIONS = 6
+MOST_INSTRUCTIONS = 100_000  # of a region. LLVM takes about 10 s for as many.
+# XLA makes one kernel of a loop that computes fewer elements in a turn.
+LEAST_LOOPED_ELEMENTS = 128
+
+STEP = 60
+_LIBM_CALL = 70
+_MEMORY_SHARE = 1.5  # XLA's kernels load and store what would stay in registers
+# Longer code does not stay decoded, and then runs this much slower.
+_MOST_DECODED, _DECODING = 4000, 1.6
+_MARGIN = 0.8
+
+
+def in_xla(interpreter: Interpreter, builder: Vectorizer) -> float:
+    """Without its steps. It computes the structural zeros too."""
+    total = float(interpreter.moved)
+    for node in interpreter.trace.nodes:
+        is_known = builder.is_constant[node.first : node.first + node.size].all()
+        if node.op not in OPERATORS or is_known:
+            continue
+        operator, count = OPERATORS[node.op], node.operands[0].size
+        if operator.by_lane or node.op in ("sin", "cos"):
+            total += count * _LIBM_CALL
+        else:
+            vectors = count * node.type.itemsize / builder.vector_bytes
+            total += _MEMORY_SHARE * operator.cost * max(vectors, 1)
+    return total
+
+
+def is_gain(instructions: float, steps: int, theirs: float) -> bool:
+    ours = instructions * (_DECODING if instructions > _MOST_DECODED else 1) + steps * STEP
+    return instructions <= MOST_INSTRUCTIONS and ours < _MARGIN * theirs

@@ -1,0 +1,159 @@
+"""What the regions of a module share: what is known at export, and how a kernel becomes a step."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxlib.mlir import ir
+
+from rota._targets import Target
+from rota._xla import graph, sources
+from rota._xla.calls import Calls, Operand
+from rota._xla.products import Own
+from rota._xla.scalar import survey
+from rota._xla.scalar.emitter import Kernel
+from rota._xla.scalar.indexing import Stored
+from rota._xla.scalar.interpreter import Interpreter, Item, whole
+from rota._xla.scalar.survey import Survey
+from rota._xla.scalar.terms import Buffer
+from rota._xla.scalar.trace import UnfitError
+from rota._xla.scalar.vectorizer import Output
+from rota._xla.views import View
+
+_MOST_RANK = 8  # of a step's operand
+MOST_STACK_BYTES = 16 << 10  # for scratch, and again for what a loop carries
+
+
+class Settings(NamedTuple):
+    target: Target
+    interruptible: bool
+
+
+class Result(NamedTuple):
+    """What a kernel writes. It takes the place of the value, if there is one."""
+
+    buffer: Buffer
+    value: Any = None
+    minor_to_major: Sequence[int] | None = None
+
+
+def layout(call: Any, key: str, index: int) -> list[int] | None:
+    """That which a custom call has for one of its operands or results."""
+    if call is None or key not in call.attributes:
+        return None
+    axes = call.attributes[key][index]
+    return [int(axis) for axis in np.asarray(axes)] if axes.type.shape[0] > 1 else None
+
+
+def output(buffer: Buffer, item: Item, minor_to_major: Sequence[int] | None = None) -> Output:
+    view = View.dense(item.shape, minor_to_major)
+    return Output(buffer, Stored(item.trace, buffer, view).offsets, whole(item))
+
+
+class Scope:
+    """Of one module."""
+
+    def __init__(self, calls: Calls, module: Any, settings: Settings) -> None:
+        self.calls, self.settings = calls, settings
+        self.functions = graph.functions(module)
+        self.sparse = Survey(self.functions, survey.MOST_SPARSE_ELEMENTS)
+        self.dense = Survey(self.functions, survey.MOST_ELEMENTS)
+        self.looped = Survey(self.functions, survey.MOST_SPARSE_ELEMENTS, reads_memory=True)
+        self.statics: dict[Any, None] = {}  # the operations that read only constants, in order
+
+    def static_source(self, value: Any) -> Any:
+        source = graph.producer(graph.outside_loops(value))
+        return source if source is not None and source in self.statics else None
+
+    def find_statics(self, operations: Iterable[Any]) -> None:
+        for operation in operations:
+            is_plain = survey.name_of(operation) not in ("case", "if", "return", "while")
+            is_known = is_plain and all(map(self.static_source, operation.operands))
+            if is_known and self.sparse.measure(operation):
+                self.statics[operation] = None
+
+    def next_name(self) -> str:
+        return f"straight_line_{len(self.calls.steps)}"
+
+
+class Evaluation(Interpreter):
+    """Takes the values that it does not compute from memory, unless they are known at export."""
+
+    def __init__(self, scope: Scope) -> None:
+        super().__init__(scope.sparse)
+        self._scope = scope
+        self.inputs: dict[Buffer, Operand] = {}
+
+    def _static(self, value: Any) -> Item:
+        counts, pending = (self.kernels, self.moved), [value]
+        while pending:
+            origin = graph.outside_loops(pending[-1])
+            if origin not in self.values:
+                source = graph.producer(origin)
+                if missing := [each for each in source.operands if each not in self.values]:
+                    pending += missing
+                    continue
+                self.run(source)
+            self.values[pending.pop()] = self.values[origin]
+        self.kernels, self.moved = counts
+        return self.values[value]
+
+    def outside(self, value: Any) -> Item:
+        if self._scope.static_source(value):
+            try:
+                return self._static(value)
+            except UnfitError:
+                pass
+        source, tensor = graph.producer(value), self._scope.sparse.tensor(value)
+        order = source and layout(source, "result_layouts", ir.OpResult(value).result_number)
+        buffer = Buffer(tensor.type, tensor.size)
+        self.inputs[buffer] = Operand.laid_out(value, order)
+        return Stored(self.trace, buffer, self.inputs[buffer].view)
+
+
+def _view(operand: Operand) -> View:
+    shape = operand.view.shape
+    return View.dense(shape if len(shape) <= _MOST_RANK else [int(np.prod(shape))])
+
+
+def put(
+    scope: Scope,
+    kernel: Kernel,
+    inputs: Mapping[Buffer, Operand],
+    results: Sequence[Result],
+    before: Any,
+    options: Mapping[str, Any],
+) -> Any:
+    """Puts a call of the kernel before an operation, and returns it. `inputs` may have more than it
+    reads. One that is also a result is changed in place."""
+    read = [buffer for buffer in kernel.buffers if buffer in inputs]
+    operands, written = [inputs[buffer] for buffer in read], [each.buffer for each in results]
+    with ir.InsertionPoint(before):
+        byte = ir.IntegerType.get_unsigned(8)
+        types = [
+            ir.RankedTensorType.get([buffer.size], byte) if value is None else value.type
+            for buffer, value, _ in results
+        ]
+        stand_ins = ir.Operation.create("builtin.unrealized_conversion_cast", types)
+    outs = [
+        Operand.laid_out(*pair)
+        for pair in zip(stand_ins.results, (r[2] for r in results), strict=True)
+    ]
+    keys = [f"inputs.{n}" for n in range(len(read))] + [f"outputs.{n}" for n in range(len(outs))]
+    views = enumerate(map(_view, [*operands, *outs]))
+    text = kernel.text({buffer: place for place, buffer in enumerate([*read, *written])})
+    step = Own(
+        "kernel", dict(zip(keys, views, strict=True)), {"kernel": kernel.name, **options}, code=text
+    )
+    location = sources.merged_location("kernel", (site[-1] for site in kernel.sites))
+    call = scope.calls.put(step, operands, outs, location)
+    stand_ins.erase()
+    if kept := [buffer for buffer in read if buffer in written]:
+        (buffer,) = kept
+        index = [written.index(buffer)] * (len(written) > 1)
+        alias = f"output_tuple_indices = {index}, operand_index = {read.index(buffer)}"
+        text = f"[#stablehlo.output_operand_alias<{alias}, operand_tuple_indices = []>]"
+        call.attributes["output_operand_aliases"] = ir.Attribute.parse(text)
+    return call

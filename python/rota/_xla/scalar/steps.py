@@ -1,0 +1,53 @@
+"""Goes through a module for the regions and the loops that become straight-line code."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from rota._xla import graph
+from rota._xla.calls import Calls
+from rota._xla.scalar import interpreter, loops, regions
+from rota._xla.scalar.scope import Scope, Settings
+
+
+def _open_calls(shared: Scope, parent: Any) -> None:
+    """Those that are not small as a whole."""
+    pending = list(graph.operations(parent))
+    while pending:
+        call = pending.pop()
+        if call.name == "func.call" and not shared.dense.measure(call):
+            function = shared.functions[graph.callee(call)]
+            if shared.dense.has_small_work(function):
+                added = graph.inline(call, function)
+                pending += [each for op in added for each in (op, *graph.operations(op))]
+
+
+def _take_block(shared: Scope, block: Any, is_sparse: bool, is_looped: bool) -> None:
+    tried: set[tuple[Any, ...]] = set()
+    for found in [shared.sparse] * is_sparse + [shared.dense]:
+        for operations, size in regions.components(shared, found, block):
+            key = (operations[0], size)
+            if key not in tried and regions.is_promising(size, found is shared.sparse, is_looped):
+                tried.add(key)
+                regions.take(shared, block, operations)
+    for operation in graph.children(block):
+        is_loop = operation.name == "stablehlo.while"
+        if is_loop and loops.take(shared, operation, is_sparse, is_looped):
+            continue
+        for region in operation.regions if is_loop or operation.name in graph.BRANCHINGS else ():
+            _take_block(shared, region.blocks[0], is_sparse, is_looped or is_loop)
+
+
+def take_all(calls: Calls, module: Any, settings: Settings) -> None:
+    shared = Scope(calls, module, settings)
+    main = shared.functions["main"]
+    is_sparse = any(map(interpreter.is_seed, graph.operations(module.operation)))
+    _open_calls(shared, main)
+    shared.find_statics(graph.operations(main))
+    with np.errstate(all="ignore"):
+        _take_block(shared, main.regions[0].blocks[0], is_sparse, is_looped=False)
+    for operation in reversed(shared.statics):
+        if not any(list(result.uses) for result in operation.results):
+            operation.erase()

@@ -1,0 +1,193 @@
+"""Scalar and vector terms. Equal ones are shared, and what is known at export is folded."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from rota._xla.scalar.operators import CASTS, COMMUTATIVE, OPERATORS
+
+Type = np.dtype[Any]
+BOOL, INDEX = np.dtype(np.bool_), np.dtype(np.int64)
+
+# Where a term comes from: the calls that lead to an operation, and then the operation.
+Site = tuple[Any, ...]
+
+STRUCTURAL = "structural"  # the detail of a zero that differentiation put in
+
+
+@dataclasses.dataclass(eq=False)
+class Buffer:
+    type: Type
+    size: int  # in elements
+
+
+class Term:
+    """Besides OPERATORS, `op` may be:
+
+    constant: `value`.
+    load: `detail` is a Buffer and an offset in elements, to which an operand, if any, is added.
+    splat: a vector with its one operand in each lane.
+    build: a vector with an operand for each lane.
+    extract: the lane `detail` of its operand.
+    """
+
+    __slots__ = ("detail", "lanes", "number", "op", "operands", "site", "type", "value")
+
+    def __init__(
+        self, graph: Graph, op: str, type_: Type, lanes: int, operands: Sequence[Term], detail: Any
+    ) -> None:
+        self.op, self.type, self.lanes = op, type_, lanes
+        self.operands, self.detail = operands, detail
+        self.value: Any = None  # of a constant, or of each lane of a splat of one
+        self.number, self.site = graph.count, graph.site  # operands have lower numbers
+        graph.count += 1
+
+    @property
+    def is_structural(self) -> bool:
+        return self.detail is STRUCTURAL
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Store:
+    buffer: Buffer
+    offset: int
+    operands: tuple[Term, ...]  # the value, and perhaps what is added to the offset
+
+
+def reachable(stores: Iterable[Store]) -> set[Term]:
+    found = {term for store in stores for term in store.operands}
+    pending = list(found)
+    while pending:
+        for operand in pending.pop().operands:
+            if operand not in found:
+                found.add(operand)
+                pending.append(operand)
+    return found
+
+
+class Graph:
+    """Use it where NumPy ignores floating-point errors."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.site: Site = ()  # for new terms
+        self._known: dict[Any, Term] = {}
+
+    def _shared(
+        self, op: str, type_: Type, lanes: int, operands: Sequence[Term], detail: Any = None
+    ) -> Term:
+        key = (op, type_, lanes, detail, *operands)
+        if (term := self._known.get(key)) is None:
+            term = self._known[key] = Term(self, op, type_, lanes, operands, detail)
+        return term
+
+    def constant(self, value: Any, type_: Type) -> Term:
+        value = type_.type(value)
+        term = self._shared("constant", type_, 1, (), value.tobytes())
+        term.value = value
+        return term
+
+    def structural_zero(self, type_: Type) -> Term:
+        """Its product with anything is itself."""
+        term = self._shared("constant", type_, 1, (), STRUCTURAL)
+        term.value = type_.type(0)
+        return term
+
+    def load(self, buffer: Buffer, offset: int, index: Sequence[Term] = (), lanes: int = 1) -> Term:
+        return self._shared("load", buffer.type, lanes, index, (buffer, offset))
+
+    def splat(self, term: Term, lanes: int) -> Term:
+        if lanes == 1:
+            return term
+        detail = STRUCTURAL if term.is_structural else None
+        vector = self._shared("splat", term.type, lanes, (term,), detail)
+        vector.value = term.value
+        return vector
+
+    def extract(self, vector: Term, lane: int) -> Term:
+        if vector.lanes == 1:
+            return vector
+        if vector.op in ("splat", "build"):
+            return vector.operands[lane if vector.op == "build" else 0]
+        if vector.op == "load":
+            buffer, offset = vector.detail
+            return self.load(buffer, offset + lane, vector.operands)
+        return self._shared("extract", vector.type, 1, (vector,), lane)
+
+    def build(self, terms: Sequence[Term]) -> Term:
+        first, lanes = terms[0], len(terms)
+        if terms.count(first) == lanes:
+            return self.splat(first, lanes)
+        if all(term.op == first.op and term.operands == first.operands for term in terms):
+            details = [term.detail for term in terms]
+            if first.op == "extract" and details == [*range(first.operands[0].lanes)]:
+                return first.operands[0]
+            if first.op == "load":
+                buffer, offset = first.detail
+                if details == [(buffer, offset + lane) for lane in range(lanes)]:
+                    return self.load(buffer, offset, first.operands, lanes)
+        return self._shared("build", first.type, lanes, tuple(terms))
+
+    def apply(self, op: str, type_: Type, *operands: Term) -> Term:
+        """The operands have the same number of lanes. `type_` is the result's."""
+        key = (op, type_, operands)
+        if (term := self._known.get(key)) is None:
+            term = self._known[key] = self._make(op, type_, operands)
+        return term
+
+    def _make(self, op: str, type_: Type, operands: tuple[Term, ...]) -> Term:
+        first, last, lanes = operands[0], operands[-1], operands[0].lanes
+        if lanes > 1 and all(each.op == "splat" for each in operands):
+            return self.splat(self.apply(op, type_, *(e.operands[0] for e in operands)), lanes)
+        if op in COMMUTATIVE and _rank(first) > _rank(last):
+            return self.apply(op, type_, last, first)
+        if simpler := self._simplified(op, type_, operands):
+            return simpler
+        if lanes == 1 and all(each.value is not None for each in operands):
+            values = [each.value for each in operands] + [type_] * (op in CASTS)
+            return self.constant(OPERATORS[op].fold(*values), type_)
+        return Term(self, op, type_, lanes, operands, None)
+
+    def _simplified(self, op: str, type_: Type, operands: tuple[Term, ...]) -> Term | None:
+        a, b = operands[0], operands[-1]
+        if op == "select":
+            if a.value is not None:
+                return operands[1] if a.value else b
+            return b if operands[1] is b else None
+        if a.is_structural and op in ("mul", "div", "neg"):
+            return a
+        if a.is_structural and op == "convert" and type_.kind == "f":
+            return self.splat(self.structural_zero(type_), a.lanes)
+        if a.is_structural and op in ("add", "sub") and not b.is_structural:
+            return b if op == "add" else self.apply("neg", type_, b)
+        if len(operands) == 1:
+            return a.operands[0] if op == a.op == "neg" else None
+        if b.value is not None:
+            return self._with_constant(op, type_, a, b)
+        return a if a is b and op in ("max", "min", "and", "or") else None
+
+    def _with_constant(self, op: str, type_: Type, a: Term, b: Term) -> Term | None:
+        is_float = b.type.kind == "f"
+        if op == "mul" and (b.is_structural or (b.value == 0 and not is_float)):
+            return b
+        if op == "mul" and is_float and b.value == -1:
+            return self.apply("neg", type_, a)
+        if type_ == BOOL and op in ("and", "or"):
+            return a if b.value == (op == "and") else b
+        return a if b.value == _IDENTITIES.get(op, math.nan) else None
+
+
+_IDENTITIES = {
+    **dict.fromkeys(("add", "sub", "or", "xor", "shl", "shr"), 0),
+    "mul": 1, "div": 1, "max": -math.inf, "min": math.inf,
+}
+
+
+def _rank(term: Term) -> tuple[bool, int]:
+    """Orders the operands of a commutative operator, with a constant last."""
+    return term.value is not None, term.number
