@@ -108,7 +108,7 @@ class Kernel:
     def __init__(self, name: str, schedule: Schedule) -> None:
         self.name, self._schedule = name, schedule
         self.buffers: dict[Buffer, str] = {}  # that it uses, in order
-        self.sites: dict[Site, None] = {}  # of its terms
+        self.sites: dict[int, Site] = {}  # of its terms, by their ids
         self._declarations: dict[str, str] = {}
         self._functions: list[str] = []
         self._body = Body(self._declarations)
@@ -119,7 +119,7 @@ class Kernel:
     def run(self, stage: int) -> None:
         parts = self._schedule.stages[stage]
         for part in parts:
-            self.sites |= {item.site: None for item in part if isinstance(item, Term)}
+            self.sites |= {id(item.site): item.site for item in part if isinstance(item, Term)}
             function = _Function(part, self._schedule, self._declarations)
             name = f"{self.name}_part_{len(self._functions)}"
             parameters = ", ".join(f"ptr noalias {each}" for each in function.buffers.values())

@@ -131,9 +131,7 @@ class _Loop:
         made = dict(zip(results, call.results, strict=False))
         for index, result in enumerate(loop.results):
             result.replace_all_uses_with(made.get(index, loop.operands[index]))
-        for operation in graph.operations(loop):
-            self._scope.statics.pop(operation, None)
-        loop.erase()
+        self._scope.erase(loop)
 
 
 def take(shared: Scope, loop: Any, is_sparse: bool, is_looped: bool) -> bool:

@@ -33,8 +33,10 @@ def _read_by(operation: Any) -> list[Any]:
 
 def components(shared: Scope, found: Survey, block: Any) -> list[tuple[list[Any], Size]]:
     """Small operations that read each other or the same value, in order."""
-    sizes = {op: found.measure(op) for op in graph.children(block)[:-1] if op not in shared.statics}
-    small = {operation: size for operation, size in sizes.items() if size}
+    others = (
+        op for op in graph.children(block) if op.results and op.results[0] not in shared.statics
+    )
+    small = [(operation, size) for operation in others if (size := found.measure(operation))]
     leaders: dict[Any, Any] = {}
 
     def leader(value: Any) -> Any:
@@ -42,21 +44,22 @@ def components(shared: Scope, found: Survey, block: Any) -> list[tuple[list[Any]
             leaders[value] = value = leaders[above]
         return value
 
-    for operation in small:
-        read = (value for value in _read_by(operation) if not shared.static_source(value))
+    for operation, _ in small:
+        read = (value for value in _read_by(operation) if not shared.is_static(value))
         for value in (*read, *operation.results):
             leaders[leader(value)] = leader(operation.results[0])
     groups = collections.defaultdict(list)
-    for operation in small:
-        groups[leader(operation.results[0])].append(operation)
+    for pair in small:
+        groups[leader(pair[0].results[0])].append(pair)
     return [
-        (group, Size(*map(sum, zip(*map(small.__getitem__, group), strict=True))))
+        ([operation for operation, _ in group], survey.total(size for _, size in group))
         for group in groups.values()
     ]
 
 
 def is_promising(size: Size, is_sparse: bool, is_looped: bool) -> bool:
-    most = MOST_ELEMENTS if is_sparse else min(MOST_ELEMENTS, _MOST_MEAN_ELEMENTS * size.operations)
+    dense = max(survey.MOST_SPARSE_ELEMENTS, _MOST_MEAN_ELEMENTS * size.operations)
+    most = MOST_ELEMENTS if is_sparse else min(MOST_ELEMENTS, dense)
     least = costs.LEAST_LOOPED_ELEMENTS if is_looped else 0
     return size.operations >= costs.LEAST_OPERATIONS and least <= size.elements <= most
 
@@ -65,73 +68,64 @@ class _Region:
     def __init__(self, shared: Scope, block: Any, operations: Sequence[Any]) -> None:
         self._scope, self._block = shared, block
         self._evaluation = Evaluation(shared)
-        self._taken: set[Any] = set()
+        self._taken: set[Any] = set()  # the values that the evaluation has computed
         pending = list(operations)[::-1]
         while pending:
             pending += self._evaluate(pending.pop())[::-1]
-        # A kernel runs after what has its depth or less, and gives the values that have its depth.
+        # A kernel comes after the other work of its depth, and gives the values of its depth.
         self._depths: dict[Any, int] = {}
-        self._kept: dict[Any, int] = {}  # the depths of what stays in the module
+        self._views: dict[Any, int] = {}  # that stay in the module, with their depths there
         self._results: dict[Any, Result] = {}
+        self._empty: dict[Any, None] = {}
         for operation in graph.children(block):
-            if operation in self._taken:
-                sources = map(graph.producer, _read_by(operation))
-                self._depths[operation] = max(map(self._depth, sources), default=0)
+            if self._is_taken(operation):
+                depth = max((self._depths.get(v, 0) for v in _read_by(operation)), default=0)
             else:
-                self._depths[operation] = self._keep(operation)
+                depth = self._keep(operation)
+            self._depths |= dict.fromkeys(operation.results, depth)
 
     def _evaluate(self, operation: Any) -> list[Any]:
         """Returns what is to be tried in its place."""
         try:
             self._evaluation.run(operation)
-            self._taken.add(operation)
+            self._taken.update(operation.results)
         except UnfitError:
             if operation.name == "func.call":
                 return graph.inline(operation, self._scope.functions[graph.callee(operation)])
         return []
 
-    def _depth(self, source: Any) -> int:
-        return 0 if source is None else self._depths.get(source, 0)
+    def _is_taken(self, operation: Any) -> bool:
+        return not self._taken.isdisjoint(operation.results)
 
-    def _is_view(self, operation: Any) -> bool:
+    def _is_view(self, value: Any) -> bool:
         """Whether XLA reads through it at no cost, where a kernel would have to store it."""
-        if survey.name_of(operation) not in survey.VIEWS:
+        if survey.name_of(source := graph.producer(value)) not in survey.VIEWS:
             return False
-        (given,), (made,) = operation.operands, operation.results
-        grows = self._scope.sparse.tensor(made).size > self._scope.sparse.tensor(given).size
-        source = graph.producer(given)
-        return grows or source is None or source not in self._taken or self._is_view(source)
+        (given,), tensor = source.operands, self._scope.sparse.tensor
+        grows = tensor(value).size > tensor(given).size
+        return grows or given not in self._taken or self._is_view(given)
 
     def _keep(self, operation: Any) -> int:
-        """Leaves it in the module, and returns its depth."""
+        """Has what it reads stay in the module, and returns its depth."""
         depth = 0
-        for value in _read_by(operation):
-            source = graph.producer(value)
-            if source is None or source not in self._taken:
-                depth = max(depth, self._depth(source))
-            elif self._is_view(source):
-                depth = max(depth, self._keep(source))
+        for index, value in enumerate(_read_by(operation)):
+            if value not in self._taken:
+                depth = max(depth, self._depths.get(value, 0))
             elif not (tensor := self._scope.sparse.tensor(value)).size:
-                self._replace_empty(value)
+                self._empty[value] = None
+            elif self._is_view(value):
+                self._views[value] = self._keep(graph.producer(value))
+                depth = max(depth, self._views[value])
             else:
-                depth = max(depth, self._depth(source) + 1)
-                given = list(operation.operands)
-                index = given.index(value) if value in given else None
-                order = None if index is None else scope.layout(operation, "operand_layouts", index)
+                depth = max(depth, self._depths[value] + 1)
+                order = scope.layout(operation, "operand_layouts", index)
                 result = Result(Buffer(tensor.type, tensor.size), value, order)
                 self._results.setdefault(value, result)
-        self._kept[operation] = depth
         return depth
-
-    def _replace_empty(self, value: Any) -> None:
-        with ir.InsertionPoint.at_block_begin(self._block):
-            nothing = stablehlo.constant(ir.Attribute.parse(f"dense<> : {value.type}"))
-        self._evaluation.values[nothing] = self._evaluation.get(value)
-        value.replace_all_uses_with(nothing)
 
     def _stages(self) -> Iterator[tuple[int, list[Result]]]:
         def depth(result: Result) -> int:
-            return self._depths[graph.producer(result.value)]
+            return self._depths[result.value]
 
         for each, results in itertools.groupby(sorted(self._results.values(), key=depth), depth):
             yield each, list(results)
@@ -159,26 +153,35 @@ class _Region:
         planned, inputs = schedule(stages), dict(self._evaluation.inputs)
         scratch, (*before, ending) = planned.scratch, graph.children(self._block)
         is_on_stack = len(stages) == 1 and scratch.size <= scope.MOST_STACK_BYTES
-        depths, successors = {}, {}
+        order: list[tuple[float, Any]] = []
+        successors: dict[Any, Any] = {}
         for index, (depth, written) in enumerate(results.items()):
             kernel = Kernel(self._scope.next_name(), planned)
             kernel.run(index)
-            has_scratch = scratch in kernel.buffers and not is_on_stack
-            extra = [Result(scratch)] * has_scratch
+            extra = [Result(scratch)] * (scratch in kernel.buffers and not is_on_stack)
             call = scope.put(self._scope, kernel, inputs, written + extra, ending, {})
-            if has_scratch:
+            if extra:
                 inputs[scratch] = Operand.laid_out(call.results[len(written)])
-            successors |= {
-                each.value: new for each, new in zip(written, call.results, strict=False)
-            }
-            depths[call] = depth + 0.5
+            successors.update(zip((each.value for each in written), call.results, strict=False))
+            order.append((depth + 0.5, call))
+        with ir.InsertionPoint.at_block_begin(self._block):
+            for value in self._empty:
+                successors[value] = stablehlo.constant(
+                    ir.Attribute.parse(f"dense<> : {value.type}")
+                )
+        dead = []
+        for operation in before:
+            if not self._is_taken(operation):
+                order.append((self._keep(operation), operation))
+            elif operation.results[0] in self._views:
+                order.append((self._views[operation.results[0]], operation))
+            else:
+                dead.append(operation)
         for value, successor in successors.items():
             value.replace_all_uses_with(successor)
-        for operation in reversed(before):
-            if operation in self._taken and operation not in self._kept:
-                operation.erase()
-        depths |= {each: self._kept[each] for each in self._kept if each != ending}
-        for operation in sorted(graph.children(self._block)[:-1], key=lambda e: depths.get(e, 0)):
+        for operation in reversed(dead):
+            self._scope.erase(operation)
+        for _, operation in sorted(order, key=lambda pair: pair[0]):
             operation.move_before(ending)
 
 

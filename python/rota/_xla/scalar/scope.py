@@ -61,18 +61,25 @@ class Scope:
         self.sparse = Survey(self.functions, survey.MOST_SPARSE_ELEMENTS)
         self.dense = Survey(self.functions, survey.MOST_ELEMENTS)
         self.looped = Survey(self.functions, survey.MOST_SPARSE_ELEMENTS, reads_memory=True)
-        self.statics: dict[Any, None] = {}  # the operations that read only constants, in order
+        # The values that come of constants alone, in order. An operation makes a poor key, since
+        # its hash changes with its operands.
+        self.statics: dict[Any, None] = {}
 
-    def static_source(self, value: Any) -> Any:
-        source = graph.producer(graph.outside_loops(value))
-        return source if source is not None and source in self.statics else None
+    def is_static(self, value: Any) -> bool:
+        return graph.outside_loops(value) in self.statics
 
     def find_statics(self, operations: Iterable[Any]) -> None:
         for operation in operations:
-            is_plain = survey.name_of(operation) not in ("case", "if", "return", "while")
-            is_known = is_plain and all(map(self.static_source, operation.operands))
+            is_plain = survey.name_of(operation) not in ("case", "if", "while")
+            is_known = is_plain and all(map(self.is_static, operation.operands))
             if is_known and self.sparse.measure(operation):
-                self.statics[operation] = None
+                self.statics |= dict.fromkeys(operation.results)
+
+    def erase(self, operation: Any) -> None:
+        for each in (operation, *graph.operations(operation)):
+            for result in each.results:
+                self.statics.pop(result, None)
+        operation.erase()
 
     def next_name(self) -> str:
         return f"straight_line_{len(self.calls.steps)}"
@@ -101,7 +108,7 @@ class Evaluation(Interpreter):
         return self.values[value]
 
     def outside(self, value: Any) -> Item:
-        if self._scope.static_source(value):
+        if self._scope.is_static(value):
             try:
                 return self._static(value)
             except UnfitError:
@@ -147,7 +154,7 @@ def put(
     step = Own(
         "kernel", dict(zip(keys, views, strict=True)), {"kernel": kernel.name, **options}, code=text
     )
-    location = sources.merged_location("kernel", (site[-1] for site in kernel.sites))
+    location = sources.merged_location("kernel", (site[-1] for site in kernel.sites.values()))
     call = scope.calls.put(step, operands, outs, location)
     stand_ins.erase()
     if kept := [buffer for buffer in read if buffer in written]:

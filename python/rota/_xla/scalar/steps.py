@@ -28,7 +28,7 @@ def _take_block(shared: Scope, block: Any, is_sparse: bool, is_looped: bool) -> 
     tried: set[tuple[Any, ...]] = set()
     for found in [shared.sparse] * is_sparse + [shared.dense]:
         for operations, size in regions.components(shared, found, block):
-            key = (operations[0], size)
+            key = (operations[0].results[0], size)
             if key not in tried and regions.is_promising(size, found is shared.sparse, is_looped):
                 tried.add(key)
                 regions.take(shared, block, operations)
@@ -48,6 +48,7 @@ def take_all(calls: Calls, module: Any, settings: Settings) -> None:
     shared.find_statics(graph.operations(main))
     with np.errstate(all="ignore"):
         _take_block(shared, main.regions[0].blocks[0], is_sparse, is_looped=False)
-    for operation in reversed(shared.statics):
-        if not any(list(result.uses) for result in operation.results):
-            operation.erase()
+    for value in reversed(list(shared.statics)):
+        source = graph.producer(value) if value in shared.statics else None
+        if source is not None and not any(list(result.uses) for result in source.results):
+            shared.erase(source)

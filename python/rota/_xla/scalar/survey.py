@@ -60,13 +60,8 @@ def routine(call: Any) -> str | None:
     return found[1] if found and found[1] in lapack.ROUTINES else None
 
 
-def _total(sizes: Iterable[Size | None]) -> Size | None:
-    operations = elements = 0
-    for size in sizes:
-        if size is None:
-            return None
-        operations, elements = operations + size.operations, elements + size.elements
-    return Size(operations, elements)
+def total(sizes: Iterable[Size]) -> Size:
+    return Size(*map(sum, zip(Size(0, 0), *sizes, strict=True)))
 
 
 class Survey:
@@ -99,7 +94,12 @@ class Survey:
     def blocks(self, operation: Any) -> Size | None:
         """Of one pass through each of its regions."""
         blocks = (block for region in operation.regions for block in region.blocks)
-        return _total(self.measure(each) for block in blocks for each in graph.children(block))
+        sizes = []
+        for each in (each for block in blocks for each in graph.children(block)):
+            if (size := self.measure(each)) is None:
+                return None
+            sizes.append(size)
+        return total(sizes)
 
     def has_small_work(self, function: Any) -> bool:
         """Whether there is any within it. A function that calls itself has none."""

@@ -184,7 +184,10 @@ class Graph:
 
 _IDENTITIES = {
     **dict.fromkeys(("add", "sub", "or", "xor", "shl", "shr"), 0),
-    "mul": 1, "div": 1, "max": -math.inf, "min": math.inf,
+    "mul": 1,
+    "div": 1,
+    "max": -math.inf,
+    "min": math.inf,
 }
 
 
