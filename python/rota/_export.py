@@ -48,6 +48,7 @@ def export_module(
     quantize: str | None = None,
     cpu: str | Iterable[str] | None = None,
     interruptible: bool = False,
+    straight_line: bool = True,
     check: bool = True,
     place: str | None = None,
 ) -> None:
@@ -65,6 +66,7 @@ def export_module(
         "aarch64" or "wasm", or a list of them. The default is this machine's kind; on x86-64, that
         is x86-64-v3, or less if this machine has less.
     interruptible: let a deadline also stop small loops of fixed length. Others always stop.
+    straight_line: let export write work on small arrays out by element, where that is faster.
     check: run the program on the examples, and compare the results with JAX's.
     place: "pin" lets a fleet run a program with state on one machine for all.
     """
@@ -72,7 +74,7 @@ def export_module(
     from rota._jax import exporter
 
     options = exporter.Options(
-        params, state, sessions, in_place, cpu, interruptible, check, place, quantize
+        params, state, sessions, in_place, cpu, interruptible, check, place, quantize, straight_line
     )
     with drafting(path) as draft:
         exporter.module(entries, options, draft)
@@ -96,6 +98,7 @@ def export(
     quantize: str | None = None,
     cpu: str | Iterable[str] | None = None,
     interruptible: bool = False,
+    straight_line: bool = True,
     check: bool = True,
     place: str | None = None,
     **example_kwargs: Any,
@@ -125,7 +128,7 @@ def export(
         wrt=wrt,
     )
     options = exporter.Options(
-        params, state, sessions, in_place, cpu, interruptible, check, place, quantize
+        params, state, sessions, in_place, cpu, interruptible, check, place, quantize, straight_line
     )
     with drafting(path) as draft:
         exporter.function(entry, options, draft)
@@ -146,6 +149,7 @@ def export_iterative(
     quantize: str | None = None,
     cpu: str | Iterable[str] | None = None,
     interruptible: bool = False,
+    straight_line: bool = True,
     check: bool = True,
     **example_kwargs: Any,
 ) -> None:
@@ -169,7 +173,12 @@ def export_iterative(
     )
     entry.step, entry.batch, entry.max_steps = step, batch, max_steps  # None is no default here
     options = exporter.Options(
-        params, cpu=cpu, interruptible=interruptible, check=check, quantize=quantize
+        params,
+        cpu=cpu,
+        interruptible=interruptible,
+        check=check,
+        quantize=quantize,
+        straight_line=straight_line,
     )
     with drafting(path) as draft:
         exporter.iterative(entry, options, draft)
@@ -188,6 +197,7 @@ def export_frames(
     quantize: str | None = None,
     cpu: str | Iterable[str] | None = None,
     interruptible: bool = False,
+    straight_line: bool = True,
     check: bool = True,
     place: str | None = None,
 ) -> None:
@@ -208,7 +218,7 @@ def export_frames(
     from rota._jax import exporter
 
     options = exporter.Options(
-        params, state, False, in_place, cpu, interruptible, check, place, quantize
+        params, state, False, in_place, cpu, interruptible, check, place, quantize, straight_line
     )
     with drafting(path) as draft:
         exporter.frames(advance, part, example_input, parts, options, draft)

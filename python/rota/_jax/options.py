@@ -35,6 +35,7 @@ class Options:
     check: bool = True
     place: str | None = None
     quantize: str | None = None
+    straight_line: bool = True
 
 
 def is_count(value: Any, most: int) -> bool:
