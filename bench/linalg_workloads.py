@@ -109,8 +109,8 @@ def eigh(rows: int) -> Workload:
 
 
 def svd(rows: int) -> Workload:
-    def decompose(a: Array) -> list[Array]:
-        return [jnp.abs(part) for part in jnp.linalg.svd(a)]
+    def decompose(a: Array) -> tuple[Array, ...]:
+        return tuple(map(jnp.abs, jnp.linalg.svd(a)))
 
     return Workload(decompose, (_matrix(rows, rows),), tolerance=1e-10)
 
@@ -118,7 +118,3 @@ def svd(rows: int) -> Workload:
 def pinv() -> Workload:
     """Of the Jacobian of an arm with seven joints."""
     return Workload(jnp.linalg.pinv, (_matrix(6, 7),), tolerance=1e-10)
-
-
-def solve(rows: int) -> Workload:
-    return Workload(jnp.linalg.solve, (_matrix(rows, rows), _matrix(rows, 1)), tolerance=1e-10)

@@ -61,7 +61,6 @@ CASES = {
         for rows in (3, 6, 12, 32, 64)
     },
     "pinv": _case(linalg_workloads.pinv, 1, x64=True),
-    "solve-64": _case(functools.partial(linalg_workloads.solve, 64), 1, x64=True),
     "resnet18": _case(library_workloads.resnet18, 1),
     "mjx-step": _case(library_workloads.mjx_step, 1.2),
     "diffrax": _case(library_workloads.diffrax_solve, 1.2),
