@@ -71,6 +71,25 @@ def test_batches_and_mixed_types(export):
     np.testing.assert_array_equal(found, np.concatenate([by_x, by_y[..., None]], -1))
 
 
+def test_a_loop_over_stages(export):
+    """Nine stages do not fill the loop's last turn."""
+    network = swing_up.learn_friction(3)
+
+    def gaps(z):
+        return (
+            z[1:, :4] - jax.vmap(lambda z: swing_up.rates(network, z[:4], z[4]))(z[:-1])
+        ).ravel()
+
+    rng = np.random.default_rng(0)
+    z, weights = rng.standard_normal((10, 5)), rng.standard_normal(36)
+    with jax.enable_x64(True):
+        program = rota.load(export(gaps, 0 * z, derivatives=BOTH))
+        first = jax.jit(jax.jacobian(gaps))(z).reshape(36, 50)
+        second = jax.jit(jax.hessian(lambda z: weights @ gaps(z)))(z).reshape(50, 50)
+    np.testing.assert_allclose(dense(program, "jacobian", z), first, 1e-10, 1e-12)
+    np.testing.assert_allclose(dense(program, "hessian", z, weights), second, 1e-10, 1e-12)
+
+
 def test_a_linear_function_has_a_hessian_with_no_nonzeros(export):
     path = export(lambda x, y: 2 * x + y, X, X, derivatives=BOTH, wrt=0, check=True)
     program = rota.load(path)
