@@ -62,27 +62,20 @@ rota_run_variant(rota_instance *instance, const rota_variant *variant, rota_stat
         rota_copy_spares(variant, frame, true);
     if (use.caches && use.caches->homes)
         rota_bind_homes(variant, frame, use.caches);
-    rota_run run = {frame->args,
-                    instance->pool,
-                    instance->shared_workspace,
-                    instance->thread_workspace,
-                    error,
+    rota_run run = {frame->args, instance->pool, instance->shared_workspace,
+                    instance->thread_workspace, error,
                     extras->deadline != ROTA_NO_DEADLINE || extras->cancel || extras->times ||
                         instance->stop_test || use.pause || extras->checks_finite,
-                    extras->deadline,
-                    extras->cancel,
-                    instance->stop_test,
-                    extras->times ? extras->times + variant->first_step : NULL,
-                    live_rows,
-                    instance->sizes,
-                    use.caches,
-                    use.pause,
-                    extras->checks_finite ? variant : NULL};
+                    extras->deadline, extras->cancel, instance->stop_test,
+                    extras->times ? extras->times + variant->first_step : NULL, live_rows,
+                    instance->sizes, use.caches, use.pause, extras->checks_finite ? variant : NULL,
+                    /* With any left out, gcc clears it all first, by a slow string instruction. */
+                    .check = NULL, .is_branch = false, .guest = NULL};
     if (variant->marks_state)
         rota_mark_overwritten(variant, use.state);
     /* Steps change the state where it lies. Only a call that can fail needs a way back. */
     bool saves = variant->writes_state && use.is_undone && (variant->may_fail || run.is_watched);
-    rota_float_mode mode = rota_float_mode_enter();
+    rota_float_mode mode = rota_float_mode_enter_again(&instance->float_modes);
     rota_status status = rota_has_guests(variant->program)
                              ? rota_run_with_guest(instance, variant, use.state, saves, &run)
                          : saves ? rota_run_undoably(instance, variant, use.state, &run)

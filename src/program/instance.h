@@ -2,6 +2,7 @@
 #ifndef ROTA_PROGRAM_INSTANCE_H
 #define ROTA_PROGRAM_INSTANCE_H
 
+#include "base/float_mode.h"
 #include "base/tree.h"
 #include "pool/tasks.h"
 #include "program/session.h"
@@ -38,6 +39,7 @@ struct rota_instance {
     rota_pool *pool;
     const rota_stop_test *stop_test; /* for every call, or null */
     _Atomic bool is_busy;
+    rota_float_memo float_modes;
     rota_session session;
     char *saved_state, *shared_workspace, *thread_workspace;
     int32_t *sizes; /* the operand "@sizes" */
