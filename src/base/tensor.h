@@ -25,6 +25,11 @@ static inline bool rota_same_type(rota_type a, rota_type b) {
     return a.dtype == b.dtype && rota_same_shape(a, b);
 }
 
+/* For a caller's tensor, whose `dims` may be null by mistake. */
+static inline bool rota_has_type(const rota_tensor *tensor, rota_type type) {
+    return (tensor->type.rank == 0 || tensor->type.dims) && rota_same_type(type, tensor->type);
+}
+
 /* The type of one item along the first axis, which it must have. */
 static inline rota_type rota_item_type(rota_type type) {
     return (rota_type){type.dtype, type.rank - 1, type.dims + 1};

@@ -1,6 +1,7 @@
 /* A call: check the caller's tensors, choose a variant, and run it. */
 #include "base/checked.h"
 #include "base/sized.h"
+#include "base/tensor.h"
 #include "program/binding.h"
 #include "program/cost.h"
 #include "program/rows.h"
@@ -133,9 +134,10 @@ rota_status rota_check_call(const rota_instance *instance, const rota_entry *ent
     return rota_check_ports(entry, inputs, input_count, outputs, output_count, sizes, error);
 }
 
-rota_status rota_call(rota_instance *instance, const rota_entry *entry, const rota_tensor *inputs,
-                      size_t input_count, const rota_tensor *outputs, size_t output_count,
-                      const rota_call_options *options, rota_error *error) {
+static __attribute__((noinline)) rota_status
+call_in_full(rota_instance *instance, const rota_entry *entry, const rota_tensor *inputs,
+             size_t input_count, const rota_tensor *outputs, size_t output_count,
+             const rota_call_options *options, rota_error *error) {
     rota_sizes sizes;
     ROTA_TRY(rota_check_call(instance, entry, inputs, input_count, outputs, output_count, &sizes,
                              error));
@@ -144,4 +146,40 @@ rota_status rota_call(rota_instance *instance, const rota_entry *entry, const ro
     rota_call_extras extras = {given.deadline, given.cancel, given.session, &sizes,
                                .checks_finite = given.check_finite};
     return rota_call_unchecked(instance, entry, inputs, outputs, &extras, error);
+}
+
+static inline bool are_bound(const rota_binding *bindings, const rota_buffers *ports,
+                             const rota_tensor *tensors, size_t count) {
+    if (count != ports->count || (count > 0 && !tensors))
+        return false;
+    for (size_t i = 0; i < count; i++)
+        if (tensors[i].data != bindings[i].given ||
+            !rota_has_type(&tensors[i], ports->items[i].port.type))
+            return false;
+    return true;
+}
+
+/* A controller calls one kernel of a few tens of nanoseconds on the same memory again and again.
+ * Such a call has nothing to choose, bind or undo. */
+rota_status rota_call(rota_instance *instance, const rota_entry *entry, const rota_tensor *inputs,
+                      size_t input_count, const rota_tensor *outputs, size_t output_count,
+                      const rota_call_options *options, rota_error *error) {
+    const rota_step *step = entry ? entry->only_step : NULL;
+    if (!step || options || !instance || entry->program != instance->program)
+        return call_in_full(instance, entry, inputs, input_count, outputs, output_count, options,
+                            error);
+    ROTA_TRY(rota_instance_enter(instance, error));
+    const rota_variant_frame *frame = &instance->frames[entry->plain->index];
+    if (!frame->is_bound || frame->has_copies || instance->stop_test ||
+        !are_bound(frame->bindings, &entry->inputs, inputs, input_count) ||
+        !are_bound(frame->bindings + input_count, &entry->outputs, outputs, output_count)) {
+        rota_instance_leave(instance);
+        return call_in_full(instance, entry, inputs, input_count, outputs, output_count, options,
+                            error);
+    }
+    rota_float_mode mode = rota_float_mode_enter_again(&instance->float_modes);
+    rota_status status = rota_run_lone_kernel(step, frame->args + step->first_operand, error);
+    rota_float_mode_set(mode);
+    rota_instance_leave(instance);
+    return status;
 }

@@ -109,13 +109,7 @@ static inline rota_status run_step(const rota_step *step, rota_run *run) {
     const rota_kernel_arg *args = run->args + step->first_operand;
     if (!step->lone_kernel)
         return step->function(step, args, run);
-    static const rota_dim3 one = {1, 1, 1};
-    static const rota_dim3 origin = {0, 0, 0};
-    const char *message =
-        step->lone_kernel(&(rota_kernel_frame){&one, &origin, step->operand_count, args});
-    if (__builtin_expect(message == NULL, 1))
-        return ROTA_OK;
-    return rota_fail(run->error, ROTA_FAILED, "kernel \"%s\": %s", step->name, message);
+    return rota_run_lone_kernel(step, args, run->error);
 }
 
 rota_status rota_check_stop(const rota_run *run) {

@@ -148,6 +148,14 @@ static void take_traits(rota_entry *entry, rota_variants all) {
     }
 }
 
+static const rota_step *only_step(const rota_variant *variant) {
+    if (!variant || variant->plan.count != 1 || variant->reads_state || variant->writes_state ||
+        variant->carried.count > 0)
+        return NULL;
+    const rota_step *step = variant->plan.steps;
+    return step->lone_kernel && !step->is_guest ? step : NULL;
+}
+
 rota_status rota_complete_entry(rota_loader *loader) {
     rota_entry *entry = loader->entry;
     bool is_iterative = entry->begins.count > 0;
@@ -158,6 +166,7 @@ rota_status rota_complete_entry(rota_loader *loader) {
         entry->kind = ROTA_KIND_ITERATIVE;
     if (!is_iterative && entry->size_count == 0)
         entry->plain = entry->variants.items[0];
+    entry->only_step = only_step(entry->plain);
     if (entry->is_stage) {
         entry->inputs = entry->variants.items[0]->inputs;
         entry->outputs = entry->variants.items[0]->outputs;

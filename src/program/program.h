@@ -217,9 +217,10 @@ struct rota_entry {
     rota_sizes bounds;
     rota_size_source sources[ROTA_MAX_SIZES];
 
-    rota_variants variants;    /* in order of rows; an iterative entry's take one step */
-    rota_variants begins;      /* of an iterative entry, whose outputs are its member */
-    const rota_variant *plain; /* takes the caller's tensors as they are; or null */
+    rota_variants variants;     /* in order of rows; an iterative entry's take one step */
+    rota_variants begins;       /* of an iterative entry, whose outputs are its member */
+    const rota_variant *plain;  /* takes the caller's tensors as they are; or null */
+    const rota_step *only_step; /* of `plain`, if that is a lone kernel and has no state; or null */
 
     /* With `most_rows` rows: a session's state if the program has sessions, and then the member. */
     rota_buffers carried;

@@ -167,10 +167,6 @@ static inline rota_status check_count(const rota_buffers *buffers, const rota_te
     return ROTA_OK;
 }
 
-static inline bool has_type(const rota_tensor *tensor, rota_type type) {
-    return (tensor->type.rank == 0 || tensor->type.dims) && rota_same_type(type, tensor->type);
-}
-
 static rota_status refuse_type(const char *what, const rota_buffer *port, const char *with,
                                rota_type given, rota_error *error) {
     return rota_fail(error, ROTA_INVALID, "%s \"%s\": expected %s%s%s, got %s", what,
@@ -187,7 +183,7 @@ static inline rota_status check_fixed(const rota_buffers *buffers, const rota_te
     ROTA_TRY(check_count(buffers, tensors, count, what, error));
     for (size_t i = 0; tensors && i < count; i++) {
         const rota_buffer *buffer = &buffers->items[i];
-        if (!has_type(&tensors[i], buffer->port.type))
+        if (!rota_has_type(&tensors[i], buffer->port.type))
             return refuse_type(what, buffer, "", tensors[i].type, error);
         if (!tensors[i].data && buffer->size > 0)
             return refuse_null(what, buffer, error);
@@ -251,7 +247,7 @@ rota_status rota_find_sizes(const rota_entry *entry, const rota_tensor *inputs, 
     for (size_t i = 0; i < count; i++) {
         const rota_buffer *port = &entry->inputs.items[i];
         int64_t dims[ROTA_MAX_RANK];
-        if (!has_type(&inputs[i], rota_true_type(entry, port, sizes, dims)))
+        if (!rota_has_type(&inputs[i], rota_true_type(entry, port, sizes, dims)))
             return refuse_type("input", port, sizes_text(entry, sizes, names_in(port)).text,
                                inputs[i].type, error);
     }
@@ -265,7 +261,7 @@ static rota_status check_varying_outputs(const rota_entry *entry, const rota_ten
         int64_t dims[ROTA_MAX_RANK];
         rota_type type = rota_true_type(entry, port, sizes, dims);
         size_t size = rota_type_size(type);
-        if (!has_type(&outputs[i], type))
+        if (!rota_has_type(&outputs[i], type))
             return rota_fail(error, ROTA_INVALID, "output \"%s\": expected %s for %s, got %s",
                              port->port.name, rota_type_text(type).text,
                              sizes_text(entry, sizes, UINT32_MAX).text,

@@ -52,6 +52,17 @@ struct rota_run {
     rota_guest *guest;            /* if the program has guests */
 };
 
+static inline rota_status rota_run_lone_kernel(const rota_step *step, const rota_kernel_arg *args,
+                                               rota_error *error) {
+    static const rota_dim3 one = {1, 1, 1};
+    static const rota_dim3 origin = {0, 0, 0};
+    const char *message =
+        step->lone_kernel(&(rota_kernel_frame){&one, &origin, step->operand_count, args});
+    if (__builtin_expect(message == NULL, 1))
+        return ROTA_OK;
+    return rota_fail(error, ROTA_FAILED, "kernel \"%s\": %s", step->name, message);
+}
+
 /* Fails, into the run's error, if it has been cancelled or its deadline has passed. */
 rota_status rota_check_stop(const rota_run *run);
 
