@@ -65,9 +65,8 @@ def _compile(
         for m in modules
     ]
     with _progress.counting("compiling", len(jobs)) as on_done:
-        compiled = client.compile_modules(
-            jobs, target, options.interruptible, options.check, on_done
-        )
+        flags = map(bool, (options.interruptible, options.straight_line, options.check))
+        compiled = client.compile_modules(jobs, target, client.Settings(*flags), on_done)
     return [
         assembler.add(each, module.function.weights, module.prefix, module.function.renames)
         for each, module in zip(compiled, modules, strict=True)

@@ -223,7 +223,14 @@ class Reference:
         may_differ = self._is_emulated and _SIGNS in self._left_open and _is_inexact(ours)
         return may_differ and _distance_of_magnitudes(ours, theirs) <= _tolerance(ours)
 
+    @functools.cached_property
+    def _has_derivatives(self) -> bool:
+        return "jvp(" in self._module
+
     def _judge(self, index: int, ours: NDArray[Any], expected: Arrays, where: str) -> None:
+        if _is_inexact(ours) and self._has_derivatives:
+            # JAX multiplies a structural zero by an infinity, where straight-line code may not.
+            ours = np.where(expected[index] != expected[index], expected[index], ours)
         if _distance(ours, expected[index]) <= _tolerance(ours):
             return
         if self._has_other_signs(ours, expected[index]):

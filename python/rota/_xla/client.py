@@ -43,6 +43,14 @@ _jit = Children("jax.jit", "rota._xla.reference", {})
 FREE_SIGNS = r"lapack_[sdcz](gesdd|gesvd|syevd|heevd|geev|gees)"
 
 
+class Settings(NamedTuple):
+    """Those of export's options that the compiler reads."""
+
+    interruptible: bool = False
+    straight_line: bool = True
+    has_twin: bool = False
+
+
 class Trial(NamedTuple):
     """How to run a module in JAX."""
 
@@ -108,8 +116,7 @@ class Job(NamedTuple):
 def compile_modules(
     jobs: Sequence[Job],
     target: Target,
-    interruptible: bool,
-    has_twins: bool,
+    settings: Settings,
     on_done: Callable[[], None],
 ) -> list[Compiled]:
     """Compiles them in parallel. Each is lowered when a compiler is nearly free for it. The first
@@ -119,7 +126,7 @@ def compile_modules(
 
     def make(job: Job) -> Request:
         with labelled(job.label):
-            return *job.lower(), bool(interruptible), bool(has_twins)
+            return *job.lower(), settings
 
     def take(index: int, request: Request, answer: object) -> None:
         with labelled(jobs[index].label):
@@ -138,6 +145,6 @@ def compile_module(module: str | bytes, cpu: _targets.Cpu, interruptible: bool) 
     """Compiles one module of StableHLO, with its own signature, for each target."""
     jobs = [Job(lambda: (module, None))]
     return [
-        compile_modules(jobs, target, interruptible, False, lambda: None)[0]
+        compile_modules(jobs, target, Settings(interruptible), lambda: None)[0]
         for target in _targets.choose(cpu)
     ]

@@ -13,10 +13,10 @@ from rota import _native
 from rota._errors import ExportError
 from rota._manifest import Code, Compiled, Json, Signature, objects_in
 from rota._targets import TARGETS, Target
-from rota._xla import child, known, module, polling, short_loops, updates, workgroups
+from rota._xla import child, client, known, module, polling, short_loops, updates, workgroups
 from rota._xla.builds import Build, Builder
 from rota._xla.executable import Executable
-from rota._xla.scalar.scope import Settings
+from rota._xla.scalar.scope import Aim
 from rota._xla.thunks import Translator
 
 
@@ -36,14 +36,13 @@ class Compiler:
         self,
         source: str | bytes,
         signature: Signature | None,
-        interruptible: bool,
-        has_twin: bool = False,
+        settings: client.Settings,
         outlines: bool = True,
     ) -> Compiled:
         text = source if isinstance(source, str) else module.to_text(source)
         signature = signature or module.read_signature(text)
         try:
-            build, prepared = self._build(text, signature, interruptible, outlines)
+            build, prepared = self._build(text, signature, settings, outlines)
         except jax.errors.JaxRuntimeError as error:
             if _has_f16(text) and self._target.takes_xlas_code and self._target.beyond(["f16c"]):
                 raise ExportError(f"XLA cannot compile f16 for {self._target.name}") from None
@@ -60,7 +59,7 @@ class Compiler:
                 code.append(llvm.link_own(own, target), "")
             return code
 
-        twin = self._target.twin if has_twin else None
+        twin = self._target.twin if settings.has_twin else None
         return Compiled(
             self._target,
             prepared.signature,
@@ -73,15 +72,16 @@ class Compiler:
         )
 
     def _build(
-        self, text: str, signature: Signature, interruptible: bool, outlines: bool
+        self, text: str, signature: Signature, settings: client.Settings, outlines: bool
     ) -> tuple[Build, module.Prepared]:
         """Only a result shows which loops must poll, whether an update is unsafe, and whether the
         code keeps to the level."""
         polls = polling.Polls(outlines=outlines)
-        settings = Settings(self._target, interruptible)
+        interruptible = settings.interruptible
+        aim = Aim(self._target.vector_bytes, interruptible) if settings.straight_line else None
         pins_updates, has_f16 = False, _has_f16(text)
         while True:  # loops and pins are only ever added, so this ends
-            prepared = module.prepare(text, signature, polls, settings, pins_updates)
+            prepared = module.prepare(text, signature, polls, aim, pins_updates)
             build = self._builder.build(prepared.bytecode, has_f16)
             if not pins_updates and updates.has_unsafe_kernel(build.result.hlo_module.hlo_module):
                 pins_updates = True

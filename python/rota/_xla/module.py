@@ -19,7 +19,7 @@ from rota._manifest import Signature
 from rota._ports import Port
 from rota._xla import caches, graph, polling, rewrite, stencils, substitutes, unrolling, updates
 from rota._xla.products import Own
-from rota._xla.scalar.scope import Settings
+from rota._xla.scalar.scope import Aim
 
 
 class Prepared(NamedTuple):
@@ -150,7 +150,7 @@ def prepare(
     source: str,
     signature: Signature,
     polls: polling.Polls,
-    settings: Settings | None,
+    aim: Aim | None,
     pins_updates: bool = False,
 ) -> Prepared:
     with parsed(source) as (module, main):
@@ -159,7 +159,7 @@ def prepare(
         substitutes.substitute_calls(module)
         unrolling.unroll_short_loops(module)
         updates.fence_updates(module, len(signature.state))
-        own_steps = rewrite.take_steps(module, signature, settings)
+        own_steps = rewrite.take_steps(module, signature, aim)
         substitutes.expand_erfc(module)
         caches.take_steps(module, signature, own_steps)
         stencils.pin_new_values(module)

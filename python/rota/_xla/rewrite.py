@@ -31,7 +31,7 @@ from rota._xla.calls import TARGET, Calls, register_target
 from rota._xla.fusion import steps as fusions
 from rota._xla.products import Own
 from rota._xla.scalar import steps as straight_line
-from rota._xla.scalar.scope import Settings
+from rota._xla.scalar.scope import Aim
 
 # What may become a step. Any function that holds one is inlined.
 _CANDIDATES = (
@@ -76,8 +76,8 @@ def _take_each(calls: Calls, main: Any, *kinds: Any) -> None:
             kind.take(calls, operation)
 
 
-def take_steps(module: Any, signature: Signature, settings: Settings | None) -> list[Own]:
-    """Returns the steps that the module's new calls to TARGET stand for. Without `settings`, none
+def take_steps(module: Any, signature: Signature, aim: Aim | None) -> list[Own]:
+    """Returns the steps that the module's new calls to TARGET stand for. Without `aim`, none
     is straight-line code."""
     register_target(TARGET)
     if has_candidates := any(map(_may_be_taken, graph.operations(module.operation))):
@@ -91,8 +91,8 @@ def take_steps(module: Any, signature: Signature, settings: Settings | None) -> 
         # These go first, while the dots that read them still say where their padding is.
         attention.take_all(calls, main)
         softmax.take_all(calls, main)
-    if settings:
-        straight_line.take_all(calls, module, settings)
+    if aim:
+        straight_line.take_all(calls, module, aim)
     if not has_candidates:
         return calls.steps
     odd_dots.restate_all(calls, main)

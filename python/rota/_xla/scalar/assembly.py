@@ -28,6 +28,7 @@ _INSTRUCTIONS = {
     "le": ("fcmp ole", "icmp sle", "icmp ule"),
     "neg": ("fneg", "", ""),
     "abs": (".fabs", "", ""),
+    "fmuladd": (".fmuladd", "", ""),
     **{name: ("", name, name) for name in ("and", "or", "xor", "shl")},
     **{n: (f".{n}", "", "") for n in ("ceil", "copysign", "floor", "round", "roundeven", "sqrt")},
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -38,6 +39,7 @@ class _Function:
         self._scratch, self._slots = schedule.scratch, schedule.slots
         self._values: dict[Term, Value] = {}
         self._own = {item for item in part if isinstance(item, Term)}
+        self._uses = collections.Counter(each for item in part for each in item.operands)
         self._waves = {(t.op, t.operands[0]): t for t in self._own if t.op in ("sin", "cos")}
         for item in part:
             if isinstance(item, Store):
@@ -62,6 +64,19 @@ class _Function:
     def _is_left(self, term: Term) -> bool:
         """By an earlier part."""
         return term in self._slots and term not in self._own
+
+    def _may_fuse(self, term: Term) -> bool:
+        is_product = term.op == "mul" and term.type.kind == "f"
+        return is_product and term not in self._slots and self._uses[term] == 1
+
+    def _fused(self, term: Term) -> Value:
+        """Of two products, the one that is ready later should be the one that waits for no sum."""
+        a, b = term.operands
+        late, early = (b, a) if b.depth > a.depth else (a, b)
+        (x, y), addend = map(self._value, late.operands), self._value(early)
+        if term.op == "sub":
+            y, addend = (y.apply("neg"), addend) if late is b else (y, addend.apply("neg"))
+        return x.apply("fmuladd", y, addend)
 
     def _make(self, term: Term) -> Value:
         body, op = self.body, term.op
@@ -97,6 +112,8 @@ class _Function:
                 results = elementary.sin_and_cos(operands[0], [each.op for each in both])
                 self._values.update(zip(both, results, strict=True))
                 return self._values[term]
+        if op in ("add", "sub") and all(map(self._may_fuse, term.operands)):
+            return self._fused(term)
         if function := elementary.FUNCTIONS.get(op):
             return function(operands[0])
         return operands[0].apply(op, *operands[1:])

@@ -89,7 +89,7 @@ class _Loop:
     def replace(self, elements: int) -> bool:
         """Unless that would gain nothing. `elements` are those of a turn."""
         evaluation, groups = self._evaluation, (self._first, self._test, self._turn)
-        room = self._scope.settings.target.vector_bytes
+        room = self._scope.aim.vector_bytes
         builder = Vectorizer(evaluation.trace, [*itertools.chain(*groups)], room)
         stores = iter(axes.vectorize(builder).stores)
         first, test, turn = ([s for _ in group for s in next(stores)] for group in groups)
@@ -112,7 +112,7 @@ class _Loop:
             {} if turns is None else {"turns": min(max(turns, 0), _MOST_TURNS)}
         )
         period = None
-        if turns is None or self._scope.settings.interruptible:
+        if turns is None or self._scope.aim.interruptible:
             options["polls"], period = True, 1 << int(polling.FUEL / (cost + 1)).bit_length()
         results = {}
         for index, source in self._updated.items():

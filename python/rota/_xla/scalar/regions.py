@@ -138,7 +138,7 @@ class _Region:
             return False
         results = [result for each in stages.values() for result in each]
         outputs = [scope.output(r.buffer, evaluation.get(r.value), r[2]) for r in results]
-        builder = Vectorizer(evaluation.trace, outputs, self._scope.settings.target.vector_bytes)
+        builder = Vectorizer(evaluation.trace, outputs, self._scope.aim.vector_bytes)
         choice = axes.vectorize(builder)
         theirs = costs.in_xla(evaluation, builder) + (saved + len(stages)) * costs.STEP
         if not costs.is_gain(choice.cost, len(stages), theirs):

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxlib.mlir import ir
 
-from rota._targets import Target
 from rota._xla import graph, sources
 from rota._xla.calls import Calls, Operand
 from rota._xla.products import Own
@@ -26,9 +25,11 @@ _MOST_RANK = 8  # of a step's operand
 MOST_STACK_BYTES = 16 << 10  # for scratch, and again for what a loop carries
 
 
-class Settings(NamedTuple):
-    target: Target
-    interruptible: bool
+class Aim(NamedTuple):
+    """What the code is for."""
+
+    vector_bytes: int
+    interruptible: bool  # a loop of fixed length polls too
 
 
 class Result(NamedTuple):
@@ -55,8 +56,8 @@ def output(buffer: Buffer, item: Item, minor_to_major: Sequence[int] | None = No
 class Scope:
     """Of one module."""
 
-    def __init__(self, calls: Calls, module: Any, settings: Settings) -> None:
-        self.calls, self.settings = calls, settings
+    def __init__(self, calls: Calls, module: Any, aim: Aim) -> None:
+        self.calls, self.aim = calls, aim
         self.functions = graph.functions(module)
         self.sparse = Survey(self.functions, survey.MOST_SPARSE_ELEMENTS)
         self.dense = Survey(self.functions, survey.MOST_ELEMENTS)

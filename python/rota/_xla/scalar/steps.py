@@ -9,7 +9,7 @@ import numpy as np
 from rota._xla import graph
 from rota._xla.calls import Calls
 from rota._xla.scalar import interpreter, loops, regions
-from rota._xla.scalar.scope import Scope, Settings
+from rota._xla.scalar.scope import Scope, Aim
 
 
 def _open_calls(shared: Scope, parent: Any) -> None:
@@ -40,8 +40,8 @@ def _take_block(shared: Scope, block: Any, is_sparse: bool, is_looped: bool) -> 
             _take_block(shared, region.blocks[0], is_sparse, is_looped or is_loop)
 
 
-def take_all(calls: Calls, module: Any, settings: Settings) -> None:
-    shared = Scope(calls, module, settings)
+def take_all(calls: Calls, module: Any, aim: Aim) -> None:
+    shared = Scope(calls, module, aim)
     main = shared.functions["main"]
     is_sparse = any(map(interpreter.is_seed, graph.operations(module.operation)))
     _open_calls(shared, main)

@@ -17,6 +17,8 @@ BOOL, INDEX = np.dtype(np.bool_), np.dtype(np.int64)
 # Where a term comes from: the calls that lead to an operation, and then the operation.
 Site = tuple[Any, ...]
 
+_DELAYS = {op: 3 + 2 * operator.cost for op, operator in OPERATORS.items()}
+
 STRUCTURAL = "structural"  # the detail of a zero that differentiation put in
 
 
@@ -36,7 +38,7 @@ class Term:
     extract: the lane `detail` of its operand.
     """
 
-    __slots__ = ("detail", "lanes", "number", "op", "operands", "site", "type", "value")
+    __slots__ = ("depth", "detail", "lanes", "number", "op", "operands", "site", "type", "value")
 
     def __init__(
         self, graph: Graph, op: str, type_: Type, lanes: int, operands: Sequence[Term], detail: Any
@@ -46,6 +48,8 @@ class Term:
         self.value: Any = None  # of a constant, or of each lane of a splat of one
         self.number, self.site = graph.count, graph.site  # operands have lower numbers
         graph.count += 1
+        # Roughly, the cycles after which it is known at the earliest.
+        self.depth: float = max([each.depth for each in operands], default=0) + _DELAYS.get(op, 1)
 
     @property
     def is_structural(self) -> bool:
@@ -177,9 +181,21 @@ class Graph:
             return b
         if op == "mul" and is_float and b.value == -1:
             return self.apply("neg", type_, a)
+        if op == "mul" and is_float and (scaled := self._rescaled(a, b)):
+            return scaled
         if type_ == BOOL and op in ("and", "or"):
             return a if b.value == (op == "and") else b
         return a if b.value == _IDENTITIES.get(op, math.nan) else None
+
+    def _rescaled(self, a: Term, b: Term) -> Term | None:
+        """As in XLA, two constant factors become one."""
+        if a.op != "mul" or (inner := a.operands[1].value) is None or b.value == 1:
+            return None
+        facts = np.finfo(a.type)
+        if not facts.tiny <= abs(factor := inner * b.value) <= facts.max:
+            return None
+        both = self.splat(self.constant(factor, a.type), a.lanes)
+        return self.apply("mul", a.type, a.operands[0], both)
 
 
 _IDENTITIES = {
