@@ -26,8 +26,9 @@ if(NOT ROTA_SANITIZE AND NOT CMAKE_BUILD_TYPE STREQUAL Debug)
     program/code/module_reader.c program/code/wasmtime/engine.c program/code/wasmtime/layout.c
     program/code/wasmtime/library.c program/code/wasmtime/store.c program/prepare.c
     program/loader.c program/ports.c program/variant.c
-    program/finite.c program/sources.c program/survey.c
+    program/finite.c program/sources.c program/survey.c program/tape.c
     program/named.c program/realtime.c program/typed.c
+    program/params.c program/program.c program/step_weights.c resident/supervisor.c
     program/step_fusion.c program/step_fusion_passes.c ops/fusion/tiling.c
     program/step_convolution.c program/step_extreme.c program/step_pooling.c program/step_windows.c
     ops/convolution/convolution.c

@@ -200,6 +200,8 @@ class Assembler:
             for key in ("kernel", "comparator"):
                 if isinstance(item.get(key), str):
                     item[key] = prefix + item[key]
+            if isinstance(item.get("code"), bytes):  # of a tape
+                item["code"] = self._data.add(item["code"])
             if "op" in item and "source" in item:
                 rows = [self._sources.setdefault(s, len(self._sources)) for s in item["source"]]
                 item["source"] = rows[0] if len(rows) == 1 else rows

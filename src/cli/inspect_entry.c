@@ -167,7 +167,7 @@ static rota_status print_summary(listing *list, size_t most, bool counts_ops, ro
     bool is_wanted = counts_ops;
     for (size_t i = 0; i < all.count; i++) {
         const rota_kernel_detail *kernel = rota_kernel_of(all.steps[i].step);
-        is_wanted |= kernel && kernel->terms;
+        is_wanted |= kernel && kernel->shares;
     }
     const rota_step *marked = counts_ops ? print_op_counts(&all) : NULL;
     if (marked)

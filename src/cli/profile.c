@@ -42,19 +42,19 @@ static rota_source key_of(rota_source source, grouping by) {
                          source.line, has_library ? source.library_line : 0};
 }
 
-/* Straight-line code is shared out by its counts of terms. Any other step goes to its first line.
+/* Straight-line code is shared out by the cost of its terms. Any other step goes to its first line.
  */
 static size_t share_out(step_time time, grouping by, source_time *parts) {
     const rota_step *step = time.step;
     const rota_kernel_detail *kernel = rota_kernel_of(step);
-    const int64_t *terms = kernel ? kernel->terms : NULL;
-    size_t count = terms ? step->source_count : rota_min(step->source_count, 1);
+    const int64_t *shares = kernel ? kernel->shares : NULL;
+    size_t count = shares ? step->source_count : rota_min(step->source_count, 1);
     double total = 0;
-    for (size_t i = 0; terms && i < count; i++)
-        total += (double)terms[i];
+    for (size_t i = 0; shares && i < count; i++)
+        total += (double)shares[i];
     for (size_t i = 0; i < count; i++)
         parts[i] = (source_time){key_of(rota_step_source(time.variant->program, step, i), by),
-                                 time.nanoseconds * (terms ? (double)terms[i] / total : 1),
+                                 time.nanoseconds * (shares ? (double)shares[i] / total : 1),
                                  step->source_count > 1};
     return count;
 }
@@ -100,27 +100,18 @@ static void print_operands(const rota_variant *variant, const rota_step *step, b
         printf(" and %zu more", count - most);
 }
 
-static bool is_first_of_line(const rota_program *program, const rota_step *step, size_t index) {
-    rota_source source = rota_step_source(program, step, index);
-    for (size_t i = 0; i < index; i++)
-        if (line_order(rota_step_source(program, step, i), source) == 0)
-            return false;
-    return true;
-}
-
 static void print_lines(const rota_program *program, const rota_step *step, size_t most) {
     fputs("  ", stdout);
     print_text(stdout, rota_source_text(rota_step_source(program, step, 0)).text);
-    size_t count = 0;
-    for (size_t i = 1; i < step->source_count; i++)
-        if (is_first_of_line(program, step, i) && count++ < most) {
-            rota_source other = rota_step_source(program, step, i);
-            fputs(count > 1 ? ", " : ", with ", stdout);
-            print_text(stdout, other.file);
-            printf(":%u", other.line);
-        }
-    if (count > most)
-        printf(" and %zu more", count - most);
+    size_t others = rota_step_line_count(program, step) - 1;
+    for (size_t i = 0; i < rota_min(others, most); i++) {
+        rota_source other = rota_step_source(program, step, 1 + i);
+        fputs(i ? ", " : ", with ", stdout);
+        print_text(stdout, other.file);
+        printf(":%u", other.line);
+    }
+    if (others > most)
+        printf(" and %zu more", others - most);
 }
 
 /* A step that has a source goes by its operation, since its name is one that XLA made up. */
@@ -128,7 +119,7 @@ static const char *name_of(const rota_program *program, const rota_step *step) {
     const rota_kernel_detail *kernel = rota_kernel_of(step);
     if (step->source_count == 0)
         return step->name;
-    if (kernel && kernel->terms)
+    if (kernel && kernel->shares)
         return "of straight-line code";
     /* These do many things. Any other op says what it does. */
     static const char *const general[] = {"kernel",  "fusion",  "elementary", "cumulative",

@@ -5,6 +5,7 @@
 #include "program/sizes.h"
 #include "program/sources.h"
 #include "program/survey.h"
+#include "program/tape.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -15,15 +16,23 @@ typedef struct sighting {
     size_t index;
 } sighting;
 
+/* What the tape of a step has stored. */
+typedef struct replayed {
+    unsigned made, passed; /* kinds */
+    rota_tape_store first; /* of those that were made; its `maker` is 0 if there is none */
+} replayed;
+
 /* One pass over the plan. */
 struct rota_finite_check {
     bool is_padded;
-    size_t makers;                /* so far */
-    size_t replaced;              /* how many of the first makers have their results replaced */
-    bool stops;                   /* at the maker after those */
-    unsigned given;               /* the kinds that have come from a port or a constant */
-    unsigned made;                /* and those that makers have left */
-    unsigned read;                /* by the present step, of either of those */
+    size_t makers;   /* so far */
+    size_t replaced; /* how many of the first makers have their results replaced */
+    bool stops;      /* at the maker after those */
+    unsigned given;  /* the kinds that have come from a port or a constant */
+    unsigned made;   /* and those that makers have left */
+    unsigned read;   /* by the present step, of either of those */
+    replayed tape;   /* of the present step */
+    rota_handed_on handed;
     sighting before[2], after[2]; /* by kind: in what the run was given, and in its results */
     uint64_t digest;              /* of the results */
     rota_error words;             /* about the maker after the replaced ones */
@@ -38,9 +47,12 @@ static ROTA_PRINTF(2) void say(rota_finite_check *self, const char *format, ...)
     rota_error_set(&self->words, ROTA_FAILED, "%s%s", self->words.message, part);
 }
 
-/* Such as "a NaN at [1,0]". */
-static void say_number(rota_finite_check *self, bool is_nan, rota_type type, size_t index) {
-    say(self, is_nan ? "a NaN" : "an infinity");
+static const char *kind_words(bool is_nan) {
+    return is_nan ? "a NaN" : "an infinity";
+}
+
+/* Such as " at [1,0]". */
+static void say_index(rota_finite_check *self, rota_type type, size_t index) {
     for (uint32_t axis = 0; axis < type.rank; axis++) {
         size_t inner = rota_type_count((rota_type){0, type.rank - axis - 1, type.dims + axis + 1});
         say(self, "%s%zu%s", axis ? "," : " at [", index / inner, axis + 1 < type.rank ? "" : "]");
@@ -81,8 +93,8 @@ static void say_sighting(const rota_run *run, const sighting *seen, bool is_nan)
                                                                  : "constant";
     true_part part;
     find_true_part(run, buffer, &part);
-    say(run->check, "%s \"%s\" has ", word, buffer->port.name);
-    say_number(run->check, is_nan, part.view.type, seen[is_nan].index);
+    say(run->check, "%s \"%s\" has %s", word, buffer->port.name, kind_words(is_nan));
+    say_index(run->check, part.view.type, seen[is_nan].index);
 }
 
 /* A cache is large and mostly unused, and packed weights are no longer where they were. */
@@ -153,8 +165,43 @@ static unsigned look_after(const rota_run *run) {
     return kinds;
 }
 
+static bool is_padding(const rota_step *step, const rota_run *run, const rota_tape_store *store) {
+    if (store->operand == step->operand_count)
+        return false;
+    const rota_operand *operand = &run->checked->operands[step->first_operand + store->operand];
+    const rota_buffer *buffer = operand->buffer;
+    if (buffer->kind != ROTA_OUTPUT)
+        return false;
+    true_part part;
+    find_true_part(run, buffer, &part);
+    size_t index = store->element + operand->offset / rota_dtype_size(buffer->port.type.dtype);
+    for (uint32_t axis = 0; axis < part.view.type.rank; axis++)
+        if ((int64_t)index / part.strides[axis] % buffer->port.type.dims[axis] >= part.dims[axis])
+            return true;
+    return false;
+}
+
+/* Keeps the earliest maker. But padding comes last in memory, so with that it keeps the first that
+ * is stored. */
+static void note_store(const rota_step *step, const rota_run *run, const rota_tape_store *store) {
+    rota_finite_check *self = run->check;
+    rota_tape_store *first = &self->tape.first;
+    *(store->maker ? &self->tape.made : &self->tape.passed) |= store->kind;
+    bool is_better = !first->maker || (!self->is_padded && store->maker < first->maker);
+    if (store->maker && is_better && !is_padding(step, run, store))
+        *first = *store;
+}
+
+static void replay(const rota_step *step, const rota_run *run, bool is_before) {
+    const rota_tape *tape = rota_kernel_of(step) ? rota_kernel_of(step)->tape : NULL;
+    if (tape && tape->goes_first == is_before)
+        rota_replay_tape(tape, step, run, &run->check->handed, note_store);
+}
+
 void rota_check_before_step(const rota_step *step, const rota_run *run) {
     rota_finite_check *self = run->check;
+    self->tape = (replayed){0};
+    replay(step, run, true);
     unsigned known = self->given | self->made;
     self->read = 0;
     for (size_t i = step->first_operand; known && i < step->first_operand + step->operand_count;
@@ -173,31 +220,37 @@ static void say_step(const rota_step *step, const rota_run *run) {
         say(self, "%s \"%s\"", step->op, step->name);
         return;
     }
-    rota_source first = rota_step_source(program, step, 0);
+    rota_source first = rota_source_at(program, self->tape.first.maker ? self->tape.first.source
+                                                                       : step->sources[0]);
     say(self, "%s: %s", rota_source_text(first).text, first.operation);
-    size_t count = rota_min(step->source_count, ROTA_LINES_NAMED);
-    for (size_t i = 1; i < count; i++) {
+    size_t count = self->tape.first.maker ? 1 : rota_step_line_count(program, step);
+    for (size_t i = 1; i < rota_min(count, ROTA_LINES_NAMED); i++) {
         rota_source other = rota_step_source(program, step, i);
         say(self, "%s%s:%u", i == 1 ? ", or another line of the same step (" : ", ", other.file,
             other.line);
     }
     if (count > 1)
-        say(self, count < step->source_count ? ", ...)," : "),");
+        say(self, count > ROTA_LINES_NAMED ? ", ...)," : "),");
 }
 
 static void say_maker(const rota_step *step, const rota_run *run, size_t result, unsigned made) {
     rota_finite_check *self = run->check;
     const rota_operand *operands = run->checked->operands;
+    rota_tape_store store = self->tape.first;
+    bool is_stored = store.maker && store.operand < step->operand_count;
+    result = is_stored ? step->first_operand + store.operand : result;
     rota_type type = operands[result].view.type;
-    bool is_nan = made & ROTA_NAN;
+    size_t element =
+        is_stored ? store.element : survey_operand(run, result, 0).first[made >= ROTA_NAN];
+    bool is_nan = (store.maker ? store.made_kind : made) & ROTA_NAN;
     say_step(step, run);
-    say(self, " made ");
-    say_number(self, is_nan, self->is_padded ? (rota_type){0} : type,
-               survey_operand(run, result, 0).first[is_nan]);
+    say(self, " made %s%s", kind_words(is_nan), store.maker ? ", which shows" : "");
+    if (!self->is_padded)
+        say_index(self, type, element);
     say(self, " in the step's %s", rota_type_text(type).text);
-    if (self->read & ROTA_INFINITY)
+    if (self->read & ROTA_INFINITY && is_nan)
         say(self, ", perhaps from an infinity");
-    if (self->read & ROTA_INFINITY && self->before[0].buffer) {
+    if (self->read & ROTA_INFINITY && is_nan && self->before[0].buffer) {
         say(self, ": ");
         say_sighting(run, self->before, false);
     }
@@ -244,10 +297,15 @@ rota_status rota_check_after_step(const rota_step *step, const rota_run *run) {
         return ROTA_OK;
     }
     size_t result = 0;
-    unsigned made = survey_results(step, run, 0, 0, &result) & ~self->read;
-    unsigned constants = made ? survey_constants(step, run) : 0;
+    unsigned found = survey_results(step, run, 0, 0, &result);
+    if (!found)
+        return ROTA_OK;
+    replay(step, run, false);
+    unsigned made = found & ~self->read;
+    unsigned constants = made ? self->tape.passed | survey_constants(step, run) : 0;
     self->given |= made & constants;
-    if (!(made &= ~constants))
+    made = (made & ~constants) | (found & self->tape.made);
+    if (!made)
         return ROTA_OK;
 
     size_t number = self->makers++;

@@ -127,7 +127,10 @@ static rota_status load_program(rota_loader *loader, json_t *manifest) {
         ROTA_TRY_IN(rota_load_prepare(loader, prepare), loader->error, "\"prepare\"");
     if (program->file.derived.source == ROTA_DERIVED_TO_PREPARE)
         return ROTA_OK;
+    const rota_loaded_span *checked = program->spans;
     ROTA_TRY(rota_load_entries(loader, entries));
+    if (program->spans != checked) /* by tapes */
+        ROTA_TRY(rota_check_param_spans(loader));
     ROTA_TRY(rota_find_caches(loader));
     program->state_hash = rota_hash_ports(&program->state, 0);
     return rota_place_packed(loader);

@@ -63,11 +63,21 @@ rota_status rota_load_step_sources(rota_loader *loader, json_t *rows, rota_step 
     return ROTA_OK;
 }
 
-rota_source rota_step_source(const rota_program *program, const rota_step *step, size_t index) {
+rota_source rota_source_at(const rota_program *program, uint32_t row) {
     const char **names = program->sources.names;
-    const uint32_t *row = program->sources.cells + (size_t)COLUMNS * step->sources[index];
-    return (rota_source){names[row[FILE_NAME]], names[row[SCOPE]], names[row[OPERATION]],
-                         names[row[LIBRARY]],   row[LINE],         row[LIBRARY_LINE]};
+    const uint32_t *cells = program->sources.cells + (size_t)COLUMNS * row;
+    return (rota_source){names[cells[FILE_NAME]], names[cells[SCOPE]], names[cells[OPERATION]],
+                         names[cells[LIBRARY]],   cells[LINE],         cells[LIBRARY_LINE]};
+}
+
+size_t rota_step_line_count(const rota_program *program, const rota_step *step) {
+    const uint32_t *cells = program->sources.cells;
+    for (size_t i = 0; i < step->source_count; i++)
+        for (size_t j = 0; j < i; j++)
+            if (memcmp(cells + (size_t)COLUMNS * step->sources[i],
+                       cells + (size_t)COLUMNS * step->sources[j], (LINE + 1) * sizeof *cells) == 0)
+                return i;
+    return step->source_count;
 }
 
 rota_source_words rota_source_text(rota_source source) {

@@ -11,8 +11,16 @@ typedef struct rota_source {
     uint32_t line, library_line;
 } rota_source;
 
+rota_source rota_source_at(const rota_program *program, uint32_t row);
+
 /* `index` is below the step's `source_count`. The first is the likeliest. */
-rota_source rota_step_source(const rota_program *program, const rota_step *step, size_t index);
+static inline rota_source rota_step_source(const rota_program *program, const rota_step *step,
+                                           size_t index) {
+    return rota_source_at(program, step->sources[index]);
+}
+
+/* A step lists one source for each of its lines, and then any others. This counts the former. */
+size_t rota_step_line_count(const rota_program *program, const rota_step *step);
 
 /* Such as "robot.py:12 in policy (flax/linen/linear.py:287)". */
 typedef struct rota_source_words {

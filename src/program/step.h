@@ -27,6 +27,7 @@ typedef struct rota_cache_use {
 } rota_cache_use;
 
 typedef struct rota_finite_check rota_finite_check;
+typedef struct rota_tape rota_tape;
 
 /* One call in progress. */
 struct rota_run {
@@ -83,8 +84,9 @@ typedef struct rota_kernel_detail {
     size_t turns;          /* of the loops in it, as far as they are known */
     uint32_t export_index; /* in a module */
     bool uses_mailbox;
-    unsigned constants;   /* the kinds that are not finite, as in survey.h, that it may give */
-    const int64_t *terms; /* of straight-line code: how many each of its sources has; or null */
+    unsigned constants;    /* the kinds that are not finite, as in survey.h, that it may give */
+    const int64_t *shares; /* of straight-line code: the cost of each of its sources; or null */
+    const rota_tape *tape; /* likewise */
 } rota_kernel_detail;
 
 /* Null for any other step. */

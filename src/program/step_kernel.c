@@ -2,6 +2,7 @@
 #include "base/checked.h"
 #include "program/code/guest.h"
 #include "program/survey.h"
+#include "program/tape.h"
 
 #include <string.h>
 
@@ -37,14 +38,14 @@ static rota_status read_grid(rota_loader *loader, json_t *grid, int64_t counts[3
     return ROTA_OK;
 }
 
-static rota_status load_terms(rota_loader *loader, json_t *list, const rota_step *step,
-                              rota_kernel_detail *detail) {
+static rota_status load_shares(rota_loader *loader, json_t *list, const rota_step *step,
+                               rota_kernel_detail *detail) {
     if (json_array_size(list) != step->source_count)
-        return rota_refuse(loader, "\"terms\" must have a count for each \"source\"");
+        return rota_refuse(loader, "\"shares\" must have a number for each \"source\"");
     int64_t *counts;
     ROTA_KEEP(loader, counts, step->source_count);
-    detail->terms = counts;
-    return rota_read_integers(list, "terms", 1, step->source_count, counts, loader->error);
+    detail->shares = counts;
+    return rota_read_integers(list, "shares", 1, step->source_count, counts, loader->error);
 }
 
 rota_status rota_load_kernel_step(rota_loader *loader, json_t *json, rota_step *step) {
@@ -52,7 +53,8 @@ rota_status rota_load_kernel_step(rota_loader *loader, json_t *json, rota_step *
     json_t *grid = NULL;
     json_t *inputs = NULL;
     json_t *outputs = NULL;
-    json_t *terms = NULL;
+    json_t *shares = NULL;
+    json_t *tape = NULL;
     int64_t turns = 0;
     bool has_nan = false;
     bool has_infinity = false;
@@ -61,7 +63,8 @@ rota_status rota_load_kernel_step(rota_loader *loader, json_t *json, rota_step *
         ROTA_MAY_HAVE(LIST, "grid", &grid), ROTA_MAY_HAVE(LIST, "inputs", &inputs),
         ROTA_MAY_HAVE(LIST, "outputs", &outputs), ROTA_MAY_HAVE(FLAG, "polls", &step->polls),
         ROTA_MAY_HAVE(INTEGER, "turns", &turns), ROTA_MAY_HAVE(FLAG, "nan_constant", &has_nan),
-        ROTA_MAY_HAVE(FLAG, "inf_constant", &has_infinity), ROTA_MAY_HAVE(LIST, "terms", &terms)));
+        ROTA_MAY_HAVE(FLAG, "inf_constant", &has_infinity), ROTA_MAY_HAVE(LIST, "shares", &shares),
+        ROTA_MAY_HAVE(OBJECT, "tape", &tape)));
     if (turns < 0)
         return rota_refuse(loader, "\"turns\" must be a whole number, 0 or more");
     int64_t counts[3] = {1, 1, 1};
@@ -99,8 +102,10 @@ rota_status rota_load_kernel_step(rota_loader *loader, json_t *json, rota_step *
     detail->constants = (has_nan ? ROTA_NAN : 0) | (has_infinity ? ROTA_INFINITY : 0);
     for (size_t i = 0; i < step->operand_count; i++)
         detail->uses_mailbox |= rota_step_operand(loader, step, i)->buffer->kind == ROTA_MAILBOX;
-    if (terms)
-        ROTA_TRY(load_terms(loader, terms, step, detail));
+    if (shares)
+        ROTA_TRY(load_shares(loader, shares, step, detail));
+    if (tape)
+        ROTA_TRY_IN(rota_load_tape(loader, tape, step, &detail->tape), loader->error, "\"tape\"");
     step->detail = detail;
     step->lone_kernel = step->workgroups == 1 ? kernel : NULL;
     step->function = rota_has_guests(loader->program) ? rota_guest_run_kernel : run_kernel;

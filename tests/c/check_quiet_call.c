@@ -50,5 +50,8 @@ int main(int argc, char **argv) {
         if (rota_call(instance, entry, inputs[i % 2], counts[0], outputs[i % 2], counts[1],
                       i < 4 ? NULL : ROTA_CALL_OPTIONS(.cancel = &cancel), &error))
             _exit(4);
-    _exit(0);
+    /* Zeros may well make a NaN, and its message is to be as quiet. */
+    rota_status checked = rota_call(instance, entry, inputs[0], counts[0], outputs[0], counts[1],
+                                    ROTA_CALL_OPTIONS(.check_finite = true), &error);
+    _exit(checked == ROTA_OK || checked == ROTA_FAILED ? 0 : 4);
 }

@@ -33,8 +33,9 @@ def line_by_jax(fn, *args):
         pytest.raises(FloatingPointError) as raised,
     ):
         fn(*map(jnp.asarray, args))
-    frame = [each for each in traceback.extract_tb(raised.tb) if each.filename == __file__][-1]
-    return f"{Path(__file__).name}:{frame.lineno}"
+    file = fn.__code__.co_filename
+    frame = [each for each in traceback.extract_tb(raised.tb) if each.filename == file][-1]
+    return f"{Path(file).name}:{frame.lineno}"
 
 
 def assert_passes(program, *args):
@@ -120,8 +121,10 @@ def test_the_message_and_the_state(load):
     assert_passes(program, x)
     x[7, 1] = 0
     message = complaint(program, x)
-    assert message.startswith(f"{line_of(fn, 'log')} in plant: log")
-    assert f"made an infinity at [7,1] in the step's f32[{LARGE},2]" in message
+    assert message == (
+        f"{line_of(fn, 'log')} in plant: log made an infinity, "
+        f"which shows at [7,1] in the step's f32[{LARGE},2]"
+    )
     assert program.state == 2
     assert np.isinf(program(x)[7, 1]) and program.state == 3
 

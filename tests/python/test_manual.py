@@ -40,6 +40,10 @@ def test_the_page_on_typed_headers(shell):
     shell.follow("docs/typed-c.md")
 
 
+def test_the_page_on_debugging(shell):
+    shell.follow("docs/debugging.md")
+
+
 def test_the_page_on_the_server(shell):
     shell.follow("docs/server.md")
     (script,) = blocks("docs/server.md", "python")

@@ -173,7 +173,7 @@ def test_a_program_has_no_absolute_path_and_is_the_same_from_anywhere(tmp_path):
         (lambda table, step: table["names"].append(3), "must hold strings"),
         (lambda table, step: step.update(source=len(table["rows"]) // 6), "must be a row"),
         (lambda table, step: step.update(source=[0, "0"]), "must be a row"),
-        (lambda table, step: step.update(terms=[1] * 99), "a count for each"),
+        (lambda table, step: step.update(shares=[1] * 99), "a number for each"),
     ],
 )
 def test_a_wrong_table_is_refused(small_program, change, message):

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax import lax
+from jax._src import config
 from jax._src.interpreters import mlir
 from jaxlib.mlir.dialects import chlo
 from numpy.typing import NDArray
@@ -15,6 +16,8 @@ from numpy.typing import NDArray
 from rota import _ports
 from rota._jax import runtime_errors
 from rota._xla.substitutes import JAX_EXPANDS_ERFC, MOST_ACCURATE_ERFC
+
+_MOST_FRAMES = 100  # JAX 0.9 keeps 10, which may all be a library's
 
 
 def _whole_erfc(_: Any, x: Any, accuracy: Any = None) -> list[Any]:
@@ -29,10 +32,9 @@ def lower(fn: Callable[..., Any], arguments: Sequence[Any], is_rewritten: bool =
     """The module's parameters are exactly the arguments. One that `is_rewritten` goes to Rota's
     compiler, which looks for erfc and for the messages of errors."""
     rules: Any = (runtime_errors.LOWERING_RULE, *[(lax.erfc_p, _whole_erfc)] * JAX_EXPANDS_ERFC)
-    lowered = (
-        jax.jit(fn, keep_unused=True)
-        .trace(*arguments)
-        .lower(
+    traced = jax.jit(fn, keep_unused=True).trace(*arguments)
+    with config.traceback_in_locations_limit(_MOST_FRAMES):
+        lowered = traced.lower(
             lowering_platforms=("cpu",),
             _private_parameters=mlir.LoweringParameters(
                 # Newer JAX would turn the remaining constants into parameters unknown to us.
@@ -40,7 +42,6 @@ def lower(fn: Callable[..., Any], arguments: Sequence[Any], is_rewritten: bool =
                 override_lowering_rules=rules if is_rewritten else None,
             ),
         )
-    )
     return str(lowered.as_text(debug_info=True))
 
 

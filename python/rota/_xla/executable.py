@@ -152,6 +152,13 @@ class Executable:
     def operands(self, instruction: Any) -> list[Any]:
         return [self._sibling(instruction, id_) for id_ in instruction.operand_ids]
 
+    def called_root(self, instruction: Any) -> Any:
+        return self._root(instruction.called_computation_ids[0])
+
+    @functools.cached_property
+    def kernel_count(self) -> int:
+        return sum(each.opcode == "fusion" for each in self._by_name.values())
+
     def shapes_at(self, instructions: Sequence[Any]) -> dict[Slice, Any]:
         """The shapes of the arrays that they give, by their places, as far as those are known."""
         found = {}
@@ -213,7 +220,7 @@ class Executable:
                 literal = instruction.literal
                 for index in place.shape_index:
                     literal = literal.tuple_literals[index]
-                return _literal_bytes(literal, allocation.size)
+                return literal_bytes(literal, allocation.size)
         raise ExportError(f"cannot find the value of XLA's constant {allocation.index}")
 
     def formula(self, name: str) -> Term | None:
@@ -336,7 +343,7 @@ def _non_finite(constant: Any) -> set[str]:
     name = enum_name(constant.shape, "element_type")
     if name not in _FLOATS:
         return set()
-    values = np.frombuffer(_literal_bytes(constant.literal, 0), _FLOATS[name])
+    values = np.frombuffer(literal_bytes(constant.literal, 0), _FLOATS[name])
     tests = {"nan": values != values, "+inf": values == np.inf, "-inf": values == -np.inf}
     return {kind for kind, found in tests.items() if found.any()}
 
@@ -356,7 +363,7 @@ def _indices(shape: Any) -> Iterator[tuple[int, ...]]:
         yield from ((first, *rest) for rest in _indices(part))
 
 
-def _literal_bytes(literal: Any, size: int) -> bytes:
+def literal_bytes(literal: Any, size: int) -> bytes:
     for field, value in literal.ListFields():
         if field.name in _NUMBER_FIELDS:
             return np.array(value, _NUMBER_FIELDS[field.name]).tobytes()
@@ -381,7 +388,7 @@ def _term(instruction: Any, operands: tuple[Term, ...]) -> Term:
     if opcode == "parameter":
         return Term(opcode, element, instruction.parameter_number)
     if opcode == "constant":
-        return Term(opcode, element, _literal_bytes(instruction.literal, 0))
+        return Term(opcode, element, literal_bytes(instruction.literal, 0))
     if opcode == "compare":
         order = instruction.comparison_type + getattr(instruction, "comparison_order", "")
         is_total = "TOTAL" in order and operands[0].element.startswith(("F", "BF"))

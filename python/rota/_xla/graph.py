@@ -372,7 +372,7 @@ def functions(module: Any) -> dict[str, Any]:
     }
 
 
-def _split(location: Any) -> tuple[str, Any]:
+def split_location(location: Any) -> tuple[str, Any]:
     """JAX gives a location as the operation's name, around its Python stack."""
     is_old = hasattr(location, "is_a_name")  # JAX 0.9 has one class for all locations
     is_named = location.is_a_name() if is_old else hasattr(location, "name_str")
@@ -381,16 +381,16 @@ def _split(location: Any) -> tuple[str, Any]:
 
 def name_of(operation: Any) -> str:
     """The scopes that it was bound in, and its primitive, with slashes between."""
-    return _split(operation.location)[0]
+    return split_location(operation.location)[0]
 
 
 def _note_caller(inside: Iterator[Any], call: Any) -> None:
     """Keeps the whole stack and all scopes, which in a function are counted from its start. A
     scope of Rota's own is about the call alone."""
-    scopes, callers = _split(call.location)
+    scopes, callers = split_location(call.location)
     scopes = re.sub(r"rota\.[\w.]+\[[^\]]*\]", "", scopes)
     for operation in inside:
-        name, stack = _split(operation.location)
+        name, stack = split_location(operation.location)
         stack = ir.Location.callsite(stack, [callers])
         name = "/".join(filter(None, (scopes, name)))
         operation.location = ir.Location.name(name, stack) if name else stack

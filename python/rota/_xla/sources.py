@@ -20,6 +20,7 @@ from rota._xla import graph
 Frame = tuple[str, int]  # a file and a line
 
 MOST_STEP_LINES = 8
+LIKELIEST = 4  # what `likelihood` gives a partial function
 
 _ROTA = os.path.dirname(rota.__file__) + os.sep
 _PYTHON = (sysconfig.get_path("stdlib") + os.sep, "<frozen")
@@ -125,17 +126,22 @@ def _frames(location: str) -> tuple[Frame, ...]:
     return tuple((_unescaped(file) if "\\" in file else file, int(line)) for file, line in found)
 
 
-def opcode_of(operation: Any) -> str:
+def _opcode(operation: Any) -> str:
     """Division by a constant is as safe and as cheap as XLA makes it."""
     opcode = str(operation.name).rpartition(".")[2]
     return "multiply" if opcode == "divide" and graph.literal(operation.operands[1]) else opcode
 
 
-def of_operation(operation: Any, calls: Sequence[Any] = ()) -> Source | None:
-    """Of StableHLO. `calls` lead to it, the outermost first."""
-    chain = [*calls, operation]
-    frames = (frame for each in reversed(chain) for frame in _frames(str(each.location)))
-    return find("/".join(map(graph.name_of, chain)), tuple(frames), opcode_of(operation))
+def at(locations: Sequence[Any], opcode: str) -> Source | None:
+    """`locations` are those of the calls that lead to an operation, and then its own."""
+    name = "/".join(graph.split_location(each)[0] for each in locations)
+    frames = (frame for each in reversed(locations) for frame in _frames(str(each)))
+    return find(name, tuple(frames), opcode)
+
+
+def is_partial(source: Source) -> bool:
+    """Whether a NaN among its own constants is how it fails, as in a factorization."""
+    return source.operation.split()[0] in PARTIAL_FUNCTIONS
 
 
 def likelihood(source: Source, opcode: str) -> int:
@@ -144,7 +150,7 @@ def likelihood(source: Source, opcode: str) -> int:
     if opcode in _PLUMBING:
         return 0
     if ({opcode, source.operation.split()[0]} & PARTIAL_FUNCTIONS) - {"gather"}:
-        return 4
+        return LIKELIEST
     return 3 if opcode in _COSTLY else 2 if opcode in _ARITHMETIC else 1
 
 
@@ -158,13 +164,17 @@ def likeliest(operations: Iterable[tuple[Source | None, str]]) -> list[Source]:
     return list(lines.values())[:MOST_STEP_LINES]
 
 
-def merged_location(name: str, operations: Iterable[Any]) -> Any:
-    """For one step that does the work of all those operations."""
-    found = likeliest((of_operation(each), opcode_of(each)) for each in operations)
+def location_with(name: str, found: Sequence[Source]) -> Any:
     return ir.Location.name(f"rota.sources[{json.dumps(found).encode().hex()}]/{name}")
 
 
+def merged_location(name: str, operations: Iterable[Any]) -> Any:
+    """For one step that does the work of all those operations."""
+    found = ((at([each.location], _opcode(each)), _opcode(each)) for each in operations)
+    return location_with(name, likeliest(found))
+
+
 def merged_in(name: str) -> list[Source]:
-    """What `merged_location` put in the name, if anything."""
+    """What `location_with` put in the name, if anything."""
     match = _MERGED.search(name)
     return [Source(*each) for each in json.loads(bytes.fromhex(match[1]))] if match else []

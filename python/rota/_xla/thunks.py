@@ -16,6 +16,7 @@ from rota._xla.concatenations import COPIES
 from rota._xla.executable import Executable, UnsupportedError
 from rota._xla.memory import Memory, element_of, slice_of, view_of
 from rota._xla.products import Convolution, Dot, Own
+from rota._xla.scalar import fusion_tapes
 from rota._xla.views import View
 
 _PRODUCT_ELEMENTS = {"f32", "f64", "i32", "u32", "c64", "c128"}
@@ -76,10 +77,13 @@ class Translator:
         instruction = self._executable.instruction(name)
         is_whole = thunk.WhichOneof("impl") == "kernel_thunk"
         found = self._executable.sources_of(instruction, is_whole) if instruction else []
+        steps = self._steps(thunk, instruction)
+        if is_whole and steps[0]["op"] == "kernel":
+            steps[0] |= fusion_tapes.describe(self._executable, instruction, steps[0], found)
         source = {"source": found} if found else {}
         return [
             (source | step) if step.get("kernel") == name else {"name": name, **source, **step}
-            for step in self._steps(thunk, instruction)
+            for step in steps
         ]
 
     def _steps(self, thunk: Any, instruction: Any) -> list[Json]:

@@ -12,7 +12,7 @@ from rota._xla import polling
 from rota._xla.scalar import elementary
 from rota._xla.scalar.assembly import Body, Value, type_text
 from rota._xla.scalar.schedule import Part, Schedule, slot_size
-from rota._xla.scalar.terms import BOOL, INDEX, Buffer, Site, Store, Term, Type
+from rota._xla.scalar.terms import BOOL, INDEX, Buffer, Store, Term, Type
 
 _BYTE = np.dtype(np.uint8)
 _ARGUMENTS_AT, _ARGUMENT_BYTES = 24, 16  # in a rota_kernel_frame, and of a rota_kernel_arg
@@ -123,9 +123,11 @@ class Kernel:
     """Call `run`, `copy` and `repeat` in order, and then `text`."""
 
     def __init__(self, name: str, schedule: Schedule) -> None:
-        self.name, self._schedule = name, schedule
+        self.name, self.schedule = name, schedule
         self.buffers: dict[Buffer, str] = {}  # that it uses, in order
-        self.sites: dict[int, Site] = {}  # of its terms, by their ids
+        self.stages: list[int] = []  # that it runs; the last two are the loop's, if it has one
+        self.goes_on: Buffer | None = None  # of that loop
+        self.copies: list[tuple[Buffer | None, Buffer]] = []
         self._declarations: dict[str, str] = {}
         self._functions: list[str] = []
         self._body = Body(self._declarations)
@@ -134,10 +136,10 @@ class Kernel:
         return self.buffers.setdefault(buffer, f"%b{len(self.buffers)}")
 
     def run(self, stage: int) -> None:
-        parts = self._schedule.stages[stage]
+        self.stages.append(stage)
+        parts = self.schedule.stages[stage]
         for part in parts:
-            self.sites |= {id(item.site): item.site for item in part if isinstance(item, Term)}
-            function = _Function(part, self._schedule, self._declarations)
+            function = _Function(part, self.schedule, self._declarations)
             name = f"{self.name}_part_{len(self._functions)}"
             parameters = ", ".join(f"ptr noalias {each}" for each in function.buffers.values())
             inlining = "alwaysinline" if len(parts) == 1 else "noinline"
@@ -148,6 +150,7 @@ class Kernel:
 
     def copy(self, source: Buffer | None, target: Buffer) -> None:
         """None is zeros."""
+        self.copies.append((source, target))
         name, given = ("memcpy.p0.p0", "ptr") if source else ("memset.p0", "i8")
         self._declarations[name] = f"declare void @llvm.{name}.i32(ptr, {given}, i32, i1)"
         arguments = f"ptr {self._pointer(target)}, {given} {self._pointer(source) if source else 0}"
@@ -168,7 +171,7 @@ class Kernel:
     def repeat(self, test: int, goes_on: Buffer, turn: int, period: int | None) -> None:
         """Runs the stage `turn` for as long as `test` stores true. It asks the runtime whether to
         stop after each `period` of turns, which is a power of two."""
-        body = self._body
+        body, self.goes_on = self._body, goes_on
         body.lines.append("br label %test")
         body.begin("test")
         turns = body.value("phi i64 [1, %start], [%turns, %again]", INDEX)

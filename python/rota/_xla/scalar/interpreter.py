@@ -89,7 +89,7 @@ class Interpreter(abc.ABC):
         """Raises UnfitError if it cannot be written out."""
         name, items = survey.name_of(operation), [self.get(each) for each in operation.operands]
         made = [self._survey.tensor(each) for each in operation.results]
-        self.trace.graph.site = (*self._callers, operation)
+        self.trace.graph.site = tuple(each.location for each in (*self._callers, operation))
         is_tangent = not self._tangents.isdisjoint(items)
         if name in _FILLED:
             items = self._with_structural_zeros(operation, items, is_tangent)

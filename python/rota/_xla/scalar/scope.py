@@ -11,7 +11,7 @@ from jaxlib.mlir import ir
 from rota._xla import graph, sources
 from rota._xla.calls import Calls, Operand
 from rota._xla.products import Own
-from rota._xla.scalar import survey
+from rota._xla.scalar import lines, survey
 from rota._xla.scalar.emitter import Kernel
 from rota._xla.scalar.indexing import Stored
 from rota._xla.scalar.interpreter import Interpreter, Item, whole
@@ -152,10 +152,9 @@ def put(
     keys = [f"inputs.{n}" for n in range(len(read))] + [f"outputs.{n}" for n in range(len(outs))]
     views = enumerate(map(_view, [*operands, *outs]))
     text = kernel.text({buffer: place for place, buffer in enumerate([*read, *written])})
-    step = Own(
-        "kernel", dict(zip(keys, views, strict=True)), {"kernel": kernel.name, **options}, code=text
-    )
-    location = sources.merged_location("kernel", (site[-1] for site in kernel.sites.values()))
+    options = {"kernel": kernel.name, **options, **lines.describe(kernel, read, written)}
+    step = Own("kernel", dict(zip(keys, views, strict=True)), options, code=text)
+    location = sources.location_with("kernel", options.get("source", [])[:1])
     call = scope.calls.put(step, operands, outs, location)
     stand_ins.erase()
     if kept := [buffer for buffer in read if buffer in written]:

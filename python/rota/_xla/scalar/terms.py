@@ -14,7 +14,7 @@ from rota._xla.scalar.operators import CASTS, COMMUTATIVE, OPERATORS
 Type = np.dtype[Any]
 BOOL, INDEX = np.dtype(np.bool_), np.dtype(np.int64)
 
-# Where a term comes from: the calls that lead to an operation, and then the operation.
+# Where a term comes from: the locations of the calls that lead to an operation, and then its own.
 Site = tuple[Any, ...]
 
 _DELAYS = {op: 3 + 2 * operator.cost for op, operator in OPERATORS.items()}
