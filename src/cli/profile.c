@@ -68,7 +68,7 @@ source_time *sum_times(const step_time *steps, size_t step_count, grouping by, s
         return NULL;
     part_count = 0;
     for (size_t i = 0; i < step_count; i++)
-        part_count += share_out(steps[i], by, parts + part_count);
+        part_count += steps[i].runs > 0 ? share_out(steps[i], by, parts + part_count) : 0;
     qsort(parts, part_count, sizeof *parts, by_source);
     *count = 0;
     for (size_t i = 0; i < part_count; i++) {

@@ -24,8 +24,8 @@ typedef enum grouping {
     GROUPINGS
 } grouping;
 
-/* Sums the steps that have a source, the longest sum first. A sum's source has only what all of its
- * parts share. The caller frees the result, which is null if memory runs out. */
+/* Sums the steps that ran and have a source, the longest sum first. A sum's source has only what
+ * all of its parts share. The caller frees the result, which is null if memory runs out. */
 source_time *sum_times(const step_time *steps, size_t step_count, grouping by, size_t *count);
 
 /* Prints what the step does, its shapes and its lines, with no newline. Unless `is_whole`, long

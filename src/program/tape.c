@@ -3,6 +3,7 @@
 #include "base/checked.h"
 #include "program/survey.h"
 
+#include <limits.h>
 #include <math.h>
 
 /* python/rota/_xla/scalar/tape.py has the same list. Those from CONSTANT on make a term. */
@@ -95,7 +96,7 @@ static reader reader_of(const rota_tape *tape) {
 }
 
 /* LEB128 */
-static uint64_t read_number(reader *self) {
+static uint64_t read_long_number(reader *self) {
     uint64_t number = 0;
     for (unsigned shift = 0; shift < 64 && self->at < self->end; shift += 7) {
         number |= (uint64_t)(*self->at & 127) << shift;
@@ -106,39 +107,51 @@ static uint64_t read_number(reader *self) {
     return 0;
 }
 
+__attribute__((always_inline)) static inline uint64_t read_number(reader *self) {
+    return self->at < self->end && *self->at < 128 ? *self->at++ : read_long_number(self);
+}
+
 static bool has_more(const reader *self) {
     return self->again > 0 || self->at < self->end;
 }
 
-static void read_anew(reader *self, instruction *next) {
-    *next = (instruction){*self->at++};
+static void read_anew(reader *self) {
+    instruction *next = &self->last;
+    next->op = *self->at++;
     const uint8_t *form = forms[next->op < ADD ? next->op : ADD];
-    for (unsigned i = 0; i < form[0]; i++)
-        next->numbers[i] = read_number(self);
+    next->numbers[0] = form[0] > 0 ? read_number(self) : 0;
+    next->numbers[1] = form[0] > 1 ? read_number(self) : 0;
+    next->terms[0] = next->terms[1] = next->terms[2] = 0;
     for (unsigned i = 0; i < form[1]; i++) {
         uint64_t distance = read_number(self);
-        self->is_wrong |= distance > self->count;
-        next->terms[i] = distance && distance <= self->count ? self->count + 1 - distance : 0;
+        if (distance > self->count)
+            self->is_wrong = true;
+        else if (distance)
+            next->terms[i] = self->count + 1 - distance;
     }
+    if (next->op <= SOURCE)
+        *(next->op == TYPE ? &self->type : &self->source) = next->numbers[0];
 }
 
-static instruction read_instruction(reader *self) {
-    if (!self->again && *self->at & AGAIN) {
+/* Takes up to `most` repeats at once, and gives the last. If that is valid, so are the others. */
+static const instruction *read_instruction(reader *self, unsigned most) {
+    instruction *next = &self->last;
+    if (!self->again && !(*self->at & AGAIN)) {
+        read_anew(self);
+        self->count += next->op >= CONSTANT;
+        return next;
+    }
+    if (!self->again) {
         self->rising = *self->at++;
         self->again = 1 + ((self->rising - AGAIN) >> RISING_BITS);
     }
-    if (self->again) {
-        self->again--;
-        for (unsigned i = 0; i < 3; i++)
-            self->is_wrong |= (self->last.terms[i] += self->rising >> i & 1) > self->count;
-        self->last.numbers[1] += self->rising >> 3 & 1;
-    } else {
-        read_anew(self, &self->last);
-    }
-    instruction next = self->last;
-    self->count += next.op >= CONSTANT;
-    self->type = next.op == TYPE ? next.numbers[0] : self->type;
-    self->source = next.op == SOURCE ? next.numbers[0] : self->source;
+    size_t times = most < self->again ? most : self->again;
+    self->again -= times;
+    self->count += next->op >= CONSTANT ? times : 0;
+    for (unsigned i = 0; i < 3; i++)
+        if (self->rising >> i & 1)
+            self->is_wrong |= (next->terms[i] += times) > self->count;
+    next->numbers[1] += self->rising >> 3 & 1 ? times : 0;
     return next;
 }
 
@@ -166,25 +179,31 @@ static bool check_access(rota_loader *loader, const rota_step *step, const instr
     if (next->numbers[0] >= step->operand_count)
         return next->numbers[0] == step->operand_count &&
                next->numbers[1] < self->locals / (type & SIZE);
-    const rota_operand *operands = rota_step_operand(loader, step, 0);
-    const rota_operand *operand = &operands[next->numbers[0]];
+    const rota_operand *operand = rota_step_operand(loader, step, next->numbers[0]);
     self->goes_first |= operand->view.type.dtype == ROTA_U8 && (next->op == LOAD || type & FLOAT);
-    for (size_t i = step->operand_count; next->op == LOAD && i-- > 0 && operands[i].is_written;)
-        self->goes_first |= rota_operands_overlap(operand, &operands[i]);
     return next->numbers[1] < operand->size / (type & SIZE);
+}
+
+static bool is_valid(rota_loader *loader, const rota_step *step, const reader *code,
+                     rota_tape *self) {
+    const instruction *next = &code->last;
+    if (next->op > CALL)
+        return next->op < OPCODES;
+    if (next->op == LOAD || next->op == STORE)
+        return check_access(loader, step, next, code->type, self);
+    return next->op == CALL ? next->numbers[0] < self->function_count
+                            : is_type(code->type) && code->source < step->source_count;
 }
 
 static rota_status check_code(rota_loader *loader, const rota_step *step, rota_tape *self) {
     reader code = reader_of(self);
-    while (has_more(&code)) {
-        instruction next = read_instruction(&code);
-        if (code.is_wrong || next.op >= OPCODES || !is_type(code.type) ||
-            code.source >= step->source_count ||
-            (next.op == CALL && next.numbers[0] >= self->function_count) ||
-            ((next.op == LOAD || next.op == STORE) &&
-             !check_access(loader, step, &next, code.type, self)))
-            return rota_refuse(loader, "it is wrong after term %zu", code.count);
+    code.is_wrong = step->source_count == 0;
+    while (!code.is_wrong && has_more(&code)) {
+        read_instruction(&code, UINT_MAX);
+        code.is_wrong |= !is_valid(loader, step, &code, self);
     }
+    if (code.is_wrong)
+        return rota_refuse(loader, "it is wrong after term %zu", code.count);
     self->term_count = code.count;
     return ROTA_OK;
 }
@@ -209,6 +228,11 @@ rota_status rota_load_tape(rota_loader *loader, json_t *json, const rota_step *s
         return rota_fail(loader->error, ROTA_LIMIT,
                          "past the limit of %d terms, or %d bytes of locals", ROTA_MAX_TAPE_TERMS,
                          ROTA_MAX_TAPE_LOCALS);
+    const rota_operand *operands = rota_step_operand(loader, step, 0);
+    for (size_t i = step->operand_count; i-- > 0 && operands[i].is_written;)
+        for (size_t j = 0; j < i; j++)
+            self->goes_first |= operands[j].buffer == operands[i].buffer &&
+                                rota_operands_overlap(&operands[i], &operands[j]);
     rota_reserve_workspace(loader, locals_offset(self) + self->locals, 0);
     *tape = self;
     return ROTA_OK;
@@ -426,12 +450,12 @@ static bool make_term(replay *self, const instruction *next, const reader *code)
 /* False if it leaves before the end. */
 static bool run_to_end(replay *self, reader code, reader *loop) {
     while (has_more(&code)) {
-        instruction next = read_instruction(&code);
-        if (next.op == REPEAT)
+        const instruction *next = read_instruction(&code, 1);
+        if (next->op == REPEAT)
             *loop = code;
-        if ((next.op == LEAVE_UNLESS && !self->terms[next.terms[0]].bits) ||
-            (next.op == STORE && !access(self, &next, next.terms[1])) ||
-            (next.op >= CONSTANT && !make_term(self, &next, &code)))
+        if ((next->op == LEAVE_UNLESS && !self->terms[next->terms[0]].bits) ||
+            (next->op == STORE && !access(self, next, next->terms[1])) ||
+            (next->op >= CONSTANT && !make_term(self, next, &code)))
             return false;
     }
     return true;

@@ -310,7 +310,7 @@ class Executable:
 
     def sources_of(self, instruction: Any, is_whole: bool) -> list[Source]:
         """Of a step that `is_whole`, or else only runs others. What XLA has added, such as a copy,
-        has the line of what it is for, or else of what it is made from."""
+        has the line of what it is for, or of what it is made from, or of the loop that it is in."""
         found = self._own_sources(instruction, is_whole)
         for is_forward in (True, False):
             neighbour = instruction
@@ -318,6 +318,8 @@ class Executable:
                 if found or (neighbour := self._neighbour(neighbour, is_forward)) is None:
                     break
                 found = self._own_sources(neighbour, is_whole=False)[:1]
+        if not found and (caller := self._callers.get(instruction.id)):
+            return self.sources_of(caller.instruction, is_whole=False)
         return found
 
     def non_finite_constants(self, kernel: Any) -> set[str]:
