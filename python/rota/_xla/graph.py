@@ -19,6 +19,8 @@ from rota._xla.views import View
 # A function this short, such as relu, may hide the end of a pattern.
 _SHORT_FUNCTION = 4
 _MOST_FOLLOWED = 64
+# JAX 0.9 has one class for all locations. Its stacks are whole, and its XLA drops a nested one.
+_HAS_OLD_LOCATIONS = hasattr(ir.Location, "is_a_name")
 
 CALLS = ("func.call", "stablehlo.composite")
 BRANCHINGS = ("stablehlo.case", "stablehlo.if")
@@ -374,8 +376,7 @@ def functions(module: Any) -> dict[str, Any]:
 
 def split_location(location: Any) -> tuple[str, Any]:
     """JAX gives a location as the operation's name, around its Python stack."""
-    is_old = hasattr(location, "is_a_name")  # JAX 0.9 has one class for all locations
-    is_named = location.is_a_name() if is_old else hasattr(location, "name_str")
+    is_named = location.is_a_name() if _HAS_OLD_LOCATIONS else hasattr(location, "name_str")
     return (location.name_str, location.child_loc) if is_named else ("", location)
 
 
@@ -391,7 +392,8 @@ def _note_caller(inside: Iterator[Any], call: Any) -> None:
     scopes = re.sub(r"rota\.[\w.]+\[[^\]]*\]", "", scopes)
     for operation in inside:
         name, stack = split_location(operation.location)
-        stack = ir.Location.callsite(stack, [callers])
+        if not _HAS_OLD_LOCATIONS or operation.name in ("stablehlo.custom_call", "stablehlo.fft"):
+            stack = ir.Location.callsite(stack, [callers])
         name = "/".join(filter(None, (scopes, name)))
         operation.location = ir.Location.name(name, stack) if name else stack
 
