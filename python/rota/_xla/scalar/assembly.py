@@ -93,6 +93,11 @@ class Body:
                 vector = self.value(f"insertelement {vector}, {lane}, i32 {at}", type_, len(lanes))
         return vector
 
+    def join(self, values: Sequence[Value]) -> Value:
+        if len(values) == 1:
+            return values[0]
+        return self.build([value.lane(lane) for value in values for lane in range(value.lanes)])
+
 
 @dataclasses.dataclass(slots=True)
 class Value:
@@ -120,6 +125,11 @@ class Value:
             return self
         return self.body.value(f"extractelement {self}, i32 {index}", self.type)
 
+    def part(self, start: int, lanes: int) -> Value:
+        if lanes == self.lanes:
+            return self
+        return self.body.join([self.lane(start + lane) for lane in range(lanes)])
+
     def splat(self, lanes: int) -> Value:
         one = self.body.build([self], self.body.constant([None] * lanes, self.type))
         one.lanes = lanes
@@ -128,11 +138,8 @@ class Value:
 
     def libm(self, name: str, *others: Value) -> Value:
         name += "f" * (self.type.itemsize == 4)
-        results = [
-            self.body.call(name, self.type, 1, *(each.lane(lane) for each in (self, *others)))
-            for lane in range(self.lanes)
-        ]
-        return self.body.build(results) if self.lanes > 1 else results[0]
+        lanes = ([each.lane(lane) for each in (self, *others)] for lane in range(self.lanes))
+        return self.body.join([self.body.call(name, self.type, 1, *each) for each in lanes])
 
     def apply(self, op: str, *given: Any) -> Value:
         others = list(map(self.like, given))

@@ -7,7 +7,7 @@ a batch. A family is vectorised whole or not at all, since then few lanes have t
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -120,12 +120,14 @@ class Choice(NamedTuple):
     packings: dict[Node, Packing]
 
 
-def vectorize(builder: Vectorizer) -> Choice:
-    """Tries the families with the most work first, and keeps those that make the code shorter."""
+def vectorize(
+    builder: Vectorizer, cost: Callable[[Sequence[Store]], float] = vectorizer.cost
+) -> Choice:
+    """Tries the families with the most work first, and keeps those that lower the cost."""
 
     def attempt(packings: dict[Node, Packing]) -> Choice:
         stores = builder.stores(packings)
-        return Choice(vectorizer.cost([*itertools.chain(*stores)]), stores, packings)
+        return Choice(cost([*itertools.chain(*stores)]), stores, packings)
 
     def weight(family: Any) -> float:
         return sum(work[node].cost for node in family)

@@ -12,7 +12,7 @@ MOST_INSTRUCTIONS = 100_000  # of a region. LLVM takes about 10 s for as many.
 LEAST_LOOPED_ELEMENTS = 128
 
 STEP = 60
-_LIBM_CALL = 70
+_FROM_LIBM, _LIBM_CALL = ("atan2", "cbrt", "cos", "fmod", "pow", "sin"), 70
 _MEMORY_SHARE = 1.5  # XLA's kernels load and store what would stay in registers
 # Longer code does not stay decoded, and then runs this much slower.
 _MOST_DECODED, _DECODING = 4000, 1.6
@@ -27,11 +27,11 @@ def in_xla(interpreter: Interpreter, builder: Vectorizer) -> float:
         if node.op not in OPERATORS or is_known:
             continue
         operator, count = OPERATORS[node.op], node.operands[0].size
-        if operator.by_lane or node.op in ("sin", "cos"):
+        if node.op in _FROM_LIBM:
             total += count * _LIBM_CALL
         else:
             vectors = count * node.type.itemsize / builder.vector_bytes
-            total += _MEMORY_SHARE * operator.cost * max(vectors, 1)
+            total += _MEMORY_SHARE * min(operator.cost, OPERATORS["exp"].cost) * max(vectors, 1)
     return total
 
 

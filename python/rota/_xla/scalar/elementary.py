@@ -1,4 +1,4 @@
-"""sin, cos, exp, log and tanh in line, since a call takes one lane and costs every register.
+"""Elementary functions in line, since a call takes one lane and costs every register.
 
 Each reduces its argument to a short range, and takes a polynomial there. libm has the rare
 arguments for which that is not enough.
@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from fractions import Fraction
 
 import numpy as np
@@ -21,7 +21,7 @@ _HALF_PI = Fraction("1.57079632679489661923132169163975144209858469968755291")
 _LOG_2 = Fraction("0.69314718055994530941723212145817656807550013436025525")
 _LARGEST_ANGLE = 2.0**20
 
-_TAYLOR_TERMS = 20
+_TAYLOR_TERMS = 26
 # Each series, and the range on which it is taken.
 _SERIES: dict[str, tuple[Callable[[int], Fraction], float, float]] = {
     # (sin(r) - r) / r^3 and (cos(r) - 1 + r^2 / 2) / r^4, in r^2
@@ -31,8 +31,11 @@ _SERIES: dict[str, tuple[Callable[[int], Fraction], float, float]] = {
     "exp": (lambda n: Fraction(1, math.factorial(n + 2)), -0.3466, 0.3466),
     # (2 atanh(s) - 2 s) / s^3, in s^2
     "log": (lambda n: Fraction(2, 2 * n + 3), 0, 0.0295),
+    # (atan(t) - t) / t^3, in t^2
+    "atan": (lambda n: Fraction((-1) ** (n + 1), 2 * n + 3), 0, 0.1716),
 }
-_TERMS = {"sin": (4, 6), "cos": (3, 6), "exp": (6, 11), "log": (3, 7)}  # for f32 and for f64
+# For f32 and for f64.
+_TERMS = {"sin": (4, 6), "cos": (3, 6), "exp": (6, 11), "log": (3, 7), "atan": (5, 11)}
 
 
 @functools.cache
@@ -81,22 +84,22 @@ def _less_multiples(x: Value, count: Value, pieces: Sequence[float]) -> Value:
     return functools.reduce(lambda rest, piece: rest - count * piece, pieces, x)
 
 
-def _or_libm(name: str, x: Value, result: Value, is_usual: Value) -> Value:
+def _or_libm(result: Value, is_usual: Value, name: str, x: Value, *others: Value) -> Value:
     body, usual, number = x.body, x.body.label, len(x.body.lines)
     flags = body.assign(f"bitcast {is_usual} to i{x.lanes}")
     every = body.assign(f"icmp eq i{x.lanes} {flags}, -1")
     weights = '!prof !{!"branch_weights", i32 1000000, i32 1}'
     body.lines.append(f"br i1 {every}, label %done{number}, label %rare{number}, {weights}")
     body.begin(f"rare{number}")
-    other = is_usual.select(result, x.libm(name))
+    other = is_usual.select(result, x.libm(name, *others))
     body.lines.append(f"br label %done{number}")
     body.begin(f"done{number}")
     sources = f"[{result.name}, %{usual}], [{other.name}, %rare{number}]"
     return body.value(f"phi {type_text(x.type, x.lanes)} {sources}", x.type, x.lanes)
 
 
-def sin_and_cos(x: Value, names: Sequence[str]) -> list[Value]:
-    """Those of the two that are named. An f32 is taken in f64, with shorter polynomials."""
+def _sin_and_cos(x: Value, names: Collection[str]) -> dict[str, Value]:
+    """An f32 is taken in f64, with shorter polynomials."""
     wide = x.convert(_DOUBLE)
     shifter = _shifter(wide)
     quarters = wide * float(1 / _HALF_PI) + shifter - shifter
@@ -113,7 +116,7 @@ def sin_and_cos(x: Value, names: Sequence[str]) -> list[Value]:
         "cos": (cos * cos_turn - sin * sin_turn).convert(x.type),
     }
     is_usual = x.apply("abs").apply("le", _LARGEST_ANGLE)
-    return [_or_libm(name, x, results[name], is_usual) for name in names]
+    return {name: _or_libm(results[name], is_usual, name, x) for name in names}
 
 
 def _log_2(x: Value) -> list[float]:
@@ -138,7 +141,7 @@ def _at_most(x: Value, most: float) -> Value:
     return x.like(most).apply("lt", x).select(x.like(most), x)
 
 
-def exp(x: Value) -> Value:
+def _exp(x: Value) -> Value:
     """The power is in two halves, so that the result overflows and underflows by itself."""
     bias = np.finfo(x.type).maxexp - 1
     x = _at_most(x.apply("lt", -bias).select(x.like(-bias), x), bias)
@@ -147,16 +150,31 @@ def exp(x: Value) -> Value:
     return (m + 1) * _power_of_two(half, x.type) * _power_of_two(power - half, x.type)
 
 
-def tanh(x: Value) -> Value:
-    size = _at_most(x.apply("abs"), 20)
-    power, m = _split(size + size, np.finfo(x.type).maxexp - 1)
+def _less_one(x: Value) -> Value:
+    """exp(x) - 1, where 2^n is a normal number."""
+    power, m = _split(x, np.finfo(x.type).maxexp - 1)
     scale = _power_of_two(power, x.type)
-    grown = scale * m + (scale - 1)
+    return scale * m + (scale - 1)
+
+
+def _expm1(x: Value) -> Value:
+    result = _less_one(x.apply("lt", -40).select(x.like(-40), x)).apply("copysign", x)
+    return _or_libm(result, x.apply("le", 80), "expm1", x)
+
+
+def _tanh(x: Value) -> Value:
+    size = _at_most(x.apply("abs"), 20)
+    grown = _less_one(size + size)
     return (grown / (grown + 2)).apply("copysign", x)
 
 
-def log(x: Value) -> Value:
-    """x is 2^n (1 + f), with 1 + f within a factor of the root of 2 from 1."""
+def _is_within(x: Value, least: float, most: float) -> Value:
+    return x.like(least).apply("le", x).apply("and", x.apply("le", most))
+
+
+def _logarithm(x: Value, small: Value | None = None) -> tuple[Value, Value]:
+    """With `small` added, and whether x is a positive normal number, as it must be. That is
+    2^n (1 + f), with 1 + f within a factor of the root of 2 from 1."""
     facts, unsigned = np.finfo(x.type), f"u{x.type.itemsize}"
     one, root, whole = np.array([1, 0.5**0.5, 2.0**facts.nmant], x.type).view(unsigned).tolist()
     moved = x.bits() + (one - root)
@@ -166,9 +184,48 @@ def log(x: Value) -> Value:
     s = f / (f + 2)
     high, low = _log_2(x)
     # log(1 + f) is 2 s + s^3 p, and 2 s is f - s f.
-    rest = s * (s * s * _polynomial("log", x.type, s * s) - f) + n * low
-    is_usual = x.like(facts.tiny).apply("le", x).apply("and", x.apply("le", facts.max))
-    return _or_libm("log", x, n * high + (f + rest), is_usual)
+    rest = s * (s * s * _polynomial("log", x.type, s * s) - f) + (
+        n * low + small if small else n * low
+    )
+    return n * high + (f + rest), _is_within(x, float(facts.tiny), float(facts.max))
 
 
-FUNCTIONS = {"exp": exp, "log": log, "tanh": tanh}
+def _log(x: Value) -> Value:
+    return _or_libm(*_logarithm(x), "log", x)
+
+
+def _log1p(x: Value) -> Value:
+    """What rounding took from 1 + x is put back."""
+    rounded = x + 1
+    result, is_usual = _logarithm(rounded, (x - (rounded - 1)) / rounded)
+    return _or_libm(result.apply("copysign", x), is_usual, "log1p", x)
+
+
+def _atan2(y: Value, x: Value) -> Value:
+    """A whole number of eighths of a turn, and an angle of at most half of one."""
+    rise, run, facts = y.apply("abs"), x.apply("abs"), np.finfo(x.type)
+    is_steep, is_back = run.apply("lt", rise), x.apply("lt", 0)
+    low, high = is_steep.select(run, rise), is_steep.select(rise, run)
+    is_far = (high * (2**0.5 - 1)).apply("lt", low)
+    t = is_far.select(low - high, low) / is_far.select(low + high, high)
+    eighths = is_far.select(x.like(1), 0)
+    eighths = is_steep.select(x.like(2) - eighths, eighths)
+    eighths = is_back.select(x.like(4) - eighths, eighths)
+    sign = is_steep.apply("xor", is_back).select(x.like(-1), 1)
+    angle = t * t * t * _polynomial("atan", x.type, t * t) + t
+    first, second = _pieces(_HALF_PI / 2, facts.nmant - 2, 2)
+    result = (eighths * first + (angle * sign + eighths * second)).apply("copysign", y)
+    is_usual = _is_within(rise + run, float(facts.tiny) ** 0.5, float(facts.max))
+    return _or_libm(result, is_usual, "atan2", y, x)
+
+
+_FUNCTIONS: dict[str, Callable[..., Value]] = {
+    "atan2": _atan2, "exp": _exp, "expm1": _expm1, "log": _log, "log1p": _log1p, "tanh": _tanh,
+}  # fmt: skip
+
+
+def compute(names: Collection[str], *operands: Value) -> dict[str, Value]:
+    """`names` are one of IN_LINE, or sin and cos, which share most of their work."""
+    if {"sin", "cos"}.issuperset(names):
+        return _sin_and_cos(operands[0], names)
+    return {name: _FUNCTIONS[name](*operands) for name in names}

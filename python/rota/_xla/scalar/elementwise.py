@@ -16,8 +16,8 @@ _SAME = {
     "sqrt": "sqrt", "floor": "floor", "ceil": "ceil", "round_nearest_afz": "round",
     "round_nearest_even": "roundeven", "sine": "sin", "cosine": "cos", "exponential": "exp",
     "exponential_minus_one": "expm1", "log_plus_one": "log1p",
-    **{name: name for name in ("log", "tanh", "tan", "atan2", "cbrt", "erf", "sinh", "cosh")},
-    **{name: name for name in ("asin", "acos", "atan", "asinh", "acosh", "atanh")},
+    **{name: name for name in ("log", "tanh", "atan2", "cbrt", "erf", "sinh", "cosh")},
+    **{name: name for name in ("asinh", "acosh", "atanh")},
 }  # fmt: skip
 
 # Those that may be taken in any order, with what they mean for booleans.
@@ -86,6 +86,11 @@ def _sign(a: Array) -> Array:
     return a.like(0).apply("lt", a.apply("abs")).select(a.like(1).apply("copysign", a), a)
 
 
+def _other_leg(a: Array) -> Array:
+    """Of a right triangle whose hypotenuse is 1."""
+    return ((a.like(1) - a) * (a + 1)).apply("sqrt")
+
+
 def _shift(op: str, kind: str, a: Array, count: Array) -> Array:
     """A count past the width shifts everything out."""
     last, working = 8 * a.type.itemsize - 1, np.dtype(f"{kind}{a.type.itemsize}")
@@ -117,6 +122,10 @@ RULES: dict[str, Callable[..., Array]] = {
     "not": Array.__invert__,
     "select": Array.select,
     "clamp": lambda least, a, most: a.clamp(least, most),
+    "tan": lambda a: a.apply("sin").apply("div", a.apply("cos")),
+    "atan": lambda a: a.apply("atan2", 1),
+    "asin": lambda a: a.apply("atan2", _other_leg(a)),
+    "acos": lambda a: _other_leg(a).apply("atan2", a),
     "square": lambda a: a * a,
     "rsqrt": lambda a: a.apply("sqrt").reciprocal(),
     "logistic": lambda a: (a.apply("neg").apply("exp") + 1).reciprocal(),

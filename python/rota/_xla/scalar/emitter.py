@@ -11,6 +11,7 @@ import numpy as np
 from rota._xla import polling
 from rota._xla.scalar import elementary
 from rota._xla.scalar.assembly import Body, Value, type_text
+from rota._xla.scalar.operators import IN_LINE
 from rota._xla.scalar.schedule import Part, Schedule, slot_size
 from rota._xla.scalar.terms import BOOL, INDEX, Buffer, Store, Term, Type
 
@@ -36,11 +37,10 @@ class _Function:
     def __init__(self, part: Part, schedule: Schedule, declarations: dict[str, str]) -> None:
         self.body = Body(declarations)
         self.buffers: dict[Buffer, str] = {}
-        self._scratch, self._slots = schedule.scratch, schedule.slots
+        self._scratch, self._slots, self._groups = schedule.scratch, schedule.slots, schedule.groups
         self._values: dict[Term, Value] = {}
         self._own = {item for item in part if isinstance(item, Term)}
         self._uses = collections.Counter(each for item in part for each in item.operands)
-        self._waves = {(t.op, t.operands[0]): t for t in self._own if t.op in ("sin", "cos")}
         for item in part:
             if isinstance(item, Store):
                 value, *index = map(self._value, item.operands)
@@ -78,6 +78,18 @@ class _Function:
             y, addend = (y.apply("neg"), addend) if late is b else (y, addend.apply("neg"))
         return x.apply("fmuladd", y, addend)
 
+    def _compute_together(self, group: Sequence[Term]) -> None:
+        starts: dict[Sequence[Term], int] = {}
+        width = 0
+        for term in group:
+            if term.operands not in starts:
+                starts[term.operands], width = width, width + term.lanes
+        columns = zip(*(map(self._value, operands) for operands in starts), strict=True)
+        names = list(dict.fromkeys(term.op for term in group))
+        results = elementary.compute(names, *map(self.body.join, columns))
+        for term in group:
+            self._values[term] = results[term.op].part(starts[term.operands], term.lanes)
+
     def _make(self, term: Term) -> Value:
         body, op = self.body, term.op
         if term.value is not None:
@@ -88,6 +100,9 @@ class _Function:
         if op == "extract" and self._is_left(vector := term.operands[0]):
             place = self._slots[vector] + term.detail * term.type.itemsize
             return _load(body, self._address(self._scratch, place), term.type, 1, 1)
+        if op in IN_LINE:
+            self._compute_together([each for each in self._groups[term] if each in self._own])
+            return self._values[term]
         if op == "build":
             known = body.constant([each.value for each in term.operands], term.type)
             others: Any = [None if e.value is not None else self._value(e) for e in term.operands]
@@ -107,20 +122,13 @@ class _Function:
                 return operands[0].convert(term.type)
             case "bitcast":
                 return operands[0].cast("bitcast", term.type)
-            case "sin" | "cos":
-                both = [t for n in ("sin", "cos") if (t := self._waves.get((n, term.operands[0])))]
-                results = elementary.sin_and_cos(operands[0], [each.op for each in both])
-                self._values.update(zip(both, results, strict=True))
-                return self._values[term]
         if op in ("add", "sub") and all(map(self._may_fuse, term.operands)):
             return self._fused(term)
-        if function := elementary.FUNCTIONS.get(op):
-            return function(operands[0])
         return operands[0].apply(op, *operands[1:])
 
 
 class Kernel:
-    """Call `run`, `copy` and `repeat` in order, and then `text`."""
+    """Call `try_first`, `run`, `copy` and `repeat` in order, and then `text`."""
 
     def __init__(self, name: str, schedule: Schedule) -> None:
         self.name, self.schedule = name, schedule
@@ -130,6 +138,7 @@ class Kernel:
         self.copies: list[tuple[Buffer | None, Buffer]] = []
         self._declarations: dict[str, str] = {}
         self._functions: list[str] = []
+        self._is_rare = False
         self._body = Body(self._declarations)
 
     def _pointer(self, buffer: Buffer) -> str:
@@ -137,12 +146,25 @@ class Kernel:
 
     def run(self, stage: int) -> None:
         self.stages.append(stage)
-        parts = self.schedule.stages[stage]
+        self._call(self.schedule, stage)
+
+    def try_first(self, shortcut: Schedule, holds: Buffer) -> None:
+        """The kernel ends if the shortcut's one stage stores true."""
+        self._call(shortcut, 0)
+        body, self._is_rare = self._body, True
+        answer = _load(body, self._pointer(holds), BOOL, 1, 1)
+        body.lines.append(f"br {answer}, label %held, label %full")
+        body.begin("held")
+        body.lines.append("ret ptr null")
+        body.begin("full")
+
+    def _call(self, schedule: Schedule, stage: int) -> None:
+        parts = schedule.stages[stage]
         for part in parts:
-            function = _Function(part, self.schedule, self._declarations)
+            function = _Function(part, schedule, self._declarations)
             name = f"{self.name}_part_{len(self._functions)}"
             parameters = ", ".join(f"ptr noalias {each}" for each in function.buffers.values())
-            inlining = "alwaysinline" if len(parts) == 1 else "noinline"
+            inlining = "alwaysinline" if len(parts) == 1 and not self._is_rare else "noinline"
             head = f"define internal void @{name}({parameters}) nounwind {inlining} {{"
             self._functions.append("\n".join([head, *function.body.lines, "ret void", "}"]))
             arguments = ", ".join(f"ptr {self._pointer(each)}" for each in function.buffers)

@@ -203,7 +203,7 @@ def _script(executable: Executable, fusion: Any) -> tuple[tape.Script, list[Buff
         Store(out, 0, (made.term(element), made.term(turn))),
         Store(counter, 0, (made.term(turn + 1),)),
     ]
-    planned = schedule([Stage([]), Stage(test), Stage(stores)], [counter])
+    planned = schedule([Stage([]), Stage(test), Stage(stores)], 0, [counter])
     return tape.Script(planned, [0, 1, 2], goes_on, [], [counter]), made.inputs, out
 
 

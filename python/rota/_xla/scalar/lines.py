@@ -11,7 +11,7 @@ from rota._xla import sources
 from rota._xla.scalar import tape
 from rota._xla.scalar.emitter import Kernel
 from rota._xla.scalar.operators import OPERATORS
-from rota._xla.scalar.terms import Buffer, Store, Term, reachable
+from rota._xla.scalar.terms import Buffer, Store, Term, in_order, reachable
 
 # XLA's names for those that `sources.likelihood` sets apart.
 _AS_IN_XLA = {
@@ -61,7 +61,7 @@ def describe(kernel: Kernel, read: Sequence[Buffer], written: Sequence[Buffer]) 
         kernel.schedule, kernel.stages, kernel.goes_on, kernel.copies, kernel.buffers
     )
     items = script.items(script.stages)
-    found = _sources(sorted((t for t in items if isinstance(t, Term)), key=lambda t: t.number))
+    found = _sources(in_order(t for t in items if isinstance(t, Term)))
     shares = _shares(found)
     keys: Json = {"source": list(shares), "shares": list(shares.values())} if shares else {}
     if shares and (written_tape := tape.write(script, read, written, found, shares)):

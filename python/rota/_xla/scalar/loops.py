@@ -14,7 +14,7 @@ from rota._xla.scalar.indexing import Stored
 from rota._xla.scalar.interpreter import whole
 from rota._xla.scalar.schedule import Schedule, Stage, schedule
 from rota._xla.scalar.scope import Evaluation, Result, Scope
-from rota._xla.scalar.terms import BOOL, Buffer, Store, Term, reachable
+from rota._xla.scalar.terms import BOOL, Buffer, Store, Term, in_order, reachable
 from rota._xla.scalar.trace import TooLongError, UnfitError
 from rota._xla.scalar.vectorizer import Output, Vectorizer
 from rota._xla.views import View
@@ -29,7 +29,7 @@ def _bytes(buffer: Buffer) -> int:
 def _invariants(stores: Sequence[Store], changed: Collection[Buffer]) -> list[Term]:
     """What the turns need that is the same in all of them."""
     varying: set[Term] = set()
-    terms = sorted(reachable(stores), key=lambda term: term.number)
+    terms = in_order(reachable(stores))
     for term in terms:
         if (term.op == "load" and term.detail[0] in changed) or varying.intersection(term.operands):
             varying.add(term)
@@ -102,7 +102,7 @@ class _Loop:
         loaded = {term.detail[0] for term in reachable(test + turn) if term.op == "load"}
         changed = loaded & {each.buffer for each in self._carried.values()}
         stages = Stage(first, _invariants(test + turn, changed)), Stage(test), Stage(turn)
-        self._put(schedule(stages, changed), cost)
+        self._put(schedule(stages, room, changed), cost)
         return True
 
     def _put(self, planned: Schedule, cost: float) -> None:

@@ -42,10 +42,13 @@ def convert(value: Any, type_: np.dtype[Any]) -> Any:
 
 # These are named as in libm.
 _LIBM: dict[str, Callable[..., Any]] = {
-    "acos": np.arccos, "acosh": np.arccosh, "asin": np.arcsin, "asinh": np.arcsinh,
-    "atan": np.arctan, "atan2": np.arctan2, "atanh": np.arctanh, "cbrt": np.cbrt, "cosh": np.cosh,
-    "erf": math.erf, "expm1": np.expm1, "fmod": np.fmod, "log1p": np.log1p, "pow": np.power,
-    "sinh": np.sinh, "tan": np.tan,
+    "acosh": np.arccosh, "asinh": np.arcsinh, "atanh": np.arctanh, "cbrt": np.cbrt, "cosh": np.cosh,
+    "erf": math.erf, "fmod": np.fmod, "pow": np.power, "sinh": np.sinh,
+}  # fmt: skip
+# So are these, which `elementary` writes in line.
+_IN_LINE: dict[str, Callable[..., Any]] = {
+    "atan2": np.arctan2, "cos": np.cos, "exp": np.exp, "expm1": np.expm1, "log": np.log,
+    "log1p": np.log1p, "sin": np.sin, "tanh": np.tanh,
 }  # fmt: skip
 
 # An integer's div and rem need a divisor that is not 0 and cannot overflow, and a shift needs a
@@ -78,15 +81,11 @@ OPERATORS = {
     "select": Operator(lambda test, a, b: a if test else b),
     "convert": Operator(convert),  # these two also take the result's type
     "bitcast": Operator(lambda value, type_: value.view(type_)),
-    "sin": Operator(np.sin, 25),
-    "cos": Operator(np.cos, 25),
-    "exp": Operator(np.exp, 25),
-    "log": Operator(np.log, 30),
-    "tanh": Operator(np.tanh, 30),
+    **{name: Operator(fold, 28) for name, fold in _IN_LINE.items()},
     **{name: Operator(fold, 80, by_lane=True) for name, fold in _LIBM.items()},
 }
 
-LIBM = frozenset(_LIBM)
+LIBM, IN_LINE = frozenset(_LIBM), frozenset(_IN_LINE)
 COMPARISONS = frozenset({"eq", "ne", "lt", "le"})
 CASTS = frozenset({"convert", "bitcast"})
 COMMUTATIVE = frozenset({"add", "mul", "max", "min", "and", "or", "xor", "eq", "ne"})

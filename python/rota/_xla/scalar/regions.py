@@ -12,16 +12,18 @@ from jaxlib.mlir.dialects import stablehlo
 
 from rota._xla import graph
 from rota._xla.calls import Operand
-from rota._xla.scalar import axes, costs, scope, survey
+from rota._xla.scalar import axes, costs, scope, shortcut, survey, vectorizer
 from rota._xla.scalar.emitter import Kernel
-from rota._xla.scalar.schedule import Stage, schedule
+from rota._xla.scalar.schedule import Schedule, Stage, schedule
 from rota._xla.scalar.scope import Evaluation, Result, Scope
+from rota._xla.scalar.shortcut import Shortcut
 from rota._xla.scalar.survey import Size, Survey
-from rota._xla.scalar.terms import Buffer
+from rota._xla.scalar.terms import Buffer, Store
 from rota._xla.scalar.trace import MOST_ELEMENTS, TooLongError, UnfitError
 from rota._xla.scalar.vectorizer import Vectorizer
 
 _LEAST_SAVED_STEPS = 2
+_MOST_WITH_SHORTCUT, _MOST_SHORTCUT_SHARE = 30_000, 0.9  # instructions, and of those
 # Where the average operation has more elements than this, and few are zeros, loops are quicker.
 _MOST_MEAN_ELEMENTS = 400
 
@@ -139,7 +141,7 @@ class _Region:
         results = [result for each in stages.values() for result in each]
         outputs = [scope.output(r.buffer, evaluation.get(r.value), r[2]) for r in results]
         builder = Vectorizer(evaluation.trace, outputs, self._scope.aim.vector_bytes)
-        choice = axes.vectorize(builder)
+        choice = axes.vectorize(builder, self._cost if len(stages) == 1 else vectorizer.cost)
         theirs = costs.in_xla(evaluation, builder) + (saved + len(stages)) * costs.STEP
         if not costs.is_gain(choice.cost, len(stages), theirs):
             return False
@@ -149,15 +151,35 @@ class _Region:
         )
         return True
 
+    def _shortcut(self, stores: Sequence[Store]) -> tuple[Shortcut | None, float]:
+        """If one is worth its code, and the cost of a call."""
+        full = vectorizer.cost(stores)
+        found = full <= _MOST_WITH_SHORTCUT and shortcut.find(self._evaluation.trace.graph, stores)
+        if found and (shorter := vectorizer.cost(found.stores)) < _MOST_SHORTCUT_SHARE * full:
+            return found, shorter
+        return None, full
+
+    def _cost(self, stores: Sequence[Store]) -> float:
+        return self._shortcut(stores)[1]
+
+    def _kernel(self, planned: Schedule, stages: Sequence[Stage], index: int) -> Kernel:
+        kernel = Kernel(self._scope.next_name(), planned)
+        if len(stages) == 1 and (found := self._shortcut(stages[0].stores)[0]):
+            shorter = schedule([Stage(found.stores)], self._scope.aim.vector_bytes)
+            if shorter.scratch.size <= 2 * scope.MOST_STACK_BYTES:
+                kernel.try_first(shorter, found.holds)
+        kernel.run(index)
+        return kernel
+
     def _put(self, results: dict[int, list[Result]], stages: Sequence[Stage]) -> None:
-        planned, inputs = schedule(stages), dict(self._evaluation.inputs)
+        planned = schedule(stages, self._scope.aim.vector_bytes)
+        inputs = dict(self._evaluation.inputs)
         scratch, (*before, ending) = planned.scratch, graph.children(self._block)
         is_on_stack = len(stages) == 1 and scratch.size <= scope.MOST_STACK_BYTES
         order: list[tuple[float, Any]] = []
         successors: dict[Any, Any] = {}
         for index, (depth, written) in enumerate(results.items()):
-            kernel = Kernel(self._scope.next_name(), planned)
-            kernel.run(index)
+            kernel = self._kernel(planned, stages, index)
             extra = [Result(scratch)] * (scratch in kernel.buffers and not is_on_stack)
             call = scope.put(self._scope, kernel, inputs, written + extra, ending, {})
             if extra:

@@ -13,8 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rota._xla.scalar.operators import OPERATORS
-from rota._xla.scalar.terms import Buffer, Store, Term
+from rota._xla.scalar import grouping
+from rota._xla.scalar.operators import IN_LINE, OPERATORS
+from rota._xla.scalar.terms import Buffer, Store, Term, reachable
 
 PART_LENGTH = 1000
 
@@ -32,11 +33,11 @@ class Schedule(NamedTuple):
     stages: list[list[Part]]
     scratch: Buffer
     slots: dict[Term, int]  # in bytes
+    groups: dict[Term, Sequence[Term]]  # the functions that are computed with it, in one vector
 
 
 def _length(item: Term | Store) -> int:
-    operator = OPERATORS.get(item.op) if isinstance(item, Term) else None
-    return int(operator.cost) if operator and operator.cost > 20 else 1
+    return int(OPERATORS[item.op].cost) if isinstance(item, Term) and item.op in IN_LINE else 1
 
 
 def slot_size(term: Term) -> int:
@@ -44,8 +45,9 @@ def slot_size(term: Term) -> int:
 
 
 class _Scheduler:
-    def __init__(self, changed: Collection[Buffer]) -> None:
-        self._changed = changed
+    def __init__(self, changed: Collection[Buffer], vector_bytes: int) -> None:
+        self._changed, self._vector_bytes = changed, vector_bytes
+        self.groups: dict[Term, Sequence[Term]] = {}
         self._done: set[Term] = set()
 
     def _is_free(self, term: Term) -> bool:
@@ -68,14 +70,17 @@ class _Scheduler:
         pending = [(term, False) for term in reversed(roots)]
         while pending:
             term, is_ready = pending.pop()
+            together = self.groups.get(term, (term,))
             if is_ready:
-                yield term
+                yield from together
             elif term not in self._done:
-                self._done.add(term)
+                self._done.update(together)
                 pending.append((term, True))
-                pending += [(each, False) for each in self.sources(term)][::-1]
+                pending += [(each, False) for t in together for each in self.sources(t)][::-1]
 
     def order(self, stage: Stage) -> Iterator[Term | Store]:
+        roots = [*stage.lasting, *(each for store in stage.stores for each in store.operands)]
+        self.groups |= grouping.groups(reachable(roots) - self._done, self._vector_bytes)
         yield from self._depth_first([each for each in stage.lasting if not self._is_free(each)])
         for store in stage.stores:
             yield from self._depth_first(list(self.sources(store)))
@@ -95,9 +100,11 @@ def _cut(items: Iterator[Term | Store]) -> list[Part]:
     return parts
 
 
-def schedule(stages: Sequence[Stage], changed: Collection[Buffer] = ()) -> Schedule:
+def schedule(
+    stages: Sequence[Stage], vector_bytes: int, changed: Collection[Buffer] = ()
+) -> Schedule:
     """`changed` are the buffers that are both loaded and stored."""
-    scheduler = _Scheduler(changed)
+    scheduler = _Scheduler(changed, vector_bytes)
     cut = [_cut(scheduler.order(stage)) for stage in stages]
     parts = [part for stage in cut for part in stage]
     last_uses = {
@@ -123,4 +130,4 @@ def schedule(stages: Sequence[Stage], changed: Collection[Buffer] = ()) -> Sched
                 ending[last_uses[term]].append(term)
         for term in ending[number]:
             free[slot_size(term)].append(slots[term])
-    return Schedule(cut, Buffer(np.dtype(np.uint8), size), slots)
+    return Schedule(cut, Buffer(np.dtype(np.uint8), size), slots, scheduler.groups)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from rota._manifest import Json, Source
 from rota._xla import sources
-from rota._xla.scalar.operators import LIBM
+from rota._xla.scalar.operators import IN_LINE, LIBM
 from rota._xla.scalar.schedule import Schedule
 from rota._xla.scalar.terms import Buffer, Store, Term, Type
 
@@ -26,9 +26,7 @@ _OPCODES = (
     *("eq", "ne", "lt", "le"),
 )
 _CODES = {name: code for code, name in enumerate(_OPCODES)}
-_CALLED = LIBM | {
-    *("ceil", "copysign", "cos", "exp", "floor", "log", "round", "roundeven", "sin", "sqrt", "tanh")
-}
+_CALLED = LIBM | IN_LINE | {"ceil", "copysign", "floor", "round", "roundeven", "sqrt"}
 OPERATORS_ON_TAPE = frozenset({*_OPCODES[_CODES["select"] :], *_CALLED})
 _AGAIN, _TIMES = 0x80, 0x70  # bits of a byte that repeats the last instruction
 _KINDS = {"b": 0, "u": 0, "i": 16, "f": 32}
@@ -250,7 +248,7 @@ class _Writer:
 
     def _handed_on(self, stage: int) -> list[Term]:
         """The floats that are in the scratch operand afterwards, if a later kernel may read it."""
-        stages, _, slots = self._script.schedule
+        stages, slots = self._script.schedule.stages, self._script.schedule.slots
         terms = (item for item in self._script.items([stage]) if isinstance(item, Term))
         last = {slots[term]: term for term in terms if term in slots and stage + 1 < len(stages)}
         return [term for term in last.values() if term.type.kind == "f"]

@@ -63,8 +63,12 @@ class Store:
     operands: tuple[Term, ...]  # the value, and perhaps what is added to the offset
 
 
-def reachable(stores: Iterable[Store]) -> set[Term]:
-    found = {term for store in stores for term in store.operands}
+def in_order(terms: Iterable[Term]) -> list[Term]:
+    return sorted(terms, key=lambda term: term.number)
+
+
+def reachable(roots: Iterable[Store | Term]) -> set[Term]:
+    found = {t for root in roots for t in (root.operands if isinstance(root, Store) else [root])}
     pending = list(found)
     while pending:
         for operand in pending.pop().operands:
@@ -143,6 +147,19 @@ class Graph:
         if (term := self._known.get(key)) is None:
             term = self._known[key] = self._make(op, type_, operands)
         return term
+
+    def remade(self, term: Term, operands: Sequence[Term]) -> Term:
+        """The same of other operands."""
+        match term.op:
+            case "load":
+                return self.load(*term.detail, index=tuple(operands), lanes=term.lanes)
+            case "splat":
+                return self.splat(operands[0], term.lanes)
+            case "build":
+                return self.build(operands)
+            case "extract":
+                return self.extract(operands[0], term.detail)
+        return self.apply(term.op, term.type, *operands)
 
     def _make(self, op: str, type_: Type, operands: tuple[Term, ...]) -> Term:
         first, last, lanes = operands[0], operands[-1], operands[0].lanes

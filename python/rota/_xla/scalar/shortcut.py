@@ -1,0 +1,102 @@
+"""Leaves out the products with the user's own zeros, for as long as that changes nothing.
+
+Such a product is a NaN if its other factor is not finite. So the shorter code also tests those
+factors, and the kernel runs the full code whenever the test fails.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from rota._xla.scalar.terms import BOOL, Buffer, Graph, Store, Term, in_order, reachable
+
+# The result is not finite if an operand is not.
+_INFECTED = frozenset({"add", "sub", "mul", "neg", "abs", "splat", "build", "sin", "cos"})
+_SUMS = 4  # of the factors, which do not wait for each other
+
+
+class Shortcut(NamedTuple):
+    stores: list[Store]
+    holds: Buffer  # where the last of them says whether the others are right
+
+
+def _is_zero(term: Term, zeros: set[Term]) -> bool:
+    """If all factors are finite. Its sign is not known, so it may only be left out of a sum."""
+    if term.value is not None:
+        return bool(term.value == 0)
+    if term.op == "mul":
+        return not zeros.isdisjoint(term.operands)
+    return term.op in ("add", "sub", "neg", "splat", "build", "extract") and zeros.issuperset(
+        term.operands
+    )
+
+
+def _factors(dropped: Sequence[Term], zeros: set[Term]) -> set[Term]:
+    found, pending = set(dropped), list(dropped)
+    while pending:
+        new = set(pending.pop().operands) - found
+        found |= new
+        pending += new & zeros
+    return found - zeros
+
+
+def _untested(factors: set[Term], terms: set[Term]) -> Iterator[Term]:
+    """Those that the test of a later one does not cover. A vector is tested whole."""
+    factors = {each.operands[0] if each.op in ("splat", "extract") else each for each in factors}
+    covered: set[Term] = set()
+    for term in reversed(in_order(terms | reachable(factors))):
+        is_finite = term.value is not None and term.value - term.value == 0
+        if term in factors and term not in covered and not is_finite:
+            covered.add(term)
+            yield term
+        if term in covered:
+            covered.update(term.operands if term.op in _INFECTED else ())
+            covered.update(term.operands[:1] if term.op == "div" else ())
+
+
+def _are_finite(graph: Graph, terms: Sequence[Term]) -> Term:
+    """A sum that overflows only costs the full code."""
+    sums: dict[object, Term] = {}
+    for index, term in enumerate(terms):
+        key = (term.type, term.lanes, index * _SUMS // len(terms))
+        sums[key] = graph.apply("add", term.type, sums[key], term) if key in sums else term
+    totals: dict[object, Term] = {}
+    for term in sums.values():
+        key = (term.type, term.lanes, 0)
+        totals[key] = graph.apply("add", term.type, totals[key], term) if key in totals else term
+    answer = graph.constant(True, BOOL)
+    for total in totals.values():
+        for lane in range(total.lanes):
+            size = graph.apply("abs", total.type, graph.extract(total, lane))
+            is_finite = graph.apply("lt", BOOL, size, graph.constant("inf", total.type))
+            answer = graph.apply("and", BOOL, answer, is_finite)
+    return answer
+
+
+def find(graph: Graph, stores: Sequence[Store]) -> Shortcut | None:
+    zeros: set[Term] = set()
+    dropped: list[Term] = []
+    shorter: dict[Term, Term] = {}
+    for term in in_order(reachable(stores)):
+        operands = [shorter.get(each, each) for each in term.operands]
+        if term.type.kind == "f" and _is_zero(term, zeros):
+            zeros.add(term)
+        elif term.op in ("add", "sub") and not zeros.isdisjoint(term.operands):
+            index = int(term.operands[0] in zeros)
+            dropped.append(term.operands[1 - index])
+            is_negated = term.op == "sub" and index == 1
+            kept = operands[index]
+            shorter[term] = graph.apply("neg", term.type, kept) if is_negated else kept
+            continue
+        if dropped and tuple(operands) != tuple(term.operands):
+            shorter[term] = graph.remade(term, operands)
+    if not dropped:
+        return None
+    stores = [
+        Store(store.buffer, store.offset, tuple(shorter.get(t, t) for t in store.operands))
+        for store in stores
+    ]
+    factors = {shorter.get(each, each) for each in _factors(dropped, zeros)}
+    tested, holds = list(_untested(factors, reachable(stores)))[::-1], Buffer(BOOL, 1)
+    return Shortcut([*stores, Store(holds, 0, (_are_finite(graph, tested),))], holds)

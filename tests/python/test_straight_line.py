@@ -1,0 +1,561 @@
+"""Small functions as straight-line code, against JAX."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from jax.scipy import linalg
+
+import rota
+from helpers import assert_same, normal, ops_of, split_file, steps_of
+
+pytestmark = pytest.mark.usefixtures("x64")
+
+FLOATS = [np.float32, np.float64]
+TOLERANCES = {np.float32: 2e-5, np.float64: 1e-12}
+SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 3.5, 1e-20, 1e20, -1e30, np.inf, -np.inf, np.nan]
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64():
+        yield
+
+
+def kernels_of(path):
+    return [step for step in steps_of(path) if step.get("kernel", "").startswith("straight_line")]
+
+
+@pytest.fixture
+def written_out(export):
+    """Loads a function that must have become one kernel, beside XLA's for what is constant."""
+
+    def run(fn, *args, **options):
+        path = export(fn, *args, **options)
+        others = [step for step in steps_of(path) if step not in kernels_of(path)]
+        assert len(kernels_of(path)) == 1
+        assert [step for step in others if step["op"] != "copy" and step.get("inputs", 1)] == []
+        return rota.load(path)
+
+    return run
+
+
+def each_of(functions):
+    """A function that gives all their results, and has many steps to save."""
+    return lambda *args: {name: fn(*args) for name, fn in functions.items()}
+
+
+def pendulum(x, u):
+    sin, cos = jnp.sin(x[0]), jnp.cos(x[0])
+    push = (u[0] - 9.81 * sin - 0.1 * x[1] * jnp.sqrt(x[1] ** 2 + 1e-3)) / (1 + 0.2 * cos**2)
+    return jnp.stack([x[1], push, x[0] * u[0] - x[2]])
+
+
+def rk4(z, h=0.05):
+    x, u = z[:3], z[3:]
+    k1 = pendulum(x, u)
+    k2 = pendulum(x + h / 2 * k1, u)
+    k3 = pendulum(x + h / 2 * k2, u)
+    return x + h / 6 * (k1 + 2 * k2 + 2 * k3 + pendulum(x + h * k3, u))
+
+
+DERIVATIVES = {
+    "step": rk4,
+    "jacfwd": jax.jacfwd(rk4),
+    "jacrev": jax.jacrev(rk4),
+    "grad": jax.value_and_grad(lambda z: rk4(z) @ z[1:]),
+    "hessian": jax.hessian(lambda z: rk4(z) @ z[1:]),
+    "under jit": jax.jit(jax.jacfwd(jax.jit(rk4))),
+    "vmap": lambda z: jax.vmap(jax.jacfwd(rk4))(z * jnp.arange(1, 8, dtype=z.dtype)[:, None]),
+}
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("name", DERIVATIVES)
+def test_a_plant_and_its_derivatives_are_one_kernel(written_out, name, dtype):
+    fn = DERIVATIVES[name]
+    program = written_out(fn, normal(4, dtype=dtype))
+    for seed in range(3):
+        z = normal(4, dtype=dtype, seed=seed)
+        assert_same(program(z), jax.jit(fn)(z), TOLERANCES[dtype])
+
+
+@pytest.mark.parametrize("cpu", ["x86-64-v2", "avx", "native", "wasm"])
+def test_it_is_one_kernel_for_each_target(written_out, cpu):
+    fn, z = DERIVATIVES["hessian"], normal(4, dtype=np.float64)
+    assert_same(written_out(fn, z, cpu=cpu)(z), jax.jit(fn)(z), 1e-12)
+
+
+def test_it_can_be_turned_off(export):
+    z = normal(4, dtype=np.float64)
+    path = export(rk4, z, straight_line=False)
+    assert not kernels_of(path)
+    assert_same(rota.load(path)(z), jax.jit(rk4)(z), 1e-14)
+
+
+@pytest.mark.parametrize(
+    ("fn", "shape"),
+    [
+        (lambda x: jnp.tanh(x * 2 + 1) * x - x / 3 + jnp.exp(x), (8,)),
+        (jax.vmap(rk4), (4096, 4)),
+        (lambda x: jax.nn.softmax(jnp.tanh(x @ x) @ x) + x, (48, 48)),
+    ],
+    ids=["one fusion", "a large batch", "products"],
+)
+def test_it_is_left_out_where_it_would_not_gain(export, fn, shape):
+    assert not kernels_of(export(fn, normal(*shape)))
+
+
+FLOAT_OPERATIONS = {
+    **{f.__name__: (lambda a, b, f=f: f(a, b)) for f in (
+        lax.add, lax.sub, lax.mul, lax.div, lax.rem, lax.max, lax.min, lax.atan2, lax.pow, lax.eq,
+        lax.ne, lax.lt, lax.le, lax.gt, lax.ge, jnp.logaddexp, jnp.copysign, jnp.hypot,
+    )},
+    **{f.__name__: (lambda a, _, f=f: f(a)) for f in (
+        lax.neg, lax.abs, lax.sign, lax.floor, lax.ceil, lax.round, jnp.rint, lax.sqrt, lax.rsqrt,
+        lax.cbrt, lax.exp, lax.expm1, lax.log, lax.log1p, lax.tanh, lax.logistic, lax.sin, lax.cos,
+        lax.tan, lax.asin, lax.acos, lax.atan, lax.sinh, lax.cosh, lax.asinh, lax.acosh, lax.atanh,
+        lax.erf, lax.is_finite, lax.square, jnp.signbit,
+    )},
+    **{f"power {n}": (lambda a, _, n=n: a**n) for n in (0.0, 1.0, 2.0, 3.0, -1.0, 0.5, 5, -2)},
+    **{f"to {t}": (lambda a, _, t=t: a.astype(t)) for t in ("?", "i1", "u2", "i4", "u4", "i8", "u8")},
+    "other float": lambda a, _: a.astype("f4" if a.dtype == "f8" else "f8"),
+    "clamp": lambda a, b: lax.clamp(-jnp.ones_like(a), a, b),
+    "by a constant": lambda a, _: a / 3,
+    "by zero": lambda a, _: a / 0,
+    "times zero": lambda a, _: a * 0,
+    "masked": lambda a, b: a * (b > 0),
+    "log of exp": lambda a, _: jnp.log(jnp.exp(a)),
+    "ratio of exps": lambda a, b: jnp.exp(a) / jnp.exp(b),
+    "root of a square": lambda a, _: jnp.sqrt(a * a),
+}  # fmt: skip
+
+
+def assert_close_with_signs(actual, expected, dtype):
+    for name, theirs in expected.items():
+        ours, theirs = actual[name], np.asarray(theirs)
+        assert ours.dtype == theirs.dtype
+        if ours.dtype.kind != "f":
+            np.testing.assert_array_equal(ours, theirs, name)
+            continue
+        tolerance = max(TOLERANCES[dtype], TOLERANCES[ours.dtype.type])
+        np.testing.assert_allclose(ours, theirs, tolerance, 0, err_msg=name)
+        np.testing.assert_array_equal(*(np.signbit(x[theirs == 0]) for x in (ours, theirs)), name)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("shape", [(), (7,)])
+def test_floats_at_their_edges(written_out, dtype, shape):
+    fn = each_of(FLOAT_OPERATIONS)
+    program, jit = written_out(fn, *[np.ones(shape, dtype)] * 2), jax.jit(fn)
+    pairs = np.array(np.meshgrid(SPECIAL, SPECIAL), dtype).reshape(2, -1)
+    for a, b in np.resize(pairs.T, (175, 2)).reshape(-1, *shape, 2).swapaxes(1, -1):
+        assert_close_with_signs(program(a, b), jit(a, b), dtype)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_constants_fold_to_what_a_call_gives(written_out, dtype):
+    known = np.array(SPECIAL, dtype)
+
+    def fn(x):  # its first element keeps XLA from folding the rest
+        a, b = (jnp.concatenate([x[None], each]) for each in (known, np.roll(known, 3)))
+        return each_of(FLOAT_OPERATIONS)(a, b)
+
+    x = dtype(0.3)
+    given = (np.concatenate([[x], each]) for each in (known, np.roll(known, 3)))
+    assert_close_with_signs(written_out(fn, x)(x), jax.jit(each_of(FLOAT_OPERATIONS))(*given), dtype)
+
+
+INTEGER_OPERATIONS = {
+    **{f.__name__: f for f in (
+        lax.add, lax.sub, lax.mul, lax.div, lax.rem, lax.max, lax.min, lax.lt, lax.ge, lax.eq,
+        lax.bitwise_and, lax.bitwise_or, lax.bitwise_xor, lax.shift_left, lax.shift_right_logical,
+        lax.shift_right_arithmetic, jnp.floor_divide, jnp.mod,
+    )},
+    **{f.__name__: (lambda a, _, f=f: f(a)) for f in (lax.neg, jnp.abs, lax.sign, lax.bitwise_not)},
+    **{f"to {t}": (lambda a, _, t=t: a.astype(t)) for t in ("?", "i1", "u2", "i8", "u8", "f4", "f8")},
+    "booleans": lambda a, b: ((a > 0) ^ ~(b > 0), (a > 0) < (b > 0), jnp.maximum(a > 0, b > 0)),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i4", "u4", "i8", "u8"])
+def test_integers_at_their_edges(written_out, dtype):
+    ends = np.iinfo(dtype)
+    edges = np.array([0, 1, 2, 7, 8, 31, 32, 64, 100, ends.max, ends.min], dtype)
+    edges = np.append(edges, np.array([-1, -7]).astype(dtype))
+
+    def fn(a, b):
+        both = jnp.concatenate([a, edges]), jnp.concatenate([b, np.roll(edges, 1)])
+        return each_of(INTEGER_OPERATIONS)(*both)
+
+    program, jit = written_out(fn, edges, edges), jax.jit(fn)
+    for turn in range(len(edges)):
+        others = np.roll(edges, turn)
+        assert_same(program(edges, others), jit(edges, others))
+
+
+def spread(rng, least, most, count=4000):
+    """Evenly, and over all magnitudes."""
+    even = rng.uniform(least, most, count)
+    return np.concatenate([even, even * 10 ** rng.uniform(-12, 0, count)])
+
+
+# The range of each, and its greatest error in units of the last place.
+ELEMENTARY = {
+    "sin": (-3e6, 3e6, 2), "cos": (-3e6, 3e6, 2), "tan": (-100, 100, 4), "exp": (-80, 80, 1.5),
+    "expm1": (-50, 85, 2.5), "tanh": (-25, 25, 3), "log": (0, 1e6, 1.5), "log1p": (-1, 4, 2),
+    "arctan": (-50, 50, 2.5), "arcsin": (-1, 1, 3), "arccos": (-1, 1, 3),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_elementary_functions_are_within_a_few_units_of_the_last_place(written_out, dtype):
+    def fn(x):
+        results = [getattr(jnp, name)(row) for name, row in zip(ELEMENTARY, x, strict=False)]
+        return [*results, jnp.arctan2(x[2], x[3])]
+
+    rng = np.random.default_rng(0)
+    inputs = np.array([spread(rng, low, high) for low, high, _ in ELEMENTARY.values()], dtype)
+    inputs[:2, :2000] = np.pi / 2 * rng.integers(-1000, 1000, 2000)  # where digits cancel
+    program = written_out(fn, inputs[:, :8])
+    results = np.concatenate([program(each) for each in np.split(inputs, 1000, axis=1)], axis=1)
+    exact = inputs.astype(np.longdouble)
+    checks = [
+        (name, getattr(np, name)(row), ELEMENTARY[name][2])
+        for name, row in zip(ELEMENTARY, exact, strict=True)
+    ]
+    checks.append(("arctan2", np.arctan2(exact[2], exact[3]), 2.5))
+    for ours, (name, truth, most) in zip(results, checks, strict=True):
+        assert np.max(np.abs(ours - truth) / np.spacing(np.abs(truth).astype(dtype))) <= most, name
+
+
+def test_exp_overflows_and_underflows_where_it_should(written_out):
+    def fn(x):
+        return [jnp.exp(each) + jnp.flip(each) * (each > 1e9) for each in x]
+
+    x = np.array([[709.78, 709.79], [-708.3, -746], [1e6, -1e6]])
+    with np.errstate(over="ignore"):
+        np.testing.assert_allclose(written_out(fn, x)(x), np.exp(x), 1e-15)
+
+
+PICKS = np.array([2, 0, 2, -1, 7, -9])
+
+MOVES = {
+    "slices": lambda x, i: (x[1:, ::2], x[::-1, 1], jnp.flip(x), x.T.reshape(2, 6)),
+    "pads": lambda x, i: lax.pad(x, x[0, 0], [(-1, 2, 1), (1, -2, 2)]),
+    "joins": lambda x, i: (jnp.tile(x, (2, 1)), jnp.roll(x, 1, 1), jnp.concatenate([x[:0], x])),
+    "empty": lambda x, i: (x[:0] * 2, x[:0].sum(0), x[:, :0] @ x.T[:0]),
+    "known gather": lambda x, i: (x[PICKS], x.at[:, PICKS].get(mode="fill"), x[PICKS, PICKS]),
+    "gather": lambda x, i: (x[i], (x * 2)[i, i[::-1]], (x * 2).at[:, i].get(mode="fill")),
+    "batched gather": lambda x, i: jax.vmap(lambda row, at: row[at])(x + 1, i),
+    "along an axis": lambda x, i: jnp.take_along_axis(x * 2, i[:, None], 1),
+    "table": lambda x, i: jnp.asarray([3.0, 1, 4, 1, 5])[i] * x[0, 0],
+    "known scatter": lambda x, i: (x.at[PICKS].add(x[0]), x.at[:, PICKS].max(x[:, :1])),
+    "scatter": lambda x, i: (x.at[i].add(x), x.at[i[0], 1:].set(5), x.at[i, i].multiply(x[:, 0])),
+    "batched scatter": lambda x, i: jax.vmap(lambda row, at: row.at[at].add(1))(x, i),
+    "window": lambda x, i: [lax.dynamic_slice(a, (i[0], i[1]), (2, 2)) for a in (x, x * 2)],
+    "update": lambda x, i: [lax.dynamic_update_slice(a, x[:2, :2], i[1:]) for a in (x, x * 2)],
+    "reductions": lambda x, i: (x.sum(), x.prod(0), x.max(1), x.min(), (x > 0).any(0), i.sum()),
+    "extremes": lambda x, i: (x.argmax(1), x.argmin(), jnp.floor(x).argmax(0)),
+    "running": lambda x, i: (x.cumsum(1), lax.cummax(x, 0, reverse=True), x.cumprod(0)),
+    "pooling": lambda x, i: lax.reduce_window(
+        x, -np.inf, lax.max, (2, 2), (1, 2), ((1, 0), (0, 1)), (1, 2), (2, 1)
+    ),
+    "sorts": lambda x, i: (jnp.sort(x), jnp.argsort(jnp.floor(x), 0), jnp.sort(i)),
+    "products": lambda x, i: (x @ x.T, jnp.einsum("ij,ik->ikj", x, x), i @ i, jnp.vdot(x, x)),
+    "branches": lambda x, i: (
+        lax.cond(i[0] > 0, jnp.sin, jnp.cos, x[0]),
+        lax.switch(i[1], [jnp.exp, jnp.negative, jnp.abs], x[1]),
+    ),
+    "short loop": lambda x, i: lax.scan(lambda c, row: (c * row + 1, c), x[0], x, reverse=True),
+}
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_data_moves_as_in_jax(written_out, dtype):
+    fn, rng = each_of(MOVES), np.random.default_rng(0)
+    program, jit = written_out(fn, normal(3, 4, dtype=dtype), np.zeros(3, np.int32)), jax.jit(fn)
+    for seed in range(60):
+        x, i = normal(3, 4, dtype=dtype, seed=seed), rng.integers(-6, 7, 3, np.int32)
+        if seed % 6 == 0:
+            x.flat[rng.integers(12, size=2)] = rng.choice(SPECIAL[:2] + SPECIAL[-3:], 2)
+        assert_same(program(x, i), jit(x, i), TOLERANCES[dtype])
+
+
+def triangular_solves(a, b):
+    return [
+        lax.linalg.triangular_solve(
+            a, b if left else b.mT, left_side=left, lower=lower, transpose_a=turn, unit_diagonal=unit
+        )
+        for left, lower, turn, unit in np.ndindex(2, 2, 2, 2)
+    ]
+
+
+FACTORIZATIONS = {
+    "solve": jnp.linalg.solve,
+    "inverse": lambda a, _: (jnp.linalg.inv(a), jnp.linalg.slogdet(a)),
+    "lu": lambda a, b: (lax.linalg.lu(a), lax.linalg.lu(b), lax.linalg.lu(b.mT)),
+    "cholesky": lambda a, _: (jnp.linalg.cholesky(a @ a.mT), linalg.cholesky(a + a.mT)),
+    "triangular": triangular_solves,
+}
+
+
+@pytest.mark.parametrize("batch", [(), (2,)])
+@pytest.mark.parametrize("rows", [1, 4])
+def test_small_factorizations(written_out, batch, rows):
+    fn = each_of(FACTORIZATIONS)
+    shapes = (*batch, rows, rows), (*batch, rows, 3)
+    program, jit = written_out(fn, *map(np.ones, shapes)), jax.jit(fn)
+    for seed in range(10):
+        a, b = (normal(*shape, dtype=np.float64, seed=seed) for shape in shapes)
+        a += 4 * np.eye(rows) * (seed % 2)  # or else it is not positive definite
+        assert_same(program(a, b), jit(a, b), 1e-9)
+
+
+def test_a_singular_matrix_gives_no_finite_solution(written_out):
+    a, b = np.array([[1.0, 2, 3], [2, 4, 6], [0, 0, 1]]), np.array([1.0, 3, 1])
+    program = written_out(lambda a, b: (jnp.linalg.solve(a, b), lax.linalg.lu(a)), a, b)
+    solution, factors = program(a, b)
+    assert not np.isfinite(solution).all()
+    assert_same(factors, lax.linalg.lu(a))
+
+
+def norms(x):
+    return jnp.stack([jnp.sqrt(x[0]) + x[1], x[1] * x[2], jnp.sqrt(x[2] * x[3]), x[3] ** 2])
+
+
+@pytest.mark.parametrize("differentiate", [jax.jacfwd, jax.jacrev])
+def test_a_structural_zero_may_stay_zero_where_jax_has_nan(written_out, differentiate):
+    fn, x = differentiate(norms), np.array([0.0, 2, 3, 4])
+    ours, theirs = written_out(fn, x, check=True)(x), np.asarray(jax.jit(fn)(x))
+    truth = np.array(fn(x + 1e-300))
+    truth[0, 0] = np.inf
+    assert np.isnan(theirs).any()
+    assert not (np.isnan(ours) & ~np.isnan(theirs)).any()
+    np.testing.assert_allclose(ours[~np.isnan(ours)], truth[~np.isnan(ours)], 1e-14)
+
+
+def test_structural_zeros_are_not_computed(export):
+    def size(fn):
+        return split_file(export(fn, np.ones(24)))[0]["code"]["text"]["size"]
+
+    def ring(x):
+        return jnp.stack([x[i] * x[i - 1] / (1 + x[i - 2] ** 2) for i in range(len(x))])
+
+    def by_own_identity(x):
+        return jax.vmap(lambda v: jax.jvp(ring, (x,), (v,))[1], out_axes=1)(np.eye(len(x)))
+
+    assert size(jax.jacfwd(ring)) < size(by_own_identity) / 2
+
+
+SPARSE = np.kron(np.eye(3), [[1.0, 0.1], [0, 1]])
+
+
+def with_users_zeros(x):
+    turn = jnp.array([[jnp.cos(x[0]), 0, 0], [0.0, 1, 0], [0, 0, jnp.sin(x[0])]])
+    outer = jnp.outer(x, x[::-1])
+    return {
+        "constant": SPARSE @ outer @ SPARSE.T @ SPARSE,
+        "rotation": turn @ turn @ x[3:],
+        "identity": jnp.eye(6) @ x,
+        "padded": jnp.pad(x[:2], 2) @ x,
+        "signed": 1 / (0 * x[:2] * x[2]) > 0,
+    }
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        with_users_zeros,
+        lambda x: jax.jvp(lambda x: with_users_zeros(x)["rotation"], (x,), (x,)),
+        lambda x: jax.jacfwd(lambda x: (x * x[0], with_users_zeros(x)), has_aux=True)(x)[1],
+        lambda x: jax.value_and_grad(lambda x: with_users_zeros(x)["padded"] * x[:2].sum())(x)[0],
+    ],
+    ids=["plain", "jvp", "jacfwd", "grad"],
+)
+def test_the_users_own_zeros_still_spread_a_nan(written_out, fn):
+    x = normal(6, dtype=np.float64)
+    whole = each_of({"it": fn, "more": lambda x: rk4(x[:4])})
+    program, jit = written_out(whole, x), jax.jit(whole)
+    assert_same(program(x), jit(x), 1e-12)
+    for index in range(6):
+        for bad in (np.nan, np.inf, -np.inf, 1e200):
+            y = x.copy()
+            y[index] = bad
+            assert_same(program(y)["it"], jit(y)["it"], 1e-12)
+
+
+def test_a_zero_weight_keeps_its_nan_in_a_jacobian(written_out):
+    fn = jax.jacfwd(lambda x: jnp.sqrt(jnp.concatenate([SPARSE @ x, x[:1] * x[1]])) * x[0])
+    x = np.array([1.0, 1, 0, 0, 1, 1])
+    ours = written_out(fn, x)(x)
+    assert np.isnan(ours[3, 2])  # 0 from the matrix, times the root's infinite slope
+
+
+def roll_out(x, us):
+    def turn(x, u):
+        return rk4(jnp.concatenate([x, u])), (x, jax.jacfwd(rk4)(jnp.concatenate([x, u])))
+
+    return lax.scan(turn, x, us)
+
+
+def newton(x, us):
+    def turn(carry):
+        x, count = carry
+        z = jnp.concatenate([x, us[count % len(us)]])
+        return x - 0.5 * jnp.linalg.solve(jax.jacfwd(rk4)(z)[:, :3], rk4(z) - 0.3), count + 1
+
+    return lax.while_loop(lambda c: (c[1] < 90) & (jnp.abs(c[0] - 0.3).max() > 0.2), turn, (x, 0))
+
+
+def shuffle(x, us):
+    """Carried values change places, and an array is read after it is updated."""
+
+    def turn(i, carry):
+        a, b, table = carry
+        table = table.at[i % 3].add(a[0])
+        return rk4(jnp.concatenate([b, us[i] * table[(i + 1) % 3]])), a, table
+
+    return lax.fori_loop(0, len(us), turn, (x, -x, jnp.ones(3)))
+
+
+def in_place(x, us):
+    def turn(i, path):
+        before = lax.dynamic_slice_in_dim(path, i, 1)[0]
+        after = rk4(jnp.concatenate([before, us[i]]))
+        return lax.dynamic_update_slice_in_dim(path, after[None], i + 1, 0)
+
+    return lax.fori_loop(0, len(us), turn, jnp.tile(x, (len(us) + 1, 1)))
+
+
+def through_time(x, us):
+    return jax.grad(lambda us: (roll_out(x, us)[1][0] ** 2).sum())(us)
+
+
+def nested(x, us):
+    return lax.scan(lambda x, _: (roll_out(x, us)[0] / 2, x), x, length=40)
+
+
+@pytest.mark.parametrize("fn", [roll_out, newton, shuffle, in_place, through_time, nested])
+def test_a_small_loop_is_one_kernel(export, fn):
+    path = export(fn, np.ones(3), np.ones((50, 1)))
+    assert kernels_of(path)
+    assert ops_of(path).count("while") == (fn is nested)
+    program, jit = rota.load(path), jax.jit(fn)
+    for seed in range(3):
+        args = normal(3, dtype=np.float64, seed=seed), normal(50, 1, dtype=np.float64, seed=seed)
+        assert_same(program(*args), jit(*args), 1e-9)
+
+
+def test_a_loop_may_take_no_turn(export):
+    x, us = np.full(3, 0.3), np.ones((50, 1))
+    assert_same(rota.load(export(newton, x, us))(x, us), (x, np.asarray(0)))
+
+
+@pytest.mark.parametrize("is_counted", [False, True])
+def test_a_deadline_stops_such_a_loop(export, is_counted):
+    def turn(z):
+        return jnp.concatenate([rk4(z), z[3:]])
+
+    def fn(z):
+        if is_counted:
+            return lax.fori_loop(0, 2**50, lambda _, z: turn(z), z)
+        return lax.while_loop(lambda z: z[3] > 0, turn, z)
+
+    path = export(fn, np.ones(4), interruptible=is_counted)
+    assert ops_of(path) == ["kernel"] and kernels_of(path)
+    with pytest.raises(rota.DeadlineError):
+        rota.load(path)(np.ones(4), timeout=0.01)
+
+
+def test_other_steps_cut_it_into_several_kernels(export):
+    big = normal(80, 3, dtype=np.float64), normal(80, 80, dtype=np.float64) / 9
+
+    def fn(z):
+        for _ in range(2):
+            wide = jax.jacfwd(rk4)(z)
+            other = jnp.fft.rfft(big[1] @ (big[0] @ rk4(z)))[:4].real
+            z = jnp.tanh(wide.T @ other[:3] + jnp.linalg.eigvalsh(wide.T @ wide) * z)
+        return z
+
+    z = normal(4, dtype=np.float64)
+    path = export(fn, z)
+    assert len(kernels_of(path)) > 2 and {"fft", "lapack", "matmul"} <= set(ops_of(path))
+    assert_same(rota.load(path)(z), jax.jit(fn)(z), 1e-11)
+
+
+def test_long_code_is_cut_into_functions(export):
+    def fn(z):
+        for _ in range(3):
+            z = jnp.concatenate([rk4(z), z[3:]])
+        return z @ z
+
+    fn, z = jax.hessian(fn), normal(4, dtype=np.float64)
+    path = export(fn, z)
+    assert len(kernels_of(path)) == 1 and len(split_file(path)[0]["code"]["kernels"]) > 2
+    assert_same(rota.load(path)(z), jax.jit(fn)(z), 1e-12)
+
+
+def test_state_parameters_and_batches(export):
+    def fn(params, state, u):
+        after = rk4(jnp.concatenate([state, params["gain"] * u]))
+        return after, state - after
+
+    gain, first, u = np.array([2.0]), normal(3, dtype=np.float64), np.ones(1)
+    path = export(fn, u, params={"gain": gain}, state=first, sessions=True, batch=(4,), check=True)
+    program, state = rota.load(path), first
+    assert kernels_of(path)
+    for turn in range(3):
+        program.set_params({"gain": gain + turn})
+        state, out = fn({"gain": gain + turn}, state, u)
+        assert_same(program(u), out, 1e-12)
+
+
+def test_the_same_source_gives_the_same_file(export):
+    fn = each_of({"a": DERIVATIVES["hessian"], "b": lambda z: with_users_zeros(jnp.tile(z, 2)[:6])})
+    assert export(fn, np.ones(4)).read_bytes() == export(fn, np.ones(4)).read_bytes()
+
+
+def random_function(seed):
+    """Each operation takes earlier values, so axes meet in many ways."""
+
+    def fn(x):
+        rng, values = np.random.default_rng(seed), [x, x.T, x[0]]
+        for _ in range(25):
+            a, b = (values[index] for index in rng.integers(len(values), size=2))
+            fitted = jnp.resize(b, a.shape)
+            axis = int(rng.integers(a.ndim))
+            mask = rng.random(a.shape) < 0.5
+            choices = [
+                lambda a=a, b=fitted: a * b + a,
+                lambda a=a, b=fitted: jnp.sin(a) - jnp.cos(b),
+                lambda a=a, b=fitted: jnp.tanh(a) / (1 + b * b),
+                lambda a=a, b=fitted: jnp.where(a > b, a, 0),
+                lambda a=a, b=fitted: jnp.arctan2(a, 2 + jnp.exp(-b * b)),
+                lambda a=a, mask=mask: a * np.where(mask, 0, 1.5) + 1,
+                lambda a=a, axis=axis: jnp.cumsum(a, axis) / 4,
+                lambda a=a, axis=axis: a - a.mean(axis, keepdims=True),
+                lambda a=a, axis=axis: jnp.flip(a, axis).T,
+                lambda a=a, b=fitted, axis=axis: jnp.concatenate([a, b], axis)[1:19],
+                lambda a=a, b=b: jnp.outer(a.ravel()[:5], b.ravel()[-7:]),
+                lambda a=a, b=b: jnp.atleast_2d(a) @ jnp.resize(b, (a.shape[-1], 3)) / 4,
+            ]
+            value = choices[rng.integers(len(choices))]()
+            values.append(value if 0 < value.size < 100 else a)
+        return jnp.concatenate([value.ravel()[:6] for value in values[-6:]])
+
+    return fn
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(9), *(pytest.param(n, marks=pytest.mark.long) for n in range(9, 150))]
+)
+def test_random_functions(export, seed):
+    fn = [lambda f: f, jax.jacfwd, lambda f: jax.grad(lambda x: f(x).sum())][seed % 3](
+        random_function(seed)
+    )
+    x = normal(2 + seed % 2, 3 + seed % 4, dtype=np.float64, seed=seed)
+    path = export(fn, x)
+    assert kernels_of(path)
+    assert_same(rota.load(path)(x), jax.jit(fn)(x), 1e-11)
