@@ -24,7 +24,7 @@ def x64():
 
 
 def kernels_of(path):
-    return [step for step in steps_of(path) if step.get("kernel", "").startswith("straight_line")]
+    return [step for step in steps_of(path) if "straight_line" in step.get("kernel", "")]
 
 
 @pytest.fixture
@@ -125,6 +125,7 @@ FLOAT_OPERATIONS = {
     "by a constant": lambda a, _: a / 3,
     "by zero": lambda a, _: a / 0,
     "times zero": lambda a, _: a * 0,
+    "many steps": lambda a, b: [jnp.stack([a, b * n]) for n in range(1, 50)],
     "masked": lambda a, b: a * (b > 0),
     "log of exp": lambda a, _: jnp.log(jnp.exp(a)),
     "ratio of exps": lambda a, b: jnp.exp(a) / jnp.exp(b),
@@ -134,7 +135,7 @@ FLOAT_OPERATIONS = {
 
 def assert_close_with_signs(actual, expected, dtype):
     for name, theirs in expected.items():
-        ours, theirs = actual[name], np.asarray(theirs)
+        ours, theirs = np.asarray(actual[name]), np.asarray(theirs)
         assert ours.dtype == theirs.dtype
         if ours.dtype.kind != "f":
             np.testing.assert_array_equal(ours, theirs, name)
@@ -164,7 +165,9 @@ def test_constants_fold_to_what_a_call_gives(written_out, dtype):
 
     x = dtype(0.3)
     given = (np.concatenate([[x], each]) for each in (known, np.roll(known, 3)))
-    assert_close_with_signs(written_out(fn, x)(x), jax.jit(each_of(FLOAT_OPERATIONS))(*given), dtype)
+    assert_close_with_signs(
+        written_out(fn, x)(x), jax.jit(each_of(FLOAT_OPERATIONS))(*given), dtype
+    )
 
 
 INTEGER_OPERATIONS = {
@@ -286,7 +289,12 @@ def test_data_moves_as_in_jax(written_out, dtype):
 def triangular_solves(a, b):
     return [
         lax.linalg.triangular_solve(
-            a, b if left else b.mT, left_side=left, lower=lower, transpose_a=turn, unit_diagonal=unit
+            a,
+            b if left else b.mT,
+            left_side=left,
+            lower=lower,
+            transpose_a=turn,
+            unit_diagonal=unit,
         )
         for left, lower, turn, unit in np.ndindex(2, 2, 2, 2)
     ]
@@ -322,7 +330,7 @@ def test_a_singular_matrix_gives_no_finite_solution(written_out):
 
 
 def norms(x):
-    return jnp.stack([jnp.sqrt(x[0]) + x[1], x[1] * x[2], jnp.sqrt(x[2] * x[3]), x[3] ** 2])
+    return jnp.concatenate([jnp.sqrt(x[:1]) + x[1], jnp.sqrt(x[2:3] * x[3]), rk4(x)])
 
 
 @pytest.mark.parametrize("differentiate", [jax.jacfwd, jax.jacrev])
@@ -336,17 +344,15 @@ def test_a_structural_zero_may_stay_zero_where_jax_has_nan(written_out, differen
     np.testing.assert_allclose(ours[~np.isnan(ours)], truth[~np.isnan(ours)], 1e-14)
 
 
-def test_structural_zeros_are_not_computed(export):
-    def size(fn):
-        return split_file(export(fn, np.ones(24)))[0]["code"]["text"]["size"]
+def test_structural_zeros_are_not_computed(written_out):
+    """So only the first output, which needs the root's slope, is touched by its infinity."""
 
-    def ring(x):
-        return jnp.stack([x[i] * x[i - 1] / (1 + x[i - 2] ** 2) for i in range(len(x))])
+    def fn(x):
+        return jnp.stack([jnp.sqrt(x[0]), *(x[i] / (1 + x[i - 1] ** 2) for i in range(2, 12))])
 
-    def by_own_identity(x):
-        return jax.vmap(lambda v: jax.jvp(ring, (x,), (v,))[1], out_axes=1)(np.eye(len(x)))
-
-    assert size(jax.jacfwd(ring)) < size(by_own_identity) / 2
+    x = np.arange(12.0)
+    assert np.isnan(jax.jit(jax.jacrev(fn))(x)[1:, 0]).all()
+    np.testing.assert_array_equal(written_out(jax.jacrev(fn), x)(x)[5:, 0], 0)
 
 
 SPARSE = np.kron(np.eye(3), [[1.0, 0.1], [0, 1]])
@@ -466,7 +472,7 @@ def test_a_deadline_stops_such_a_loop(export, is_counted):
     path = export(fn, np.ones(4), interruptible=is_counted)
     assert ops_of(path) == ["kernel"] and kernels_of(path)
     with pytest.raises(rota.DeadlineError):
-        rota.load(path)(np.ones(4), timeout=0.01)
+        rota.load(path).call(np.ones(4), timeout=0.01)
 
 
 def test_other_steps_cut_it_into_several_kernels(export):

@@ -75,6 +75,8 @@ def _power(a: Array, b: Array) -> Array:
             return a * a
         case [3]:
             return a * a * a
+        case [0.5]:
+            return a.apply("eq", -np.inf).select(a.like(np.inf), a.apply("sqrt").apply("abs"))
         case [-1]:
             return a.reciprocal()
     return a.apply("pow", b)

@@ -10,7 +10,7 @@ from rota._xla.scalar.trace import Array, join
 
 # Past these orders Rota's own routines are as quick. Each exchange of rows costs a select for
 # every row that it might take.
-MOST_ROWS = {"potrf": 16, "trsm": 16, "getrf": 6}
+LARGEST = {"potrf": 16, "trsm": 16, "getrf": 6}
 
 _INFO = np.dtype(np.int32)
 

@@ -88,6 +88,8 @@ class _Loop:
 
     def replace(self, elements: int) -> bool:
         """Unless that would gain nothing. `elements` are those of a turn."""
+        if not any(list(self._loop.results[index].uses) for index in self._carried):
+            return False
         evaluation, groups = self._evaluation, (self._first, self._test, self._turn)
         room = self._scope.aim.vector_bytes
         builder = Vectorizer(evaluation.trace, [*itertools.chain(*groups)], room)

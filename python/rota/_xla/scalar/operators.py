@@ -24,6 +24,11 @@ def _round(a: Any) -> Any:
     return whole + np.sign(a) if abs(a - whole) == 0.5 else np.rint(a)
 
 
+def _power(a: Any, b: Any) -> Any:
+    """For one exponent of a half, NumPy takes a square root, which differs at -0 and -inf."""
+    return np.power([a, a], [b, b])[0]
+
+
 def _maximum(a: Any, b: Any) -> Any:
     return (b if np.signbit(a) else a) if a == b else np.maximum(a, b)
 
@@ -43,7 +48,7 @@ def convert(value: Any, type_: np.dtype[Any]) -> Any:
 # These are named as in libm.
 _LIBM: dict[str, Callable[..., Any]] = {
     "acosh": np.arccosh, "asinh": np.arcsinh, "atanh": np.arctanh, "cbrt": np.cbrt, "cosh": np.cosh,
-    "erf": math.erf, "fmod": np.fmod, "pow": np.power, "sinh": np.sinh,
+    "erf": math.erf, "fmod": np.fmod, "pow": _power, "sinh": np.sinh,
 }  # fmt: skip
 # So are these, which `elementary` writes in line.
 _IN_LINE: dict[str, Callable[..., Any]] = {

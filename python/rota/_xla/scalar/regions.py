@@ -23,6 +23,7 @@ from rota._xla.scalar.trace import MOST_ELEMENTS, TooLongError, UnfitError
 from rota._xla.scalar.vectorizer import Vectorizer
 
 _LEAST_SAVED_STEPS = 2
+_MOST_COPIED = 128  # elements of a view that a block returns, for which XLA would need a step
 _MOST_WITH_SHORTCUT, _MOST_SHORTCUT_SHARE = 30_000, 0.9  # instructions, and of those
 # Where the average operation has more elements than this, and few are zeros, loops are quicker.
 _MOST_MEAN_ELEMENTS = 400
@@ -115,7 +116,7 @@ class _Region:
                 depth = max(depth, self._depths.get(value, 0))
             elif not (tensor := self._scope.sparse.tensor(value)).size:
                 self._empty[value] = None
-            elif self._is_view(value):
+            elif self._is_view(value) and (operation.results or tensor.size > _MOST_COPIED):
                 self._views[value] = self._keep(graph.producer(value))
                 depth = max(depth, self._views[value])
             else:
@@ -200,7 +201,10 @@ class _Region:
             else:
                 dead.append(operation)
         for value, successor in successors.items():
-            value.replace_all_uses_with(successor)
+            if value not in self._views:
+                value.replace_all_uses_with(successor)
+        for index, value in enumerate(list(ending.operands)):
+            ending.operands[index] = successors.get(value, value)
         for operation in reversed(dead):
             self._scope.erase(operation)
         for _, operation in sorted(order, key=lambda pair: pair[0]):

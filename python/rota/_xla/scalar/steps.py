@@ -9,7 +9,7 @@ import numpy as np
 from rota._xla import graph
 from rota._xla.calls import Calls
 from rota._xla.scalar import interpreter, loops, regions
-from rota._xla.scalar.scope import Scope, Aim
+from rota._xla.scalar.scope import Aim, Scope
 
 
 def _open_calls(shared: Scope, parent: Any) -> None:

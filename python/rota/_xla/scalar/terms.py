@@ -19,6 +19,8 @@ Site = tuple[Any, ...]
 
 _DELAYS = {op: 3 + 2 * operator.cost for op, operator in OPERATORS.items()}
 
+_EXACT = ("abs", "bitcast", "copysign", "neg")
+
 STRUCTURAL = "structural"  # the detail of a zero that differentiation put in
 
 
@@ -171,7 +173,10 @@ class Graph:
             return simpler
         if lanes == 1 and all(each.value is not None for each in operands):
             values = [each.value for each in operands] + [type_] * (op in CASTS)
-            return self.constant(OPERATORS[op].fold(*values), type_)
+            value = type_.type(OPERATORS[op].fold(*values))
+            is_rounded = type_.kind == "f" and op not in _EXACT
+            is_flushed = is_rounded and abs(value) < np.finfo(type_).tiny  # as a call would
+            return self.constant(value * 0 if is_flushed else value, type_)
         return Term(self, op, type_, lanes, operands, None)
 
     def _simplified(self, op: str, type_: Type, operands: tuple[Term, ...]) -> Term | None:
