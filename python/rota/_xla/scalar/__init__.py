@@ -1,6 +1,8 @@
 """Writes work on small arrays out as straight-line code.
 
-`regions` finds the work, and `loops` the loops that are all of it. `interpreter` records it in a
-`trace`, whose elements are `terms`. `axes` chooses what goes in a vector's lanes, and `vectorizer`
-builds the terms again with those. `schedule` puts them in order, and `emitter` writes LLVM IR.
+`steps` goes through a module. `survey` tells what is small, `regions` connects it, and `loops` takes
+the loops that hold nothing else. `interpreter` records such work in a `trace`, whose elements are
+`terms`. `axes` chooses what goes in a vector's lanes, `vectorizer` builds the terms again with
+those, and `costs` says whether they beat XLA. `shortcut` leaves out the user's zeros. `schedule`
+puts the terms in order, and `emitter` writes LLVM IR. `lines` and `tape` keep where each came from.
 """

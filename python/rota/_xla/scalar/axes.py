@@ -23,6 +23,7 @@ from rota._xla.views import View
 Axis = tuple[Node, int]
 
 _LEAST_SHARE = 0.01  # of all the work, for a family to be tried
+_LEAST_OVERHEAD = 1.25  # of moves and of lanes that are left empty
 _MOST_RIVALS = 3  # of the families that share most of their nodes
 _MOST_TRIED_ELEMENTS, _MOST_TRIALS = 1 << 21, 24  # in all
 
@@ -121,9 +122,10 @@ class Choice(NamedTuple):
 
 
 def vectorize(
-    builder: Vectorizer, cost: Callable[[Sequence[Store]], float] = vectorizer.cost
-) -> Choice:
-    """Tries the families with the most work first, and keeps those that lower the cost."""
+    builder: Vectorizer, most: float, cost: Callable[[Sequence[Store]], float] = vectorizer.cost
+) -> list[list[Store]] | None:
+    """The stores of each output, unless they would cost more than `most`. It tries the families
+    with the most work first, and keeps those that lower the cost."""
 
     def attempt(packings: dict[Node, Packing]) -> Choice:
         stores = builder.stores(packings)
@@ -132,7 +134,11 @@ def vectorize(
     def weight(family: Any) -> float:
         return sum(work[node].cost for node in family)
 
-    best, work = attempt({}), _work(builder)
+    work = _work(builder)
+    in_vectors = sum(each.cost * max(node.type.itemsize, 4) for node, each in work.items())
+    if _LEAST_OVERHEAD * in_vectors / builder.vector_bytes > most:
+        return None
+    best = attempt({})
     families, least = _families(builder.trace.nodes, work), _LEAST_SHARE * weight(work)
     trials = min(_MOST_TRIALS, max(_MOST_RIVALS, _MOST_TRIED_ELEMENTS // builder.trace.size))
     while trials > 0:
@@ -147,4 +153,4 @@ def vectorize(
             best, trials = min(best, choice, key=lambda each: each.cost), trials - 1
             if choice.cost >= before.cost:
                 families = [each for each in families if each is not family]
-    return best
+    return best.stores if best.cost <= most else None

@@ -7,12 +7,13 @@ from rota._xla.scalar.operators import OPERATORS
 from rota._xla.scalar.vectorizer import Vectorizer
 
 LEAST_OPERATIONS = 6
-MOST_INSTRUCTIONS = 100_000  # of a region. LLVM takes about 10 s for as many.
+MOST_STRAIGHT_INSTRUCTIONS = 100_000  # of a region. LLVM takes about 10 s for as many.
 # XLA makes one kernel of a loop that computes fewer elements in a turn.
 LEAST_LOOPED_ELEMENTS = 128
 
 STEP = 60
 _FROM_LIBM, _LIBM_CALL = ("atan2", "cbrt", "cos", "fmod", "pow", "sin"), 70
+_INTEGER_DIVISION = 20
 _MEMORY_SHARE = 1.5  # XLA's kernels load and store what would stay in registers
 # Longer code does not stay decoded, and then runs this much slower.
 _MOST_DECODED, _DECODING = 4000, 1.6
@@ -29,12 +30,15 @@ def in_xla(interpreter: Interpreter, builder: Vectorizer) -> float:
         operator, count = OPERATORS[node.op], node.operands[0].size
         if node.op in _FROM_LIBM:
             total += count * _LIBM_CALL
+        elif node.op in ("div", "rem") and node.type.kind != "f":
+            total += count * _INTEGER_DIVISION
         else:
             vectors = count * node.type.itemsize / builder.vector_bytes
             total += _MEMORY_SHARE * min(operator.cost, OPERATORS["exp"].cost) * max(vectors, 1)
     return total
 
 
-def is_gain(instructions: float, steps: int, theirs: float) -> bool:
-    ours = instructions * (_DECODING if instructions > _MOST_DECODED else 1) + steps * STEP
-    return instructions <= MOST_INSTRUCTIONS and ours < _MARGIN * theirs
+def most_instructions(theirs: float, steps: int) -> float:
+    """With which that many kernels are still clearly quicker."""
+    room = _MARGIN * theirs - steps * STEP
+    return min(max(min(room, _MOST_DECODED), room / _DECODING), MOST_STRAIGHT_INSTRUCTIONS)

@@ -32,6 +32,7 @@ class Stored:
     trace: Trace
     buffer: Buffer
     view: View
+    is_writable: bool = False  # a loop carries it
     writes: tuple[Write, ...] = ()
 
     @property
@@ -55,6 +56,10 @@ class Stored:
         """The offsets that it writes, and what is added to them."""
         windows = _Windows(write.starts, write.part.shape)
         return windows.offsets(self.view.strides), windows.base(self.view.strides)
+
+
+def whole(item: Array | Stored) -> Array:
+    return item.whole if isinstance(item, Stored) else item
 
 
 def _offsets(shape: Sequence[int], strides: Sequence[int]) -> NDArray[Any]:
@@ -112,7 +117,7 @@ def _read(source: Array | Stored, windows: _Windows) -> Array:
         if (known := base.values) is not None:
             return source.trace.load(source.buffer, offsets + known)
         return source.trace.load(source.buffer, offsets, base)
-    flat = (source.whole if isinstance(source, Stored) else source).moved(np.ravel)
+    flat = whole(source).moved(np.ravel)
     strides = View.dense(source.shape).strides
     offsets, (first, *others) = windows.offsets(strides), windows.bases(source.shape)
     result, base = flat[offsets + first], windows.base(strides) if others else flat
@@ -161,9 +166,9 @@ def dynamic_update_slice(
     target: Array | Stored, part: Array, starts: Sequence[Array]
 ) -> Array | Stored:
     starts = _within(starts, part.shape, target.shape)
-    if isinstance(target, Stored):
+    if isinstance(target, Stored) and target.is_writable:
         return dataclasses.replace(target, writes=(*target.writes, Write(starts, part)))
-    return _write(target, _Windows(starts, part.shape), part, None)
+    return _write(whole(target), _Windows(starts, part.shape), part, None)
 
 
 class Axes(NamedTuple):

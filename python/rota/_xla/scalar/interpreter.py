@@ -15,7 +15,7 @@ from jaxlib.mlir.dialects import stablehlo
 
 from rota._xla import graph
 from rota._xla.scalar import elementwise, indexing, lapack, survey
-from rota._xla.scalar.indexing import Stored
+from rota._xla.scalar.indexing import Stored, whole
 from rota._xla.scalar.survey import Survey, Tensor
 from rota._xla.scalar.terms import BOOL
 from rota._xla.scalar.trace import Array, Trace, UnfitError, join
@@ -37,10 +37,6 @@ def is_seed(operation: Any) -> bool:
     if operation.name != "stablehlo.convert" or graph.element(operation.operands[0]) != "i1":
         return False
     return SEED_SCOPE in graph.name_of(operation)
-
-
-def whole(item: Item) -> Array:
-    return item.whole if isinstance(item, Stored) else item
 
 
 def _padded(a: Array, value: Array, *edges: Sequence[int]) -> Array:

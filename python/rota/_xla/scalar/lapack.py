@@ -34,7 +34,7 @@ def potrf(letters: Mapping[str, str], a: Array) -> list[Array]:
         row = upper[..., k, k:]
         for above in range(k):
             row = row - upper[..., above, k, None] * upper[..., above, k:]
-        failures.append(~a.like(0).apply("lt", row[..., 0]))
+        failures.append(row[..., 0].apply("le", 0))
         root = row[..., :1].apply("sqrt")
         row = join(np.concatenate, [root, row[..., 1:] * root.reciprocal()], -1)
         upper = upper.replaced(np.s_[..., k, k:], row)

@@ -10,8 +10,7 @@ from rota._xla import graph, polling, unrolling
 from rota._xla.calls import Operand
 from rota._xla.scalar import axes, costs, regions, scope, survey, vectorizer
 from rota._xla.scalar.emitter import Kernel
-from rota._xla.scalar.indexing import Stored
-from rota._xla.scalar.interpreter import whole
+from rota._xla.scalar.indexing import Stored, whole
 from rota._xla.scalar.schedule import Schedule, Stage, schedule
 from rota._xla.scalar.scope import Evaluation, Result, Scope
 from rota._xla.scalar.terms import BOOL, Buffer, Store, Term, in_order, reachable
@@ -51,7 +50,9 @@ class _Loop:
             tensor = shared.sparse.tensor(operand)
             if returned[index] != body.arguments[index] and tensor.size:
                 buffer = Buffer(tensor.type, tensor.size)
-                self._carried[index] = Stored(evaluation.trace, buffer, View.dense(tensor.shape))
+                self._carried[index] = Stored(
+                    evaluation.trace, buffer, View.dense(tensor.shape), True
+                )
         items = [
             self._carried.get(n) or evaluation.get(each) for n, each in enumerate(loop.operands)
         ]
@@ -93,18 +94,18 @@ class _Loop:
         evaluation, groups = self._evaluation, (self._first, self._test, self._turn)
         room = self._scope.aim.vector_bytes
         builder = Vectorizer(evaluation.trace, [*itertools.chain(*groups)], room)
-        stores = iter(axes.vectorize(builder).stores)
-        first, test, turn = ([s for _ in group for s in next(stores)] for group in groups)
-        steps = (
-            evaluation.kernels + len(self._turn) if elements >= costs.LEAST_LOOPED_ELEMENTS else 0
-        )
-        cost = vectorizer.cost(test + turn)
-        if not costs.is_gain(cost, 0, costs.in_xla(evaluation, builder) + steps * costs.STEP):
+        is_fused = elements < costs.LEAST_LOOPED_ELEMENTS
+        steps = 0 if is_fused else evaluation.kernels + len(self._turn)
+        most = costs.most_instructions(costs.in_xla(evaluation, builder) + steps * costs.STEP, 0)
+        once = sum(output.offsets.size for output in self._first)
+        if (found := axes.vectorize(builder, most + once)) is None:
             return False
+        stores = iter(found)
+        first, test, turn = ([s for _ in group for s in next(stores)] for group in groups)
         loaded = {term.detail[0] for term in reachable(test + turn) if term.op == "load"}
         changed = loaded & {each.buffer for each in self._carried.values()}
         stages = Stage(first, _invariants(test + turn, changed)), Stage(test), Stage(turn)
-        self._put(schedule(stages, room, changed), cost)
+        self._put(schedule(stages, room, changed), vectorizer.cost(test + turn))
         return True
 
     def _put(self, planned: Schedule, cost: float) -> None:

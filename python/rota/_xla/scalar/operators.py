@@ -63,7 +63,7 @@ OPERATORS = {
     "sub": Operator(np.subtract, 0.6),
     "mul": Operator(np.multiply, 0.6),
     "div": Operator(_divide, 5),
-    "rem": Operator(np.fmod, 8, by_lane=True),
+    "rem": Operator(np.fmod, 12, by_lane=True),
     "neg": Operator(np.negative, 0.3),
     "abs": Operator(np.abs),
     "max": Operator(_maximum, 3),

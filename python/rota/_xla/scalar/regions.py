@@ -19,7 +19,7 @@ from rota._xla.scalar.scope import Evaluation, Result, Scope
 from rota._xla.scalar.shortcut import Shortcut
 from rota._xla.scalar.survey import Size, Survey
 from rota._xla.scalar.terms import Buffer, Store
-from rota._xla.scalar.trace import MOST_ELEMENTS, TooLongError, UnfitError
+from rota._xla.scalar.trace import MOST_TRACED, TooLongError, UnfitError
 from rota._xla.scalar.vectorizer import Vectorizer
 
 _LEAST_SAVED_STEPS = 2
@@ -62,7 +62,7 @@ def components(shared: Scope, found: Survey, block: Any) -> list[tuple[list[Any]
 
 def is_promising(size: Size, is_sparse: bool, is_looped: bool) -> bool:
     dense = max(survey.MOST_SPARSE_ELEMENTS, _MOST_MEAN_ELEMENTS * size.operations)
-    most = MOST_ELEMENTS if is_sparse else min(MOST_ELEMENTS, dense)
+    most = MOST_TRACED if is_sparse else min(MOST_TRACED, dense)
     least = costs.LEAST_LOOPED_ELEMENTS if is_looped else 0
     return size.operations >= costs.LEAST_OPERATIONS and least <= size.elements <= most
 
@@ -142,11 +142,12 @@ class _Region:
         results = [result for each in stages.values() for result in each]
         outputs = [scope.output(r.buffer, evaluation.get(r.value), r[2]) for r in results]
         builder = Vectorizer(evaluation.trace, outputs, self._scope.aim.vector_bytes)
-        choice = axes.vectorize(builder, self._cost if len(stages) == 1 else vectorizer.cost)
         theirs = costs.in_xla(evaluation, builder) + (saved + len(stages)) * costs.STEP
-        if not costs.is_gain(choice.cost, len(stages), theirs):
+        most = costs.most_instructions(theirs, len(stages))
+        found = axes.vectorize(builder, most, self._cost if len(stages) == 1 else vectorizer.cost)
+        if found is None:
             return False
-        stores = iter(choice.stores)
+        stores = iter(found)
         self._put(
             stages, [Stage([s for _ in each for s in next(stores)]) for each in stages.values()]
         )

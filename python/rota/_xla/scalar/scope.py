@@ -13,8 +13,8 @@ from rota._xla.calls import Calls, Operand
 from rota._xla.products import Own
 from rota._xla.scalar import lines, survey
 from rota._xla.scalar.emitter import Kernel
-from rota._xla.scalar.indexing import Stored
-from rota._xla.scalar.interpreter import Interpreter, Item, whole
+from rota._xla.scalar.indexing import Stored, whole
+from rota._xla.scalar.interpreter import Interpreter, Item
 from rota._xla.scalar.survey import Survey
 from rota._xla.scalar.terms import Buffer
 from rota._xla.scalar.trace import UnfitError
@@ -60,7 +60,8 @@ class Scope:
         self.calls, self.aim = calls, aim
         self.functions = graph.functions(module)
         self.sparse = Survey(self.functions, survey.MOST_SPARSE_ELEMENTS)
-        self.dense = Survey(self.functions, survey.MOST_ELEMENTS)
+        self.dense = Survey(self.functions, survey.MOST_SMALL_ELEMENTS)
+        self.tiny = Survey(self.functions, survey.MOST_TINY_ELEMENTS)
         self.looped = Survey(self.functions, survey.MOST_SPARSE_ELEMENTS, reads_memory=True)
         # The values that come of constants alone, in order. An operation makes a poor key, since
         # its hash changes with its operands.

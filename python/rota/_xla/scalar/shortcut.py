@@ -6,6 +6,7 @@ factors, and the kernel runs the full code whenever the test fails.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -46,7 +47,7 @@ def _untested(factors: set[Term], terms: set[Term]) -> Iterator[Term]:
     factors = {each.operands[0] if each.op in ("splat", "extract") else each for each in factors}
     covered: set[Term] = set()
     for term in reversed(in_order(terms | reachable(factors))):
-        is_finite = term.value is not None and term.value - term.value == 0
+        is_finite = term.value is not None and math.isfinite(term.value)
         if term in factors and term not in covered and not is_finite:
             covered.add(term)
             yield term

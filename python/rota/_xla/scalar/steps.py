@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,7 @@ def _open_calls(shared: Scope, parent: Any) -> None:
 
 def _take_block(shared: Scope, block: Any, is_sparse: bool, is_looped: bool) -> None:
     tried: set[tuple[Any, ...]] = set()
-    for found in [shared.sparse] * is_sparse + [shared.dense]:
+    for found in [shared.sparse] * is_sparse + [shared.dense, shared.tiny]:
         for operations, size in regions.components(shared, found, block):
             key = (operations[0].results[0], size)
             if key not in tried and regions.is_promising(size, found is shared.sparse, is_looped):
@@ -46,8 +47,12 @@ def take_all(calls: Calls, module: Any, aim: Aim) -> None:
     is_sparse = any(map(interpreter.is_seed, graph.operations(module.operation)))
     _open_calls(shared, main)
     shared.find_statics(graph.operations(main))
-    with np.errstate(all="ignore"):
-        _take_block(shared, main.regions[0].blocks[0], is_sparse, is_looped=False)
+    gc.disable()  # terms are many, and form no cycles
+    try:
+        with np.errstate(all="ignore"):
+            _take_block(shared, main.regions[0].blocks[0], is_sparse, is_looped=False)
+    finally:
+        gc.enable()
     for value in reversed(list(shared.statics)):
         source = graph.producer(value) if value in shared.statics else None
         if source is not None and not any(list(result.uses) for result in source.results):

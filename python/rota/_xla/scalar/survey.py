@@ -14,7 +14,8 @@ from rota._xla.scalar import elementwise, lapack
 from rota._xla.scalar.terms import Type
 
 # Past this, loops and Rota's own steps are quicker, unless most elements are zeros.
-MOST_ELEMENTS, MOST_SPARSE_ELEMENTS = 1500, 1 << 15
+MOST_SMALL_ELEMENTS, MOST_SPARSE_ELEMENTS = 1500, 1 << 15
+MOST_TINY_ELEMENTS = 48  # for the work around a network's layers, where the whole does not gain
 # A dot may have this many products, or any number if its sums are short.
 _MOST_PRODUCTS, _MOST_SHORT_SUM = 4096, 16
 _MOST_SORTED = 8
@@ -135,7 +136,7 @@ class Survey:
         match name:
             case "dot_general":
                 depth = math.prod(given[0].shape[a] for a in graph.dot_axes(operation)[2])
-                is_short = depth <= _MOST_SHORT_SUM and self._most > MOST_ELEMENTS
+                is_short = depth <= _MOST_SHORT_SUM and self._most > MOST_SMALL_ELEMENTS
                 is_small = is_short or depth * made.size <= _MOST_PRODUCTS
                 is_padded = "rota.live" in graph.name_of(operation)
                 return 2 * depth * made.size if is_small and not is_padded else None

@@ -20,8 +20,8 @@ from rota._xla.scalar.terms import BOOL, Buffer, Graph, Site, Term, Type
 
 Elements = NDArray[np.intp]
 
-# Export spends about two microseconds on each.
-MOST_ELEMENTS = 1 << 21
+# Export spends about a microsecond on an element, and five more on a term.
+MOST_TRACED, MOST_TERMS = 1 << 21, 300_000
 
 
 class UnfitError(Exception):
@@ -45,7 +45,7 @@ class Node:
     site: Site
     first_term: int  # terms with lower numbers were there before it
 
-    @property
+    @functools.cached_property
     def size(self) -> int:
         return math.prod(self.shape)
 
@@ -74,7 +74,7 @@ class Trace:
         make: Callable[[], Sequence[Term]],
     ) -> Array:
         node = Node(op, type_, shape, operands, self.size, self.graph.site, self.graph.count)
-        if (end := self.size + node.size) > MOST_ELEMENTS:
+        if (end := self.size + node.size) > MOST_TRACED or self.graph.count > MOST_TERMS:
             raise TooLongError
         if end > len(self.terms):
             self.terms = np.resize(self.terms, 2 * end)
@@ -88,6 +88,9 @@ class Trace:
 
     def constant(self, values: Any, type_: Type) -> Array:
         values = np.asarray(values).astype(type_)
+        if values.size == 1:
+            term = self.graph.constant(values.flat[0], type_)
+            return self.record("constant", type_, values.shape, (), lambda: [term])
         bits, places = np.unique(values.ravel().view(f"u{type_.itemsize}"), return_inverse=True)
         terms = [self.graph.constant(value, type_) for value in bits.view(type_)]
         distinct = self.record("constant", type_, (len(terms),), (), lambda: terms)
