@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+import math
+from typing import Any
+
+from rota._xla import graph
 from rota._xla.scalar.interpreter import Interpreter
 from rota._xla.scalar.operators import OPERATORS
+from rota._xla.scalar.survey import Survey
 from rota._xla.scalar.vectorizer import Vectorizer
 
 LEAST_OPERATIONS = 6
@@ -18,6 +23,7 @@ _MEMORY_SHARE = 1.5  # XLA's kernels load and store what would stay in registers
 # Longer code does not stay decoded, and then runs this much slower.
 _MOST_DECODED, _DECODING = 4000, 1.6
 _MARGIN = 0.8
+_LEAST_SHARE = 0.04
 
 
 def in_xla(interpreter: Interpreter, builder: Vectorizer) -> float:
@@ -42,3 +48,26 @@ def most_instructions(theirs: float, steps: int) -> float:
     """With which that many kernels are still clearly quicker."""
     room = _MARGIN * theirs - steps * STEP
     return min(max(min(room, _MOST_DECODED), room / _DECODING), MOST_STRAIGHT_INSTRUCTIONS)
+
+
+def _bulk(operation: Any) -> int:
+    """The least that an operation which is not small costs."""
+    arrays = [
+        v for v in (*operation.operands, *operation.results) if str(v.type).startswith("tensor<")
+    ]
+    sizes = [math.prod(graph.shape(each)) for each in arrays]
+    if operation.name == "stablehlo.dot_general":
+        depth = math.prod(graph.shape(arrays[0])[a] for a in graph.dot_axes(operation)[2])
+        return depth * sizes[-1] // 16
+    return sizes[-1] // 8 if operation.name.removeprefix("stablehlo.") in graph.ELEMENTWISE else 0
+
+
+def has_small_share(found: Survey, block: Any) -> bool:
+    """Whether enough of a block's time is in small work, as it is not in a large model."""
+    small = large = 0.0
+    for operation in graph.children(block):
+        if size := found.measure(operation):
+            small += size.operations * STEP / 4 + size.elements / 4
+        else:
+            large += _bulk(operation)
+    return small > _LEAST_SHARE * large

@@ -31,6 +31,16 @@ _LAZY = frozenset({"call", "dynamic_slice", "dynamic_update_slice", "gather", "s
 _FUSED = frozenset({*elementwise.RULES, *survey.VIEWS, "bitcast_convert", "call", "compare"})
 _FUSED |= {"constant", "convert", "dynamic_slice", "iota"}
 _MOVES = frozenset({"concatenate", "gather", "pad", "scatter"})
+_INTERLEAVING = 8  # XLA then computes each element alone, and much of it again
+
+
+def interleaves(operation: Any) -> bool:
+    """Whether it stacks the rows of a batch from scalars, as a plant does under vmap."""
+    if operation.name != "stablehlo.concatenate" or len(operation.operands) < 3:
+        return False
+    *rows, width = graph.shape(operation.results[0])
+    is_last = operation.attributes["dimension"].value == len(rows)
+    return is_last and math.prod(rows) > 1 and width == len(operation.operands)
 
 
 def is_seed(operation: Any) -> bool:
@@ -101,7 +111,9 @@ class Interpreter(abc.ABC):
         if is_tangent and not (name == "call" or name == "while"):
             self._tangents.update(results)
         self.kernels += name not in _FUSED
-        self.moved += made[0].size if name in _MOVES else 0
+        self.moved += (
+            made[0].size * (name in _MOVES) * (_INTERLEAVING if interleaves(operation) else 1)
+        )
 
     def run_block(self, block: Any, arguments: Sequence[Item]) -> list[Item]:
         self.values.update(zip(block.arguments, arguments, strict=True))

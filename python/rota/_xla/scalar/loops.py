@@ -87,8 +87,8 @@ class _Loop:
             offsets, base = after.places(write)
             self._turn.append(Output(after.buffer, offsets, whole(write.part), base))
 
-    def replace(self, elements: int) -> bool:
-        """Unless that would gain nothing. `elements` are those of a turn."""
+    def replace(self, elements: int, turns: int, is_looped: bool) -> bool:
+        """Unless that would gain nothing. `elements` are those of a turn, and `turns` the fewest to expect."""
         if not any(list(self._loop.results[index].uses) for index in self._carried):
             return False
         evaluation, groups = self._evaluation, (self._first, self._test, self._turn)
@@ -96,7 +96,9 @@ class _Loop:
         builder = Vectorizer(evaluation.trace, [*itertools.chain(*groups)], room)
         is_fused = elements < costs.LEAST_LOOPED_ELEMENTS
         steps = 0 if is_fused else evaluation.kernels + len(self._turn)
-        most = costs.most_instructions(costs.in_xla(evaluation, builder) + steps * costs.STEP, 0)
+        theirs = costs.in_xla(evaluation, builder) + steps * costs.STEP
+        copies = sum(costs.STEP + _bytes(each.buffer) / 8 for each in self._carried.values())
+        most = costs.most_instructions(theirs - copies / turns * is_looped, 0)
         once = sum(output.offsets.size for output in self._first)
         if (found := axes.vectorize(builder, most + once)) is None:
             return False
@@ -145,9 +147,10 @@ def take(shared: Scope, loop: Any, is_sparse: bool, is_looped: bool) -> bool:
         return False
     if not is_sparse and size.elements > survey.MOST_SPARSE_ELEMENTS:
         return False
-    if is_looped and size.elements * (unrolling.turns(loop) or 1) < costs.LEAST_LOOPED_ELEMENTS:
+    turns = max(unrolling.turns(loop) or 1, 1)
+    if is_looped and size.elements * turns < costs.LEAST_LOOPED_ELEMENTS:
         return False
     try:
-        return _Loop(shared, loop).replace(size.elements)
+        return _Loop(shared, loop).replace(size.elements, turns, is_looped)
     except (TooLongError, UnfitError):
         return False

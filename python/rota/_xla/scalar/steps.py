@@ -9,7 +9,7 @@ import numpy as np
 
 from rota._xla import graph
 from rota._xla.calls import Calls
-from rota._xla.scalar import interpreter, loops, regions
+from rota._xla.scalar import costs, interpreter, loops, regions
 from rota._xla.scalar.scope import Aim, Scope
 
 
@@ -27,7 +27,8 @@ def _open_calls(shared: Scope, parent: Any) -> None:
 
 def _take_block(shared: Scope, block: Any, is_sparse: bool, is_looped: bool) -> None:
     tried: set[tuple[Any, ...]] = set()
-    for found in [shared.sparse] * is_sparse + [shared.dense, shared.tiny]:
+    surveys = [shared.sparse] * is_sparse + [shared.dense, shared.tiny]
+    for found in surveys if costs.has_small_share(surveys[0], block) else ():
         for operations, size in regions.components(shared, found, block):
             key = (operations[0].results[0], size)
             if key not in tried and regions.is_promising(size, found is shared.sparse, is_looped):
@@ -44,7 +45,8 @@ def _take_block(shared: Scope, block: Any, is_sparse: bool, is_looped: bool) -> 
 def take_all(calls: Calls, module: Any, aim: Aim) -> None:
     shared = Scope(calls, module, aim)
     main = shared.functions["main"]
-    is_sparse = any(map(interpreter.is_seed, graph.operations(module.operation)))
+    every = graph.operations(module.operation)
+    is_sparse = any(interpreter.is_seed(each) or interpreter.interleaves(each) for each in every)
     _open_calls(shared, main)
     shared.find_statics(graph.operations(main))
     gc.disable()  # terms are many, and form no cycles
