@@ -2,8 +2,10 @@
 #include "support.h"
 
 #include "base/checked.h"
+#include "base/float_mode.h"
 #include "base/tuning.h"
 
+#include <fenv.h>
 #include <float.h>
 #include <pthread.h>
 #include <stdalign.h>
@@ -180,6 +182,34 @@ TEST(denormals_are_flushed_inside_a_call_only) {
     float y = 1;
     assert_ok(call("square", ROTA_SCALAR(ROTA_F32, &x), ROTA_SCALAR(ROTA_F32, &y)));
     assert_true(y == 0 && x * x > 0);
+}
+
+/* Such calls take a shorter path. */
+TEST(a_lone_kernel_called_again_on_the_same_memory_is_checked_as_ever) {
+    alignas(64) float x = 0;
+    alignas(64) float y = 1;
+    rota_tensor input = ROTA_SCALAR(ROTA_F32, &x);
+    rota_tensor output = ROTA_SCALAR(ROTA_F32, &y);
+    for (int i = 0; i < 3; i++) {
+        x = (float)i;
+        assert_ok(call("square", input, output));
+        assert_true(y == x * x);
+    }
+    assert_fails(call("square", ROTA_SCALAR(ROTA_I32, &x), output), ROTA_INVALID, "expected f32");
+    assert_fails(call("square", input, ROTA_TENSOR(ROTA_F32, &y, 1)), ROTA_INVALID, "got f32[1]");
+    assert_fails(rota_call(instance, entry("square"), &input, 1, &output, 0, NULL, &error),
+                 ROTA_INVALID, "output");
+
+    static const int modes[] = {FE_UPWARD, FE_UPWARD, FE_DOWNWARD, FE_TONEAREST};
+    x = 1.1F;
+    for (size_t i = 0; i < ROTA_COUNT(modes); i++) {
+        fesetround(modes[i]);
+        rota_float_mode before = rota_float_mode_get();
+        rota_status status = call("square", input, output);
+        rota_float_mode after = rota_float_mode_get();
+        fesetround(FE_TONEAREST);
+        assert_true(status == ROTA_OK && after == before && y == 1.1F * 1.1F);
+    }
 }
 
 TEST(a_deadline_ends_an_endless_loop) {

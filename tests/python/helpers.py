@@ -19,6 +19,7 @@ COMMAND = ROOT / os.environ.get("ROTA_TEST_COMMAND", "build/rota")
 
 # XLA's kernels give the same bits, given the options that the exporter uses.
 SAME_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": ""}
+XLA_ALONE = {"cpu": "native", "straight_line": False}
 
 
 def normal(*shape, dtype=np.float32, seed=0):

@@ -11,7 +11,16 @@ import pytest
 from jax import lax
 
 import rota
-from helpers import SAME_OPTIONS, assert_same, normal, ops_of, python, split_file, steps_of
+from helpers import (
+    SAME_OPTIONS,
+    XLA_ALONE,
+    assert_same,
+    normal,
+    ops_of,
+    python,
+    split_file,
+    steps_of,
+)
 from rota._jax.lowering import Function
 
 KERNELS_ONLY = {
@@ -46,7 +55,7 @@ KERNELS_ONLY = {
 @pytest.mark.parametrize("name", KERNELS_ONLY)
 def test_kernels_give_jaxs_bits(load, name):
     fn = KERNELS_ONLY[name]
-    program = load(fn, normal(40, 33), cpu="native")
+    program = load(fn, normal(40, 33), **XLA_ALONE)
     reference = jax.jit(fn, compiler_options=SAME_OPTIONS)
     for seed in (1, 2):
         assert_same(program(normal(40, 33, seed=seed)), reference(normal(40, 33, seed=seed)))

@@ -14,7 +14,7 @@ from jax import lax
 
 import lax_table
 import rota
-from helpers import ROOT, SAME_OPTIONS, assert_same, normal, ops_of
+from helpers import ROOT, SAME_OPTIONS, XLA_ALONE, assert_same, normal, ops_of
 from rota import _ports
 
 FLOATS = [np.float16, ml_dtypes.bfloat16, np.float32, np.float64]
@@ -93,8 +93,19 @@ def test_bits_are_equal(load, table, dtype):
     args = operands(dtype, with_specials=table != "SPECIAL")
     fn = applicable(getattr(lax_table, table), args)
     assert_same(
-        load(fn, *args, cpu="native")(*args), jax.jit(fn, compiler_options=SAME_OPTIONS)(*args)
+        load(fn, *args, **XLA_ALONE)(*args), jax.jit(fn, compiler_options=SAME_OPTIONS)(*args)
     )
+
+
+@pytest.mark.parametrize(
+    ("table", "dtype"),
+    [("ELEMENTWISE", np.complex128), ("ELEMENTWISE", np.float64), ("SPECIAL", np.float64)]
+    + [("STRUCTURAL", dtype) for dtype in (np.float64, np.int32)],
+)
+def test_straight_line_code_is_within_a_few_roundings(load, table, dtype):
+    args = operands(dtype, with_specials=table != "SPECIAL")
+    fn = applicable(getattr(lax_table, table), args)
+    assert_same(load(fn, *args)(*args), jax.jit(fn)(*args), 1e-13)
 
 
 @pytest.mark.parametrize(
@@ -129,7 +140,7 @@ def test_libm_takes_denormals_as_under_jit(load, dtype):
         return [f(x) for f in unary], x ** dtype(0.3), lax.rem(1 + 0 * x, x)
 
     x = np.finfo(dtype).tiny * dtype([0.25, -0.25, 1e-5, 0, 1])
-    assert_same(load(fn, x, cpu="native")(x), jax.jit(fn, compiler_options=SAME_OPTIONS)(x))
+    assert_same(load(fn, x, **XLA_ALONE)(x), jax.jit(fn, compiler_options=SAME_OPTIONS)(x))
 
 
 def primitives_in(jaxpr):
@@ -231,9 +242,9 @@ def test_random_compositions(export, seed, has_products):
     is_xla_alone = set(ops_of(path)) <= {"kernel", "copy", "while", "conditional", "call"}
     assert is_xla_alone or has_products
     program, reference = rota.load(path), jax.jit(fn, compiler_options=SAME_OPTIONS)
+    exactly = None if has_products else rota.load(export(fn, normal(6, 17), **XLA_ALONE))
     for x in (normal(6, 17, seed=1), -normal(6, 17, seed=1)):
-        if not has_products:
-            assert_same(program(x), reference(x))
-            continue
+        if exactly:
+            assert_same(exactly(x), reference(x))
         exact = np.asarray(reference(x.astype(np.float64)))
         assert_same(program(x), exact.astype(np.float32), 2e-5)

@@ -9,6 +9,7 @@ from jax.scipy import linalg
 
 import rota
 from helpers import assert_same, normal, ops_of, split_file, steps_of
+from pages import blocks
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -87,6 +88,13 @@ def test_it_is_one_kernel_for_each_target(written_out, cpu):
     assert_same(written_out(fn, z, cpu=cpu)(z), jax.jit(fn)(z), 1e-12)
 
 
+def test_the_manuals_sample(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(jax.config, "update", lambda *_: None)  # the fixture has turned x64 on
+    exec(*blocks("docs/straight-line.md", "python"), {})
+    assert kernels_of("linearize.rota")
+
+
 def test_it_can_be_turned_off(export):
     z = normal(4, dtype=np.float64)
     path = export(rk4, z, straight_line=False)
@@ -119,7 +127,7 @@ FLOAT_OPERATIONS = {
         lax.erf, lax.is_finite, lax.square, jnp.signbit,
     )},
     **{f"power {n}": (lambda a, _, n=n: a**n) for n in (0.0, 1.0, 2.0, 3.0, -1.0, 0.5, 5, -2)},
-    **{f"to {t}": (lambda a, _, t=t: a.astype(t)) for t in ("?", "i1", "u2", "i4", "u4", "i8", "u8")},
+    **{f"to {t}": (lambda a, _, t=t: a.astype(t)) for t in "?bHiIlL"},
     "other float": lambda a, _: a.astype("f4" if a.dtype == "f8" else "f8"),
     "clamp": lambda a, b: lax.clamp(-jnp.ones_like(a), a, b),
     "by a constant": lambda a, _: a / 3,
@@ -177,7 +185,7 @@ INTEGER_OPERATIONS = {
         lax.shift_right_arithmetic, jnp.floor_divide, jnp.mod,
     )},
     **{f.__name__: (lambda a, _, f=f: f(a)) for f in (lax.neg, jnp.abs, lax.sign, lax.bitwise_not)},
-    **{f"to {t}": (lambda a, _, t=t: a.astype(t)) for t in ("?", "i1", "u2", "i8", "u8", "f4", "f8")},
+    **{f"to {t}": (lambda a, _, t=t: a.astype(t)) for t in "?bHlLfd"},
     "booleans": lambda a, b: ((a > 0) ^ ~(b > 0), (a > 0) < (b > 0), jnp.maximum(a > 0, b > 0)),
 }  # fmt: skip
 
@@ -565,3 +573,26 @@ def test_random_functions(export, seed):
     path = export(fn, x)
     assert kernels_of(path)
     assert_same(rota.load(path)(x), jax.jit(fn)(x), 1e-11)
+
+
+def test_a_vmap_of_a_plant_and_a_map_of_many_are_written_out(export):
+    z = normal(1000, 4)
+    for fn, given in (jax.vmap(rk4), z[:600]), (lambda z: lax.map(rk4, z, batch_size=8), z):
+        path = export(fn, given)
+        assert kernels_of(path) and "while" not in ops_of(path)
+        assert_same(rota.load(path)(given), jax.jit(fn)(given), 1e-5)
+
+
+def test_a_loop_whose_results_are_empty_or_that_has_other_steps(export):
+    def fn(x, us):
+        def turn(x, u):
+            x = rk4(jnp.concatenate([x, u]))
+            x = rk4(jnp.concatenate([x, jnp.fft.rfft(x)[1:].imag / 4]))
+            return x, x
+
+        return lax.scan(turn, x, us)[1], roll_out(x, us)[1][1][:, :0]
+
+    args = normal(3, dtype=np.float64), normal(70, 1, dtype=np.float64)
+    path = export(fn, *args)
+    assert kernels_of(path) and "while" in ops_of(path)
+    assert_same(rota.load(path)(*args), jax.jit(fn)(*args), 1e-11)

@@ -31,6 +31,7 @@ _LAZY = frozenset({"call", "dynamic_slice", "dynamic_update_slice", "gather", "s
 _FUSED = frozenset({*elementwise.RULES, *survey.VIEWS, "bitcast_convert", "call", "compare"})
 _FUSED |= {"constant", "convert", "dynamic_slice", "iota"}
 _MOVES = frozenset({"concatenate", "gather", "pad", "scatter"})
+_MOST_FUSED_PIECES = 8  # XLA gives each piece of a longer concatenation a kernel
 _INTERLEAVING = 8  # XLA then computes each element alone, and much of it again
 
 
@@ -38,9 +39,10 @@ def interleaves(operation: Any) -> bool:
     """Whether it stacks the rows of a batch from scalars, as a plant does under vmap."""
     if operation.name != "stablehlo.concatenate" or len(operation.operands) < 3:
         return False
-    *rows, width = graph.shape(operation.results[0])
-    is_last = operation.attributes["dimension"].value == len(rows)
-    return is_last and math.prod(rows) > 1 and width == len(operation.operands)
+    shape = graph.shape(operation.results[0])
+    width = shape[operation.attributes["dimension"].value]
+    is_stack = width == len(operation.operands) < math.prod(shape)
+    return is_stack and "vmap(" in graph.name_of(operation)
 
 
 def is_seed(operation: Any) -> bool:
@@ -221,6 +223,7 @@ class Interpreter(abc.ABC):
         return whole(a)[tuple(map(slice, *(graph.integers(operation, key) for key in keys)))]
 
     def _concatenate(self, operation: Any, _: Tensor, *pieces: Array) -> Array:
+        self.kernels += len(pieces) * (len(pieces) > _MOST_FUSED_PIECES)
         return join(np.concatenate, pieces, operation.attributes["dimension"].value)
 
     def _pad(self, operation: Any, _: Tensor, a: Array, value: Array) -> Array:

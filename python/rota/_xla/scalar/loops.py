@@ -94,7 +94,7 @@ class _Loop:
         evaluation, groups = self._evaluation, (self._first, self._test, self._turn)
         room = self._scope.aim.vector_bytes
         builder = Vectorizer(evaluation.trace, [*itertools.chain(*groups)], room)
-        is_fused = elements < costs.LEAST_LOOPED_ELEMENTS
+        is_fused = elements < costs.LEAST_LOOPED_ELEMENTS or (is_looped and turns == 1)
         steps = 0 if is_fused else evaluation.kernels + len(self._turn)
         theirs = costs.in_xla(evaluation, builder) + steps * costs.STEP
         copies = sum(costs.STEP + _bytes(each.buffer) / 8 for each in self._carried.values())

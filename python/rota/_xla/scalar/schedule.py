@@ -17,7 +17,7 @@ from rota._xla.scalar import grouping
 from rota._xla.scalar.operators import IN_LINE, OPERATORS
 from rota._xla.scalar.terms import Buffer, Store, Term, reachable
 
-PART_LENGTH = 1000
+PART_LENGTH = 2500
 
 Part = list[Term | Store]
 

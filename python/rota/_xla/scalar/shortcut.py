@@ -6,6 +6,8 @@ factors, and the kernel runs the full code whenever the test fails.
 
 from __future__ import annotations
 
+import collections
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -14,7 +16,7 @@ from rota._xla.scalar.terms import BOOL, Buffer, Graph, Store, Term, in_order, r
 
 # The result is not finite if an operand is not.
 _INFECTED = frozenset({"add", "sub", "mul", "neg", "abs", "splat", "build", "sin", "cos"})
-_SUMS = 4  # of the factors, which do not wait for each other
+_RUN = 8  # factors are added in runs, which do not wait for each other
 
 
 class Shortcut(NamedTuple):
@@ -58,16 +60,14 @@ def _untested(factors: set[Term], terms: set[Term]) -> Iterator[Term]:
 
 def _are_finite(graph: Graph, terms: Sequence[Term]) -> Term:
     """A sum that overflows only costs the full code."""
-    sums: dict[object, Term] = {}
-    for index, term in enumerate(terms):
-        key = (term.type, term.lanes, index * _SUMS // len(terms))
-        sums[key] = graph.apply("add", term.type, sums[key], term) if key in sums else term
-    totals: dict[object, Term] = {}
-    for term in sums.values():
-        key = (term.type, term.lanes, 0)
-        totals[key] = graph.apply("add", term.type, totals[key], term) if key in totals else term
+    kinds = collections.defaultdict(list)
+    for term in terms:
+        kinds[term.type, term.lanes].append(term)
     answer = graph.constant(True, BOOL)
-    for total in totals.values():
+    for (type_, _), alike in kinds.items():
+        add = functools.partial(graph.apply, "add", type_)
+        runs = (alike[start : start + _RUN] for start in range(0, len(alike), _RUN))
+        total = functools.reduce(add, (functools.reduce(add, run) for run in runs))
         for lane in range(total.lanes):
             size = graph.apply("abs", total.type, graph.extract(total, lane))
             is_finite = graph.apply("lt", BOOL, size, graph.constant("inf", total.type))
