@@ -17,7 +17,7 @@ from bench.from_c import CLoop
 from bench.harness import ROUNDS, Case, Row, race
 from rota import _manifest, _targets
 from rota._draft import drafting
-from rota._xla import compiler, polling
+from rota._xla import client, compiler, polling
 
 NOTE = "The peer is the same program from the same compiler, with no polls. Both run from C."
 
@@ -53,7 +53,7 @@ def _compile(fn: Callable[..., Any], example: Any, path: Path) -> Path:
         here = compiler.Compiler(_targets.choose("native")[0])
     text = jax.jit(fn).lower(example).as_text()
     with drafting(path) as draft:
-        _manifest.assemble([here.compile(text, None, interruptible=False)], draft)
+        _manifest.assemble([here.compile(text, None, client.Settings(straight_line=False))], draft)
     return path
 
 

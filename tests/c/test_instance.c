@@ -344,6 +344,8 @@ int main(void) {
         cmocka_unit_test_setup_teardown(loops_and_calls_run, set_up, tear_down),
         cmocka_unit_test_setup_teardown(conditionals_choose_as_xla_does, set_up, tear_down),
         cmocka_unit_test_setup_teardown(matmul_and_transpose_steps_run, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(
+            a_lone_kernel_called_again_on_the_same_memory_is_checked_as_ever, set_up, tear_down),
         cmocka_unit_test_setup_teardown(denormals_are_flushed_inside_a_call_only, set_up,
                                         tear_down),
         cmocka_unit_test_setup_teardown(a_deadline_ends_an_endless_loop, set_up, tear_down),

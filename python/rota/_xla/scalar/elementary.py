@@ -44,9 +44,9 @@ def _coefficients(name: str, type_: Type) -> list[float]:
     term, *ends = _SERIES[name]
     low, high = map(Fraction, ends)
     middle, quarter = (low + high) / 2, (high - low) / 4
-    monic = [[Fraction(2)], [-middle, Fraction(1)]]
+    zero, monic = Fraction(0), [[Fraction(2)], [-middle, Fraction(1)]]
     while len(monic) < _TAYLOR_TERMS:
-        columns = zip([0, *monic[-1]], [*monic[-1], 0], [*monic[-2], 0, 0], strict=True)
+        columns = zip([zero, *monic[-1]], [*monic[-1], zero], [*monic[-2], zero, zero], strict=True)
         monic.append([raised - middle * same - quarter**2 * old for raised, same, old in columns])
     series = list(map(term, range(_TAYLOR_TERMS)))
     while len(series) > _TERMS[name][type_ == _DOUBLE]:

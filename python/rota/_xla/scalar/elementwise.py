@@ -54,7 +54,7 @@ def _divide(a: Array, b: Array) -> Array:
     if (divisors := b.values) is not None and a.values is None:
         sizes, tiny = np.abs(divisors), np.finfo(a.type).tiny
         if ((sizes >= tiny) & (sizes <= 1 / tiny)).all():
-            return a * (1 / divisors)
+            return a.apply("mul", 1 / divisors)
     return a.apply("div", b)
 
 

@@ -110,7 +110,7 @@ class _Function:
         operands = list(map(self._value, term.operands))
         match op:
             case "load":
-                address = self._address(*term.detail, index=operands)
+                address = self._address(term.detail[0], term.detail[1], operands)
                 return _load(body, address, term.type, term.lanes, term.type.itemsize)
             case "splat":
                 return operands[0].splat(term.lanes)

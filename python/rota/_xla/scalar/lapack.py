@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -77,4 +77,4 @@ def getrf(_: Mapping[str, str], a: Array) -> list[Array]:
     return [join(np.stack, rows, -2), join(np.stack, pivots, -1), _first(failures)]
 
 
-ROUTINES = {"potrf": potrf, "trsm": trsm, "getrf": getrf}
+ROUTINES: dict[str, Callable[..., list[Array]]] = {"potrf": potrf, "trsm": trsm, "getrf": getrf}

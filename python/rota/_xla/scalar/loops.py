@@ -57,7 +57,7 @@ class _Loop:
             self._carried.get(n) or evaluation.get(each) for n, each in enumerate(loop.operands)
         ]
         self._goes_on = Buffer(BOOL, 1)
-        self._test = [scope.output(self._goes_on, *evaluation.run_block(test, items))]
+        self._test = [scope.output(self._goes_on, evaluation.run_block(test, items)[0])]
         self._turn: list[Output] = []
         self._updated: dict[int, Buffer | None] = {}  # with what each starts as, unless zeros
         for index, after in enumerate(evaluation.run_block(body, items)):
@@ -88,7 +88,7 @@ class _Loop:
             self._turn.append(Output(after.buffer, offsets, whole(write.part), base))
 
     def replace(self, elements: int, turns: int, is_looped: bool) -> bool:
-        """Unless that would gain nothing. `elements` are those of a turn, and `turns` the fewest to expect."""
+        """Unless that would gain nothing. It takes `turns` or more, of that many elements."""
         if not any(list(self._loop.results[index].uses) for index in self._carried):
             return False
         evaluation, groups = self._evaluation, (self._first, self._test, self._turn)

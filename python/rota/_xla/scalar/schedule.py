@@ -118,7 +118,8 @@ def schedule(
         last_uses |= dict.fromkeys(lasting, len(parts))
 
     slots: dict[Term, int] = {}
-    free, ending = collections.defaultdict(list), collections.defaultdict(list)
+    free: dict[int, list[int]] = collections.defaultdict(list)  # by size
+    ending: dict[int, list[Term]] = collections.defaultdict(list)  # by part
     size = 0
     for number, part in enumerate(parts):
         for term in part:

@@ -154,7 +154,8 @@ class Graph:
         """The same of other operands."""
         match term.op:
             case "load":
-                return self.load(*term.detail, index=tuple(operands), lanes=term.lanes)
+                buffer, offset = term.detail
+                return self.load(buffer, offset, tuple(operands), term.lanes)
             case "splat":
                 return self.splat(operands[0], term.lanes)
             case "build":

@@ -24,7 +24,7 @@ class Output(NamedTuple):
     buffer: Buffer
     offsets: NDArray[Any]
     array: Array  # of their shape
-    index: Array | None = None  # one element, which is added to them
+    base: Array | None = None  # one element, which is added to them
 
 
 class Packing(NamedTuple):
@@ -68,7 +68,7 @@ class Vectorizer:
         is_live, found = np.zeros(self.trace.size, bool), []
         for output in self._outputs:
             is_live[output.array.elements] = True
-            is_live[output.index.elements if output.index else []] = True
+            is_live[output.base.elements if output.base else []] = True
         for node in reversed(self.trace.nodes):
             span = slice(node.first, node.first + node.size)
             if not (node.operands and (wanted := is_live[span] > self.is_constant[span]).any()):
@@ -136,7 +136,7 @@ class Vectorizer:
             terms = (self._combine(node, map(scalar, row)) for row in operands[0])
         elif node.op == "load":
             pairs = zip(self._terms[elements], map(scalar, operands[0]), strict=True)
-            terms = (self._graph.load(*term.detail, index=(index,)) for term, index in pairs)
+            terms = (self._graph.remade(term, [index]) for term, index in pairs)
         else:
             apply = functools.partial(self._graph.apply, node.op, node.type)
             terms = map(apply, *(map(scalar, each) for each in operands))
@@ -178,7 +178,7 @@ class Vectorizer:
         order = np.argsort(output.offsets, axis=None)
         offsets: Elements = output.offsets.ravel()[order]
         elements = output.array.elements.ravel()[order]
-        index = (self._scalar(output.index.elements.item()),) if output.index else ()
+        index = (self._scalar(output.base.elements.item()),) if output.base else ()
         most = self.vector_bytes // output.buffer.type.itemsize
         breaks = np.flatnonzero(np.diff(offsets) != 1) + 1
         for start, end in zip([0, *breaks], [*breaks, len(offsets)], strict=True):
