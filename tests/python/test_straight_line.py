@@ -501,7 +501,7 @@ def test_other_steps_cut_it_into_several_kernels(export):
 
 def test_long_code_is_cut_into_functions(export):
     def fn(z):
-        for _ in range(3):
+        for _ in range(4):
             z = jnp.concatenate([rk4(z), z[3:]])
         return z @ z
 

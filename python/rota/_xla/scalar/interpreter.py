@@ -14,7 +14,7 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
 from rota._xla import graph
-from rota._xla.scalar import elementwise, indexing, lapack, survey
+from rota._xla.scalar import elementwise, indexing, lapack, survey, xla_rewrites
 from rota._xla.scalar.indexing import Stored, whole
 from rota._xla.scalar.survey import Survey, Tensor
 from rota._xla.scalar.terms import BOOL
@@ -104,7 +104,7 @@ class Interpreter(abc.ABC):
         if not any(each.size for each in made):
             results: Any = [self.trace.constant(np.zeros(each.shape), each.type) for each in made]
         elif rule := elementwise.RULES.get(name):
-            results = self._as_xla_does(name, operation) or rule(*map(whole, items))
+            results = xla_rewrites.apply(name, operation, self.values) or rule(*map(whole, items))
         else:
             method = getattr(self, f"_{name}")
             results = method(operation, made[0], *(items if name in _LAZY else map(whole, items)))
@@ -150,30 +150,6 @@ class Interpreter(abc.ABC):
         for index in zeros if is_transposed or is_pushed else ():
             items[index] = whole(items[index]).with_structural_zeros()
         return items
-
-    def _as_xla_does(self, name: str, operation: Any) -> Array | None:
-        """XLA's rewrites that keep a result finite, on which a function may have come to rely."""
-        if name not in ("multiply", "divide", "log", "sqrt"):
-            return None
-        sources = [graph.producer(each) for each in operation.operands]
-        names = [source and survey.name_of(source) for source in sources]
-
-        def given(index: int) -> Array:
-            return whole(self.get(sources[index].operands[0]))
-
-        def is_known(index: int) -> bool:
-            return sources[index].operands[0] in self.values
-
-        if set(names) == {"exponential"} and name != "sqrt" and is_known(0) and is_known(-1):
-            if name == "log":
-                return given(0)
-            return given(0).apply("add" if name == "multiply" else "sub", given(1)).apply("exp")
-        if (name, names[0]) == ("sqrt", "multiply") and len(set(sources[0].operands)) == 1:
-            return given(0).apply("abs") if is_known(0) else None
-        for index in range(2) if name == "multiply" else ():
-            if names[index] == "convert" and is_known(index) and given(index).type == BOOL:
-                return given(index).select(whole(self.get(operation.operands[1 - index])), 0)
-        return None
 
     def _constant(self, operation: Any, made: Tensor) -> Array:
         elements = operation.attributes["value"]
@@ -278,7 +254,8 @@ class Interpreter(abc.ABC):
         *shape, length = rows[0].shape
         totals, name = list(firsts), graph.combiner(operation.regions[0]) or ""
         if length and (op := elementwise.combiner(name.partition(".")[2], rows[0].type)):
-            return [rows[0].reduce(op).apply(op, totals[0])]
+            total = rows[0].reduce(op)  # adding a first zero would make a structural one plain
+            return [total if op == "add" and firsts[0].values == 0 else total.apply(op, firsts[0])]
         for index in range(length):
             totals = self._region(operation, 0, *totals, *(each[..., index] for each in rows))
         return [total.moved(np.broadcast_to, shape) for total in totals]
