@@ -477,7 +477,7 @@ def test_a_deadline_stops_such_a_loop(export, is_counted):
             return lax.fori_loop(0, 2**50, lambda _, z: turn(z), z)
         return lax.while_loop(lambda z: z[3] > 0, turn, z)
 
-    path = export(fn, np.ones(4), interruptible=is_counted)
+    path = export(fn, jax.ShapeDtypeStruct((4,), np.float64), interruptible=is_counted)
     assert ops_of(path) == ["kernel"] and kernels_of(path)
     with pytest.raises(rota.DeadlineError):
         rota.load(path).call(np.ones(4), timeout=0.01)
