@@ -27,7 +27,7 @@ if(NOT ROTA_SANITIZE AND NOT CMAKE_BUILD_TYPE STREQUAL Debug)
     program/code/wasmtime/library.c program/code/wasmtime/store.c program/prepare.c
     program/loader.c program/ports.c program/variant.c
     program/finite.c program/sources.c program/survey.c program/tape.c
-    program/named.c program/realtime.c program/typed.c
+    program/named.c program/realtime.c program/typed.c program/step_product.c
     program/params.c program/program.c program/step_weights.c resident/supervisor.c
     program/step_fusion.c program/step_fusion_passes.c ops/fusion/tiling.c
     program/step_convolution.c program/step_extreme.c program/step_pooling.c program/step_windows.c
@@ -87,6 +87,8 @@ target_include_directories(rota_shared PUBLIC $<BUILD_INTERFACE:${public_include
 target_link_libraries(rota_shared PRIVATE ${system_libraries})
 # Binding now keeps the dynamic linker, which locks, out of a first call.
 target_link_options(rota_shared PRIVATE LINKER:-z,now)
+# It calls its own public functions directly, as the static library does.
+target_link_options(rota_shared PRIVATE LINKER:-Bsymbolic-functions)
 # Some internal functions are only for the command, the worker or the binding.
 target_compile_options(rota_objects PRIVATE -ffunction-sections)
 target_link_options(rota_shared PRIVATE LINKER:--gc-sections)

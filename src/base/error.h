@@ -4,6 +4,9 @@
 
 #include <rota/base.h>
 
+/* For a function that no call runs. It is built small, and so are those that only it calls. */
+#define ROTA_COLD __attribute__((cold))
+
 #define ROTA_PRINTF(at) __attribute__((format(printf, at, (at) + 1), cold))
 
 #define ROTA_TRY(expression)                                                                       \

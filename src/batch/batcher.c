@@ -96,9 +96,9 @@ static rota_status prepare(rota_batcher *self, const rota_batcher_options *given
     return make_bookings(self, error);
 }
 
-rota_status rota_batcher_create_with(rota_program *program, rota_remote_step *remote,
-                                     const rota_batcher_options *options, rota_batcher **created,
-                                     rota_error *error) {
+ROTA_COLD rota_status rota_batcher_create_with(rota_program *program, rota_remote_step *remote,
+                                               const rota_batcher_options *options,
+                                               rota_batcher **created, rota_error *error) {
     *created = NULL;
     rota_batcher *self = rota_zeroed_lines(1, sizeof *self);
     if (!self) {

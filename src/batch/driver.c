@@ -265,8 +265,8 @@ static rota_status start(rota_driver *driver, const rota_driver_options *options
     return ROTA_OK;
 }
 
-rota_status rota_driver_create(const rota_driver_options *options, rota_driver **created,
-                               rota_error *error) {
+ROTA_COLD rota_status rota_driver_create(const rota_driver_options *options, rota_driver **created,
+                                         rota_error *error) {
     static const rota_driver_options defaults = {sizeof defaults};
     *created = NULL;
     options = options ? options : &defaults;

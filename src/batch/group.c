@@ -89,8 +89,9 @@ static void free_group(rota_group *group) {
     free(group);
 }
 
-rota_status rota_group_create_with(const rota_group_options *options, const rota_group_layer *layer,
-                                   rota_group **created, rota_error *error) {
+ROTA_COLD rota_status rota_group_create_with(const rota_group_options *options,
+                                             const rota_group_layer *layer, rota_group **created,
+                                             rota_error *error) {
     *created = NULL;
     ROTA_TRY(check_options(options, error));
     rota_group *group = rota_zeroed_lines(1, sizeof *group);

@@ -1,6 +1,7 @@
 #include "ops/copy.h"
 
 #include "base/checked.h"
+#include "base/error.h"
 #include "base/tuning.h"
 #include "ops/strip.h"
 #include "ops/transpose.h"
@@ -83,7 +84,7 @@ static uint32_t merged_axes(rota_view from, rota_view to, size_t element, rota_c
     return kept;
 }
 
-void rota_copy_prepare(rota_copy *copy, rota_view from, rota_view to) {
+ROTA_COLD void rota_copy_prepare(rota_copy *copy, rota_view from, rota_view to) {
     size_t element = rota_dtype_size(to.type.dtype);
     rota_copy_axis single = {1, element, element};
     *copy = (rota_copy){.element = element, .rows = single, .columns = single};

@@ -1,6 +1,7 @@
 #include "ops/cumulative.h"
 
 #include "base/checked.h"
+#include "base/error.h"
 #include "base/tuning.h"
 #include "pool/pool.h"
 
@@ -97,8 +98,8 @@ static rota_lines_kernel *find_kernel(rota_dtype dtype, rota_reducer reducer) {
     return NULL;
 }
 
-bool rota_cumulative_prepare(rota_cumulative *self, rota_type type, size_t axis,
-                             rota_reducer reducer, bool is_reversed) {
+ROTA_COLD bool rota_cumulative_prepare(rota_cumulative *self, rota_type type, size_t axis,
+                                       rota_reducer reducer, bool is_reversed) {
     *self = (rota_cumulative){find_kernel(type.dtype, reducer),
                               rota_dtype_size(type.dtype),
                               1,

@@ -1,6 +1,7 @@
 #include "ops/extreme.h"
 
 #include "base/checked.h"
+#include "base/error.h"
 #include "base/tensor.h"
 #include "base/tuning.h"
 #include "pool/pool.h"
@@ -65,8 +66,8 @@ static void cut_planes(rota_extreme *self) {
         self->workspace = self->planes * self->segments * partial_bytes(self);
 }
 
-bool rota_extreme_prepare(rota_extreme *self, rota_type type, bool is_max,
-                          const rota_strip_kernels *kernels) {
+ROTA_COLD bool rota_extreme_prepare(rota_extreme *self, rota_type type, bool is_max,
+                                    const rota_strip_kernels *kernels) {
     const size_t element = rota_dtype_size(type.dtype);
     *self = (rota_extreme){(kernels ? kernels : rota_strip_kernels_here(0))->rows->extreme,
                            .element = element,

@@ -152,8 +152,8 @@ static bool can_sum_in_lanes(const rota_matmul *self) {
            self->n * rota_dtype_size(self->out.type.dtype) <= ROTA_PANEL_BYTES;
 }
 
-rota_status rota_matmul_prepare(rota_matmul *self, const rota_strip_kernels *kernels,
-                                rota_error *error) {
+ROTA_COLD rota_status rota_matmul_prepare(rota_matmul *self, const rota_strip_kernels *kernels,
+                                          rota_error *error) {
     rota_type out = self->out.type;
     bool fits = out.rank >= 2 && self->a.type.rank == out.rank;
     if (fits) {

@@ -19,8 +19,9 @@ enum {
     CANDIDATE_VECTORS = CANDIDATES / FLOAT_LANES,
 };
 
-rota_status rota_quantization_init(rota_quantization *self, const char *format, rota_type type,
-                                   size_t axis, size_t block, rota_error *error) {
+ROTA_COLD rota_status rota_quantization_init(rota_quantization *self, const char *format,
+                                             rota_type type, size_t axis, size_t block,
+                                             rota_error *error) {
     unsigned bits = !strcmp(format, "bf16")   ? 16
                     : !strcmp(format, "int8") ? 8
                     : !strcmp(format, "int4") ? 4

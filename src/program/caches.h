@@ -21,7 +21,7 @@ rota_buffer *rota_piece_of(const rota_program *program, const rota_operand *oper
 
 /* Marks the buffers, and lays out guests and the homes of iterative entries. After all entries are
  * loaded. */
-rota_status rota_find_caches(rota_loader *loader);
+ROTA_COLD rota_status rota_find_caches(rota_loader *loader);
 
 /* Whether the operand has all rows of a buffer that stays, and so needs a table of them. */
 bool rota_needs_row_table(const rota_variant *variant, const rota_operand *operand);

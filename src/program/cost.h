@@ -8,7 +8,8 @@
 #include "program/program.h"
 
 /* Adds a step that has been loaded to the costs of its plan. */
-void rota_add_step_cost(const rota_variant *variant, const rota_step *step, rota_plan *plan);
+ROTA_COLD void rota_add_step_cost(const rota_variant *variant, const rota_step *step,
+                                  rota_plan *plan);
 
 /* For one request. Null if none serves those sizes. */
 const rota_variant *rota_cheapest_variant(rota_variants all, const rota_sizes *sizes);

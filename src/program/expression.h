@@ -2,6 +2,7 @@
 #ifndef ROTA_PROGRAM_EXPRESSION_H
 #define ROTA_PROGRAM_EXPRESSION_H
 
+#include "base/error.h"
 #include "base/memory.h"
 
 #define ROTA_MAX_EXPRESSION_TERMS 256
@@ -16,9 +17,9 @@ typedef struct rota_expression {
 
 /* Reads one from `*text`, and leaves that at what follows. The arena owns `*parsed`. Fails with
  * ROTA_INVALID, ROTA_LIMIT or ROTA_NO_MEMORY. */
-rota_status rota_expression_parse(const char **text, const char *const *names, size_t name_count,
-                                  rota_arena *arena, const rota_expression **parsed,
-                                  rota_error *error);
+ROTA_COLD rota_status rota_expression_parse(const char **text, const char *const *names,
+                                            size_t name_count, rota_arena *arena,
+                                            const rota_expression **parsed, rota_error *error);
 
 /* Its value at these sizes. It is negative after an overflow or a division by zero. */
 int64_t rota_evaluate(const rota_expression *expression, const int32_t *sizes);

@@ -2,6 +2,7 @@
 
 #include "base/checked.h"
 #include "base/error.h"
+#include "base/hash.h"
 #include "base/tuning.h"
 
 #include <rota/kernel.h>
@@ -37,8 +38,8 @@ _Static_assert(offsetof(header, version) == 8 && offsetof(header, file_size) == 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "files are little-endian");
 
 static uint64_t checksum(const char *file, size_t size) {
-    return XXH3_64bits_withSeed(file + sizeof(header), size - sizeof(header),
-                                XXH3_64bits(file, offsetof(header, checksum)));
+    return rota_hash(file + sizeof(header), size - sizeof(header),
+                     rota_hash(file, offsetof(header, checksum), 0));
 }
 
 static size_t data_offset(size_t manifest_size) {
@@ -241,7 +242,7 @@ rota_status rota_file_write(int fd, rota_bytes manifest, size_t data_size,
     header head = make_header(manifest.size, data_offset(manifest.size) + data_size);
     XXH3_state_t sum;
     XXH3_INITSTATE(&sum);
-    XXH3_64bits_reset_withSeed(&sum, XXH3_64bits(&head, offsetof(header, checksum)));
+    XXH3_64bits_reset_withSeed(&sum, rota_hash(&head, offsetof(header, checksum), 0));
     size_t written = sizeof head;
     bool is_fine = lseek(fd, sizeof head, SEEK_SET) >= 0;
     for (rota_bytes piece = manifest; is_fine && piece.data;)

@@ -276,8 +276,8 @@ static rota_status prepare(rota_instance *instance, instance_room room, rota_err
     return ROTA_OK;
 }
 
-static rota_status create(rota_program *program, rota_pool *pool, instance_room room,
-                          rota_instance **created, rota_error *error) {
+ROTA_COLD static rota_status create(rota_program *program, rota_pool *pool, instance_room room,
+                                    rota_instance **created, rota_error *error) {
     *created = NULL;
     if (!program)
         return rota_fail(error, ROTA_INVALID, "the program is null");

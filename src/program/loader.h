@@ -171,7 +171,7 @@ const rota_operand *rota_step_operand(const rota_loader *loader, const rota_step
 bool rota_operands_overlap(const rota_operand *a, const rota_operand *b);
 
 /* plan.c */
-rota_status rota_load_plan(rota_loader *loader, json_t *steps, rota_plan *plan);
+ROTA_COLD rota_status rota_load_plan(rota_loader *loader, json_t *steps, rota_plan *plan);
 
 /* params_loading.c */
 

@@ -69,7 +69,8 @@ size_t rota_true_size(const rota_entry *entry, const rota_buffer *port, const ro
     return port->axes ? rota_type_size(rota_true_type(entry, port, sizes, dims)) : port->size;
 }
 
-static rota_text sizes_text(const rota_entry *entry, const rota_sizes *sizes, uint32_t names) {
+ROTA_COLD static rota_text sizes_text(const rota_entry *entry, const rota_sizes *sizes,
+                                      uint32_t names) {
     rota_text words = {""};
     for (size_t i = 0; i < entry->size_count; i++)
         if (names >> i & 1)
@@ -95,7 +96,7 @@ static rota_variants taking_inputs(const rota_entry *entry) {
 }
 
 /* Such as "n from 1 to 1000" or "n of 4, 8". */
-static rota_text served_text(const rota_entry *entry, size_t size) {
+ROTA_COLD static rota_text served_text(const rota_entry *entry, size_t size) {
     rota_variants all = taking_inputs(entry);
     rota_text words = {""};
     append(&words, "%s", entry->size_names[size]);
@@ -167,8 +168,8 @@ static inline rota_status check_count(const rota_buffers *buffers, const rota_te
     return ROTA_OK;
 }
 
-static rota_status refuse_type(const char *what, const rota_buffer *port, const char *with,
-                               rota_type given, rota_error *error) {
+ROTA_COLD static rota_status refuse_type(const char *what, const rota_buffer *port,
+                                         const char *with, rota_type given, rota_error *error) {
     return rota_fail(error, ROTA_INVALID, "%s \"%s\": expected %s%s%s, got %s", what,
                      port->port.name, rota_port_text(&port->port).text, *with ? " with " : "", with,
                      rota_type_text(given).text);

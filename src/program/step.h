@@ -103,16 +103,17 @@ static inline const rota_kernel_detail *rota_kernel_of(const rota_step *step) {
 /* Reads the step's own keys, takes its operands, and sets its `function`. */
 typedef rota_status rota_step_loader(rota_loader *loader, json_t *json, rota_step *step);
 
-rota_step_loader rota_load_attention_step;
-rota_step_loader rota_load_kernel_step, rota_load_copy_step, rota_load_matmul_step,
+ROTA_COLD rota_step_loader rota_load_attention_step;
+ROTA_COLD rota_step_loader rota_load_kernel_step, rota_load_copy_step, rota_load_matmul_step,
     rota_load_convolution_step, rota_load_lapack_step, rota_load_sort_step, rota_load_top_k_step,
     rota_load_softmax_step, rota_load_fft_step, rota_load_counter_step, rota_load_while_step,
     rota_load_conditional_step, rota_load_call_step, rota_load_fail_step, rota_load_fusion_step;
 
-rota_step_loader rota_load_cumulative_step, rota_load_elementary_step, rota_load_extreme_step;
-rota_step_loader rota_load_lookup_step;
-rota_step_loader rota_load_update_step, rota_load_zeros_step;
-rota_step_loader rota_load_pooling_step;
+ROTA_COLD rota_step_loader rota_load_cumulative_step, rota_load_elementary_step,
+    rota_load_extreme_step;
+ROTA_COLD rota_step_loader rota_load_lookup_step;
+ROTA_COLD rota_step_loader rota_load_update_step, rota_load_zeros_step;
+ROTA_COLD rota_step_loader rota_load_pooling_step;
 
 /* For a step that calls the program's code, once it has its operands: notes what follows if that is
  * a module's. */

@@ -19,8 +19,8 @@ typedef struct rota_product_axes {
 typedef struct rota_padding rota_padding;
 
 /* `list` may be null. `*padding` stays null if nothing can be skipped. */
-rota_status rota_load_live(rota_loader *loader, json_t *list, rota_product_axes axes,
-                           rota_step *step, const rota_padding **padding);
+ROTA_COLD rota_status rota_load_live(rota_loader *loader, json_t *list, rota_product_axes axes,
+                                     rota_step *step, const rota_padding **padding);
 
 /* Fills in `live` for this call and returns it, or returns null if nothing is padding. The lengths
  * lie in the run's shared workspace. */

@@ -61,7 +61,7 @@ static void add_mirrors(rota_annex_layout *layout, const rota_program *program) 
                                    rota_mul_capped(layout->mirror_count, layout->mirror_stride));
 }
 
-rota_annex_layout rota_lay_out_annex(const rota_program *program) {
+ROTA_COLD rota_annex_layout rota_lay_out_annex(const rota_program *program) {
     rota_annex_layout layout = {rota_keeps_state(program) ? program->state.size : 0};
     layout.can_undo = !program->in_place || layout.state_size <= ROTA_SMALL_STATE_BYTES;
     layout.is_logged = !layout.can_undo || (program->has_sparse_state && !program->may_not_repeat);

@@ -41,7 +41,7 @@ rota_timeline *rota_resident_completions(rota_resident *self) {
     return self ? self->completions : NULL;
 }
 
-rota_status rota_tasks_create(rota_resident *self, rota_error *error) {
+ROTA_COLD rota_status rota_tasks_create(rota_resident *self, rota_error *error) {
     ROTA_TRY(
         rota_timeline_follow(&self->block->worker.completions, NULL, &self->completions, error));
     self->completions_sponsor = (rota_sponsor){0, expect_completions, release_completions};

@@ -1,5 +1,6 @@
 /* Convolutions that mix no channels, where a matmul would use one lane of each vector. */
 #include "base/checked.h"
+#include "base/error.h"
 #include "base/tensor.h"
 #include "base/tuning.h"
 #include "ops/convolution/lines.h"
@@ -34,7 +35,7 @@ static size_t most_chains(const rota_convolution *self) {
     return self->taps / along * rota_div_up(along, ROTA_CHAIN_TERMS);
 }
 
-void rota_depthwise_prepare(rota_convolution *self) {
+ROTA_COLD void rota_depthwise_prepare(rota_convolution *self) {
     size_t work = rota_mul_capped(self->pixels * self->groups, self->taps);
     self->most_tasks = rota_min(rota_max(work / (ROTA_MATMUL_TASK_WORK / 4), 1), unit_count(self));
     if (self->way == ROTA_BY_POSITIONS)

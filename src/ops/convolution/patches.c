@@ -212,8 +212,8 @@ double rota_patches_cost(const rota_convolution *self) {
            (1.1 * (double)self->channels + 6);
 }
 
-rota_status rota_patches_prepare(rota_convolution *self, const rota_strip_kernels *kernels,
-                                 rota_error *error) {
+ROTA_COLD rota_status rota_patches_prepare(rota_convolution *self,
+                                           const rota_strip_kernels *kernels, rota_error *error) {
     size_t depth = self->taps * self->channels;
     size_t features = self->features;
     size_t piece = rota_min(self->channels, ROTA_CHAIN_TERMS);

@@ -11,8 +11,8 @@ enum {
     MOST_STEP_ACROSS = 8,
 };
 
-rota_status rota_pooling_prepare(rota_pooling *self, const rota_strip_kernels *kernels,
-                                 rota_error *error) {
+ROTA_COLD rota_status rota_pooling_prepare(rota_pooling *self, const rota_strip_kernels *kernels,
+                                           rota_error *error) {
     rota_type input = self->input.type;
     rota_type out = self->out;
     uint32_t last = out.rank - 1;

@@ -27,7 +27,7 @@ static size_t inverse_modulo(size_t value, size_t modulus) {
     return (size_t)(factors[at] + (int64_t)modulus) % modulus;
 }
 
-rota_status rota_window_prepare(rota_window *self, rota_error *error) {
+ROTA_COLD rota_status rota_window_prepare(rota_window *self, rota_error *error) {
     size_t stride = rota_size_capped((uint64_t)self->stride);
     size_t holes = rota_size_capped((uint64_t)self->input_dilation);
     size_t gap = rota_size_capped((uint64_t)self->kernel_dilation);

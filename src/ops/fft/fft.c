@@ -85,8 +85,9 @@ static size_t operand_size(const rota_fft *self) {
     return rota_type_count(self->from) * rota_dtype_size(self->from.dtype);
 }
 
-rota_status rota_fft_prepare(rota_fft *self, const rota_fft_kernels *kernels,
-                             rota_fft_line_source *source, void *context, rota_error *error) {
+ROTA_COLD rota_status rota_fft_prepare(rota_fft *self, const rota_fft_kernels *kernels,
+                                       rota_fft_line_source *source, void *context,
+                                       rota_error *error) {
     ROTA_TRY(check(self, error));
     const rota_fft_kernel *kernel =
         spectrum_of(self).dtype == ROTA_C64 ? &kernels->c64 : &kernels->c128;

@@ -2,6 +2,7 @@
 #include "ops/linalg/lapack.h"
 
 #include "base/checked.h"
+#include "base/error.h"
 #include "base/tuning.h"
 #include "ops/linalg/signature.h"
 #include "ops/linalg/small.h"
@@ -103,7 +104,7 @@ static size_t band_of(const rota_lapack *lapack) {
     return bands > 1 ? rota_round_up(rota_div_up(lapack->columns, bands), 8) : 0;
 }
 
-void rota_lapack_prepare(rota_lapack *lapack) {
+ROTA_COLD void rota_lapack_prepare(rota_lapack *lapack) {
     if (lapack->batch == 0 || lapack->sizes[lapack->source] == 0) {
         lapack->method = do_empty;
         return;

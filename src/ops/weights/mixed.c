@@ -97,8 +97,8 @@ static void replace_a(rota_matmul *matmul) {
     matmul->a = (rota_view){{ROTA_F32, rows + 2, self->a.type.dims}, self->staged_strides};
 }
 
-rota_status rota_mixed_choose(rota_matmul *matmul, const rota_strip_kernels *kernels,
-                              rota_error *error) {
+ROTA_COLD rota_status rota_mixed_choose(rota_matmul *matmul, const rota_strip_kernels *kernels,
+                                        rota_error *error) {
     ROTA_TRY(check_types(matmul, error));
     rota_mixed_matmul *self = matmul->mixed;
     rota_weights *b = &self->b;
