@@ -1,6 +1,7 @@
 # Each source here is a target. With libFuzzer, scripts/fuzz runs them; without it, ctest does.
 set(rounds_program_file 2000)
 set(rounds_manifest 6000)
+set(rounds_tape 20000)
 set(rounds_module 20000)
 set(rounds_description 1000)
 set(rounds_npy 2000)

@@ -209,6 +209,17 @@ static const char *const kinds[] = {
     "'relocations':{'offset':128,'size':48},'kernels':{'less':{'offset':0,'size':9,'calls':'malloc'}}},"
     "'entries':[{'scratch':[{'name':'y','type':'f32[9]'}],"
     "'steps':[{'op':'sort','operands':['y'],'axis':0,'comparator':'less','returns':true}]}]",
+
+    "'sources':{'names':['f.py','','a/b','log','lib.py'],'rows':[0,7,2,3,4,9,0,8,1,3,1,0]},"
+    "'code':{'text':{'offset':0,'size':64},'data':{'offset':0,'size':0},'imports':[],"
+    "'relocations':{'offset':0,'size':0},'kernels':{'k':{'offset':0,'size':9}}},"
+    "'entries':[{'scratch':[{'name':'y','type':'f32[9]'}],'steps':[{'op':'zeros','out':'y','source':1},"
+    "{'op':'kernel','kernel':'k','outputs':['y'],'source':[1,0],'shares':[3,1],'nan_constant':true,"
+    "'tape':{'code':{'offset':0,'size':0},'functions':['log','pow'],'locals':8}}]}]",
+
+    "'sources':{'names':['f.py','','dot'],'rows':[0,7,1,2,1,0,0,8,2,2,0,1]},"
+    "'entries':[{'inputs':[{'name':'x','type':'f32[3,3]'}],'outputs':[{'name':'y','type':'f32[3,3]'}],"
+    "'steps':[{'op':'matmul','a':'x','b':'x','out':'y','source':[0,1]}]}]",
 };
 /* clang-format on */
 

@@ -1,6 +1,7 @@
 #include "programs.h"
 
 #include "cli/walk.h"
+#include "program/sources.h"
 
 enum {
     MOST_ELEMENTS = 1 << 14,
@@ -50,6 +51,11 @@ static void check_step(void *context, const rota_step *step, unsigned depth) {
     ensure(step->number == seen->steps++ && depth <= ROTA_MAX_NESTING);
     ensure(step->function && step->op && step->name);
     ensure(rota_within(step->first_operand, step->operand_count, seen->variant->operand_count));
+    const rota_program *program = seen->variant->program;
+    for (size_t i = 0; i < step->source_count; i++) {
+        ensure(step->sources[i] < program->sources.count);
+        ensure(strlen(rota_source_text(rota_step_source(program, step, i)).text) > 0);
+    }
 }
 
 void check_program(const rota_program *program) {
@@ -143,6 +149,8 @@ static void call_at(rota_instance *instance, const rota_entry *entry, const rota
         tensors[i].data = filled_memory(rota_true_size(entry, port, sizes));
     }
     rota_call_extras extras = {rota_after(LOOP_NS), .sizes = sizes};
+    succeeds(rota_call_unchecked(instance, entry, tensors, tensors + inputs, &extras, &error));
+    extras = (rota_call_extras){rota_after(LOOP_NS), .sizes = sizes, .checks_finite = true};
     succeeds(rota_call_unchecked(instance, entry, tensors, tensors + inputs, &extras, &error));
     for (size_t i = 0; i < count; i++)
         free(tensors[i].data);
