@@ -314,6 +314,19 @@ def test_stages(name, monkeypatch):
     assert [each is not None for each in found] == [name in STAGED] * 2
 
 
+def test_a_solver_that_is_linear_only_as_a_whole_is_not_transposed():
+    """The objective's row comes from reverse mode, once the stages have been taken out."""
+
+    def descend(matvec, b):
+        return b * (b @ b) / jnp.where(b @ b == 0, 1, b @ matvec(b))
+
+    def fn(x):
+        y = lax.custom_linear_solve(lambda v: (2 + x[0] ** 2) * v, x, descend, symmetric=True)
+        return jnp.append(jax.vmap(swing)(x.reshape(-1, 3)), y @ y)
+
+    compare(fn, 8 * 3, points=2)
+
+
 def test_thousands_of_variables():
     count = 2000
 

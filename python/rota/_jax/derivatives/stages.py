@@ -62,13 +62,39 @@ def _is_short_loop(eqn: Any) -> bool:
     return is_short and jaxprs.scan_counts(eqn)[1] > 0
 
 
+def _is_iterative_solve(eqn: Any) -> bool:
+    """Such a solve is linear only as a whole, so its steps have no transpose."""
+    inner = called(eqn) if eqn.primitive.name == "custom_linear_solve" else None
+    if inner is None:
+        return False
+    jaxpr = inner.jaxpr.jaxpr
+    return not _stays_linear(jaxpr, jaxpr.invars[len(eqn.invars[inner.consts]) :])
+
+
+def _stays_linear(jaxpr: Any, vectors: Sequence[Any]) -> bool:
+    tangents = set(vectors)
+    for eqn in jaxpr.eqns:
+        if not (read := [var for var in jaxprs.variables(eqn.invars) if var in tangents]):
+            continue
+        tangents.update(eqn.outvars)
+        if inner := called(eqn):
+            given = [*eqn.invars[inner.consts], *eqn.invars[inner.arguments]]
+            pairs = zip(inner.jaxpr.jaxpr.invars, given, strict=True)
+            own = [var for var, atom in pairs if any(atom is each for each in read)]
+            if not _stays_linear(inner.jaxpr.jaxpr, own):
+                return False
+        elif not (_is_linear(eqn, read) or eqn.primitive.name == "triangular_solve"):
+            return False
+    return True
+
+
 def _inlined(closed: Any, arguments: Sequence[Any]) -> list[Any]:
     """Runs it with its calls and its short loops opened."""
     jaxpr = closed.jaxpr
     env = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *arguments], strict=True))
     for eqn in jaxpr.eqns:
         operands = _read(env, eqn.invars)
-        if inner := called(eqn):
+        if (inner := called(eqn)) and not _is_iterative_solve(eqn):
             with jaxprs.context_of(eqn):
                 results = _inlined(inner.jaxpr, operands[inner.consts] + operands[inner.arguments])
         elif _is_short_loop(eqn):
