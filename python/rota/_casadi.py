@@ -7,6 +7,7 @@ import ctypes
 import functools
 import os
 import shutil
+import sys
 import tempfile
 from typing import Any
 
@@ -23,6 +24,27 @@ def _library() -> str:
     path = os.path.join(get_library_dir(), "librota_casadi.so")
     ctypes.CDLL(path)
     return path
+
+
+def _guarded(function: Any, fixed: list[int]) -> Any:
+    """Makes NaN of the derivatives along the `fixed` inputs, which CasADi would take for zero.
+
+    It subtracts a parabola that is centred on their present values, and so steep that it overflows.
+    So any step along them gives NaN, and no other does. Reverse mode meets the zero slope first and
+    gives zero, as it must: every solver asks it for the multipliers of its parameters.
+    """
+    import casadi
+
+    arguments, most = function.mx_in(), sys.float_info.max
+    values = casadi.veccat(*(arguments[index] for index in fixed))
+    # Rounding absorbs the values, so this is `most` with a slope of 1, and its remainder is 0.
+    huge = most + casadi.if_else(casadi.fabs(values) < 1e200, values, 0)
+    parabola = casadi.sumsqr(casadi.fmod(huge, most) * huge * huge)
+    pairs = zip(function.call(arguments), function.is_diff_out(), strict=True)
+    results = [result - parabola if is_real else result for result, is_real in pairs]
+    names = function.name_in(), function.name_out()
+    options = {"always_inline": True, "allow_duplicate_io_names": True}
+    return casadi.Function(function.name(), arguments, results, *names, options)
 
 
 def to_casadi(path: Path, entry: str | None = None, *, params: Any = None) -> Any:
@@ -52,10 +74,14 @@ def to_casadi(path: Path, entry: str | None = None, *, params: Any = None) -> An
         library.rota_casadi_error.restype = ctypes.c_char_p
         try:
             options = {"config_args": [os.fspath(path), name]}
-            return casadi.external(f"rota{has_jacobian + has_hessian}", copy, options)
+            function = casadi.external(f"rota{has_jacobian + has_hessian}", copy, options)
         except RuntimeError:
             if reason := library.rota_casadi_error():
                 raise InputError(reason.decode(errors="replace")) from None
             raise
         finally:
             _ctypes.dlclose(library._handle)
+
+    ports = enumerate(loaded[name].inputs)
+    fixed = [i for i, port in ports if port.dtype.kind == "f" and not function.is_diff_in(i)]
+    return _guarded(function, fixed) if has_jacobian and fixed else function

@@ -34,6 +34,7 @@ def path(tmp_path_factory):
         entries = {
             "main": rota.Entry(model, X, M, P, derivatives=BOTH),
             "first": rota.Entry(model, X, M, P, derivatives="jacobian", wrt="x"),
+            "fixed": rota.Entry(model, X, M, P, derivatives=BOTH, wrt="x"),
             "plain": rota.Entry(lambda x, n: (x[n], n > 0), np.float32(X), np.int32(0)),
             "half": rota.Entry(lambda x: x, np.float16(1)),
             "second": rota.Entry(jnp.sin, 1.0, derivatives="hessian"),
@@ -96,15 +97,50 @@ def test_null_arguments_are_zeros_and_null_results_are_skipped(path):
         assert buffer.ret() == 0 and not result.any()
 
 
-def test_inputs_outside_wrt_are_constants(path):
+def test_the_derivatives_along_inputs_outside_wrt_are_nan(path):
     f = rota.to_casadi(path, "first")
-    assert f.is_diff_in() == [True, False, False]
+    assert (f.name_in(), f.name_out()) == (["x", "m", "p"], ["out.0", "out.1", "out.2"])
+    assert_alike(f, in_casadi())
+    assert_alike(f, in_casadi(), X, M, np.inf)
 
     def of_x(y, z):
-        return casadi.jacobian(y, z)[:, :3]
+        return casadi.jacobian(y, z, {"allow_reverse": False})[:, :3]
 
     assert_alike(derived(f, of_x), derived(in_casadi(), of_x))
-    assert derived(f, DERIVED["jacobian"]).sparsity_out(0).get_col()[-1] == 2
+    forward = derived(f, lambda y, z: casadi.jacobian(y, z, {"allow_reverse": False}))
+    assert np.isnan(forward(X, M, P).full()[:, 3:]).all()
+
+
+@pytest.mark.parametrize("way", ["direct", "wrapped", "expanded"])
+@pytest.mark.parametrize("is_constrained", [False, True])
+def test_a_solver_takes_an_input_outside_wrt_only_as_a_constant_or_a_parameter(
+    path, capfd, way, is_constrained
+):
+    f = rota.to_casadi(path, "fixed")
+    x, p = casadi.MX.sym("x", 3), casadi.MX.sym("p")
+    if way == "wrapped":
+        f = casadi.Function("wrapped", f.mx_in(), f.call(f.mx_in()))
+
+    def solve(f, variables, given, **more):
+        first, second, third = f(x, M, given)
+        problem = {"x": variables, "f": casadi.sumsqr(second - 1) + casadi.sumsqr(x), **more}
+        problem |= {"g": first[1] + third} if is_constrained else {}
+        quiet = {"print_time": False, "ipopt": {"print_level": 0, "sb": "yes"}}
+        solver = casadi.nlpsol("solver", "ipopt", problem, quiet | {"expand": way == "expanded"})
+        found = solver(x0=1, p=P, lbg=1, ubg=1)["x"].full()
+        return found, solver.stats()["return_status"]
+
+    expected, _ = solve(in_casadi(), x, P)
+    for found, status in solve(f, x, P), solve(f, x, p, p=p):
+        assert status == "Solve_Succeeded"
+        np.testing.assert_allclose(found, expected, atol=1e-10)
+    assert capfd.readouterr() == ("", "")
+    assert solve(f, casadi.vertcat(x, p), p)[1] == "Invalid_Number_Detected"
+
+
+def test_an_input_outside_wrt_may_have_the_name_of_an_output(export):
+    f = rota.to_casadi(export(lambda x, out: x * out, 1.0, 1.0, derivatives="jacobian", wrt="x"))
+    assert float(f(2, 3)) == 6
 
 
 def test_a_derivative_that_was_not_exported_is_an_error(path):
