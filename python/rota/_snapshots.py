@@ -2,11 +2,12 @@
 
 Asking JAX runs the class's own flattening and comparisons, which in MJX hash and compare hundreds
 of arrays. A snapshot holds contents, never identities that could change under it, so it also sees
-a field that was changed in place.
+a field that was changed in place. It takes the flattening to read nothing but the object's fields.
 """
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import enum
 import operator
@@ -21,6 +22,7 @@ _IMMUTABLE = (
     *(types.FunctionType, types.BuiltinFunctionType),
 )
 _IMMUTABLE_FAMILIES = (enum.Enum, type, np.dtype, np.number, np.bool_)
+_CONTAINERS = (dict, list, set, collections.deque, np.ndarray)
 
 _layout = operator.attrgetter("dtype", "shape")
 
@@ -43,9 +45,11 @@ def _is_array(value: Any) -> bool:
 
 def _fields_of(value: Any) -> dict[str, Any]:
     own: dict[str, Any] = getattr(value, "__dict__", {})
-    if not dataclasses.is_dataclass(value) or any(
-        field.name not in own for field in dataclasses.fields(value)
-    ):
+    # A base such as dict, or a slot, keeps contents elsewhere.
+    has_more = isinstance(value, _CONTAINERS) or getattr(value, "__slots__", ())
+    if has_more or not dataclasses.is_dataclass(value):
+        raise _OpaqueError
+    if any(field.name not in own for field in dataclasses.fields(value)):
         raise _OpaqueError
     return own
 

@@ -307,3 +307,17 @@ def test_a_static_field_of_an_unknown_class_is_checked_every_time(load):
     model.extra.level = 2
     with pytest.raises(rota.InputError, match="its static fields differ"):
         program(model)
+
+
+@dataclasses.dataclass(repr=False)
+class Settings(dict):
+    name: str = "settings"
+
+
+def test_a_static_dataclass_with_contents_beside_its_fields_is_checked_every_time(load):
+    model = Model(ONE, np.zeros(1), Settings())
+    program = load(lambda model: model.gain * 2, model)
+    assert program(model) == program(model) == 2
+    model.extra["level"] = 2
+    with pytest.raises(rota.InputError, match="its static fields differ"):
+        program(model)
