@@ -123,6 +123,12 @@ def test_the_tree_has_every_header_and_keeps_the_abi(prefix):
     abi = [sys.executable, ROOT / "packaging/abi.py"]
     run(*abi, "--library", library, "--headers", headers)
     assert (prefix / "lib/systemd/system/rota.service").is_file()
+    # CasADi opens this by its path, with no help in finding librota.
+    plugin = run("ldd", library.with_name("librota_casadi.so"))
+    assert os.path.samefile(re.search(r"librota\.so\.0 => (.*) \(", plugin)[1], library)
+    assert (
+        "function(rota_add_program" in (library.parent / "cmake/rota/rotaConfig.cmake").read_text()
+    )
     version = run("pkg-config", "--modversion", library.parent / "pkgconfig/rota.pc")
     assert version == f"{rota.__version__}\n"
 

@@ -151,6 +151,29 @@ def test_c_and_cpp_build_against_the_package(home, package, spectrum, tmp_path):
     assert python(home, source, package / "lib/librota.so", spectrum) == "0\n"
 
 
+def test_it_has_what_cpp_cmake_and_casadi_need(home, package, tmp_path):
+    assert (package / "include/rota/rota.hpp").is_file()
+    source = """
+        import ctypes, os, rota
+        print(bool(ctypes.CDLL(os.path.join(rota.get_library_dir(), "librota_casadi.so")).rota2))
+    """
+    assert python(home, source) == "True\n"
+    run(home / "bin/rota", "build", ROOT / "tests/c/halve", "-o", tmp_path / "halve.rota")
+    (tmp_path / "host.c").write_text("""
+        #include "halve.h"
+        int main(void) { halve_instance it; return halve_load_embedded(&it, NULL, NULL); }""")
+    (tmp_path / "CMakeLists.txt").write_text("""
+        cmake_minimum_required(VERSION 3.22)
+        project(host LANGUAGES C)
+        find_package(rota REQUIRED)
+        add_executable(host host.c)
+        rota_add_program(host halve.rota)""")
+    run("cmake", "-B", "out", f"-DCMAKE_PREFIX_PATH={package}", cwd=tmp_path)
+    assert f"ROTA_COMMAND:FILEPATH={package}/" in (tmp_path / "out/CMakeCache.txt").read_text()
+    run("cmake", "--build", "out", cwd=tmp_path)
+    run(tmp_path / "out/host")
+
+
 def test_the_extra_brings_export(home):
     """This changes the environment, so it comes last."""
     source = """
