@@ -46,7 +46,7 @@ def _is_array(value: Any) -> bool:
 def _fields_of(value: Any) -> dict[str, Any]:
     own: dict[str, Any] = getattr(value, "__dict__", {})
     # A base such as dict, or a slot, keeps contents elsewhere.
-    has_more = isinstance(value, _CONTAINERS) or getattr(value, "__slots__", ())
+    has_more = isinstance(value, _CONTAINERS) or bool(getattr(value, "__slots__", ()))
     if has_more or not dataclasses.is_dataclass(value):
         raise _OpaqueError
     if any(field.name not in own for field in dataclasses.fields(value)):
