@@ -78,17 +78,17 @@ static inline rota_float_mode rota_float_mode_enter(void) {
 
 /* The modes of the last call. All zeros is none. */
 typedef struct rota_float_memo {
-    rota_float_mode not_before, for_kernels;
+    rota_float_mode inverted_before, for_kernels;
 } rota_float_memo;
 
 /* The same for the shortest calls. A CPU sets a mode at no cost if it knows it early, which it does
  * not for one that was just read. So the modes come from the memo, behind a predictable branch. */
 static inline rota_float_mode rota_float_mode_enter_again(rota_float_memo *memo) {
     rota_float_mode before = rota_float_mode_get();
-    if (__builtin_expect(memo->not_before != ~before, 0))
+    if (__builtin_expect(memo->inverted_before != ~before, 0))
         *memo = (rota_float_memo){~before, rota_float_mode_for_kernels(before)};
     __asm__("" : "+m"(*memo));
-    before = ~memo->not_before;
+    before = ~memo->inverted_before;
     rota_float_mode_set(memo->for_kernels);
     return before;
 }

@@ -56,13 +56,15 @@ rota_status rota_load_kernel_step(rota_loader *loader, json_t *json, rota_step *
     json_t *shares = NULL;
     json_t *tape = NULL;
     int64_t turns = 0;
+    bool ends = false;
     bool has_nan = false;
     bool has_infinity = false;
     ROTA_TRY(rota_read_fields(
         json, loader->error, ROTA_STEP_FIELDS, ROTA_NEEDS(TEXT, "kernel", &name),
         ROTA_MAY_HAVE(LIST, "grid", &grid), ROTA_MAY_HAVE(LIST, "inputs", &inputs),
         ROTA_MAY_HAVE(LIST, "outputs", &outputs), ROTA_MAY_HAVE(FLAG, "polls", &step->polls),
-        ROTA_MAY_HAVE(INTEGER, "turns", &turns), ROTA_MAY_HAVE(FLAG, "nan_constant", &has_nan),
+        ROTA_MAY_HAVE(FLAG, "ends", &ends), ROTA_MAY_HAVE(INTEGER, "turns", &turns),
+        ROTA_MAY_HAVE(FLAG, "nan_constant", &has_nan),
         ROTA_MAY_HAVE(FLAG, "inf_constant", &has_infinity), ROTA_MAY_HAVE(LIST, "shares", &shares),
         ROTA_MAY_HAVE(OBJECT, "tape", &tape)));
     if (turns < 0)
@@ -77,7 +79,7 @@ rota_status rota_load_kernel_step(rota_loader *loader, json_t *json, rota_step *
 
     if (step->polls && step->workgroups > 1)
         return rota_refuse(loader, "a kernel that \"polls\" must be one workgroup");
-    loader->variant->may_not_end |= step->polls;
+    loader->variant->may_not_end |= step->polls && !ends;
 
     rota_symbol symbol;
     ROTA_TRY(rota_load_symbol(loader, name, ROTA_AS_KERNEL, &symbol));

@@ -596,3 +596,98 @@ def test_a_loop_whose_results_are_empty_or_that_has_other_steps(export):
     path = export(fn, *args)
     assert kernels_of(path) and "while" in ops_of(path)
     assert_same(rota.load(path)(*args), jax.jit(fn)(*args), 1e-11)
+
+
+def with_a_plant(fn):
+    return lambda x: (fn(x), rk4(jnp.resize(x[:2], 4)))
+
+
+def in_a_scope(x):
+    with jax.named_scope("transpose(A)"):
+        return jnp.concatenate([x[:2], jnp.zeros(2)]) @ x
+
+
+def finished_jacobian(x):
+    return jnp.concatenate([jax.jacfwd(lambda z: z**2)(x[:2])[0], jnp.zeros(2)]) @ x
+
+
+AS_UNDER_JIT = {
+    "a scope's name": in_a_scope,
+    "a finished Jacobian": lambda x: jax.jacfwd(lambda z: z[:2] ** 2)(x[[0, 1, 0, 1],]) @ x,
+    "a finished gradient": lambda x: jax.grad(lambda z: z[0] ** 2)(x[[0, 1, 0, 1],]) * x,
+    "one in a primal": lambda x: jax.value_and_grad(finished_jacobian)(x)[0],
+    "a mask through a call": lambda x: jax.jit(lambda m, x: m * x)((x < 9).astype(float), x),
+    "a reshaped mask": lambda x: (x < 9).astype(float).reshape(2, 2) * x.reshape(2, 2),
+    "a norm": lambda x: jnp.sqrt(jnp.square(x * 1e200)),
+    "offsets": lambda x: x + 1e17 - 1e17,
+    "a sum of negative zeros": lambda x: jnp.arctan2((-x[:2] * 0).sum(), -x[0]),
+    "a product of them": lambda x: jnp.arctan2(-(x[:2] - x[:2]) @ x[:2], -x[0]),
+    "a zero added": lambda x: jnp.arctan2(-(x[:2] - x[:2]) + np.array([0.0, 1]), -x[0]),
+    "a padded window": lambda x: lax.reduce_window(x, 1.0, lax.add, (3,), (1,), ((2, 0),)),
+}
+
+
+def test_what_is_more_than_rounding_is_as_under_jit(export):
+    fn, x = with_a_plant(each_of(AS_UNDER_JIT)), np.array([0.5, 2, np.inf, np.nan])
+    path = export(fn, x)
+    assert kernels_of(path)
+    ours, theirs = rota.load(path)(x)[0], jax.jit(fn)(x)[0]
+    for name in AS_UNDER_JIT:
+        np.testing.assert_allclose(ours[name], theirs[name], 1e-14, err_msg=name)
+
+
+def test_a_constant_table_is_read_from_memory(written_out, export):
+    def plant(points):
+        grid = np.linspace(-3, 3, points)
+        return lambda z: rk4(z.at[3].set(jnp.interp(z[0], grid, np.cos(grid))))
+
+    sizes = [
+        split_file(export(plant(points), np.ones(4)))[0]["code"]["text"]["size"]
+        for points in (16, 400)
+    ]
+    assert sizes[1] < 1.5 * sizes[0]
+    program, jit = written_out(plant(400), np.ones(4)), jax.jit(plant(400))
+    for seed in range(20):
+        z = 2 * normal(4, dtype=np.float64, seed=seed)
+        assert_same(program(z), jit(z), 1e-13)
+
+
+def test_a_long_loop_of_fixed_length_stops_at_a_deadline_too(export):
+    def fn(z):
+        return lax.fori_loop(0, 2**50, lambda _, z: jnp.concatenate([rk4(z), z[3:]]), z)
+
+    path = export(fn, jax.ShapeDtypeStruct((4,), np.float64))
+    assert [step.get("ends") for step in steps_of(path)] == [True]
+    with pytest.raises(rota.DeadlineError):
+        rota.load(path).call(np.ones(4), timeout=0.01)
+
+
+@pytest.mark.filterwarnings("ignore:jax.debug.print")
+def test_operations_without_results_or_elements(export):
+    def turn(i, z):
+        lax.cond(z[0] > 0, lambda: jax.debug.print("{}", i), lambda: None)
+        return jnp.concatenate([rk4(z), z[3:] + lax.linalg.lu(z[:3, None][:, :0])[0].sum()])
+
+    def fn(z):
+        return lax.fori_loop(0, 50, turn, z)
+
+    z = normal(4, dtype=np.float64)
+    assert_same(rota.load(export(fn, z))(z), jax.jit(fn)(z), 1e-11)
+
+
+def test_many_separate_pieces_become_one_kernel(written_out):
+    zs = list(normal(20, 4, dtype=np.float64))
+
+    def fn(zs):
+        return list(map(rk4, zs))
+
+    assert_same(written_out(fn, zs)(zs), jax.jit(fn)(zs), 1e-13)
+
+
+def test_a_fusion_that_gathers_from_a_pad_is_exported(load):
+    def fn(x, i):
+        taken = jnp.log(jnp.pad(x, 1, constant_values=1)[i])
+        return taken / i
+
+    args = np.arange(1.0, 6), np.array([[1, 2], [3, 6]])
+    assert_same(load(fn, *args, straight_line=False)(*args), fn(*args), 1e-15)

@@ -9,13 +9,12 @@ import jax.numpy as jnp
 from jax.extend import core
 
 from rota._jax import jaxprs
-
-SCOPE = "rota.seed"
+from rota._xla.scalar.structural import SEED_SCOPE
 
 
 def seed(ones: Any, dtype: Any) -> jax.Array:
     """Ones where the booleans are true. Export may drop what the zeros multiply."""
-    with jax.named_scope(SCOPE):
+    with jax.named_scope(SEED_SCOPE):
         # The comparison keeps tracing from folding the conversion, and its scope with it.
         return (jnp.asarray(ones, jnp.int32) != 0).astype(dtype)
 
@@ -36,7 +35,7 @@ def _marked(item: Any) -> Any:
 
 def _marked_eqn(eqn: Any) -> Any:
     if _is_basis(eqn):
-        names = eqn.source_info.name_stack.extend(SCOPE)
+        names = eqn.source_info.name_stack.extend(SEED_SCOPE)
         return eqn.replace(source_info=eqn.source_info.replace(name_stack=names))
     if jaxprs.holds(eqn, _is_basis):
         return eqn.replace(params={key: _marked(value) for key, value in eqn.params.items()})
@@ -44,7 +43,7 @@ def _marked_eqn(eqn: Any) -> Any:
 
 
 def mark(jaxpr: Any) -> Any:
-    """The same jaxpr, closed or not, with JAX's own seeds in SCOPE."""
+    """The same jaxpr, closed or not, with JAX's own seeds in SEED_SCOPE."""
     if isinstance(jaxpr, core.Jaxpr):
         return jaxpr.replace(eqns=list(map(_marked_eqn, jaxpr.eqns)))
     return jaxpr.replace(jaxpr=mark(jaxpr.jaxpr))

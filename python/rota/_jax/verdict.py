@@ -32,6 +32,11 @@ NUDGES_FOR_SIGNS = (16,) * 10
 # JAX is given up on after this long, plus this many times what Rota took.
 PATIENCE_SECONDS, PATIENCE_FACTOR = 60, 200
 
+_MAY_BE_FINITE = (
+    ". A derivative may be finite where JAX's is NaN, so if the function tests one for that, "
+    "pass straight_line=False. If it does not"
+)
+
 PRECISE = "JAX with float64 sums"
 
 # What has more than one right answer, and how it shows in a module.
@@ -252,7 +257,8 @@ class Reference:
                     f"{finding}. JAX leaves {_SIGNS} open. If they are not the cause, "
                     "Rota is off: please report it. If they are, have the function choose them"
                 )
-            raise ExportError(f"{finding}. Rota is off, which is a fault in Rota: please report it")
+            finding += f"{_MAY_BE_FINITE}," if self._has_derivatives else "."
+            raise ExportError(f"{finding} Rota is off, which is a fault in Rota: please report it")
         if index in self._warned or self._is_made_up:
             return
         self._warned.add(index)

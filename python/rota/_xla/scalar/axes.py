@@ -7,6 +7,7 @@ a batch. A family is vectorised whole or not at all, since then few lanes have t
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 
 from rota._xla.scalar import vectorizer
 from rota._xla.scalar.operators import OPERATORS
+from rota._xla.scalar.sets import Sets
 from rota._xla.scalar.terms import Store
 from rota._xla.scalar.trace import Elements, Node
 from rota._xla.scalar.vectorizer import Packing, Vectorizer
@@ -64,22 +66,16 @@ def _sources(nodes: Sequence[Node], owners: Elements, operand: Elements, at: int
 def _families(nodes: Sequence[Node], work: Mapping[Node, Work]) -> list[dict[Node, int]]:
     """A node that has two axes in a family takes the last."""
     owners = np.repeat(np.arange(len(nodes)), [node.size for node in nodes])
-    leaders: dict[Axis, Axis] = {}
-
-    def leader(axis: Axis) -> Axis:
-        while (above := leaders.setdefault(axis, axis)) != axis:
-            leaders[axis] = axis = leaders[above]
-        return axis
-
+    sets = Sets()
     axes = [(n, at) for n in work for at, length in enumerate(n.operands[0].shape) if length > 1]
     for node, at in axes:
         for operand in node.operands:
             for source in _sources(nodes, owners, operand, at):
                 if source[0] in work:
-                    leaders[leader((node, at))] = leader(source)
-    families: dict[Axis, dict[Node, int]] = {}
+                    sets.join((node, at), source)
+    families: dict[Any, dict[Node, int]] = {}
     for node, at in axes:
-        families.setdefault(leader((node, at)), {})[node] = at
+        families.setdefault(sets.leader((node, at)), {})[node] = at
     return list(families.values())
 
 
@@ -132,7 +128,7 @@ def vectorize(
         return Choice(cost([*itertools.chain(*stores)]), stores, packings)
 
     def weight(family: Any) -> float:
-        return sum(work[node].cost for node in family)
+        return math.fsum(work[node].cost for node in family)
 
     work = _work(builder)
     in_vectors = sum(each.cost * max(node.type.itemsize, 4) for node, each in work.items())

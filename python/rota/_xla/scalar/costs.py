@@ -31,7 +31,7 @@ def in_xla(interpreter: Interpreter, builder: Vectorizer) -> float:
     total = float(interpreter.moved)
     for node in interpreter.trace.nodes:
         is_known = builder.is_constant[node.first : node.first + node.size].all()
-        if node.op not in OPERATORS or is_known:
+        if node.op not in OPERATORS or is_known or node in interpreter.selecting:
             continue
         operator, count = OPERATORS[node.op], node.operands[0].size
         if node.op in _FROM_LIBM:

@@ -80,9 +80,11 @@ class _Fusion:
             )
             if move := getattr(self, f"_at_{name}", None):
                 self._values[key] = move(instruction, index, *operands)
-            else:
+            elif name in (*elementwise.RULES, "bitcast_convert", "compare", "convert"):
                 given = [self.value(o, index if o.shape.dimensions else ()) for o in operands]
                 self._values[key] = self._apply(instruction, name, given)
+            else:
+                raise UnfitError
         return self._values[key]
 
     def _apply(self, instruction: Any, name: str, given: Sequence[Array]) -> Array:

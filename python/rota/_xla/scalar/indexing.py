@@ -16,7 +16,9 @@ from rota._xla.scalar.terms import INDEX, Buffer
 from rota._xla.scalar.trace import Array, Trace, UnfitError, join
 from rota._xla.views import View
 
-MOST_SELECTS = 512  # for one operation
+# For one operation: the places that an index may choose between, and the selects in all.
+_MOST_CHOICES, _MOST_SELECTS = 16, 2048
+_MOST_ROUNDS = 256  # of writes to one place
 _MOST_LOADED = 1 << 15  # elements of an array that is read whole
 
 
@@ -96,7 +98,9 @@ class _Windows(NamedTuple):
             each = range(length - size + 1) if known is None else [known]
             choices.append([value * stride for value in each])
         count = math.prod(map(len, choices))
-        if count > 1 and count * self.offsets(strides).size > MOST_SELECTS:
+        if count > _MOST_CHOICES or (
+            count > 1 and count * self.offsets(strides).size > _MOST_SELECTS
+        ):
             raise UnfitError
         return [np.asarray(sum(each)) for each in itertools.product(*choices)]
 
@@ -134,6 +138,8 @@ def _rounds(places: NDArray[Any]) -> list[NDArray[Any]]:
     order = np.argsort(places, kind="stable")
     ranks = np.empty_like(order)
     ranks[order] = np.arange(len(order)) - np.searchsorted(places[order], places[order])
+    if ranks.max(initial=0) >= _MOST_ROUNDS:
+        raise UnfitError
     return [np.flatnonzero(ranks == rank) for rank in range(ranks.max(initial=-1) + 1)]
 
 

@@ -14,22 +14,22 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
 from rota._xla import graph
-from rota._xla.scalar import elementwise, indexing, lapack, survey, xla_rewrites
+from rota._xla.scalar import elementwise, indexing, lapack, structural, survey
 from rota._xla.scalar.indexing import Stored, whole
+from rota._xla.scalar.structural import Item
 from rota._xla.scalar.survey import Survey, Tensor
 from rota._xla.scalar.terms import BOOL
-from rota._xla.scalar.trace import Array, Trace, UnfitError, join
+from rota._xla.scalar.trace import Array, Node, Trace, UnfitError, join
+from rota._xla.scalar.xla_rewrites import Rewrites
 
-Item = Array | Stored
+_MOST_FOLDED = 64  # elements of a reduction whose region is run for each
+_LEAST_TABLE = 8  # elements of a constant that is kept in memory, to be read at a call's indices
 
-SEED_SCOPE = "rota.seed"
-
-# Differentiation gives these their zeros: for what has no tangent, and around a cotangent.
-_FILLED = frozenset({"concatenate", "dynamic_update_slice", "pad", "scatter", "select", "while"})
 # These take an array that is in memory as it is.
 _LAZY = frozenset({"call", "dynamic_slice", "dynamic_update_slice", "gather", "slice", "while"})
 _FUSED = frozenset({*elementwise.RULES, *survey.VIEWS, "bitcast_convert", "call", "compare"})
 _FUSED |= {"constant", "convert", "dynamic_slice", "iota"}
+_INDEXING = frozenset({"dynamic_slice", "dynamic_update_slice", "gather", "scatter"})
 _MOVES = frozenset({"concatenate", "gather", "pad", "scatter"})
 _MOST_FUSED_PIECES = 8  # XLA gives each piece of a longer concatenation a kernel
 _INTERLEAVING = 8  # XLA then computes each element alone, and much of it again
@@ -43,12 +43,6 @@ def interleaves(operation: Any) -> bool:
     width = shape[operation.attributes["dimension"].value]
     is_stack = width == len(operation.operands) < math.prod(shape)
     return is_stack and "vmap(" in graph.name_of(operation)
-
-
-def is_seed(operation: Any) -> bool:
-    if operation.name != "stablehlo.convert" or graph.element(operation.operands[0]) != "i1":
-        return False
-    return SEED_SCOPE in graph.name_of(operation)
 
 
 def _padded(a: Array, value: Array, *edges: Sequence[int]) -> Array:
@@ -82,11 +76,16 @@ class Interpreter(abc.ABC):
         self.kernels = self.moved = 0
         self._survey = found
         self._callers: list[Any] = []
-        self._tangents: set[Item] = set()  # what is computed from a seed
+        self._zeros, self._rewrites = structural.Zeros(self._scopes), Rewrites()
+        self._is_derivative = False  # of the operation at hand
+        self.selecting: set[Node] = set()  # for indices, which XLA has no need of
 
     @abc.abstractmethod
     def outside(self, value: Any) -> Item:
         """A value that no operation given to `run` has made."""
+
+    @abc.abstractmethod
+    def in_memory(self, constant: Array) -> Stored: ...
 
     def get(self, value: Any) -> Item:
         if (item := self.values.get(value)) is None:
@@ -97,25 +96,35 @@ class Interpreter(abc.ABC):
         """Raises UnfitError if it cannot be written out."""
         name, items = survey.name_of(operation), [self.get(each) for each in operation.operands]
         made = [self._survey.tensor(each) for each in operation.results]
-        self.trace.graph.site = tuple(each.location for each in (*self._callers, operation))
-        is_tangent = not self._tangents.isdisjoint(items)
-        if name in _FILLED:
-            items = self._with_structural_zeros(operation, items, is_tangent)
         if not any(each.size for each in made):
-            results: Any = [self.trace.constant(np.zeros(each.shape), each.type) for each in made]
-        elif rule := elementwise.RULES.get(name):
-            results = xla_rewrites.apply(name, operation, self.values) or rule(*map(whole, items))
+            empty = (self.trace.constant(np.zeros(each.shape), each.type) for each in made)
+            self.values.update(zip(operation.results, empty, strict=True))
+            return
+        self.trace.graph.site = tuple(each.location for each in (*self._callers, operation))
+        items, first = self._zeros.operands(name, operation, items), len(self.trace.nodes)
+        self._is_derivative = bool(self._zeros.level(items))
+        if name in _LAZY:
+            results = getattr(self, f"_{name}")(operation, made[0], *items)
         else:
-            method = getattr(self, f"_{name}")
-            results = method(operation, made[0], *(items if name in _LAZY else map(whole, items)))
+            results = self._computed(name, operation, made[0], list(map(whole, items)))
         results = results if isinstance(results, list) else [results]
         self.values.update(zip(operation.results, results, strict=True))
-        if is_tangent and not (name == "call" or name == "while"):
-            self._tangents.update(results)
+        if name not in ("call", "while"):
+            self._zeros.note(items, results)
         self.kernels += name not in _FUSED
-        self.moved += (
-            made[0].size * (name in _MOVES) * (_INTERLEAVING if interleaves(operation) else 1)
-        )
+        if name in _INDEXING:
+            self.selecting.update(self.trace.nodes[first:])
+        if name in _MOVES:
+            moved = self._survey.tensor(operation.operands[2]) if name == "scatter" else made[0]
+            self.moved += moved.size * (_INTERLEAVING if interleaves(operation) else 1)
+
+    def _computed(self, name: str, operation: Any, made: Tensor, arrays: list[Array]) -> Any:
+        if rule := elementwise.RULES.get(name):
+            result = self._rewrites.apply(name, operation, arrays) or rule(*arrays)
+        else:
+            result = getattr(self, f"_{name}")(operation, made, *arrays)
+        self._rewrites.note(name, arrays, result)
+        return result
 
     def run_block(self, block: Any, arguments: Sequence[Item]) -> list[Item]:
         self.values.update(zip(block.arguments, arguments, strict=True))
@@ -133,24 +142,6 @@ class Interpreter(abc.ABC):
     def _scopes(self, operation: Any) -> str:
         return "/".join(map(graph.name_of, (*self._callers, operation)))
 
-    def _with_structural_zeros(
-        self, operation: Any, items: list[Item], tangent: bool
-    ) -> list[Item]:
-        """A transpose has only cotangents. A jvp also has the user's own values."""
-        zeros = [
-            index
-            for index, item in enumerate(items)
-            if isinstance(item, Array) and item.type.kind == "f" and item.elements.size
-            if self.trace.terms[item.elements.flat[0]].value == 0
-            and graph.is_zero(operation.operands[index])
-        ]
-        scopes = self._scopes(operation) if zeros else ""
-        is_transposed = "transpose(" in scopes.rpartition("rematted_computation")[2]
-        is_pushed = tangent and "jvp(" in scopes and operation.name != "stablehlo.while"
-        for index in zeros if is_transposed or is_pushed else ():
-            items[index] = whole(items[index]).with_structural_zeros()
-        return items
-
     def _constant(self, operation: Any, made: Tensor) -> Array:
         elements = operation.attributes["value"]
         if not isinstance(elements, ir.DenseElementsAttr):
@@ -163,10 +154,9 @@ class Interpreter(abc.ABC):
 
     def _convert(self, operation: Any, made: Tensor, a: Array) -> Array:
         converted = a.convert(made.type)
-        if made.type.kind == "f" and is_seed(operation):
-            converted = converted.with_structural_zeros()
-            self._tangents.add(converted)
-        return converted
+        return (
+            self._zeros.seed(operation, converted) if structural.is_seed(operation) else converted
+        )
 
     def _bitcast_convert(self, _: Any, made: Tensor, a: Array) -> Array:
         if BOOL in (a.type, made.type):
@@ -206,8 +196,20 @@ class Interpreter(abc.ABC):
         keys = ("edge_padding_low", "edge_padding_high", "interior_padding")
         return _padded(a, value, *(graph.integers(operation, key) for key in keys))
 
+    def _table(self, a: Item, indices: Sequence[Array]) -> Item:
+        is_table = (
+            isinstance(a, Array)
+            and a.elements.size >= _LEAST_TABLE
+            and a.is_known
+            and a.type != BOOL
+        )
+        if is_table and not self._is_derivative and not all(each.is_known for each in indices):
+            return self.in_memory(whole(a))
+        return a
+
     def _dynamic_slice(self, _: Any, made: Tensor, a: Item, *starts: Item) -> Item:
-        return indexing.dynamic_slice(a, [*map(whole, starts)], made.shape) if starts else a
+        indices = list(map(whole, starts))
+        return indexing.dynamic_slice(self._table(a, indices), indices, made.shape) if starts else a
 
     def _dynamic_update_slice(self, _: Any, __: Tensor, a: Item, part: Item, *starts: Item) -> Item:
         if not starts:
@@ -226,7 +228,8 @@ class Interpreter(abc.ABC):
             numbers.start_indices_batching_dims,
             numbers.index_vector_dim,
         )
-        return indexing.gather(a, whole(indices), axes, graph.integers(operation, "slice_sizes"))
+        source, sizes = self._table(a, [whole(indices)]), graph.integers(operation, "slice_sizes")
+        return indexing.gather(source, whole(indices), axes, sizes)
 
     def _scatter(self, operation: Any, _: Tensor, a: Array, indices: Array, new: Array) -> Array:
         if not a.shape or a.type != new.type:
@@ -247,6 +250,10 @@ class Interpreter(abc.ABC):
 
         return indexing.scatter(a, indices, new, axes, combine) if new.elements.size else a
 
+    def _sum(self, rows: Array) -> Array:
+        """One that starts from zero is never -0, which would turn an atan2 by a whole circle."""
+        return rows.reduce("add", from_zero=rows.type.kind == "f" and not self._is_derivative)
+
     def _fold(self, operation: Any, rows: Sequence[Array], firsts: Sequence[Array]) -> list[Array]:
         """Along their last axis, by the operation's region."""
         if [each.type for each in rows] != [self._survey.tensor(r).type for r in operation.results]:
@@ -254,8 +261,11 @@ class Interpreter(abc.ABC):
         *shape, length = rows[0].shape
         totals, name = list(firsts), graph.combiner(operation.regions[0]) or ""
         if length and (op := elementwise.combiner(name.partition(".")[2], rows[0].type)):
-            total = rows[0].reduce(op)  # adding a first zero would make a structural one plain
-            return [total if op == "add" and firsts[0].values == 0 else total.apply(op, firsts[0])]
+            if op == "add" and firsts[0].values == 0:
+                return [self._sum(rows[0])]
+            return [rows[0].reduce(op).apply(op, firsts[0])]
+        if length > _MOST_FOLDED:
+            raise UnfitError
         for index in range(length):
             totals = self._region(operation, 0, *totals, *(each[..., index] for each in rows))
         return [total.moved(np.broadcast_to, shape) for total in totals]
@@ -265,6 +275,13 @@ class Interpreter(abc.ABC):
         rows = [_with_last(each, sorted(axes)) for each in arrays[:count]]
         return self._fold(operation, rows, arrays[count:])
 
+    def _is_neutral(self, operation: Any, first: Array) -> bool:
+        """Whether combining with it again changes nothing."""
+        name = (graph.combiner(operation.regions[0]) or "").partition(".")[2]
+        return name in ("maximum", "minimum", "and", "or") or bool(
+            first.values == {"add": 0, "multiply": 1}.get(name, math.nan)
+        )
+
     def _reduce_window(self, operation: Any, _: Tensor, a: Array, first: Array) -> list[Array]:
         rank, attributes = len(a.shape), operation.attributes
         sizes, strides, spread, dilations = (
@@ -273,6 +290,8 @@ class Interpreter(abc.ABC):
         )
         edges = np.asarray(attributes["padding"]) if "padding" in attributes else [[0, 0]] * rank
         padded = _padded(a, first, *np.reshape(edges, (rank, 2)).T, spread - 1)
+        if padded.shape != a.shape and not self._is_neutral(operation, first):
+            raise UnfitError  # XLA skips the padding
         windows = padded.moved(
             np.lib.stride_tricks.sliding_window_view, tuple((sizes - 1) * dilations + 1)
         )[tuple(slice(None, None, step) for step in (*strides, *dilations))]
@@ -294,7 +313,7 @@ class Interpreter(abc.ABC):
         b = arranged(b, dot.rhs_batch, dot.rhs_contracting)
         batch, split = len(dot.lhs_batch), len(a.shape) - 1
         a = a.moved(np.expand_dims, tuple(range(split, len(made.shape))))
-        return (a * b.moved(np.expand_dims, tuple(range(batch, split)))).reduce("add")
+        return self._sum(a * b.moved(np.expand_dims, tuple(range(batch, split))))
 
     def _sort(self, operation: Any, made: Tensor, *arrays: Array) -> list[Array]:
         """Only neighbours are exchanged, so it is stable."""

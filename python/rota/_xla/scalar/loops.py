@@ -19,6 +19,7 @@ from rota._xla.scalar.vectorizer import Output, Vectorizer
 from rota._xla.views import View
 
 _MOST_TURNS = 2**31  # that a step can declare
+_MOST_UNPOLLED = 1 << 20  # instructions of a loop of fixed length
 
 
 def _bytes(buffer: Buffer) -> int:
@@ -117,7 +118,10 @@ class _Loop:
             {} if turns is None else {"turns": min(max(turns, 0), _MOST_TURNS)}
         )
         period = None
-        if turns is None or self._scope.aim.interruptible:
+        must_poll = turns is None or self._scope.aim.interruptible
+        if not must_poll and options["turns"] * cost > _MOST_UNPOLLED:
+            options["ends"] = True
+        if must_poll or "ends" in options:
             options["polls"], period = True, 1 << int(polling.FUEL / (cost + 1)).bit_length()
         results = {}
         for index, source in self._updated.items():

@@ -16,6 +16,7 @@ from rota._xla.scalar import axes, costs, scope, shortcut, survey, vectorizer
 from rota._xla.scalar.emitter import Kernel
 from rota._xla.scalar.schedule import Schedule, Stage, schedule
 from rota._xla.scalar.scope import Evaluation, Result, Scope
+from rota._xla.scalar.sets import Sets
 from rota._xla.scalar.shortcut import Shortcut
 from rota._xla.scalar.survey import Size, Survey
 from rota._xla.scalar.terms import Buffer, Store
@@ -40,20 +41,14 @@ def components(shared: Scope, found: Survey, block: Any) -> list[tuple[list[Any]
         op for op in graph.children(block) if op.results and op.results[0] not in shared.statics
     )
     small = [(operation, size) for operation in others if (size := found.measure(operation))]
-    leaders: dict[Any, Any] = {}
-
-    def leader(value: Any) -> Any:
-        while (above := leaders.setdefault(value, value)) != value:
-            leaders[value] = value = leaders[above]
-        return value
-
+    sets = Sets()
     for operation, _ in small:
         read = (value for value in _read_by(operation) if not shared.is_static(value))
         for value in (*read, *operation.results):
-            leaders[leader(value)] = leader(operation.results[0])
+            sets.join(value, operation.results[0])
     groups = collections.defaultdict(list)
     for pair in small:
-        groups[leader(pair[0].results[0])].append(pair)
+        groups[sets.leader(pair[0].results[0])].append(pair)
     return [
         ([operation for operation, _ in group], survey.total(size for _, size in group))
         for group in groups.values()
@@ -140,7 +135,9 @@ class _Region:
         if not stages or saved < _LEAST_SAVED_STEPS:
             return False
         results = [result for each in stages.values() for result in each]
-        outputs = [scope.output(r.buffer, evaluation.get(r.value), r[2]) for r in results]
+        outputs = [
+            scope.output(r.buffer, evaluation.get(r.value), r.minor_to_major) for r in results
+        ]
         builder = Vectorizer(evaluation.trace, outputs, self._scope.aim.vector_bytes)
         theirs = costs.in_xla(evaluation, builder) + (saved + len(stages)) * costs.STEP
         most = costs.most_instructions(theirs, len(stages))

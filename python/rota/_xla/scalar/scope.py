@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import stablehlo
 
 from rota._xla import graph, sources
 from rota._xla.calls import Calls, Operand
@@ -14,15 +15,16 @@ from rota._xla.products import Own
 from rota._xla.scalar import lines, survey
 from rota._xla.scalar.emitter import Kernel
 from rota._xla.scalar.indexing import Stored, whole
-from rota._xla.scalar.interpreter import Interpreter, Item
+from rota._xla.scalar.interpreter import Interpreter
+from rota._xla.scalar.structural import Item
 from rota._xla.scalar.survey import Survey
 from rota._xla.scalar.terms import Buffer
-from rota._xla.scalar.trace import UnfitError
+from rota._xla.scalar.trace import Array, UnfitError
 from rota._xla.scalar.vectorizer import Output
 from rota._xla.views import View
 
 _MOST_RANK = 8  # of a step's operand
-MOST_STACK_BYTES = 16 << 10  # for scratch, and again for what a loop carries
+MOST_STACK_BYTES = 16 << 10  # for each of scratch, half a shortcut's, and what a loop carries
 
 
 class Aim(NamedTuple):
@@ -49,8 +51,8 @@ def layout(call: Any, key: str, index: int) -> list[int] | None:
 
 
 def output(buffer: Buffer, item: Item, minor_to_major: Sequence[int] | None = None) -> Output:
-    view = View.dense(item.shape, minor_to_major)
-    return Output(buffer, Stored(item.trace, buffer, view).offsets, whole(item))
+    array, view = whole(item), View.dense(item.shape, minor_to_major)
+    return Output(buffer, Stored(item.trace, buffer, view).offsets, array)
 
 
 class Scope:
@@ -94,6 +96,7 @@ class Evaluation(Interpreter):
         super().__init__(scope.sparse)
         self._scope = scope
         self.inputs: dict[Buffer, Operand] = {}
+        self._tables: dict[Any, Stored] = {}
 
     def _static(self, value: Any) -> Item:
         counts, pending = (self.kernels, self.moved), [value]
@@ -115,6 +118,19 @@ class Evaluation(Interpreter):
                 return self._static(value)
             except UnfitError:
                 pass
+        return self._stored(value)
+
+    def in_memory(self, constant: Array) -> Stored:
+        values = np.ascontiguousarray(constant.values)
+        if (key := (values.dtype, values.shape, values.tobytes())) not in self._tables:
+            entry = self._scope.functions["main"].regions[0].blocks[0]
+            with ir.InsertionPoint.at_block_begin(entry):
+                self._tables[key] = self._stored(
+                    stablehlo.constant(ir.DenseElementsAttr.get(values))
+                )
+        return self._tables[key]
+
+    def _stored(self, value: Any) -> Stored:
         source, tensor = graph.producer(value), self._scope.sparse.tensor(value)
         order = source and layout(source, "result_layouts", ir.OpResult(value).result_number)
         buffer = Buffer(tensor.type, tensor.size)
@@ -148,7 +164,7 @@ def put(
         stand_ins = ir.Operation.create("builtin.unrealized_conversion_cast", types)
     outs = [
         Operand.laid_out(*pair)
-        for pair in zip(stand_ins.results, (r[2] for r in results), strict=True)
+        for pair in zip(stand_ins.results, (r.minor_to_major for r in results), strict=True)
     ]
     keys = [f"inputs.{n}" for n in range(len(read))] + [f"outputs.{n}" for n in range(len(outs))]
     views = enumerate(map(_view, [*operands, *outs]))

@@ -12,16 +12,37 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from rota._xla.scalar.terms import BOOL, Buffer, Graph, Store, Term, in_order, reachable
 
 # The result is not finite if an operand is not.
 _INFECTED = frozenset({"add", "sub", "mul", "neg", "abs", "splat", "build", "sin", "cos"})
+_SIGNED = frozenset({"atan2", "bitcast", "copysign", "pow"})
 _RUN = 8  # factors are added in runs, which do not wait for each other
 
 
 class Shortcut(NamedTuple):
     stores: list[Store]
     holds: Buffer  # where the last of them says whether the others are right
+
+
+def _signed(terms: Sequence[Term]) -> set[Term]:
+    """Those whose sign, if they are zero, might show in a result that is not."""
+    never: set[Term] = set()  # are -0
+    for term in terms:
+        is_start = term.value is not None and not np.signbit(term.value)
+        if is_start or (term.op == "add" and not never.isdisjoint(term.operands)):
+            never.add(term)
+    found: set[Term] = set()
+    for term in reversed(terms):
+        if term in never:
+            found.discard(term)
+        elif term in found or term.op in _SIGNED:
+            found.update(term.operands)
+        elif term.op == "div":
+            found.add(term.operands[1])
+    return found
 
 
 def _is_zero(term: Term, zeros: set[Term]) -> bool:
@@ -33,6 +54,16 @@ def _is_zero(term: Term, zeros: set[Term]) -> bool:
     return term.op in ("add", "sub", "neg", "splat", "build", "extract") and zeros.issuperset(
         term.operands
     )
+
+
+def _kept_operand(term: Term, zeros: set[Term]) -> int | None:
+    """Of a sum whose other operand is a product with zero. A sum's own first zero stays."""
+    if term.op not in ("add", "sub"):
+        return None
+    for index, (kept, other) in enumerate([term.operands, term.operands[::-1]]):
+        if other in zeros and other.value is None and (kept not in zeros or kept.value is not None):
+            return index
+    return None
 
 
 def _factors(dropped: Sequence[Term], zeros: set[Term]) -> set[Term]:
@@ -79,12 +110,14 @@ def find(graph: Graph, stores: Sequence[Store]) -> Shortcut | None:
     zeros: set[Term] = set()
     dropped: list[Term] = []
     shorter: dict[Term, Term] = {}
-    for term in in_order(reachable(stores)):
+    terms = in_order(reachable(stores))
+    signed = _signed(terms)
+    for term in terms:
         operands = [shorter.get(each, each) for each in term.operands]
+        index = _kept_operand(term, zeros)
         if term.type.kind == "f" and _is_zero(term, zeros):
             zeros.add(term)
-        elif term.op in ("add", "sub") and not zeros.isdisjoint(term.operands):
-            index = int(term.operands[0] in zeros)
+        if index is not None and term not in signed:
             dropped.append(term.operands[1 - index])
             is_negated = term.op == "sub" and index == 1
             kept = operands[index]

@@ -9,8 +9,11 @@ import numpy as np
 
 from rota._xla import graph
 from rota._xla.calls import Calls
-from rota._xla.scalar import costs, interpreter, loops, regions
+from rota._xla.scalar import costs, interpreter, loops, regions, structural
 from rota._xla.scalar.scope import Aim, Scope
+from rota._xla.scalar.survey import Size, Survey
+
+_MOST_REGIONS = 16  # in a block
 
 
 def _open_calls(shared: Scope, parent: Any) -> None:
@@ -25,15 +28,32 @@ def _open_calls(shared: Scope, parent: Any) -> None:
                 pending += [each for op in added for each in (op, *graph.operations(op))]
 
 
+def _take_regions(
+    shared: Scope, found: Survey, block: Any, is_looped: bool, tried: set[Any]
+) -> None:
+    """Each attempt goes through the whole block, so many components are first tried as one."""
+
+    def promising() -> list[tuple[list[Any], Size]]:
+        every = regions.components(shared, found, block)
+        return [c for c in every if regions.is_promising(c[1], found is shared.sparse, is_looped)]
+
+    if len(components := promising()) > _MOST_REGIONS:
+        firsts = {each.results[0] for operations, _ in components for each in operations}
+        together = [op for op in graph.children(block) if op.results and op.results[0] in firsts]
+        if regions.take(shared, block, together):
+            return
+        components = sorted(promising(), key=lambda each: -each[1].operations)[:_MOST_REGIONS]
+    for operations, size in components:
+        if (key := (operations[0].results[0], size)) not in tried:
+            tried.add(key)
+            regions.take(shared, block, operations)
+
+
 def _take_block(shared: Scope, block: Any, is_sparse: bool, is_looped: bool) -> None:
-    tried: set[tuple[Any, ...]] = set()
+    tried: set[Any] = set()
     surveys = [shared.sparse] * is_sparse + [shared.dense, shared.tiny]
     for found in surveys if costs.has_small_share(surveys[0], block) else ():
-        for operations, size in regions.components(shared, found, block):
-            key = (operations[0].results[0], size)
-            if key not in tried and regions.is_promising(size, found is shared.sparse, is_looped):
-                tried.add(key)
-                regions.take(shared, block, operations)
+        _take_regions(shared, found, block, is_looped, tried)
     for operation in graph.children(block):
         is_loop = operation.name == "stablehlo.while"
         if is_loop and loops.take(shared, operation, is_sparse, is_looped):
@@ -46,7 +66,7 @@ def take_all(calls: Calls, module: Any, aim: Aim) -> None:
     shared = Scope(calls, module, aim)
     main = shared.functions["main"]
     every = graph.operations(module.operation)
-    is_sparse = any(interpreter.is_seed(each) or interpreter.interleaves(each) for each in every)
+    is_sparse = any(structural.is_seed(each) or interpreter.interleaves(each) for each in every)
     _open_calls(shared, main)
     shared.find_statics(graph.operations(main))
     gc.disable()  # terms are many, and form no cycles

@@ -144,7 +144,8 @@ class Survey:
                 if not (found := routine(operation)):
                     return None
                 rows = max(given[0].shape[-2:])
-                return rows * made.size if 0 < rows <= lapack.LARGEST[found] else None
+                fits = rows <= lapack.LARGEST[found] and all(each.size for each in given)
+                return rows * made.size if fits else None
             case "sort":
                 length = made.shape[operation.attributes["dimension"].value]
                 return 4 * length * made.size if length <= _MOST_SORTED else None

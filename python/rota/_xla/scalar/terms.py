@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -19,6 +20,7 @@ Site = tuple[Any, ...]
 
 _DELAYS = {op: 3 + 2 * operator.cost for op, operator in OPERATORS.items()}
 
+_LEAST_SPLIT = 16
 _EXACT = ("abs", "bitcast", "copysign", "neg")
 
 STRUCTURAL = "structural"  # the detail of a zero that differentiation put in
@@ -150,6 +152,19 @@ class Graph:
             term = self._known[key] = self._make(op, type_, operands)
         return term
 
+    def combine(self, op: str, terms: Sequence[Term], from_zero: bool = False) -> Term:
+        """A long reduction is several, which do not wait for each other."""
+        first = terms[0]
+        both = functools.partial(self.apply, op, first.type)
+        if op == "add" and not (terms := [term for term in terms if not term.is_structural]):
+            return first
+        if from_zero:
+            terms = [self.splat(self.constant(0, first.type), first.lanes), *terms]
+        if len(terms) >= _LEAST_SPLIT:
+            a, b, c, d = (functools.reduce(both, terms[start::4]) for start in range(4))
+            terms = [both(a, b), both(c, d)]
+        return functools.reduce(both, terms)
+
     def remade(self, term: Term, operands: Sequence[Term]) -> Term:
         """The same of other operands."""
         match term.op:
@@ -206,6 +221,8 @@ class Graph:
             return self.apply("neg", type_, a)
         if op == "mul" and is_float and (scaled := self._rescaled(a, b)):
             return scaled
+        if is_float and op in ("add", "sub") and b.value == 0:  # -0 + 0 is 0
+            return a if b.is_structural or np.signbit(b.value) == (op == "add") else None
         if type_ == BOOL and op in ("and", "or"):
             return a if b.value == (op == "and") else b
         return a if b.value == _IDENTITIES.get(op, math.nan) else None

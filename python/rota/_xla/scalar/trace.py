@@ -44,6 +44,7 @@ class Node:
     first: int  # its elements are numbered from here, in row-major order
     site: Site
     first_term: int  # terms with lower numbers were there before it
+    from_zero: bool = False  # of a sum
 
     @functools.cached_property
     def size(self) -> int:
@@ -119,12 +120,17 @@ class Array:
     def shape(self) -> tuple[int, ...]:
         return self.elements.shape
 
+    @functools.cached_property
+    def is_known(self) -> bool:
+        terms = self.trace.terms
+        return all(terms[element].value is not None for element in self.elements.flat)
+
     @property
     def values(self) -> NDArray[Any] | None:
-        """If they are all known."""
+        if not self.is_known:
+            return None
         values = [term.value for term in self.trace.terms_of(self.elements)]
-        is_known = all(value is not None for value in values)
-        return np.array(values, self.type).reshape(self.shape) if is_known else None
+        return np.array(values, self.type).reshape(self.shape)
 
     def moved(self, move: Callable[..., Any], *arguments: Any) -> Array:
         """What a function of NumPy's that only moves elements makes of it."""
@@ -141,11 +147,18 @@ class Array:
     def like(self, value: Any) -> Array:
         return value if isinstance(value, Array) else self.trace.constant(value, self.type)
 
-    def with_structural_zeros(self) -> Array:
+    def with_zeros(self, are_structural: bool) -> Array:
+        if self.type.kind != "f":
+            return self
         trace, terms = self.trace, self.trace.terms_of(self.elements)
-        zero = trace.graph.structural_zero(self.type)
-        is_zero = np.reshape([term.value == 0 for term in terms], self.shape).astype(bool)
-        return self.replaced(is_zero, trace.record("constant", self.type, (), (), lambda: [zero]))
+        zero = (
+            trace.graph.structural_zero
+            if are_structural
+            else functools.partial(trace.graph.constant, 0)
+        )
+        changes = [term.value == 0 if are_structural else term.is_structural for term in terms]
+        new = trace.record("constant", self.type, (), (), lambda: [zero(self.type)])
+        return self.replaced(np.reshape(changes, self.shape).astype(bool), new)
 
     def apply(self, op: str, *others: Any, type_: Type | None = None) -> Array:
         trace = self.trace
@@ -155,14 +168,18 @@ class Array:
         terms = map(make, *map(trace.terms_of, operands))
         return trace.record(op, type_, operands[0].shape, operands, lambda: list(terms))
 
-    def reduce(self, op: str) -> Array:
+    def reduce(self, op: str, from_zero: bool = False) -> Array:
         """Along the last axis, which is not empty."""
         if self.shape[-1] == 1:
             return self[..., 0]
-        make = functools.partial(self.trace.graph.apply, op, self.type)
-        rows = self.trace.terms[self.elements.reshape(-1, self.shape[-1])].tolist()
-        terms = (functools.reduce(make, row) for row in rows)
-        return self.trace.record(op, self.type, self.shape[:-1], [self.elements], lambda: [*terms])
+        trace, rows = (
+            self.trace,
+            self.trace.terms[self.elements.reshape(-1, self.shape[-1])].tolist(),
+        )
+        terms = (trace.graph.combine(op, row, from_zero) for row in rows)
+        result = trace.record(op, self.type, self.shape[:-1], [self.elements], lambda: [*terms])
+        trace.nodes[-1].from_zero = from_zero
+        return result
 
     def convert(self, type_: Type) -> Array:
         if type_ == self.type:

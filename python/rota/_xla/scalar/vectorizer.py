@@ -7,6 +7,7 @@ structural zero by an infinity, as JAX does, but never gives a NaN that JAX does
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -16,8 +17,6 @@ from numpy.typing import NDArray
 from rota._xla.scalar.operators import OPERATORS
 from rota._xla.scalar.terms import Buffer, Store, Term, reachable
 from rota._xla.scalar.trace import Array, Elements, Node, Trace
-
-_LEAST_SPLIT_SUM, _SUMS = 16, 4  # a long reduction is several, which do not wait for each other
 
 
 class Output(NamedTuple):
@@ -49,7 +48,7 @@ def _cost(term: Term) -> float:
 
 def cost(stores: Sequence[Store]) -> float:
     """Roughly, in instructions."""
-    return len(stores) + sum(map(_cost, reachable(stores)))
+    return len(stores) + math.fsum(map(_cost, reachable(stores)))
 
 
 class Vectorizer:
@@ -101,13 +100,7 @@ class Vectorizer:
                 self._scalars[element] = None
 
     def _combine(self, node: Node, terms: Iterable[Term]) -> Term:
-        combine = functools.partial(self._graph.apply, node.op, node.type)
-        every = list(terms)
-        every = [term for term in every if not term.is_structural or node.op != "add"] or every
-        if len(every) >= _LEAST_SPLIT_SUM:
-            a, b, c, d = (functools.reduce(combine, every[i::_SUMS]) for i in range(_SUMS))
-            every = [combine(a, b), combine(c, d)]
-        return functools.reduce(combine, every)
+        return self._graph.combine(node.op, list(terms), node.from_zero)
 
     def _across_lanes(self, node: Node, vectors: Sequence[Term]) -> Term:
         graph, widths = self._graph, dict[int, list[Term]]()
@@ -115,15 +108,20 @@ class Vectorizer:
         for vector in vectors:
             if node.op == "add" and 2 < vector.lanes < widest:
                 lanes = [graph.extract(vector, lane) for lane in range(vector.lanes)]
-                vector = graph.build(lanes + [graph.constant(0, node.type)] * (widest - len(lanes)))
+                vector = graph.build(
+                    lanes + [graph.constant(-0.0, node.type)] * (widest - len(lanes))
+                )
             widths.setdefault(vector.lanes, []).append(vector)
+        is_started = False
         while (widest := max(widths)) > 1:
-            total, half = self._combine(node, widths.pop(widest)), widest // 2
+            from_zero = node.from_zero and not is_started
+            total, half = graph.combine(node.op, widths.pop(widest), from_zero), widest // 2
+            is_started |= from_zero
             lanes = [graph.extract(total, lane) for lane in range(widest)]
             halves = graph.build(lanes[:half]), graph.build(lanes[half : 2 * half])
             widths.setdefault(half, []).extend(halves)
             widths.setdefault(1, []).extend(lanes[2 * half :])
-        return self._combine(node, widths[1])
+        return graph.combine(node.op, widths[1], node.from_zero and not is_started)
 
     def _compute_scalars(self, node: Node, wanted: NDArray[Any], packing: Packing | None) -> None:
         scalar, elements = self._scalar, node.elements[wanted].tolist()
