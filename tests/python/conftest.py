@@ -4,6 +4,7 @@ import itertools
 import os
 import signal
 
+import jax
 import pytest
 from huggingface_hub.errors import LocalEntryNotFoundError
 from hypothesis import settings
@@ -11,8 +12,9 @@ from hypothesis import settings
 import other_targets
 import rota
 from fleets import Fleet
-from helpers import BUILD
+from helpers import BUILD, steps_of
 from serving import Server
+from straight_line import kernels_of
 
 os.environ["ROTA_CACHE"] = str(BUILD / "tests/c/cache")  # not the user's own
 
@@ -91,6 +93,26 @@ def export_module(tmp_path):
 @pytest.fixture
 def load(export):
     return lambda fn, *args, **options: rota.load(export(fn, *args, **options))
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64():
+        yield
+
+
+@pytest.fixture
+def written_out(export):
+    """Loads a function that must have become one straight-line kernel, but for constants."""
+
+    def run(fn, *args, **options):
+        path = export(fn, *args, **options)
+        others = [step for step in steps_of(path) if step not in kernels_of(path)]
+        assert len(kernels_of(path)) == 1
+        assert [step for step in others if step["op"] != "copy" and step.get("inputs", 1)] == []
+        return rota.load(path)
+
+    return run
 
 
 @pytest.fixture

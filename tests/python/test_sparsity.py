@@ -14,10 +14,7 @@ N = 12
 BANDED = np.eye(N) + 2 * np.eye(N, k=1)
 
 
-@pytest.fixture(autouse=True)
-def x64():
-    with jax.enable_x64(True):
-        yield
+pytestmark = pytest.mark.usefixtures("x64")
 
 
 def usual(cases, by_default):

@@ -392,3 +392,14 @@ def test_a_wasm_target_is_checked_too(export):
     x[1] = -1
     said = command("run", path, json.dumps(x.tolist()), "--check-finite", status=1)
     assert said.startswith(f"rota: {line_by_jax(plant, x)}: sqrt made a NaN")
+
+
+@pytest.mark.parametrize("index", [np.int32(7), np.int32([0, 7])])
+def test_an_index_out_of_range_is_blamed_for_its_nan(load, index):
+    def fn(table, at):
+        taken = jnp.take(table, at)  # take
+        return 2 * taken
+
+    table = np.float32([1, 2, 3])
+    said = complaint(load(fn, table, index), table, index)
+    assert said.startswith(f"{line_of(fn, 'take')}: gather made a NaN")

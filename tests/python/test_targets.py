@@ -406,7 +406,7 @@ declare i64 @llvm.umulh.i64(i64, i64)"""
 DIFFERENTIAL = """attention batched_export caches convolution convolution_layers extremes
     few_columns fft frames linalg live_rows long_sums matmul module_export ordinary_work
     padding_exported params_export primitives quantize reductions sized_export small_weights
-    softmax sort straight_line updates"""
+    softmax sort straight_line straight_line_operations updates"""
 
 
 @pytest.mark.long

@@ -30,6 +30,8 @@ _PACKAGES = re.compile(r".*[/\\](?:site|dist)-packages[/\\]")
 _CALLED = re.compile(r"\bp?jit\([^()]*\)|rota\.[\w.]+\[[^\]]*\]")
 _TRANSFORMED = re.compile(r"\b(?:jvp|transpose|vmap)\(([^()]*)\)")
 _CONTROL = re.compile(r"\b(?:while/(?:body_pred|body|cond)|cond/branch_\d+_fun)\b")
+# jnp.take of one index selects its NaN by itself, where otherwise a gather does.
+_FILL = re.compile(r"jit\((?:_take|take_along_axis)\)+/select_n$")
 _WRAPPER = re.compile(r"\w+_call(_jaxpr)?|checkpoint|remat\w*|shard_map|.*->.*|")
 
 # XLA keeps one stack for an instruction, so a step of several lines has them in its name.
@@ -84,7 +86,9 @@ def _scope(name: str) -> str:
 
 def primitive(name: str) -> str:
     """The end of an operation's name, if that is one of JAX's primitives."""
-    last = name.partition(";")[0].rpartition("/")[2].removesuffix(":")
+    if _FILL.search(name := name.partition(";")[0].removesuffix(":")):
+        return "gather"
+    last = name.rpartition("/")[2]
     return last if last.isidentifier() and not _WRAPPER.fullmatch(last) else ""
 
 

@@ -52,7 +52,8 @@ def join(*marks: Marks) -> Marks:
 
 
 def _reduced(marks: Marks, axes: Sequence[int], keepdims: bool = False) -> Marks:
-    found = np.bitwise_or.reduce(marks, tuple(axes), keepdims=keepdims, initial=0)
+    reduce: Any = np.bitwise_or.reduce
+    found = reduce(marks, tuple(axes), keepdims=keepdims, initial=0)
     return np.asarray(found, marks.dtype)
 
 
@@ -97,7 +98,8 @@ def _broadcast_in_dim(x: Marks, shape: Any, broadcast_dimensions: Any, **_: Any)
 
 
 def _slice(x: Marks, start_indices: Any, limit_indices: Any, strides: Any) -> Marks:
-    return x[(*map(slice, start_indices, limit_indices, strides or [1] * x.ndim), ...)]
+    index: Any = (*map(slice, start_indices, limit_indices, strides or [1] * x.ndim), ...)
+    return np.asarray(x[index])
 
 
 def _pad(x: Marks, filler: Marks, padding_config: Any) -> Marks:
