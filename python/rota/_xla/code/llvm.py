@@ -39,6 +39,8 @@ _LINKERS = {X86: "rota._xla.code.x86", ARM: "rota._xla.code.aarch64"}
 # LLVM's back ends have looped for ever on some code. Past this time, the compiler's process ends.
 _LEAST_SECONDS, _BYTES_A_SECOND = 120, 1000
 
+_MOST_OPTIMIZED_LINES = 6000
+
 _WASM_HELPERS = Path(__file__).with_name("wasm_helpers.ll")
 
 
@@ -53,12 +55,19 @@ def _machine(target: Target) -> Any:
     )
 
 
-def _keep_in_registers(module: Any, machine: Any) -> None:
-    """All the optimization that Rota's own IR needs."""
-    passes = binding.create_new_module_pass_manager()
-    passes.add_always_inliner_pass()
-    passes.add_sroa_pass()
-    passes.run(module, binding.create_pass_builder(machine, binding.PipelineTuningOptions()))
+def _optimize(module: Any, machine: Any, lines: int) -> None:
+    """Rota's own IR needs only to be kept in registers. If it is short, LLVM also has the time to
+    look for like terms that came of no array."""
+    tuning = binding.PipelineTuningOptions(speed_level=2)
+    tuning.slp_vectorization, tuning.loop_unrolling, tuning.loop_vectorization = True, False, False
+    builder = binding.create_pass_builder(machine, tuning)
+    if lines <= _MOST_OPTIMIZED_LINES:
+        passes = builder.getModulePassManager()
+    else:
+        passes = binding.create_new_module_pass_manager()
+        passes.add_always_inliner_pass()
+        passes.add_sroa_pass()
+    passes.run(module, builder)
 
 
 def _object(text: str, target: Target, is_own: bool = False) -> bytes:
@@ -69,7 +78,7 @@ def _object(text: str, target: Target, is_own: bool = False) -> bytes:
         with binding.parse_assembly(head + text) as module:
             module.verify()
             if is_own:
-                _keep_in_registers(module, machine)
+                _optimize(module, machine, text.count("\n"))
             return bytes(machine.emit_object(module))
     except RuntimeError as error:
         raise ExportError(

@@ -26,6 +26,7 @@ Axis = tuple[Node, int]
 
 _LEAST_SHARE = 0.01  # of all the work, for a family to be tried
 _LEAST_OVERHEAD = 1.25  # of moves and of lanes that are left empty
+_MOST_SHARE_LEFT = 0.85  # or else LLVM does better with the scalars
 _MOST_RIVALS = 3  # of the families that share most of their nodes
 _MOST_TRIED_ELEMENTS, _MOST_TRIALS = 1 << 21, 24  # in all
 
@@ -134,7 +135,7 @@ def vectorize(
     in_vectors = sum(each.cost * max(node.type.itemsize, 4) for node, each in work.items())
     if _LEAST_OVERHEAD * in_vectors / builder.vector_bytes > most:
         return None
-    best = attempt({})
+    best = scalar = attempt({})
     families, least = _families(builder.trace.nodes, work), _LEAST_SHARE * weight(work)
     trials = min(_MOST_TRIALS, max(_MOST_RIVALS, _MOST_TRIED_ELEMENTS // builder.trace.size))
     while trials > 0:
@@ -149,4 +150,5 @@ def vectorize(
             best, trials = min(best, choice, key=lambda each: each.cost), trials - 1
             if choice.cost >= before.cost:
                 families = [each for each in families if each is not family]
+    best = best if best.cost < _MOST_SHARE_LEFT * scalar.cost else scalar
     return best.stores if best.cost <= most else None
