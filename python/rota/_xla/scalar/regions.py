@@ -14,7 +14,7 @@ from rota._xla import graph
 from rota._xla.calls import Operand
 from rota._xla.scalar import axes, costs, scope, shortcut, survey, vectorizer
 from rota._xla.scalar.emitter import Kernel
-from rota._xla.scalar.schedule import Schedule, Stage, schedule
+from rota._xla.scalar.schedule import Stage, schedule
 from rota._xla.scalar.scope import Evaluation, Result, Scope
 from rota._xla.scalar.sets import Sets
 from rota._xla.scalar.shortcut import Shortcut
@@ -161,14 +161,13 @@ class _Region:
     def _cost(self, stores: Sequence[Store]) -> float:
         return self._shortcut(stores)[1]
 
-    def _kernel(self, planned: Schedule, stages: Sequence[Stage], index: int) -> Kernel:
-        kernel = Kernel(self._scope.next_name(), planned)
-        if len(stages) == 1 and (found := self._shortcut(stages[0].stores)[0]):
-            shorter = schedule([Stage(found.stores)], self._scope.aim.vector_bytes)
-            if shorter.scratch.size <= 2 * scope.MOST_STACK_BYTES:
-                kernel.try_first(shorter, found.holds)
-        kernel.run(index)
-        return kernel
+    def _try_shortcut(self, kernel: Kernel, stores: Sequence[Store]) -> list[Result]:
+        """Returns the scratch that it needs beside the stack."""
+        if not (found := self._shortcut(stores)[0]):
+            return []
+        shorter = schedule([Stage(found.stores)], self._scope.aim.vector_bytes)
+        kernel.try_first(shorter, found.holds)
+        return [Result(shorter.scratch)] * (shorter.scratch.size > scope.MOST_STACK_BYTES)
 
     def _put(self, results: dict[int, list[Result]], stages: Sequence[Stage]) -> None:
         planned = schedule(stages, self._scope.aim.vector_bytes)
@@ -178,9 +177,11 @@ class _Region:
         order: list[tuple[float, Any]] = []
         successors: dict[Any, Any] = {}
         for index, (depth, written) in enumerate(results.items()):
-            kernel = self._kernel(planned, stages, index)
+            kernel = Kernel(self._scope.next_name(), planned)
+            own = self._try_shortcut(kernel, stages[0].stores) if len(stages) == 1 else []
+            kernel.run(index)
             extra = [Result(scratch)] * (scratch in kernel.buffers and not is_on_stack)
-            call = scope.put(self._scope, kernel, inputs, written + extra, ending, {})
+            call = scope.put(self._scope, kernel, inputs, written + extra + own, ending, {})
             if extra:
                 inputs[scratch] = Operand.laid_out(call.results[len(written)])
             successors.update(zip((each.value for each in written), call.results, strict=False))

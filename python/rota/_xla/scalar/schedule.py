@@ -18,6 +18,7 @@ from rota._xla.scalar.operators import IN_LINE, OPERATORS
 from rota._xla.scalar.terms import Buffer, Store, Term, reachable
 
 PART_LENGTH = 2500
+_MOST_HURRIED = 600  # terms; longer code is short of registers more than it waits
 
 Part = list[Term | Store]
 
@@ -80,7 +81,11 @@ class _Scheduler:
 
     def order(self, stage: Stage) -> Iterator[Term | Store]:
         roots = [*stage.lasting, *(each for store in stage.stores for each in store.operands)]
-        self.groups |= grouping.groups(reachable(roots) - self._done, self._vector_bytes)
+        terms = reachable(roots) - self._done
+        self.groups |= grouping.groups(terms, self._vector_bytes)
+        if len(terms) <= _MOST_HURRIED:  # the longest wait then begins first
+            roots = [each for store in stage.stores for each in self.sources(store)]
+            yield from self._depth_first(sorted(roots, key=lambda term: -term.depth))
         yield from self._depth_first([each for each in stage.lasting if not self._is_free(each)])
         for store in stage.stores:
             yield from self._depth_first(list(self.sources(store)))

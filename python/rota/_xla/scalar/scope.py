@@ -24,7 +24,7 @@ from rota._xla.scalar.vectorizer import Output
 from rota._xla.views import View
 
 _MOST_RANK = 8  # of a step's operand
-MOST_STACK_BYTES = 16 << 10  # for each of scratch, half a shortcut's, and what a loop carries
+MOST_STACK_BYTES = 16 << 10  # for each scratch, and for what a loop carries
 
 
 class Aim(NamedTuple):
