@@ -77,7 +77,7 @@ def test_rotary_embeddings_share_one_sine_and_cosine(export):
         return x
 
     args = normal(9, 32), np.float32(3)
-    path = export(fn, *args)
+    path = export(fn, *args, straight_line=False)  # as in a model, where this is a small share
     assert ops_of(path).count("elementary") == 2
     assert_same(rota.load(path)(*args), fn(*args), 1e-6)
 

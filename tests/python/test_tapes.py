@@ -64,7 +64,7 @@ def test_what_is_masked_or_written_is_not_blamed(export):
         safe = jnp.where(x > 0, jnp.log(x), 0) + jax.nn.sigmoid(100 * x)
         written = jnp.where(x > 0, x, jnp.inf)
         ratio = safe / y  # here
-        return jnp.concatenate([written, ratio[::-1], jnp.cumsum(safe)])
+        return jnp.hstack([written, ratio[::-1], *(safe[i] * safe[i - 1] for i in range(8))])
 
     x, y = np.float32([1, -2, 3, -4, 5, 6, -7, 8]), np.ones(8, np.float32)
     program = load_as_one_kernel(export, fn, x, y)
@@ -112,7 +112,8 @@ def until_small(x, _):
         index, table = state
         value = jnp.sqrt(table[index])
         value = jnp.log(value)
-        return index + 1, table.at[index + 1].add(value)
+        value += table[index + 1] + 0 * jnp.sin(value) * jnp.cos(value)  # worth writing out
+        return index + 1, lax.dynamic_update_index_in_dim(table, value, index + 1, 0)
 
     return lax.while_loop(lambda s: s[0] < x[-1], turn, (0, x))[1]
 

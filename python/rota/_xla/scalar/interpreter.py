@@ -29,6 +29,7 @@ _LEAST_TABLE = 8  # elements of a constant that is kept in memory, to be read at
 _LAZY = frozenset({"call", "dynamic_slice", "dynamic_update_slice", "gather", "slice", "while"})
 _FUSED = frozenset({*elementwise.RULES, *survey.VIEWS, "bitcast_convert", "call", "compare"})
 _FUSED |= {"constant", "convert", "dynamic_slice", "iota"}
+_ADDRESSING = ("convert", "max", "min", "mul")  # what XLA does for an index too
 _INDEXING = frozenset({"dynamic_slice", "dynamic_update_slice", "gather", "scatter"})
 _MOVES = frozenset({"concatenate", "gather", "pad", "scatter"})
 _MOST_FUSED_PIECES = 8  # XLA gives each piece of a longer concatenation a kernel
@@ -113,7 +114,7 @@ class Interpreter(abc.ABC):
             self._zeros.note(items, results)
         self.kernels += name not in _FUSED
         if name in _INDEXING:
-            self.selecting.update(self.trace.nodes[first:])
+            self.selecting.update(n for n in self.trace.nodes[first:] if n.op not in _ADDRESSING)
         if name in _MOVES:
             moved = self._survey.tensor(operation.operands[2]) if name == "scatter" else made[0]
             self.moved += moved.size * (_INTERLEAVING if interleaves(operation) else 1)
