@@ -29,7 +29,7 @@ class Shortcut(NamedTuple):
 
 def _signed(terms: Sequence[Term]) -> set[Term]:
     """Those whose sign, if they are zero, might show in a result that is not."""
-    never: set[Term] = set()  # are -0
+    never: set[Term] = set()  # the terms that cannot be -0
     for term in terms:
         is_start = term.value is not None and not np.signbit(term.value)
         if is_start or (term.op == "add" and not never.isdisjoint(term.operands)):
