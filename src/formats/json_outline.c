@@ -2,6 +2,7 @@
 
 #include "base/checked.h"
 #include "formats/contents.h"
+#include "formats/number_runs.h"
 
 #include <stdlib.h>
 
@@ -118,7 +119,11 @@ static rota_status read_members(json_outline *self, char closer, json_node **lin
     *count = 0;
     if (rota_json_take_mark(&self->in, closer))
         return ROTA_OK;
+    bool may_have_run = closer == ']' && !link;
     do {
+        size_t run = may_have_run ? skip_number_run(&self->in.at, self->in.end) : 0;
+        may_have_run = run > 0;
+        *count += run;
         json_node *member = NULL;
         if (link) {
             ROTA_TRY(add_node(self, &member));

@@ -2,6 +2,7 @@
 #include "formats/json_tensor.h"
 
 #include "base/tensor.h"
+#include "formats/number_runs.h"
 #include "formats/number_text.h"
 #include "formats/port_shapes.h"
 
@@ -153,6 +154,13 @@ static inline rota_status read_item(reader *self, rota_type type) {
                                    : read_part(self);
 }
 
+static int64_t read_run(reader *self, int64_t most) {
+    size_t count = read_f32_run(&self->at, self->end, self->to, (size_t)most);
+    self->to += count * sizeof(float);
+    self->at = rota_json_skip_spaces(self->at);
+    return (int64_t)count;
+}
+
 static rota_status read_list(reader *self, rota_type type) {
     const char *start = self->at;
     if (*start != '[')
@@ -162,6 +170,8 @@ static rota_status read_list(reader *self, rota_type type) {
     bool has_ended = *self->at == ']' && take_mark(self);
     int64_t count = 0;
     for (; !has_ended && count < type.dims[0]; count++) {
+        if (type.rank == 1 && type.dtype == ROTA_F32)
+            count += read_run(self, type.dims[0] - count - 1);
         rota_status status = read_item(self, rota_item_type(type));
         if (status != ROTA_OK)
             return fail_at(self, count, status);

@@ -36,14 +36,6 @@ static bool is_digit(char letter) {
     return letter >= '0' && letter <= '9';
 }
 
-/* The value of the first `count` bytes, which are digits. Neighbours are joined in three rounds. */
-static inline uint64_t join_digits(uint64_t bytes, int count) {
-    bytes = (bytes & 0x0F0F0F0F0F0F0F0F) << (32 - 4 * count) << (32 - 4 * count);
-    bytes = (bytes * 10 + (bytes >> 8)) & 0x00FF00FF00FF00FF;
-    bytes = (bytes * 100 + (bytes >> 16)) & 0x0000FFFF0000FFFF;
-    return (bytes * 10000 + (bytes >> 32)) & UINT32_MAX;
-}
-
 /* Up to eight digits at a time, while they surely fit. */
 static inline const char *add_runs(uint64_t *digits, const char *at, const char *limit) {
     static const uint32_t scales[] = {1,      10,      100,      1000,     10000,

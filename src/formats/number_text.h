@@ -6,6 +6,14 @@
 
 #define LONGEST_NUMBER 48 /* the room that `number_to_text` needs */
 
+/* The value of the first `count` bytes, which are digits. Neighbours are joined in three rounds. */
+static inline uint64_t join_digits(uint64_t bytes, int count) {
+    bytes = (bytes & 0x0F0F0F0F0F0F0F0F) << (32 - 4 * count) << (32 - 4 * count);
+    bytes = (bytes * 10 + (bytes >> 8)) & 0x00FF00FF00FF00FF;
+    bytes = (bytes * 100 + (bytes >> 16)) & 0x0000FFFF0000FFFF;
+    return (bytes * 10000 + (bytes >> 32)) & UINT32_MAX;
+}
+
 /* `*text` is at a valid JSON number, NaN, Infinity or -Infinity, and is moved past it. All up to
  * `limit` can be read. A float is rounded to the nearest, and an integer must fit exactly. Fails
  * with ROTA_INVALID. */
