@@ -3,13 +3,16 @@
 import contextlib
 import dataclasses
 import functools
+import http.client
 import json
+import resource
 import shutil
 import socket
 import subprocess
 import sys
 import tempfile
 import time
+import urllib.parse
 import urllib.request
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -24,6 +27,7 @@ from bench.workload import normal
 
 _ROUNDS = 5
 _START_SECONDS = 120
+_MANY_CONNECTIONS = 10_000
 _REPORT = """
 done = function(summary, latency)
   local e = summary.errors
@@ -35,7 +39,8 @@ _opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 NOTE = (
     "wrk shares the CPUs with each server, and sends the same numbers in JSON. Throughput is the "
     "time for each request. Memory is the proportional set size of all processes, after the load. "
-    "Redis is under redis-benchmark, and writes to the same disk."
+    "The floor of throughput is the same body sent to a route that does nothing, and that of a stall "
+    "is a quiet server. Redis is under redis-benchmark, and writes to the same disk."
 )
 
 
@@ -44,6 +49,7 @@ class _Server:
     url: str
     pid: int
     body: str
+    method: str = "POST"
 
     def ask(self) -> Any:
         with _opener.open(self.url, self.body.encode()) as reply:
@@ -95,12 +101,13 @@ def _rota(
 def _round(server: _Server, connections: int, scratch: Path) -> dict[str, float]:
     """The microseconds of each figure."""
     script = scratch / "post.lua"
-    script.write_text(f'wrk.method = "POST"\nwrk.body = [==[{server.body}]==]\n{_REPORT}')
+    script.write_text(f'wrk.method = "{server.method}"\nwrk.body = [==[{server.body}]==]\n{_REPORT}')
     command = ["wrk", "-t1", f"-c{connections}", "-d1s", "-s", str(script), server.url]
     *times, errors = subprocess.check_output(command, text=True).split()[-4:]
     if float(errors):
         raise RuntimeError(f"{server.url} failed {errors} requests")
-    server.ask()  # waits out the requests that wrk left behind
+    if server.method == "POST":
+        server.ask()  # waits out the requests that wrk left behind
     return dict(zip(("each", "median", "p99"), map(float, times), strict=True))
 
 
@@ -109,7 +116,8 @@ def _race(
 ) -> dict[str, dict[str, list[float]]]:
     """By server and then by figure, the microseconds of each round."""
     for server in servers.values():
-        np.testing.assert_allclose(server.ask(), servers["rota"].ask(), atol=1e-4)
+        if server.method == "POST":
+            np.testing.assert_allclose(server.ask(), servers["rota"].ask(), atol=1e-4)
     figures: dict[str, dict[str, list[float]]] = {name: {} for name in servers}
     for _ in range(_ROUNDS):
         for name, server in servers.items():
@@ -126,10 +134,15 @@ def _megabytes(pid: int) -> float:
 
 
 @functools.cache
+def _mlp_program(scratch: Path) -> Path:
+    rota.export(serve_peers.mlp(), normal(64), batch=serve_peers.SIZES, path=scratch / "mlp.rota")
+    return scratch / "mlp.rota"
+
+
+@functools.cache
 def _mlp_rows(scratch: Path) -> list[Row]:
     """All of its cases at once, since the peers are slow to start."""
-    x, program = normal(64), scratch / "mlp.rota"
-    rota.export(serve_peers.mlp(), x, batch=serve_peers.SIZES, path=program)
+    x, program = normal(64), _mlp_program(scratch)
     body = {"x": x.tolist()}
     peer = [sys.executable, "-m", "bench.serve_peers"]
     commands = {"FastAPI": [*peer, "fastapi"], "Mosec": [*peer, "mosec", "--address=127.0.0.1"]}
@@ -137,22 +150,78 @@ def _mlp_rows(scratch: Path) -> list[Row]:
         servers = {"rota": stack.enter_context(_rota(program, {"x": x}))}
         for name, command in commands.items():
             servers[name] = stack.enter_context(_running(command, "/inference", body))
-        many, one = (_race(servers, connections, scratch) for connections in (32, 1))
+        idle = urllib.parse.urljoin(servers["rota"].url, "/v2/health/live")
+        floor = dataclasses.replace(servers["rota"], url=idle, method="GET")
+        many, one = _race({**servers, "floor": floor}, 32, scratch), _race(servers, 1, scratch)
         sizes = {name: [_megabytes(server.pid)] for name, server in servers.items()}
+    targets = {"FastAPI": 4, "Mosec": 7}
     return [
         row
         for name in commands
         for row in (
-            Row("throughput", name, many["rota"]["each"], many[name]["each"], 4),
+            Row("throughput", name, many["rota"]["each"], many[name]["each"], targets[name]),
             Row("throughput-p99", name, many["rota"]["p99"], many[name]["p99"], 1),
             Row("latency", name, one["rota"]["median"], one[name]["median"], 2),
             Row("memory", name, sizes["rota"], sizes[name], 10, "MB"),
         )
-    ]
+    ] + [Row("throughput", "floor", many["rota"]["each"], many["floor"]["each"])]
 
 
 def _mlp(name: str, scratch: Path) -> Iterator[Row]:
     yield from (row for row in _mlp_rows(scratch) if row.case.startswith(name))
+
+
+def _worst_wait(server: _Server, has_ended: Callable[[], bool]) -> float:
+    """The microseconds of the slowest of small requests, sent a millisecond apart."""
+    address, worst = urllib.parse.urlsplit(server.url), 0.0
+    with contextlib.closing(http.client.HTTPConnection(address.netloc)) as connection:
+        while not has_ended():
+            began = time.perf_counter()
+            connection.request("POST", address.path, server.body.encode())
+            reply = connection.getresponse()
+            reply.read()
+            worst = max(worst, time.perf_counter() - began)
+            if reply.status != 200:
+                raise RuntimeError(f"{server.url} answered {reply.status}")
+            time.sleep(0.001)
+    return worst * 1e6
+
+
+def _beside(command: list[Any], server: _Server) -> float:
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        worst = _worst_wait(server, lambda: process.poll() is not None)
+    if process.returncode:
+        raise RuntimeError(f"{command!r} ended with {process.returncode}")
+    return worst
+
+
+def _stall(name: str, scratch: Path) -> Iterator[Row]:
+    """The slowest small request, while another client sends 50 MB of JSON and gets 25 MB back."""
+    x, large, body = normal(2_500_000), scratch / "large.rota", scratch / "large.json"
+    rota.export(lambda x: x + 1, x, path=large)
+    body.write_text(json.dumps({"x": x.tolist()}))
+    with _rota(_mlp_program(scratch), {"x": normal(64)}, str(large)) as server:
+        url = urllib.parse.urljoin(server.url, "/v2/models/large/generate")
+        send = ["curl", "-sf", "--noproxy", "*", "-X", "POST", "-T", body, url]
+        rounds = [
+            (_beside(send, server), _beside(["sleep", "0.2"], server)) for _ in range(2 * _ROUNDS)
+        ]
+    yield Row(name, "floor", [ours for ours, _ in rounds], [quiet for _, quiet in rounds])
+
+
+def _connections(name: str, scratch: Path) -> Iterator[Row]:
+    """The rate of 32 busy connections, beside 10,000 that are open and idle."""
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 4 * _MANY_CONNECTIONS), most))
+    program, inputs = _mlp_program(scratch), {"x": normal(64)}
+    with contextlib.ExitStack() as stack:
+        crowded = stack.enter_context(_rota(program, inputs, "--idle-timeout=600"))
+        alone = stack.enter_context(_rota(program, inputs))
+        address = urllib.parse.urlsplit(crowded.url)
+        for _ in range(_MANY_CONNECTIONS):
+            stack.enter_context(socket.create_connection((address.hostname, address.port or 0)))
+        figures = _race({"rota": crowded, "alone": alone}, 32, scratch)
+    yield Row(name, "no others", figures["rota"]["each"], figures["alone"]["each"])
 
 
 def _minilm(name: str, scratch: Path) -> Iterator[Row]:
@@ -225,6 +294,8 @@ CASES: dict[str, Case] = {
     "throughput": _mlp,
     "latency": _mlp,
     "memory": _mlp,
+    "stall": _stall,
+    "connections": _connections,
     "minilm": _minilm,
     "durable": _durable,
 }

@@ -159,6 +159,7 @@ if(ROTA_CLI)
   # `rota` hands over to this, whose many libraries would double the time that `rota run` takes.
   if(ROTA_SERVER)
     pkg_check_modules(NETWORK IMPORTED_TARGET libevent_core openssl libcurl ncursesw)
+    pkg_check_modules(EVENTS IMPORTED_TARGET libevent_core)
     pkg_check_modules(STORE IMPORTED_TARGET sqlite3 libcrypto)
     pkg_check_modules(FLEET IMPORTED_TARGET libzmq libcurl openssl)
     if(NOT NETWORK_FOUND OR NOT STORE_FOUND OR NOT FLEET_FOUND)
@@ -169,9 +170,13 @@ if(ROTA_CLI)
     add_library(rota_store STATIC ${store_sources})
     target_link_libraries(rota_store PUBLIC rota_placement rota_formats PkgConfig::STORE)
 
-    file(GLOB_RECURSE fleet_sources CONFIGURE_DEPENDS threads/*.c fleet/*.c)
+    file(GLOB threads_sources CONFIGURE_DEPENDS threads/*.c)
+    add_library(rota_threads STATIC ${threads_sources})
+    target_link_libraries(rota_threads PUBLIC rota_static PkgConfig::EVENTS)
+
+    file(GLOB_RECURSE fleet_sources CONFIGURE_DEPENDS fleet/*.c)
     add_library(rota_fleet STATIC ${fleet_sources})
-    target_link_libraries(rota_fleet PUBLIC rota_store PkgConfig::FLEET)
+    target_link_libraries(rota_fleet PUBLIC rota_store rota_threads PkgConfig::FLEET)
 
     file(GLOB service_sources CONFIGURE_DEPENDS service/*.c)
     add_library(rota_service STATIC ${service_sources})

@@ -1,10 +1,9 @@
 /* A request's body: held within the server's limit, and inflated once it is whole. */
 #include "http/connection.h"
+#include "http/inflater.h"
 
-#include <limits.h>
 #include <stdlib.h>
 #include <strings.h>
-#include <zlib.h>
 
 static size_t most_held(const http_server *server) {
     return rota_max(MAX_BODY_BYTES_HELD, server->options.max_body);
@@ -57,53 +56,67 @@ void http_add_to_body(http_request *self, rota_bytes piece) {
     append(self, piece, rota_min(self->declared_size, http_body_limit(self->connection)));
 }
 
-static bool inflate_all(http_request *self, z_stream *stream) {
-    size_t most = self->server->options.max_body;
-    int outcome = inflateInit2(stream, 32 + MAX_WBITS); /* with the header of zlib or of gzip */
-    while (outcome == Z_OK) {
-        char piece[16384];
-        stream->next_out = (Bytef *)piece;
-        stream->avail_out = sizeof piece;
-        outcome = inflate(stream, Z_NO_FLUSH);
-        if (stream->total_out > most) {
-            http_reply_error(self, 400, "once inflated, the body is past the limit of %zu bytes",
-                             most);
-            return false;
-        }
-        if (!append(self, (rota_bytes){piece, sizeof piece - stream->avail_out}, most))
-            return false;
-    }
-    if (outcome == Z_MEM_ERROR)
-        return refuse_for_memory(self);
-    if (outcome == Z_STREAM_END && stream->avail_in == 0)
-        return true;
-    http_reply_error(self, 400, "the body is not whole gzip or deflate data");
-    return false;
-}
-
-/* Inflating as it came would let a few bytes, and then silence, hold much memory. */
-static bool inflate_body(http_request *self) {
-    http_server *server = self->server;
-    buffer packed = self->body;
-    self->body = (buffer){0};
-    server->body_bytes -= self->counted_size;
-    self->counted_size = 0;
-    z_stream stream = {.next_in = (Bytef *)packed.data,
-                       .avail_in = (uInt)rota_min(packed.size, UINT_MAX)};
-    bool is_whole = inflate_all(self, &stream);
-    inflateEnd(&stream);
-    http_empty_buffer(server, &packed);
-    buffer_free(&packed);
-    return is_whole;
-}
-
-void http_finish_body(http_request *self) {
-    if (self->is_compressed ? !inflate_body(self) : !append(self, (rota_bytes){"", 0}, 0))
-        return;
+static void show_body(http_request *self) {
     self->stage = HTTP_HANDLING;
     http_retain(self);
     self->on_body(self, self->body_context);
     http_release(self);
+}
+
+typedef struct inflation {
+    work_item item;
+    http_request *request;
+    inflater inflater;
+} inflation;
+
+static void inflate_rest(work_item *item) {
+    inflation *self = ROTA_CONTAINER(item, inflation, item);
+    inflater_run(&self->inflater, self->request->server->options.max_body);
+}
+
+static void after_inflating(work_item *item) {
+    inflation *done = ROTA_CONTAINER(item, inflation, item);
+    http_request *self = done->request;
+    http_server *server = self->server;
+    rota_error error;
+    rota_status status = inflater_end(&done->inflater, server->options.max_body, &error);
+    http_empty_buffer(server, &self->body);
+    buffer_free(&self->body);
+    self->body = done->inflater.output;
+    free(done);
+    server->body_bytes -= self->counted_size;
+    self->counted_size = 0;
+    if (status == ROTA_NO_MEMORY)
+        refuse_for_memory(self);
+    else if (status != ROTA_OK)
+        http_reply_error(self, 400, "%s", error.message);
+    else if (append(self, (rota_bytes){"", 0}, 0))
+        show_body(self);
+}
+
+/* Inflating as it came would let a few bytes, and then silence, hold much memory. */
+static void inflate_body(http_request *self) {
+    const http_options *options = &self->server->options;
+    inflation *begun = malloc(sizeof *begun);
+    if (!begun) {
+        refuse_for_memory(self);
+        return;
+    }
+    self->stage = HTTP_HANDLING;
+    begun->request = self;
+    inflater_begin(&begun->inflater, (rota_bytes){self->body.data, self->body.size});
+    if (self->body.size < LARGE_WORK_BYTES && inflater_run(&begun->inflater, LARGE_WORK_BYTES))
+        after_inflating(&begun->item);
+    else
+        work_queue_post(options->work, &begun->item, options->max_body, inflate_rest,
+                        after_inflating);
+}
+
+void http_finish_body(http_request *self) {
+    if (self->is_compressed)
+        inflate_body(self);
+    else if (append(self, (rota_bytes){"", 0}, 0))
+        show_body(self);
 }
 
 static void send_continue(http_connection *connection) {

@@ -8,6 +8,7 @@
 
 #include "formats/buffer.h"
 #include "formats/contents.h"
+#include "threads/work_queue.h"
 
 #include <event2/event.h>
 #include <sys/socket.h>
@@ -27,6 +28,7 @@ typedef void http_handler(http_request *request, void *context);
 
 typedef struct http_options {
     struct event_base *base; /* with no change list, which would hide a failure of epoll_ctl */
+    work_queue *work;        /* finish it before the server is closed, and close it after */
     const char *tls_certificate, *tls_key; /* paths; each may be null */
     size_t max_connections;
     size_t max_body;          /* of one request over the network, and of any once inflated */

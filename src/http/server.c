@@ -2,7 +2,6 @@
 #include "formats/reserve.h"
 #include "http/connection.h"
 
-#include <malloc.h>
 #include <openssl/ssl.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
@@ -31,7 +30,7 @@ static void sweep(evutil_socket_t fd, short what, void *argument) {
     /* Doing this at each free would cost a busy server a page fault for every page of a body. */
     if (self->freed_bytes >= TRIM_AFTER_BYTES) {
         self->freed_bytes = 0;
-        malloc_trim(0);
+        work_queue_trim(self->options.work);
     }
     if (LIST_EMPTY(&self->connections))
         event_del(self->sweep);
@@ -50,7 +49,8 @@ void http_empty_buffer(http_server *self, buffer *used) {
     if (used->room <= KEPT_BUFFER_BYTES)
         return;
     self->freed_bytes += used->room;
-    buffer_free(used);
+    work_queue_free(self->is_closed ? NULL : self->options.work, used->data, used->room);
+    *used = (buffer){0};
     http_start_sweep(self);
 }
 

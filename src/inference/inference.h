@@ -11,7 +11,10 @@
 
 #define MAX_JSON_BYTES (1 << 20) /* apart from tensors' data */
 #define MAX_JSON_DEPTH 40
-#define MAX_BYTES_IN_FLIGHT ((size_t)2 << 30)
+#define MAX_REQUEST_BYTES ((size_t)2 << 30) /* of its inputs and outputs */
+
+/* Tensors as bytes convert this many times as fast as JSON. */
+#define BINARY_SPEEDUP 16
 
 typedef struct requested_output {
     size_t port;
@@ -65,6 +68,9 @@ rota_status inference_read(inference *self, rota_bytes body, const char *header_
 
 /* Instead of reading: makes room for one row of every output, at `sizes`. */
 rota_status inference_request_all(inference *self, bool is_binary, rota_error *error);
+
+/* The work of `inference_write`, in bytes of JSON that would take as long. */
+size_t inference_reply_size(const inference *self);
 
 void inference_free(inference *self);
 

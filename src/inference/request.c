@@ -44,7 +44,7 @@ static rota_status set_rows(parsing *self, int64_t axis) {
     for (size_t i = 0; i < self->entry->outputs.count; i++)
         row += true_size_in(self->request, &self->entry->outputs.items[i]);
     request->bytes = rota_mul_capped(row, request->rows);
-    if (request->bytes > MAX_BYTES_IN_FLIGHT)
+    if (request->bytes > MAX_REQUEST_BYTES)
         return rota_fail(self->error, ROTA_LIMIT,
                          "the inputs and outputs are past the limit of 2 GiB");
     if (request->bytes > request->most_bytes)

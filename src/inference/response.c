@@ -88,6 +88,21 @@ static bool add_outputs(const inference *self, const response_labels *labels, bu
     return has_binary;
 }
 
+size_t inference_reply_size(const inference *self) {
+    enum {
+        ELEMENT_WORK = 32
+    };
+    size_t total = 0;
+    for (size_t i = 0; i < self->requested_count; i++) {
+        const rota_buffer *port = &self->entry->outputs.items[self->requested[i].port];
+        size_t size = true_size_in(self, port) * self->rows;
+        total += self->requested[i].is_binary
+                     ? size / BINARY_SPEEDUP
+                     : size / rota_dtype_size(port->port.type.dtype) * ELEMENT_WORK;
+    }
+    return total;
+}
+
 size_t inference_write(const inference *self, const response_labels *labels, buffer *to) {
     size_t start = to->size;
     add_string(to, "{\"model_name\":", labels->name);

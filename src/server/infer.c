@@ -14,6 +14,8 @@ typedef struct http_inference {
     request request;
     http_request *http;
     inference *body; /* apart, so that both are small enough for glibc's cache for the thread */
+    const char *header_length; /* or null */
+    size_t json_length;        /* of the reply, if tensors follow that as bytes */
     bool may_be_plain, has_streamed;
 } http_inference;
 
@@ -35,13 +37,12 @@ static rota_status read_session(const sequence_parameters *given, session_call *
 static rota_status decode(request *base, request_room room, rota_error *error) {
     http_inference *self = inference_of(base);
     inference *body = self->body;
-    *body = (inference){room.entry, room.rows, MAX_BYTES_IN_FLIGHT - room.bytes_in_flight};
+    *body = (inference){room.entry, room.rows, room.bytes};
     ROTA_TRY(
         base->kind == GET_LATEST_RUN
             ? inference_request_all(body, strcmp(http_query(self->http), "binary=true") == 0, error)
-            : inference_read(body, http_body(self->http),
-                             http_header(self->http, "Inference-Header-Content-Length"),
-                             self->may_be_plain, error));
+            : inference_read(body, http_body(self->http), self->header_length, self->may_be_plain,
+                             error));
     executor_call *call = &base->call;
     call->sizes = body->sizes;
     call->rows = body->rows;
@@ -52,12 +53,18 @@ static rota_status decode(request *base, request_room room, rota_error *error) {
     call->sequence = body->sequence;
     base->timeout_ns = body->timeout_ns;
     base->bytes = body->bytes;
+    base->reply_size = inference_reply_size(body);
     return read_session(&body->session, &call->session, error);
 }
 
 static response_labels labels_for(const request *base) {
     return (response_labels){base->counts->name, base->deployment->version,
                              .is_provisional = base->call.is_provisional};
+}
+
+static rota_status fail_to_write(rota_error *error) {
+    return rota_fail(error, ROTA_NO_MEMORY,
+                     "the program ran, but its answer cannot be written: out of memory");
 }
 
 static void send_event(http_inference *self) {
@@ -86,8 +93,7 @@ static rota_status stream_step(request *base, size_t row, uint64_t step, rota_er
         return ROTA_OK;
     }
     buffer_free(event);
-    return rota_fail(error, ROTA_NO_MEMORY,
-                     "the program ran, but its answer cannot be written: out of memory");
+    return fail_to_write(error);
 }
 
 static void end_stream(http_inference *self, const rota_error *outcome) {
@@ -100,29 +106,32 @@ static void end_stream(http_inference *self, const rota_error *outcome) {
     http_end_chunks(self->http);
 }
 
-static void send_outputs(const http_inference *self) {
-    const request *base = &self->request;
+static rota_status encode(request *base, rota_error *error) {
+    http_inference *self = inference_of(base);
+    if (base->kind == SET_RUN_INPUT)
+        return ROTA_OK;
     response_labels labels = labels_for(base);
     if (base->kind == GET_LATEST_RUN) {
         labels.counter = "run";
         labels.count = base->run.number;
         labels.frame = base->run.has_frame ? &base->run.frame : NULL;
         labels.is_provisional = base->run.frame.is_alone;
-        http_add_header(self->http, "Cache-Control", "no-store");
     }
     buffer *output = http_output(self->http);
-    size_t json_length = inference_write(self->body, &labels, output);
-    if (output->has_failed) {
-        http_reply_error(self->http, 500,
-                         "the program ran, but its answer cannot be written: out of memory");
-        return;
-    }
+    self->json_length = inference_write(self->body, &labels, output);
+    return output->has_failed ? fail_to_write(error) : ROTA_OK;
+}
+
+static void send_outputs(const http_inference *self) {
+    if (self->request.kind == GET_LATEST_RUN)
+        http_add_header(self->http, "Cache-Control", "no-store");
     char text[24];
-    if (json_length > 0) {
-        snprintf(text, sizeof text, "%zu", json_length);
+    if (self->json_length > 0) {
+        snprintf(text, sizeof text, "%zu", self->json_length);
         http_add_header(self->http, "Inference-Header-Content-Length", text);
     }
-    http_reply(self->http, 200, json_length ? "application/octet-stream" : "application/json");
+    http_reply(self->http, 200,
+               self->json_length ? "application/octet-stream" : "application/json");
 }
 
 static void reply(request *base, const rota_error *outcome) {
@@ -144,7 +153,7 @@ static void reply(request *base, const rota_error *outcome) {
 
 static void release(request *base) {
     http_inference *self = inference_of(base);
-    inference_free(self->body);
+    work_queue_free_arena(base->model->service->work, &self->body->arena, base->bytes);
     free(self->body);
     http_release(self->http);
     free(self);
@@ -155,8 +164,14 @@ static void hear_hangup(http_request *asked, void *base) {
     cancel_request(base);
 }
 
+static size_t work_of_body(const http_inference *self) {
+    size_t size = http_body(self->http).size;
+    size_t json = self->header_length ? strtoull(self->header_length, NULL, 10) : size;
+    return json >= size ? size : json + (size - json) / BINARY_SPEEDUP;
+}
+
 static void submit(const routed *asked, request_kind kind, bool may_be_plain) {
-    static const request_handlers handlers = {decode, stream_step, reply, release};
+    static const request_handlers handlers = {decode, stream_step, encode, reply, release};
     http_inference *self = malloc(sizeof *self);
     inference *body = self ? malloc(sizeof *body) : NULL;
     if (!body) {
@@ -164,7 +179,12 @@ static void submit(const routed *asked, request_kind kind, bool may_be_plain) {
         http_reply_error(asked->http, 500, "out of memory");
         return;
     }
-    *self = (http_inference){{&handlers, kind}, asked->http, body, may_be_plain};
+    *self = (http_inference){{&handlers, kind},
+                             asked->http,
+                             body,
+                             http_header(asked->http, "Inference-Header-Content-Length"),
+                             .may_be_plain = may_be_plain};
+    self->request.body_size = work_of_body(self);
     body->arena = (rota_arena){0};
     http_retain(self->http); /* binary inputs stay in its body */
     http_watch_hangup(self->http, hear_hangup, &self->request);

@@ -16,6 +16,7 @@
 typedef struct server {
     const serve_options *options;
     struct event_base *base;
+    work_queue *work;
     store store;
     service service;
     router router;
@@ -118,8 +119,10 @@ static rota_status start(server *self, rota_error *error) {
     const serve_options *options = self->options;
     ROTA_TRY(store_open(&self->store, options->state_directory, error));
     ROTA_TRY(make_loop(self, error));
+    ROTA_TRY(work_queue_open(self->base, &self->work, error));
     self->router = (router){&self->service, NULL, {options}, rota_now()};
     ROTA_TRY(http_open(&(http_options){.base = self->base,
+                                       .work = self->work,
                                        .tls_certificate = options->tls_certificate,
                                        .tls_key = options->tls_key,
                                        .max_connections = options->max_connections,
@@ -133,8 +136,8 @@ static rota_status start(server *self, rota_error *error) {
     ROTA_TRY(listen_on_network(&self->router, &self->store, self->url, error));
     ROTA_TRY(listen_locally(&self->router, &self->store, error));
     register_server(self);
-    self->service = (service){&options->service, self->base, &self->store, self->url,
-                              after_start,       after_stop, self};
+    self->service = (service){&options->service, self->base,  self->work, &self->store,
+                              self->url,         after_start, after_stop, self};
     self->has_service = true;
     return service_open(&self->service, error);
 }
@@ -171,11 +174,13 @@ rota_status serve(const serve_options *options, rota_error *error) {
 
     if (*self.link)
         unlink(self.link);
+    work_queue_finish(self.work);
     if (self.has_service) {
         unlinkat(self.store.directory, CONTROL_SOCKET, 0);
         service_close(&self.service);
     }
     http_close(self.router.http);
+    work_queue_close(self.work);
     while (self.event_count > 0)
         event_free(self.events[--self.event_count]);
     if (self.base)

@@ -125,6 +125,7 @@ rota_status deployment_open(model *of, json_t *record, deployment **opened, rota
         return rota_fail_memory(error);
     self->model = of;
     TAILQ_INIT(&self->requests);
+    TAILQ_INIT(&self->arrivals);
     open_sessions(&self->sessions);
     rota_status status = create_resident(self, record, error);
     if (status == ROTA_OK)

@@ -30,7 +30,8 @@ typedef struct deployment {
     session_table sessions; /* its executor's, while it has one */
     bool has_state;         /* its resident has what the journal holds */
 
-    struct request_list requests; /* that its executor has */
+    struct request_list requests; /* from their admission to their end */
+    struct request_list arrivals; /* those that are being decoded, or wait for one that is */
     size_t rows;
     _Atomic uint32_t request_count; /* a job may sleep on this until it is 0 */
 } deployment;

@@ -34,12 +34,17 @@ static void count(const request *self, rota_status status, bool has_gone) {
     }
 }
 
+static void stop_timer(request *self) {
+    if (self->timer)
+        event_free(self->timer);
+    self->timer = NULL;
+}
+
 static void answer(request *self, const rota_error *outcome, bool has_gone) {
     if (self->is_answered)
         return;
     self->is_answered = true;
-    if (self->timer)
-        event_free(self->timer);
+    stop_timer(self);
     if (self->counts && (self->kind == INFER || self->kind == STREAM))
         count(self, outcome->status, has_gone);
     self->handlers->on_reply(self, outcome);
@@ -50,31 +55,87 @@ static void answer_and_release(request *self, const rota_error *cause, bool has_
     self->handlers->on_release(self);
 }
 
-static void end(executor_call *call) {
-    request *self = ROTA_CONTAINER(call, request, call);
+static request *request_of(work_item *item) {
+    return ROTA_CONTAINER(item, request, work);
+}
+
+static void take_room(request *self, size_t rows, size_t bytes) {
+    self->deployment->rows += rows - self->counted_rows;
+    self->model->service->bytes_in_flight += bytes - self->counted_bytes;
+    self->counted_rows = rows;
+    self->counted_bytes = bytes;
+}
+
+/* Until it leaves, the deployment keeps its program and its executor. */
+static void join(request *self, deployment *serving) {
+    self->deployment = serving;
+    TAILQ_INSERT_TAIL(&serving->requests, self, link);
+    TAILQ_INSERT_TAIL(&serving->arrivals, self, arrival);
+    serving->request_count++;
+    self->model->service->request_count++;
+}
+
+static void leave(request *self) {
     deployment *serving = self->deployment;
-    ROTA_ASSERT(serving->request_count > 0 && serving->rows >= call->rows);
+    ROTA_ASSERT(serving->request_count > 0 && serving->rows >= self->counted_rows);
     TAILQ_REMOVE(&serving->requests, self, link);
-    serving->rows -= call->rows;
-    self->model->service->bytes_in_flight -= self->bytes;
-    if (self->is_evicted && call->outcome.status == ROTA_CANCELLED)
-        rota_error_prefix(&call->outcome, "%s",
+    take_room(self, 0, 0);
+    self->model->service->request_count--;
+    if (self->is_evicted && self->call.outcome.status == ROTA_CANCELLED)
+        rota_error_prefix(&self->call.outcome, "%s",
                           self->model->fault.status ? self->model->fault.message
                                                     : "the program is stopping");
-    answer_and_release(self, &call->outcome, false);
+    answer_and_release(self, &self->call.outcome, false);
     /* Last, since a job may then free it. A wake does not touch its memory. */
     bool is_awaited = serving->model->admission != ADMITS || serving->model->deployment != serving;
     if (--serving->request_count == 0 && is_awaited)
         rota_shared_wake(&serving->request_count, INT32_MAX);
 }
 
+static void encode(work_item *item) {
+    request *self = request_of(item);
+    self->handlers->encode(self, &self->call.outcome);
+}
+
+static void after_encoding(work_item *item) {
+    leave(request_of(item));
+}
+
+static void convert(request *self, size_t bytes, void (*work)(work_item *),
+                    void (*after)(work_item *)) {
+    if (bytes >= LARGE_WORK_BYTES) {
+        work_queue_post(self->model->service->work, &self->work, bytes, work, after);
+    } else {
+        work(&self->work);
+        after(&self->work);
+    }
+}
+
+/* A call that has succeeded may have changed the state, so no deadline takes its answer away. */
+static void end(executor_call *call) {
+    request *self = ROTA_CONTAINER(call, request, call);
+    if (self->is_answered || call->outcome.status != ROTA_OK || self->kind == STREAM) {
+        leave(self);
+        return;
+    }
+    self->stage = REQUEST_ENCODING;
+    stop_timer(self);
+    convert(self, self->reply_size, encode, after_encoding);
+}
+
 /* Its step may run on, for the others in its batch or because it cannot be stopped. */
 static void abandon(request *self, const rota_error *cause, bool has_gone) {
-    executor *running = self->deployment->executor;
-    if (self->is_answered)
+    if (self->stage == REQUEST_HELD) {
+        TAILQ_REMOVE(&self->model->held, self, link);
+        self->model->held_count--;
+        answer_and_release(self, cause, has_gone);
         return;
+    }
+    if (self->is_answered || self->stage == REQUEST_ENCODING)
+        return;
+    executor *running = self->deployment->executor;
     answer(self, cause, has_gone);
-    if (!self->is_evicted)
+    if (self->stage == REQUEST_RUNNING && !self->is_evicted)
         running->methods->cancel(running, &self->call);
 }
 
@@ -91,24 +152,14 @@ static void expire(evutil_socket_t fd, short what, void *argument) {
     (void)what;
     request *self = argument;
     uint64_t now = rota_now();
-    struct timeval rest = as_timeval(self->call.deadline - now);
-    if (now >= self->call.deadline || evtimer_add(self->timer, &rest) != 0)
+    struct timeval rest = as_timeval(self->deadline - now);
+    if (now >= self->deadline || evtimer_add(self->timer, &rest) != 0)
         abandon(self, &(rota_error){ROTA_EXPIRED, "the request's deadline passed"}, false);
 }
 
-static void stop_holding(request *self) {
-    TAILQ_REMOVE(&self->model->held, self, link);
-    self->model->held_count--;
-}
-
 void cancel_request(request *self) {
-    static const rota_error gone = {ROTA_CANCELLED, "the client closed its side of the connection"};
-    if (self->deployment) {
-        abandon(self, &gone, true);
-    } else {
-        stop_holding(self);
-        answer_and_release(self, &gone, true);
-    }
+    abandon(self, &(rota_error){ROTA_CANCELLED, "the client closed its side of the connection"},
+            true);
 }
 
 void evict_requests(deployment *of, bool only_run_inputs) {
@@ -121,7 +172,8 @@ void evict_requests(deployment *of, bool only_run_inputs) {
             (only_run_inputs && first->kind != SET_RUN_INPUT))
             continue;
         first->is_evicted = true;
-        of->executor->methods->cancel(of->executor, &first->call);
+        if (first->stage == REQUEST_RUNNING)
+            of->executor->methods->cancel(of->executor, &first->call);
     }
 }
 
@@ -184,52 +236,93 @@ static rota_status check_can_store(const executor_call *call, const deployment *
     return error->status;
 }
 
+/* It has no timer yet, or one for a later time. */
 static rota_status start_timer(request *self, rota_error *error) {
-    self->call.deadline = rota_after(self->timeout_ns);
-    struct timeval wait = as_timeval(self->timeout_ns);
-    if (!(self->timer = evtimer_new(self->model->service->base, expire, self)) ||
-        evtimer_add(self->timer, &wait) != 0)
-        return rota_fail_memory(error);
-    return ROTA_OK;
+    uint64_t now = rota_now();
+    struct timeval wait = as_timeval(self->deadline - rota_min(now, self->deadline));
+    if (!self->timer)
+        self->timer = evtimer_new(self->model->service->base, expire, self);
+    return self->timer && evtimer_add(self->timer, &wait) == 0 ? ROTA_OK : rota_fail_memory(error);
 }
 
-static rota_status decode(request *self, const deployment *serving, rota_error *error) {
-    request_room room = {self->call.entry, serving->capacity,
-                         self->model->service->bytes_in_flight};
-    return self->handlers->decode(self, room, error);
+static rota_status get_latest(request *self, rota_error *error) {
+    executor *running = self->deployment->executor;
+    return running->methods->get_latest(running, self->call.outputs, &self->run, error);
 }
 
-static rota_status answer_with_latest(request *self, deployment *serving, rota_error *error) {
-    executor *running = serving->executor;
-    /* A fleet also shows the frames that calls have made. */
-    if (!running->is_placed || serving->program->frames.part_count == 0)
-        ROTA_TRY(check_has_runs(serving, error));
-    ROTA_TRY(decode(self, serving, error));
-    ROTA_TRY(running->methods->get_latest(running, self->call.outputs, &self->run, error));
-    self->deployment = serving;
-    answer_and_release(self, &self->call.outcome, false);
-    return ROTA_OK;
-}
-
-static rota_status prepare(request *self, const deployment *serving, rota_error *error) {
+/* Other requests may have taken the room while this one was decoded. */
+static rota_status prepare(request *self, rota_error *error) {
     const executor_call *call = &self->call;
-    bool needs_room = !call->sets_run_input;
-    if (call->sets_run_input)
-        ROTA_TRY(check_has_runs(serving, error));
-    if (needs_room && serving->rows >= serving->capacity)
-        return fail_full(serving, error);
-    ROTA_TRY(decode(self, serving, error));
+    const deployment *serving = self->deployment;
     ROTA_TRY(check_session(call, serving->program, error));
     ROTA_TRY(check_can_store(call, serving, error));
-    if (needs_room && serving->rows + call->rows > serving->capacity)
+    if (!call->sets_run_input && serving->rows + call->rows > serving->capacity)
         return fail_full(serving, error);
+    if (self->model->service->bytes_in_flight + self->bytes > MAX_BYTES_IN_FLIGHT)
+        return rota_fail(error, ROTA_FULL, "the server has 2 GiB of requests in flight");
     if (call->sets_run_input && call->rows != 1)
         return rota_fail(error, ROTA_INVALID, "a run takes one row, not %zu", call->rows);
-    return self->timeout_ns ? start_timer(self, error) : ROTA_OK;
+    if (!self->timeout_ns)
+        return ROTA_OK;
+    self->deadline = rota_earlier(self->deadline, rota_after(self->timeout_ns));
+    return start_timer(self, error);
+}
+
+static void decode(work_item *item) {
+    request *self = request_of(item);
+    self->handlers->decode(self, self->room, &self->call.outcome);
+}
+
+static void run(request *self) {
+    executor_call *call = &self->call;
+    TAILQ_REMOVE(&self->deployment->arrivals, self, arrival);
+    take_room(self, 0, 0);
+    if (self->is_evicted && call->outcome.status == ROTA_OK)
+        rota_error_set(&call->outcome, ROTA_CANCELLED, "the request was cancelled");
+    bool is_call = self->kind != GET_LATEST_RUN;
+    if (self->is_answered || call->outcome.status != ROTA_OK ||
+        (is_call ? prepare : get_latest)(self, &call->outcome) != ROTA_OK || !is_call) {
+        end(call);
+        return;
+    }
+    self->stage = REQUEST_RUNNING;
+    take_room(self, call->rows, self->bytes);
+    call->deadline = self->deadline;
+    call->on_step = self->kind == STREAM ? stream : NULL;
+    call->on_end = end;
+    executor *running = self->deployment->executor;
+    running->methods->submit(running, call);
+}
+
+/* Only state or a run's inputs can show the order of two calls. The deployment outlives this, since
+ * its executor is taken on the loop. */
+static void after_decoding(work_item *item) {
+    request *self = request_of(item);
+    const deployment *serving = self->deployment;
+    self->stage = REQUEST_DECODED;
+    if (!serving->journal) {
+        run(self);
+        return;
+    }
+    while ((self = TAILQ_FIRST(&serving->arrivals)) && self->stage == REQUEST_DECODED)
+        run(self);
+}
+
+static rota_status check_can_take(const request *self, const deployment *serving,
+                                  rota_error *error) {
+    /* A fleet also shows the frames that calls have made. */
+    if (self->kind == GET_LATEST_RUN && serving->executor->is_placed &&
+        serving->program->frames.part_count > 0)
+        return ROTA_OK;
+    if (self->kind == GET_LATEST_RUN || self->kind == SET_RUN_INPUT)
+        return check_has_runs(serving, error);
+    return serving->rows < serving->capacity ? ROTA_OK : fail_full(serving, error);
 }
 
 static rota_status admit(request *self, rota_error *error) {
     model *to = self->model;
+    if (self->deadline && !self->timer)
+        ROTA_TRY(start_timer(self, error));
     if (to->admission != HOLDS)
         ROTA_TRY(check_is_open(to, error));
     deployment *serving = to->deployment;
@@ -242,18 +335,14 @@ static rota_status admit(request *self, rota_error *error) {
     }
     if (!(self->call.entry = entry_of_model(serving->program, to->name, self->counts->name)))
         return fail_no_model(to, self->counts->name, error);
-    if (self->kind == GET_LATEST_RUN)
-        return answer_with_latest(self, serving, error);
+    ROTA_TRY(check_can_take(self, serving, error));
     self->began = rota_now();
-    ROTA_TRY(prepare(self, serving, error));
-    self->deployment = serving;
-    self->call.on_step = self->kind == STREAM ? stream : NULL;
-    self->call.on_end = end;
-    TAILQ_INSERT_TAIL(&serving->requests, self, link);
-    serving->rows += self->call.rows;
-    serving->request_count++;
-    to->service->bytes_in_flight += self->bytes;
-    serving->executor->methods->submit(serving->executor, &self->call);
+    self->stage = REQUEST_DECODING;
+    self->room = (request_room){self->call.entry, serving->capacity,
+                                MAX_BYTES_IN_FLIGHT - to->service->bytes_in_flight};
+    join(self, serving);
+    take_room(self, 1, 0); /* so that the queue bounds those that wait to be decoded */
+    convert(self, self->body_size, decode, after_decoding);
     return ROTA_OK;
 }
 
@@ -279,7 +368,8 @@ void submit_request(model *to, const char *name, request *self) {
 
 void admit_held_requests(model *of) {
     for (request *first; of->admission != HOLDS && (first = TAILQ_FIRST(&of->held));) {
-        stop_holding(first);
+        TAILQ_REMOVE(&of->held, first, link);
+        of->held_count--;
         admit_or_refuse(first);
     }
 }

@@ -13,14 +13,17 @@
 enum {
     /* A short step's answer comes sooner than the loop could be woken for it. */
     STEP_WAIT_NS = 40000,
-    MOST_TURNS = 16
+    MOST_TURNS = 16,
+    /* With this many requests under way, the sockets have work for that time. */
+    BUSY_REQUESTS = 4
 };
 
-static void run_batches(evutil_socket_t fd, short what, void *driver) {
+static void run_batches(evutil_socket_t fd, short what, void *argument) {
     (void)fd;
     (void)what;
-    rota_deadline until = rota_after(STEP_WAIT_NS);
-    for (int turns = 0; rota_driver_run(driver, turns ? until : ROTA_NO_WAIT) &&
+    service *self = argument;
+    rota_deadline until = rota_after(self->request_count < BUSY_REQUESTS ? STEP_WAIT_NS : 0);
+    for (int turns = 0; rota_driver_run(self->driver, turns ? until : ROTA_NO_WAIT) &&
                         rota_now() < until && turns < MOST_TURNS;)
         turns++;
 }
@@ -196,8 +199,7 @@ rota_status service_open(service *self, rota_error *error) {
     ROTA_TRY(
         rota_driver_create(ROTA_DRIVER_OPTIONS(.drive = ROTA_YOUR_LOOP), &self->driver, error));
     if (!add_event(self, &self->loop_event, self->loop.bell, run_inbox, &self->loop) ||
-        !add_event(self, &self->driver_event, rota_driver_fd(self->driver), run_batches,
-                   self->driver) ||
+        !add_event(self, &self->driver_event, rota_driver_fd(self->driver), run_batches, self) ||
         !add_event(self, &self->upkeep_timer, -1, tick, self))
         return rota_fail_errno(error, "cannot start the server");
     ROTA_TRY(add_models(self, error));

@@ -7,6 +7,7 @@
 
 #include "service/bundles.h"
 #include "service/model.h"
+#include "threads/work_queue.h"
 
 #include <event2/event.h>
 
@@ -33,6 +34,7 @@ struct service {
     /* Set these, and zero the rest. They outlive it. */
     const service_options *options;
     struct event_base *base;
+    work_queue *work;
     store *store;
     const char *url;
     service_callback *on_started, *on_stopped;
@@ -48,7 +50,7 @@ struct service {
     _Atomic bool is_upkeep_requested;
 
     TAILQ_HEAD(, model) models;
-    size_t model_count, client_jobs, bytes_in_flight;
+    size_t model_count, client_jobs, request_count, bytes_in_flight;
 
     bool is_started, is_stopping;
     size_t awaited_jobs; /* of the start, or of the stop */

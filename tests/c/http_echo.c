@@ -183,7 +183,8 @@ int main(int count, char **arguments) {
                             .on_headers = route,
                             .log = log_line};
     rota_error error;
-    if (http_open(&options, &server, &error) != ROTA_OK) {
+    if (work_queue_open(base, &options.work, &error) != ROTA_OK ||
+        http_open(&options, &server, &error) != ROTA_OK) {
         fprintf(stderr, "%s\n", error.message);
         return 1;
     }
@@ -201,9 +202,11 @@ int main(int count, char **arguments) {
     fflush(stdout);
     event_base_dispatch(base);
 
+    work_queue_finish(options.work);
     while (held_count > 0)
         measure(held[--held_count], NULL);
     http_close(server);
+    work_queue_close(options.work);
     release_all(); /* a retained request may outlive the server */
     event_free(on_signal);
     event_base_free(base);

@@ -35,6 +35,7 @@ static void never_log(const char *event, const char *program, const char *text) 
 
 static void take_replies(http_server *server, int fd, buffer *replies) {
     event_base_loop(server->options.base, EVLOOP_NONBLOCK);
+    work_queue_finish(server->options.work);
     ssize_t count;
     while ((count = read(fd, buffer_reserve(replies, 4096), 4096)) > 0)
         replies->size += (size_t)count;
@@ -80,6 +81,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         http_options options = {event_base_new(),    .max_connections = 64,
                                 .max_body = 100000,  .idle_ns = (uint64_t)1e12,
                                 .on_headers = route, .log = never_log};
+        ensure(succeeds(work_queue_open(options.base, &options.work, &error)));
         ensure(succeeds(http_open(&options, &server, &error)));
     }
     rota_bytes sent = {(const char *)data, size};

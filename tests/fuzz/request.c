@@ -46,7 +46,7 @@ static bool read_body_into(inference *asked, rota_bytes body, size_t json_size) 
     char length[24];
     snprintf(length, sizeof length, "%zu", json_size);
     asked->most_rows = MOST_ROWS;
-    asked->most_bytes = MAX_BYTES_IN_FLIGHT;
+    asked->most_bytes = MAX_REQUEST_BYTES;
     return succeeds(inference_read(asked, body, json_size ? length : NULL, true, &error));
 }
 
@@ -153,7 +153,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
 }
 
 static void add_answer(size_t index, bool is_binary) {
-    inference asked = {entry_for(index), MOST_ROWS, MAX_BYTES_IN_FLIGHT};
+    inference asked = {entry_for(index), MOST_ROWS, MAX_REQUEST_BYTES};
     asked.sizes = asked.entry->bounds;
     ensure(succeeds(inference_request_all(&asked, is_binary, &error)));
     for (size_t port = 0; port < 2; port++)

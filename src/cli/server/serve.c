@@ -17,7 +17,7 @@ static const own_option own_options[] = {
     {"tls-key", "PATH", "its key, unless that is in the same file"},
     {"allow-host", "NAMES", "further names that clients call this server, with commas between"},
     {"max-body", "BYTES", "the largest body, also once inflated (default: 64M)"},
-    {"max-connections", "N", "open at once (default: 1024)"},
+    {"max-connections", "N", "open at once (default: 16384)"},
     {"idle-timeout", "SECONDS", "for a whole request to come, or a reader to read (default: 60)"},
     {"snapshot", "SECONDS", "between checkpoints of state that has changed (default: 5)"},
     {"drain", "SECONDS", "for requests to finish at a stop, upgrade or SIGTERM (default: 30)"},
@@ -53,7 +53,7 @@ static rota_status read_limits(const options *given, serve_options *chosen, rota
     double numbers[6];
     ROTA_TRY(number_of(given, "port", "8000", 0, UINT16_MAX, &numbers[0], error));
     ROTA_TRY(number_of(given, "max-body", "64M", 1024, 0x1p31, &numbers[1], error));
-    ROTA_TRY(number_of(given, "max-connections", "1024", 1, 100000, &numbers[2], error));
+    ROTA_TRY(number_of(given, "max-connections", "16384", 1, 100000, &numbers[2], error));
     ROTA_TRY(number_of(given, "idle-timeout", "60", 0.01, 1e6, &numbers[3], error));
     ROTA_TRY(number_of(given, "snapshot", "5", 0.01, 1e6, &numbers[4], error));
     ROTA_TRY(number_of(given, "drain", "30", 0.01, 1e6, &numbers[5], error));
