@@ -39,8 +39,8 @@ _opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 NOTE = (
     "wrk shares the CPUs with each server, and sends the same numbers in JSON. Throughput is the "
     "time for each request. Memory is the proportional set size of all processes, after the load. "
-    "The floor of throughput is the same body sent to a route that does nothing, and that of a stall "
-    "is a quiet server. Redis is under redis-benchmark, and writes to the same disk."
+    "The floor of throughput is the same body sent to a route that does nothing, and that of a "
+    "stall is a quiet server. Redis is under redis-benchmark, and writes to the same disk."
 )
 
 
@@ -101,7 +101,9 @@ def _rota(
 def _round(server: _Server, connections: int, scratch: Path) -> dict[str, float]:
     """The microseconds of each figure."""
     script = scratch / "post.lua"
-    script.write_text(f'wrk.method = "{server.method}"\nwrk.body = [==[{server.body}]==]\n{_REPORT}')
+    script.write_text(
+        f'wrk.method = "{server.method}"\nwrk.body = [==[{server.body}]==]\n{_REPORT}'
+    )
     command = ["wrk", "-t1", f"-c{connections}", "-d1s", "-s", str(script), server.url]
     *times, errors = subprocess.check_output(command, text=True).split()[-4:]
     if float(errors):

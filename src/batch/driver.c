@@ -242,6 +242,15 @@ bool rota_driver_run(rota_driver *driver, rota_deadline deadline) {
     return true;
 }
 
+bool rota_driver_poll(rota_driver *driver) {
+    uint64_t events = driver->events;
+    driver->is_polled = true;
+    bool has_stepped = take_turn(driver);
+    driver->is_polled = false;
+    rota_driver_wake(driver);
+    return has_stepped || driver->events != events;
+}
+
 static rota_status start(rota_driver *driver, const rota_driver_options *options,
                          rota_error *error) {
     if ((driver->epoll = epoll_create1(EPOLL_CLOEXEC)) < 0 ||

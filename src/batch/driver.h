@@ -39,7 +39,7 @@ struct rota_driver {
     size_t listened;    /* descriptors of operations */
     rota_deadline timer_at;
     rota_patience patience;
-    bool is_in_turn;
+    bool is_in_turn, is_polled;
     const rota_driver *outer; /* the one from whose callback it is being run */
     uint64_t events;          /* counts what its caller may be waiting for, other than steps */
 };
@@ -64,6 +64,10 @@ static inline void rota_driver_wake(rota_driver *driver) {
     if (atomic_load(&driver->sleep) != ROTA_AWAKE)
         rota_driver_ring(driver);
 }
+
+/* For a loop that has other work to go back to: takes one turn, and leaves the descriptor readable,
+ * so that nobody has to wake the driver. Returns whether a step began or ended. */
+bool rota_driver_poll(rota_driver *driver);
 
 /* Any thread. From here on the driver attends to the group, which holds a reference to it. */
 rota_status rota_driver_adopt(rota_driver *driver, rota_group *group, rota_error *error);

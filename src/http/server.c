@@ -77,7 +77,8 @@ static void raise_descriptor_limit(http_server *self) {
         self->options.max_connections + LOCAL_CONNECTIONS + self->options.spare_descriptors;
     files.rlim_cur = rota_min(rota_min(files.rlim_max, MOST_DESCRIPTORS), 2 * needed);
     setrlimit(RLIMIT_NOFILE, &files);
-    self->max_connections = rota_min(self->options.max_connections, files.rlim_cur / 2);
+    size_t others = rota_min(needed - self->options.max_connections, files.rlim_cur / 2);
+    self->max_connections = rota_min(self->options.max_connections, files.rlim_cur - others);
     self->max_excess = rota_min(MOST_EXCESS_CONNECTIONS, files.rlim_cur / 16);
 }
 

@@ -57,6 +57,7 @@ typedef struct rota_record {
 #define ROTA_CELL_HAS_SESSION 16 /* whose state is at the end of the window, or in each row */
 #define ROTA_CELL_READS_STATE 32 /* the worker's own, and only reads it */
 #define ROTA_CELL_WRITES_STATE 64
+#define ROTA_CELL_HOST_IS_BUSY 128 /* no task follows at once, and its CPU is wanted */
 #define ROTA_STEP_ENTRY UINT16_MAX /* in the trace */
 
 typedef struct rota_cell {

@@ -2,6 +2,7 @@
  * claimed, so a slow task keeps nothing but its own slot. */
 #include "base/text.h"
 #include "base/wait.h"
+#include "batch/driver.h"
 #include "resident/resident.h"
 
 #include <sched.h>
@@ -215,8 +216,10 @@ static void put(rota_task *task) {
                           memory_order_release);
     ring->ringed++;
     TAILQ_INSERT_TAIL(&ring->tasks, task, link);
-    task->flags = rota_prepare_change(task) | (task->is_run ? ROTA_CELL_IS_RUN : 0) |
-                  (task->entry ? 0 : ROTA_CELL_IS_STEP);
+    task->flags =
+        rota_prepare_change(task) | (task->is_run ? ROTA_CELL_IS_RUN : 0) |
+        (task->entry ? 0 : ROTA_CELL_IS_STEP) |
+        (rota_running_driver && rota_running_driver->is_polled ? ROTA_CELL_HOST_IS_BUSY : 0);
     /* A drain now waits for this step, so it must pass again if a crash takes it back. */
     if (!task->entry && rota_task_entry(task)->kind == ROTA_KIND_ITERATIVE)
         ring->has_members = task->passes_drain = true;

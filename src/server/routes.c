@@ -73,8 +73,10 @@ static bool split_path(const char *text, path *self) {
     if (*text != '/' || length > sizeof self->text)
         return false;
     memcpy(self->text, text + 1, length);
-    for (char *rest = self->text, *segment; (segment = strsep(&rest, "/"));) {
-        if (self->count == MOST_SEGMENTS || !http_unescape(segment, false))
+    bool has_escapes = memchr(text, '%', length);
+    for (char *segment = self->text, *end; segment < self->text + length; segment = end + 1) {
+        *(end = strchrnul(segment, '/')) = '\0';
+        if (self->count == MOST_SEGMENTS || (has_escapes && !http_unescape(segment, false)))
             return false;
         self->segments[self->count++] = segment;
     }

@@ -336,7 +336,7 @@ static rota_status admit(request *self, rota_error *error) {
     if (!(self->call.entry = entry_of_model(serving->program, to->name, self->counts->name)))
         return fail_no_model(to, self->counts->name, error);
     ROTA_TRY(check_can_take(self, serving, error));
-    self->began = rota_now();
+    self->began = to->service->last_arrival = rota_now();
     self->stage = REQUEST_DECODING;
     self->room = (request_room){self->call.entry, serving->capacity,
                                 MAX_BYTES_IN_FLIGHT - to->service->bytes_in_flight};

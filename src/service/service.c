@@ -3,6 +3,7 @@
 
 #include "base/checked.h"
 #include "base/ordering.h"
+#include "batch/driver.h"
 #include "service/actions.h"
 #include "service/membership.h"
 
@@ -14,15 +15,24 @@ enum {
     /* A short step's answer comes sooner than the loop could be woken for it. */
     STEP_WAIT_NS = 40000,
     MOST_TURNS = 16,
-    /* With this many requests under way, the sockets have work for that time. */
-    BUSY_REQUESTS = 4
+    /* With this many requests under way, and a new one this recent, the sockets have work. */
+    BUSY_REQUESTS = 8,
+    RECENT_NS = 100000
 };
 
+/* While steps are short, the loop waits for them awake: by itself, or between its sockets' turns.
+ */
 static void run_batches(evutil_socket_t fd, short what, void *argument) {
     (void)fd;
     (void)what;
     service *self = argument;
-    rota_deadline until = rota_after(self->request_count < BUSY_REQUESTS ? STEP_WAIT_NS : 0);
+    uint64_t now = rota_now();
+    bool is_busy = self->request_count >= BUSY_REQUESTS && now - self->last_arrival < RECENT_NS;
+    if (is_busy && rota_driver_poll(self->driver))
+        self->last_step = now = rota_now();
+    if (is_busy && now - self->last_step < RECENT_NS)
+        return;
+    rota_deadline until = is_busy ? now : now + STEP_WAIT_NS;
     for (int turns = 0; rota_driver_run(self->driver, turns ? until : ROTA_NO_WAIT) &&
                         rota_now() < until && turns < MOST_TURNS;)
         turns++;

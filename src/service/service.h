@@ -52,6 +52,8 @@ struct service {
     TAILQ_HEAD(, model) models;
     size_t model_count, client_jobs, request_count, bytes_in_flight;
 
+    uint64_t last_arrival, last_step;
+
     bool is_started, is_stopping;
     size_t awaited_jobs; /* of the start, or of the stop */
     rota_error failure;  /* the first among those */

@@ -2,7 +2,9 @@
 
 import itertools
 import json
+import random
 from decimal import Decimal, localcontext
+from fractions import Fraction
 
 import ml_dtypes
 import numpy as np
@@ -132,6 +134,44 @@ def test_decimals_next_to_a_tie_are_rounded_once(tmp_path, name):
     program = echo(tmp_path, {"x": f"{name}[{len(texts)}]"})
     printed = command("run", program, "-", input=f"[{','.join(texts)}]".encode())
     assert as_bits(name, json.loads(printed)["x_"]) == as_bits(name, expected)
+
+
+def nearest_f32(text):
+    near = np.float32(text)
+    around = [near, *np.nextafter(near, np.float32([-np.inf, np.inf]))]
+    return min(around, key=lambda x: (abs(Fraction(float(x)) - Fraction(text)), x.view("u4") % 2))
+
+
+@pytest.mark.parametrize("comma", [",", ", ", " ,", ",\n  "])
+def test_a_long_list_of_plain_decimals_is_rounded_to_the_nearest(tmp_path, comma):
+    rng = np.random.default_rng(2)
+    values = np.float32(rng.standard_normal(1500) * 10.0 ** rng.integers(-9, 10, 1500))
+    texts = ["0", "-0", "-0.0", "16777217", "99999999", "0.00000000000000001", "1e-3", "2E+2"]
+    for low, places in zip(values, rng.integers(0, 27, len(values)).tolist(), strict=True):
+        tie = (float(low) + float(np.nextafter(low, np.float32(np.inf)))) / 2
+        texts += [f"{low:.{places}f}", f"{tie:.{places}f}", repr(float(low))]
+    program = echo(tmp_path, {"x": f"f32[{len(texts)}]"})
+    printed = command("run", program, "-", input=f"[{comma.join(texts)}]".encode())
+    assert as_bits("f32", json.loads(printed)["x_"]) == as_bits("f32", [*map(nearest_f32, texts)])
+
+
+def test_a_long_list_is_refused_just_when_pythons_json_refuses_it(serve, tmp_path):
+    server, rng, refused = serve(echo(tmp_path, {"x": "f32[40]"})), random.Random(3), 0
+    usual = ["0", "-7", "10.25", "-0.0625", "1e-05", "2.5e+3", "1234567.125"]
+    for _ in range(2000):
+        items = rng.choices(usual, k=40)
+        items[rng.randrange(40)] = "".join(rng.choices("0011-.e+ ", k=rng.randrange(5)))
+        body = '{"x": [' + rng.choice([",", ", "]).join(items) + "]}"
+        status, answer = server.ask("POST", "/v2/models/echo/generate", body)
+        try:
+            expected = json.loads(body)["x"]
+        except ValueError:
+            assert status == 400 and "not valid JSON" in answer["error"], body
+            refused += 1
+        else:
+            if max(map(abs, expected)) < 1e38:
+                assert np.float32(answer["x_"]).tolist() == np.float32(expected).tolist(), body
+    assert 200 < refused < 1800
 
 
 def test_a_plain_request_takes_an_image(serve, tmp_path):

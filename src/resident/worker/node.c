@@ -113,12 +113,12 @@ void rota_nap(rota_worker *worker, uint32_t nodes) {
 }
 
 /* One spinner is enough, and a second would take the CPU that the host needs. */
-static void await_ticket(rota_node *node) {
+static void await_ticket(rota_node *node, bool may_spin) {
     rota_worker *worker = node->worker;
     rota_shared_block *block = worker->block;
     rota_vigil vigil = {&node->host, &node->patience};
     bool has_come = false;
-    if (!atomic_exchange_explicit(&worker->has_spinner, true, memory_order_relaxed)) {
+    if (may_spin && !atomic_exchange_explicit(&worker->has_spinner, true, memory_order_relaxed)) {
         while (!has_come && rota_vigil_spin(&vigil))
             has_come = may_begin_next(worker) || rota_must_leave(block);
         atomic_store_explicit(&worker->has_spinner, false, memory_order_relaxed);
@@ -222,12 +222,13 @@ static void perform(rota_node *node, const rota_cell *task) {
 void rota_node_run(rota_node *node) {
     rota_shared_block *block = node->worker->block;
     ROTA_WORKER_ADD(block, block->worker.presence.online, 1);
-    while (!rota_must_leave(block)) {
+    for (bool may_spin = true; !rota_must_leave(block);) {
         rota_cell task;
         if (!claim(node, &task)) {
-            await_ticket(node);
+            await_ticket(node, may_spin);
             continue;
         }
+        may_spin = !(task.flags & ROTA_CELL_HOST_IS_BUSY);
         atomic_store_explicit(&node->host.opener, task.cpu, memory_order_relaxed);
         if (node->worker->guards_state)
             wake_blocked(node->worker);
