@@ -3,6 +3,7 @@
 #include "formats/contents.h"
 #include "inference/datatype.h"
 #include "server/routes.h"
+#include "service/statistics.h"
 #include "store/models.h"
 
 #include <sched.h>
@@ -192,6 +193,15 @@ void handle_programs(const routed *asked) {
     set_count(own, "connections", http_get_stats(asked->router->http).connections);
     http_add_header(asked->http, "Cache-Control", "no-store");
     http_reply_json(asked->http, 200, json_pack("{so so}", "server", own, "programs", programs));
+}
+
+void handle_model_stats(const routed *asked) {
+    http_reply_json(asked->http, 200,
+                    describe_statistics(asked->router->service, asked->model, asked->name));
+}
+
+void handle_all_stats(const routed *asked) {
+    http_reply_json(asked->http, 200, describe_statistics(asked->router->service, NULL, NULL));
 }
 
 /* In the Trace Event format, which Perfetto opens. Its times are in microseconds. */

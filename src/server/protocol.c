@@ -1,4 +1,4 @@
-/* The Open Inference Protocol's health, metadata and statistics, with Triton's extensions. */
+/* The Open Inference Protocol's health and metadata, with Triton's extensions. */
 #include "base/json.h"
 #include "formats/contents.h"
 #include "formats/reserve.h"
@@ -130,42 +130,6 @@ void handle_model_config(const routed *asked) {
                   configure_ports(&entry->outputs), "dynamic_batching",
                   entry->is_batched && !needs_session ? json_object() : NULL, "sequence_batching",
                   needs_session ? configure_sequences(serving) : NULL));
-}
-
-static json_t *duration(uint64_t count, uint64_t nanoseconds) {
-    return json_pack("{sI sI}", "count", (json_int_t)count, "ns", (json_int_t)nanoseconds);
-}
-
-/* Its steps are those of the whole program. */
-static json_t *statistics_of(const model *of, const model_status *now, const char *name) {
-    counters counted = get_counters(of, name);
-    return json_pack(
-        "{ss so sI sI sI s{so so}}", "name", name, "version", version_of(of), "last_inference",
-        (json_int_t)counted.last_ms, "inference_count", (json_int_t)counted.rows, "execution_count",
-        (json_int_t)now->executor.steps, "inference_stats", "success",
-        duration(counted.succeeded, counted.success_ns), "fail",
-        duration(counted.failed + counted.rejected + counted.cancelled, counted.failure_ns));
-}
-
-void handle_model_stats(const routed *asked) {
-    model_status now;
-    get_model_status(asked->model, &now);
-    http_reply_json(
-        asked->http, 200,
-        json_pack("{s[o]}", "model_stats", statistics_of(asked->model, &now, asked->name)));
-}
-
-void handle_all_stats(const routed *asked) {
-    json_t *list = json_array();
-    model *each;
-    TAILQ_FOREACH(each, &asked->router->service->models, link) {
-        model_status now;
-        get_model_status(each, &now);
-        for (size_t i = 0; each->deployment && i < count_models(each->record); i++)
-            json_array_append_new(list,
-                                  statistics_of(each, &now, model_at(each->record, each->name, i)));
-    }
-    http_reply_json(asked->http, 200, json_pack("{so}", "model_stats", list));
 }
 
 static rota_status read_wants_ready(const routed *asked, bool *wants, rota_error *error) {
