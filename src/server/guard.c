@@ -1,5 +1,6 @@
 #include "server/guard.h"
 
+#include "base/checked.h"
 #include "formats/contents.h"
 
 #include <arpa/inet.h>
@@ -9,9 +10,7 @@
 #include <unistd.h>
 
 enum {
-    SHORTEST_TOKEN = 16,
-    UNAUTHORIZED = 401,
-    FORBIDDEN = 403
+    SHORTEST_TOKEN = 16
 };
 
 static rota_status set_token(char token[TOKEN_ROOM], rota_bytes text, rota_error *error) {
@@ -94,31 +93,55 @@ static bool has_token(const char *token, const char *authorization) {
            CRYPTO_memcmp(authorization + strlen(scheme), token, length) == 0;
 }
 
-static bool is_allowed(const guard *self, access_level level, const char *authorization) {
-    if (level == FOR_ANYONE || has_token(self->token, authorization))
-        return true;
-    return level == FOR_USERS &&
-           (*self->request_token ? has_token(self->request_token, authorization)
-                                 : !self->is_public);
-}
-
-bool guard_admits(const guard *self, http_request *asked, access_level level) {
-    if (http_is_local(asked))
-        return true;
-    const char *host = http_header(asked, "Host");
-    const char *origin = http_header(asked, "Origin");
-    if (host && !is_our_host(self, host)) {
-        http_reply_error(asked, FORBIDDEN,
-                         "the server does not go by the name \"%.200s\": see --allow-host", host);
-    } else if (origin && !is_same_origin(origin, host)) {
-        http_reply_error(asked, FORBIDDEN, "pages from \"%.200s\" may not use this server", origin);
-    } else if (!is_allowed(self, level, http_header(asked, "Authorization"))) {
-        http_add_header(asked, "WWW-Authenticate", "Bearer");
-        http_reply_error(asked, UNAUTHORIZED,
-                         "this needs the server's token, as the header \"Authorization: Bearer "
-                         "TOKEN\", or else its Unix socket");
-    } else {
-        return true;
+/* The names of Kubernetes' Services, under which no page on the internet can be. */
+static bool is_in_cluster(const char *host) {
+    static const char *const ends[] = {".svc", ".svc.cluster.local", ".svc.cluster.local."};
+    size_t length = strcspn(host, ":");
+    for (size_t i = 0; i < ROTA_COUNT(ends); i++) {
+        size_t tail = strlen(ends[i]);
+        if (length > tail && strncasecmp(host + length - tail, ends[i], tail) == 0)
+            return true;
     }
     return false;
+}
+
+static bool asks_users_for_token(const guard *self) {
+    return self->is_public || *self->request_token;
+}
+
+/* A page that has pointed its own name at this machine has no token. So the name matters only where
+ * something is given without one. */
+static bool accepts_host(const guard *self, credentials given, access_level level) {
+    return !given.host || level == FOR_PROBES || asks_users_for_token(self) ||
+           (level != FOR_THE_OWNER && has_token(self->token, given.authorization)) ||
+           (level == FOR_MONITORS && is_in_cluster(given.host)) || is_our_host(self, given.host);
+}
+
+static bool is_allowed(const guard *self, access_level level, const char *authorization) {
+    if (level <= FOR_ANYONE || has_token(self->token, authorization))
+        return true;
+    return level <= FOR_USERS &&
+           (!asks_users_for_token(self) || has_token(self->request_token, authorization));
+}
+
+verdict guard_judge(const guard *self, credentials given, access_level level, rota_error *why) {
+    if (given.is_local)
+        return ADMITTED;
+    if (!accepts_host(self, given, level)) {
+        rota_error_set(why, ROTA_INVALID,
+                       "the server does not go by the name \"%.200s\": see --allow-host",
+                       given.host);
+        return FORBIDDEN;
+    }
+    if (given.origin && !is_same_origin(given.origin, given.host)) {
+        rota_error_set(why, ROTA_INVALID, "pages from \"%.200s\" may not use this server",
+                       given.origin);
+        return FORBIDDEN;
+    }
+    if (is_allowed(self, level, given.authorization))
+        return ADMITTED;
+    rota_error_set(why, ROTA_INVALID,
+                   "this needs the server's token, as the header \"Authorization: Bearer TOKEN\", "
+                   "or else its Unix socket");
+    return UNAUTHENTICATED;
 }

@@ -22,8 +22,8 @@ static const route routes[] = {
     {"POST", "v2/models/@/infer", FOR_USERS, handle_infer},
     {"POST", "v2/models/@/generate", FOR_USERS, handle_generate},
     {"POST", "v2/models/@/generate_stream", FOR_USERS, handle_generate_stream},
-    {"GET", "v2/health/live", FOR_ANYONE, handle_live},
-    {"GET", "v2/health/ready", FOR_ANYONE, handle_ready},
+    {"GET", "v2/health/live", FOR_PROBES, handle_live},
+    {"GET", "v2/health/ready", FOR_PROBES, handle_ready},
     {"GET", "v2", FOR_USERS, handle_server_metadata},
     {"GET", "v2/models/stats", FOR_USERS, handle_all_stats},
     {"GET", "v2/models/@", FOR_USERS, handle_model_metadata},
@@ -54,7 +54,7 @@ static const route routes[] = {
     {"PUT", "rota/programs/*/placement", FOR_THE_OWNER, handle_place},
     {"GET", "rota/fleet", FOR_USERS, handle_fleet},
     {"DELETE", "rota/fleet/machines/*", FOR_THE_OWNER, handle_forget_machine},
-    {"GET", "metrics", FOR_USERS, handle_metrics},
+    {"GET", "metrics", FOR_MONITORS, handle_metrics},
     {"GET", "*", FOR_ANYONE, handle_asset},
 };
 
@@ -155,6 +155,22 @@ static void refuse_path(http_request *asked, const path *given) {
     }
 }
 
+/* By the headers alone, so that the body of a request that is refused is never held. */
+static bool pass_guard(const routed *asked, access_level level) {
+    http_request *http = asked->http;
+    rota_error why;
+    verdict judged =
+        guard_judge(&asked->router->guard,
+                    (credentials){http_header(http, "Host"), http_header(http, "Origin"),
+                                  http_header(http, "Authorization"), http_is_local(http)},
+                    level, &why);
+    if (judged == UNAUTHENTICATED)
+        http_add_header(http, "WWW-Authenticate", "Bearer");
+    if (judged != ADMITTED)
+        http_reply_error(http, judged == UNAUTHENTICATED ? 401 : 403, "%s", why.message);
+    return judged == ADMITTED;
+}
+
 /* Returns null once it has refused the request. */
 static const route *find_route(routed *asked, path *given, bool is_admitted) {
     const service *in = asked->router->service;
@@ -168,7 +184,7 @@ static const route *find_route(routed *asked, path *given, bool is_admitted) {
         refuse_path(asked->http, is_whole ? given : NULL);
         return NULL;
     }
-    if (!is_admitted && !guard_admits(&asked->router->guard, asked->http, found->level))
+    if (!is_admitted && !pass_guard(asked, found->level))
         return NULL;
     bool is_control = found->level == FOR_THE_OWNER;
     if (in->is_stopping && (is_control || strcmp(found->method, "GET") != 0)) {
@@ -192,7 +208,7 @@ void route_request(http_request *http, void *self) {
     path given;
     routed asked = {self, http, ""};
     const route *found = find_route(&asked, &given, false);
-    if (found && found->level == FOR_ANYONE)
+    if (found && found->level <= FOR_ANYONE)
         found->handle(&asked);
     else if (found)
         http_read_body(http, handle, self);

@@ -17,6 +17,9 @@ typedef struct serve_options {
     const char *request_token_file; /* or null */
     size_t max_body, max_connections;
     uint64_t idle_ns;
+
+    bool has_grpc;
+    uint16_t grpc_port; /* on `host`; 0 is any free one */
 } serve_options;
 
 /* Serves until SIGTERM or SIGINT. Fails with whatever keeps it from starting. */

@@ -9,6 +9,7 @@
 
 static const own_option own_options[] = {
     {"port", "N", "where to listen, or 0 for any free port (default: 8000)"},
+    {"grpc-port", "N", "also serve gRPC, on this port or with 0 on any free one"},
     {"host", "ADDRESS", "where to listen (default: 127.0.0.1); any other needs a token"},
     {"state-dir", "DIR", "what lasts a restart (default: ~/.local/state/rota)"},
     {"token-file", "PATH", "the token (default: ROTA_TOKEN, or one made in DIR/token)"},
@@ -50,13 +51,16 @@ static rota_status number_of(const options *given, const char *name, const char 
 }
 
 static rota_status read_limits(const options *given, serve_options *chosen, rota_error *error) {
-    double numbers[6];
+    double numbers[7];
     ROTA_TRY(number_of(given, "port", "8000", 0, UINT16_MAX, &numbers[0], error));
     ROTA_TRY(number_of(given, "max-body", "64M", 1024, 0x1p31, &numbers[1], error));
     ROTA_TRY(number_of(given, "max-connections", "16384", 1, 100000, &numbers[2], error));
     ROTA_TRY(number_of(given, "idle-timeout", "60", 0.01, 1e6, &numbers[3], error));
     ROTA_TRY(number_of(given, "snapshot", "5", 0.01, 1e6, &numbers[4], error));
     ROTA_TRY(number_of(given, "drain", "30", 0.01, 1e6, &numbers[5], error));
+    ROTA_TRY(number_of(given, "grpc-port", "0", 0, UINT16_MAX, &numbers[6], error));
+    chosen->has_grpc = own_value(given, "grpc-port") != NULL;
+    chosen->grpc_port = (uint16_t)numbers[6];
     chosen->port = (uint16_t)numbers[0];
     chosen->max_body = (size_t)numbers[1];
     chosen->max_connections = (size_t)numbers[2];
