@@ -28,7 +28,17 @@ def shell(tmp_path_factory):
 
 def test_the_readme(shell):
     shell.follow("README.md")
-    assert float(shell.run("./a.out")[1]) == pytest.approx(np.tanh([1, 2, 3]) @ [4, 5, 6] + 3)
+    (shell.home / "main.c").write_text("""
+        #include "pi.h"
+        int main(void) {
+            pi_instance pi;
+            pi_main_outputs result;
+            return pi_load(&pi, "pi.rota", NULL, NULL) ||
+                   pi_main(&pi, &(pi_main_inputs){.error = 4}, &result, NULL, NULL) ||
+                   result.out != 8;
+        }""")
+    library = f"-Iinclude -L{BUILD} -Wl,-rpath,{BUILD} -lrota"
+    assert shell.run(f"cc -Wall -Werror main.c {library} && ./a.out") == (0, "")
 
 
 def test_the_tutorial(shell):
@@ -57,6 +67,7 @@ def test_the_page_on_the_servers_commands(shell):
 def test_the_page_on_export_and_that_on_the_command_line(shell, monkeypatch):
     monkeypatch.chdir(shell.home)
     exec("\n".join(blocks("docs/export.md", "python")), {})
+    exec(blocks("docs/batching.md", "python")[0], {})  # makes root.rota
 
     ((line, shown),) = exchanges(blocks("docs/command-line.md", "console")[0])
     status, output = shell.run(f"{line} 2>&1")
