@@ -36,8 +36,9 @@ typedef struct rota_booking {
     bool is_begun;  /* it has to end on the version that it began on */
     bool is_ending; /* its stream has ended it, and its session's state has yet to come back */
     uint32_t row;   /* where its inputs lie, once it is begun */
-    struct rota_mirror *mirror; /* of its session in the last step, or null */
-    uint64_t crashes;           /* the resident's, before its last step that was answered */
+    struct rota_mirror *mirror;    /* of its session in the last step, or null */
+    uint64_t crashes;              /* the resident's, before its last step that was answered */
+    struct rota_step_meter *meter; /* or null */
 } rota_booking;
 
 /* What takes a batcher's steps elsewhere. The first three get the batcher as their context. */

@@ -103,11 +103,13 @@ static bool take_input(engine *self, const engine_job *job, job_input *given, ro
     bool is_refused;
     replace_blob(&self->loaded, NULL);
     self->has_observed = false;
+    given->span.began = rota_now();
     if (call_entry(self, job->is_whole ? given->entry : self->program->frames.advance, given->data,
                    &given->reply, &is_refused, failure) == ROTA_OK)
         self->number += given->entry == self->program->main;
     else
         fail_input(given, failure);
+    given->span.ended = rota_now();
     return !is_refused;
 }
 

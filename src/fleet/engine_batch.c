@@ -1,5 +1,6 @@
 #include "fleet/engine_batch.h"
 
+#include "base/checked.h"
 #include "base/error.h"
 #include "base/wait.h"
 
@@ -34,6 +35,13 @@ static void complete_row(const rota_result *result) {
     end_row(result->data, &outcome);
 }
 
+static void time_step(rota_step_meter *meter, const rota_metered_step *step) {
+    step_span *span = &ROTA_CONTAINER(meter, batch_row, meter)->input->span;
+    if (!span->began)
+        span->began = span->ended = step->began;
+    span->ended += step->ended - step->began;
+}
+
 static rota_status submit_row(batch_row *self, rota_error *error) {
     engine_batch *in = self->batch;
     const job_input *given = self->input;
@@ -41,13 +49,16 @@ static rota_status submit_row(batch_row *self, rota_error *error) {
     if (self->is_cancelled)
         return rota_fail(error, ROTA_CANCELLED, "the request was cancelled");
     describe_request(&in->tensors, entry, given->data, given->reply);
-    return rota_batcher_submit(
+    ROTA_TRY(rota_batcher_submit(
         in->batcher, in->tensors.inputs, entry->inputs.count, in->tensors.outputs,
         entry->outputs.count,
         ROTA_BATCHER_REQUEST(.data = self, .on_step = given->streams ? hold_step : NULL,
                              .complete = complete_row, .entry = entry->name,
                              .session = given->session ? &self->session : NULL),
-        ROTA_NO_WAIT, &self->handle, error);
+        ROTA_NO_WAIT, &self->handle, error));
+    self->meter.note = time_step;
+    rota_meter_request(in->batcher, self->handle, &self->meter);
+    return ROTA_OK;
 }
 
 static bool is_to_run(const job_input *given) {

@@ -4,6 +4,7 @@
 
 #include "fleet/packing.h"
 #include "program/session.h"
+#include "resident/watching.h"
 #include "threads/inbox.h"
 
 #include <rota/batcher.h>
@@ -21,6 +22,7 @@ typedef struct batch_row {
     bool is_submitted, is_cancelled;
     blob *held;     /* the outputs of a stream's latest step, which may be its last */
     uint64_t steps; /* of that stream */
+    rota_step_meter meter;
 } batch_row;
 
 struct engine_batch {

@@ -134,6 +134,9 @@ typedef struct attachment {
     /* The resident's, on the host's thread, with room for MAX_CALLS_OUT of the fleet's calls. Null
      * if every entry writes the shared state. It outlives the attachment. */
     rota_batcher *batcher;
+
+    void (*on_failed_run)(void *context, const rota_error *failure); /* on the fleet's thread */
+    void *context;
 } attachment;
 
 /* From then on only the fleet may touch the state, by a call or otherwise, or append to the

@@ -81,6 +81,8 @@ struct hosted {
     uint64_t retry_at;
     const char *logged_role;
     bool had_trouble;
+    rota_run_watcher *on_failed_run;
+    void *run_context;
 
     journal *journal;
     bool is_durable, owes_sync;

@@ -30,6 +30,11 @@ static void cancel_input(void *context, size_t index) {
     cancel_in_batch(&((hosted *)context)->engine.batch, index);
 }
 
+static void note_failed_run(void *context, const rota_error *failure) {
+    const hosted *self = context;
+    self->on_failed_run(self->run_context, failure);
+}
+
 typedef struct posted_output {
     inbox_item item;
     hosted *hosted;
@@ -221,15 +226,15 @@ static rota_status compare_with_initial(hosted *self, bool *is_initial, rota_err
 
 static rota_status make_replica(hosted *self, const attachment *given, rota_error *error) {
     const state_extras *stored = given->stored;
-    replica_options options = {{self, send_to_peer, start_job, show, return_call, give_state,
-                                make_initial_state, store_in_journal, return_step, cancel_input},
-                               self->file.program,
-                               sizes_of(self->program),
-                               stored,
-                               .stores_calls =
-                                   sizes_of(self->program).state > ROTA_SMALL_STATE_BYTES,
-                               MOST_FAILED_RUNS,
-                               .sessions = given->sessions};
+    replica_options options = {
+        {self, send_to_peer, start_job, show, return_call, give_state, make_initial_state,
+         store_in_journal, return_step, cancel_input, note_failed_run},
+        self->file.program,
+        sizes_of(self->program),
+        stored,
+        .stores_calls = sizes_of(self->program).state > ROTA_SMALL_STATE_BYTES,
+        MOST_FAILED_RUNS,
+        .sessions = given->sessions};
     if (getrandom(&options.incarnation, sizeof options.incarnation, 0) < 0)
         return rota_fail_errno(error, "cannot get random bytes");
     if (self->program->has_sessions)
@@ -292,6 +297,8 @@ rota_status fleet_attach(fleet *in, const attachment *given, hosted **attached, 
                                 finish_job,
                                 keep,
                                 {program, given->batcher, in->host.box, post_output}},
+                     .on_failed_run = given->on_failed_run,
+                     .run_context = given->context,
                      .journal = given->journal,
                      .is_durable = given->is_durable,
                      .lock = PTHREAD_MUTEX_INITIALIZER};

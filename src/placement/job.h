@@ -18,6 +18,12 @@ typedef enum job_kind {
     KEEPS,   /* it stores `state` as a snapshot, since that is about to be replaced */
 } job_kind;
 
+/* When an input's first step began, by the host's clock, and that plus the time of all its steps.
+ * It decides nothing. */
+typedef struct step_span {
+    uint64_t began, ended;
+} step_span;
+
 /* It holds references. */
 typedef struct job_input {
     const rota_entry *entry; /* null for an edit */
@@ -28,6 +34,7 @@ typedef struct job_input {
     /* An input that fails leaves no trace. The host passes over one that has failed already. */
     rota_status status;
     blob *reply; /* the outputs, or the message of a failure; null if there is neither */
+    step_span span;
 } job_input;
 
 /* What an iterative call gives after one of its steps. */

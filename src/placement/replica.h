@@ -47,6 +47,7 @@ typedef struct placed_call {
     frame reply;
     bool is_provisional;
     stream_progress stream; /* the reply is that of its last step */
+    step_span span;         /* zeros, unless this machine ran all of it */
 
     uint64_t due_at, patience;
     blob *state; /* once it is applied, the state whose frame is its reply */
@@ -77,6 +78,8 @@ typedef struct replica_host {
     /* Nobody waits for this iterative input of the job. The host may fail it with ROTA_CANCELLED.
      */
     void (*cancel_input)(void *context, size_t index);
+
+    void (*note_failed_run)(void *context, const rota_error *failure); /* or null */
 } replica_host;
 
 typedef struct replica_options {

@@ -69,6 +69,8 @@ rota_deadline next_run(const replica *self) {
 void note_run_end(replica *self, const rota_error *outcome) {
     if (self->has_given_up)
         return;
+    if (outcome->status != ROTA_OK && self->host.note_failed_run)
+        self->host.note_failed_run(self->host.context, outcome);
     self->last_failure = *outcome;
     self->runs += outcome->status == ROTA_OK;
     self->has_given_up = rota_run_schedule_note_end(&self->schedule, outcome->status == ROTA_OK);
@@ -126,12 +128,22 @@ static receipt receipt_for(const replica *self, const placed_input *asked, const
     return made;
 }
 
+static void time_own_call(const replica *self, const placed_input *asked, const job_input *done) {
+    for (size_t slot = 0, left = self->job.is_whole ? self->out_count : 0; left > 0; slot++) {
+        placed_call *call = self->out[slot];
+        left -= call != NULL;
+        if (call && call->input.data == asked->data)
+            call->span = done->span;
+    }
+}
+
 /* Inputs that the job did not get to go back to the queue. One that was cancelled has no receipt,
  * so that a repeat of it runs. */
 static void write_receipts(replica *self) {
     size_t index = 0;
     EACH_INPUT (each, &self->batch) {
         if (index < self->job.done) {
+            time_own_call(self, each, &self->job.inputs[index]);
             receipt made = receipt_for(self, each, &self->job.inputs[index++]);
             if (made.status != ROTA_CANCELLED || !each->is_withdrawn)
                 write_receipt(&self->ledger, &self->spares, &made);

@@ -140,6 +140,7 @@ typedef struct rota_answer {
     uint32_t status;
     uint32_t length; /* as in a cell, of the outputs */
     uint32_t cpu;
+    uint64_t began, ended; /* a device leaves these alone */
 } rota_answer;
 
 typedef struct rota_trace_words {

@@ -118,7 +118,7 @@ static rota_status start(void *context, rota_member *members, size_t count,
     }
     self->is_published = publish(self, members, count, admits) == ROTA_OK;
     self->wanted = self->taken;
-    self->began = rota_steps_members(self) ? rota_now() : 0;
+    self->began = rota_steps_members(self) || !self->has_stamps ? rota_now() : 0;
     if (self->is_published) {
         operation->fence = ROTA_ON_POINT;
         operation->point = rota_task_point(self->task);

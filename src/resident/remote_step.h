@@ -24,7 +24,10 @@ typedef struct rota_remote {
     uint64_t crashes_before;
     size_t taken, wanted;
     bool is_published;
-    uint64_t began;
+    uint64_t began; /* or 0 if nothing needs that */
+
+    uint64_t last_stamp; /* the end of the last step, as the worker gave it */
+    bool has_stamps;     /* it gave that one's times */
     rota_error errors[]; /* by row */
 } rota_remote;
 

@@ -4,6 +4,7 @@
  * missed its version or was stopped for another's sake, or while suspects are tried one by one.
  * An iterative request that loses its row then, or in a crash, is replayed from its inputs. */
 #include "resident/remote_step.h"
+#include "resident/watching.h"
 
 static bool has_missed_version(rota_remote *self, rota_status status) {
     if (status != ROTA_CLOSED || self->task->continues_members)
@@ -107,10 +108,41 @@ static void settle_iterative(rota_remote *self, rota_member *members, size_t cou
     rota_let_go_if_empty(self);
 }
 
+void rota_meter_request(rota_batcher *batcher, rota_handle handle, rota_step_meter *meter) {
+    batcher->bookings[handle & batcher->group->hand_in.index_mask].meter = meter;
+}
+
+static rota_metered_step read_time(rota_remote *self) {
+    const rota_answer *answer = &self->resident->block->worker.answers[self->task->slot];
+    rota_metered_step time = {ROTA_READ(answer->began, RELAXED), ROTA_READ(answer->ended, RELAXED),
+                              self->taken, true};
+    self->has_stamps = time.ended != self->last_stamp && time.began && time.began <= time.ended;
+    self->last_stamp = time.ended;
+    if (!self->has_stamps) {
+        time.ended = rota_now();
+        time.began = self->began ? self->began : time.ended;
+    }
+    return time;
+}
+
+static void tell_meters(rota_remote *self, const rota_member *members, size_t count) {
+    rota_metered_step time = read_time(self);
+    for (size_t i = 0; i < count; i++) {
+        const rota_booking *booking = members[i].data;
+        if (booking->is_taken && booking->meter) {
+            booking->meter->note(booking->meter, &time);
+            time.is_first = false;
+        }
+    }
+}
+
 void rota_judge_step(rota_remote *self, rota_member *members, size_t count) {
     rota_status status = self->is_published ? rota_task_wait(self->task, ROTA_NO_WAIT, self->errors)
                                             : self->errors->status;
-    if (self->began && status == ROTA_OK && self->wanted == self->taken && !self->task->kill_at)
+    if (status == ROTA_OK)
+        tell_meters(self, members, count);
+    if (rota_steps_members(self) && status == ROTA_OK && self->wanted == self->taken &&
+        !self->task->kill_at)
         rota_time_step(self->lane, self->began);
     bool suspects_all = may_be_one_members_fault(self, status);
     bool is_void = suspects_all || has_missed_version(self, status);

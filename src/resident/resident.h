@@ -113,6 +113,8 @@ typedef struct rota_runs {
     pthread_mutex_t lock; /* for these, and for the version's inputs; it is taken first */
     rota_task *latest;
     uint64_t latest_number;
+    void (*on_failure)(void *context, const rota_error *failure); /* or null */
+    void *context;
 } rota_runs;
 
 typedef rota_status rota_command_function(rota_resident *resident, void *argument,

@@ -2,6 +2,7 @@
  * publishes, so crashes, timeouts and upgrades treat them as any other. */
 #include "program/instance.h"
 #include "resident/resident.h"
+#include "resident/watching.h"
 
 #include <string.h>
 #include <sys/prctl.h>
@@ -27,6 +28,8 @@ static void note_end(rota_resident *self, rota_task *run) {
     rota_error reason = run->answer;
     if (reason.status == ROTA_CLOSED || (reason.status == ROTA_CANCELLED && runs->is_suspended))
         return;
+    if (reason.status != ROTA_OK && runs->on_failure)
+        runs->on_failure(runs->context, &reason);
     bool gives_up = rota_run_schedule_note_end(&runs->schedule, reason.status == ROTA_OK);
     if (reason.status == ROTA_OK) {
         pthread_mutex_lock(&runs->lock);
@@ -129,6 +132,11 @@ static rota_status suspend(rota_resident *self, void *is_suspended, rota_deadlin
 
 rota_status rota_resident_suspend_runs(rota_resident *self, bool is_suspended, rota_error *error) {
     return rota_resident_command(self, suspend, &is_suspended, ROTA_NO_DEADLINE, error);
+}
+
+void rota_resident_watch_runs(rota_resident *self, rota_run_watcher *watcher, void *context) {
+    self->runs.on_failure = watcher;
+    self->runs.context = context;
 }
 
 /* Takes the runs' lock, unless it fails. */

@@ -26,9 +26,14 @@ static void begin_family(page *self, const char *name, const char *type, const c
 
 static void add_label(const page *self, const char *before, const char *key, const char *value) {
     buffer_printf(self->text, "%s%s=\"", before, key);
-    for (; *value; value++)
-        buffer_printf(self->text, strchr("\\\"\n", *value) ? "\\%c" : "%c",
-                      *value == '\n' ? 'n' : *value);
+    while (*value) {
+        size_t plain = strcspn(value, "\\\"\n");
+        buffer_add(self->text, value, plain);
+        if (*(value += plain)) {
+            buffer_printf(self->text, "\\%c", *value == '\n' ? 'n' : *value);
+            value++;
+        }
+    }
     buffer_add_text(self->text, "\"");
 }
 
@@ -69,16 +74,28 @@ static void add_outcomes(const page *self, const subject *of, const counters *co
     add_sample(self, of, "", "outcome", "cancelled", (double)counted->cancelled);
 }
 
-static void add_durations(const page *self, const subject *of, const counters *counted) {
+static void add_histogram(const page *self, const subject *of, const histogram *counted) {
     uint64_t total = 0;
     for (size_t i = 0; i <= LATENCY_BUCKETS; i++) {
         char bound[16] = "+Inf";
         if (i < LATENCY_BUCKETS)
             snprintf(bound, sizeof bound, "%g", latency_bounds[i]);
-        add_sample(self, of, "_bucket", "le", bound, (double)(total += counted->latencies[i]));
+        add_sample(self, of, "_bucket", "le", bound, (double)(total += counted->buckets[i]));
     }
-    add_sample(self, of, "_sum", NULL, NULL, (double)counted->success_ns / 1e9);
+    add_sample(self, of, "_sum", NULL, NULL, (double)counted->sum_ns / 1e9);
     add_sample(self, of, "_count", NULL, NULL, (double)total);
+}
+
+static void add_latencies(const page *self, const subject *of, const counters *counted) {
+    add_histogram(self, of, &counted->latency);
+}
+
+static void add_queue_times(const page *self, const subject *of, const counters *counted) {
+    add_histogram(self, of, &counted->queue);
+}
+
+static void add_compute_times(const page *self, const subject *of, const counters *counted) {
+    add_histogram(self, of, &counted->compute);
 }
 
 static void add_by_model(page *self, void (*add)(const page *, const subject *, const counters *)) {
@@ -97,7 +114,26 @@ static void add_requests(page *self) {
     add_by_model(self, add_outcomes);
     begin_family(self, "request_duration_seconds", "histogram",
                  "From a whole request to its reply, for those that succeeded.");
-    add_by_model(self, add_durations);
+    add_by_model(self, add_latencies);
+    begin_family(self, "request_queue_seconds", "histogram",
+                 "The part of that until the request's first step began, less its decoding.");
+    add_by_model(self, add_queue_times);
+    begin_family(self, "request_compute_seconds", "histogram",
+                 "The part of that in the request's steps.");
+    add_by_model(self, add_compute_times);
+}
+
+static void add_failures(page *self, const failure_list *refusals) {
+    begin_family(self, "failures_total", "counter", "Requests and runs that failed, by cause.");
+    EACH(of) {
+        for (failure_cause each = 0; each < CAUSE_COUNT; each++)
+            add_sample(self, of, "", "cause", cause_name(each),
+                       (double)of->model->failures.counts[each]);
+    }
+    begin_family(self, "refusals_total", "counter", "Requests that reached no program, by cause.");
+    for (failure_cause each = 0; each < CAUSE_COUNT; each++)
+        buffer_printf(self->text, "rota_refusals_total{cause=\"%s\"} %.15g\n", cause_name(each),
+                      (double)refusals->counts[each]);
 }
 
 static void add_programs(page *self) {
@@ -233,6 +269,7 @@ void handle_metrics(const routed *asked) {
         }
     }
     add_requests(&self);
+    add_failures(&self, &host->refusals);
     add_programs(&self);
     add_sessions(&self);
     free(subjects);

@@ -127,21 +127,31 @@ static json_t *describe_models(const model *of) {
     return list;
 }
 
-static json_t *describe_requests(const counters *counted) {
+static json_t *describe_buckets(const histogram *of) {
     json_t *buckets = json_array();
     for (size_t i = 0; i <= LATENCY_BUCKETS; i++)
-        json_array_append_new(buckets, json_integer((json_int_t)counted->latencies[i]));
-    json_t *json = json_pack("{so}", "latency_buckets", buckets);
+        json_array_append_new(buckets, json_integer((json_int_t)of->buckets[i]));
+    return buckets;
+}
+
+static json_t *describe_requests(const counters *counted) {
+    json_t *json = json_pack("{so so so}", "latency_buckets", describe_buckets(&counted->latency),
+                             "queue_buckets", describe_buckets(&counted->queue), "compute_buckets",
+                             describe_buckets(&counted->compute));
     set_count(json, "succeeded", counted->succeeded);
     set_count(json, "failed", counted->failed);
     set_count(json, "rejected", counted->rejected);
     set_count(json, "cancelled", counted->cancelled);
     set_count(json, "rows", counted->rows);
-    set_seconds(json, "seconds", counted->success_ns);
+    set_seconds(json, "seconds", counted->latency.sum_ns);
+    set_seconds(json, "queue_seconds", counted->queue.sum_ns);
+    set_seconds(json, "compute_seconds", counted->compute.sum_ns);
+    set_seconds(json, "decode_seconds", counted->decode_ns);
+    set_seconds(json, "encode_seconds", counted->encode_ns);
     return json;
 }
 
-json_t *describe_program(model *of) {
+static json_t *describe(model *of, size_t most_failures, bool is_for_owner) {
     model_status now;
     get_model_status(of, &now);
     const rota_resident_status *status = &now.worker;
@@ -155,6 +165,9 @@ json_t *describe_program(model *of) {
                   "pid", status->pid ? json_integer(status->pid) : json_null(), "requests",
                   describe_requests(&counted), "recent_crashes", recent_crashes(of));
     json_object_set_new(json, "models", describe_models(of));
+    json_object_set_new(
+        json, "failures",
+        describe_failures(&of->failures, most_failures, is_for_owner ? ALL_MESSAGES : OWN_WORDS));
     json_object_set_new(json, "storage_ok", json_boolean(now.is_storage_ok));
     set_seconds(json, "cpu_seconds", status->cpu_ns);
     set_count(json, "memory_bytes", status->resident_bytes);
@@ -171,24 +184,40 @@ json_t *describe_program(model *of) {
     return json;
 }
 
+json_t *describe_program(model *of) {
+    return describe(of, KEPT_FAILURES, true);
+}
+
+static bool is_from_owner(const routed *asked) {
+    credentials given = {.authorization = http_header(asked->http, "Authorization"),
+                         .is_local = http_is_local(asked->http)};
+    return guard_judge(&asked->router->guard, given, FOR_THE_OWNER, &(rota_error){0}) == ADMITTED;
+}
+
 void handle_program(const routed *asked) {
-    http_reply_json(asked->http, 200, describe_program(asked->model));
+    http_add_header(asked->http, "Cache-Control", "no-store");
+    http_reply_json(asked->http, 200, describe(asked->model, KEPT_FAILURES, is_from_owner(asked)));
 }
 
 void handle_programs(const routed *asked) {
-    const service *self = asked->router->service;
+    service *self = asked->router->service;
+    bool is_for_owner = is_from_owner(asked);
     json_t *programs = json_array();
     json_t *bounds = json_array();
     model *each;
     TAILQ_FOREACH(each, &self->models, link) {
         if (is_loaded(each))
-            json_array_append_new(programs, describe_program(each));
+            json_array_append_new(programs, describe(each, 1, is_for_owner));
     }
     for (size_t i = 0; i < LATENCY_BUCKETS; i++)
         json_array_append_new(bounds, json_real(latency_bounds[i]));
     json_t *own = json_pack("{ss ss si so sb sb}", "version", ROTA_VERSION, "address", self->url,
                             "pid", getpid(), "latency_bounds", bounds, "in_fleet",
                             self->fleet != NULL, "wasm_only", self->options->is_wasm_only);
+    json_object_set_new(own, "owner", json_boolean(is_for_owner));
+    json_object_set_new(own, "failures",
+                        describe_failures(&self->refusals, KEPT_FAILURES,
+                                          is_for_owner ? ALL_MESSAGES : NO_MESSAGES));
     set_seconds(own, "uptime_seconds", rota_now() - asked->router->started);
     set_count(own, "connections", http_get_stats(asked->router->http).connections);
     http_add_header(asked->http, "Cache-Control", "no-store");

@@ -214,9 +214,9 @@ static rota_status open_executor(deployment *self, json_t *record, handover *mad
     service *in = of->service;
     state_extras extras = {0};
     executor_options options = {
-        &in->loop, in->driver,      in->store,      of->name,      record_text(record, "file"),
-        record,    made->settings,  self->resident, made->program, self->journal,
-        &extras,   &self->sessions, in->base};
+        &in->loop, in->driver,      in->store,      of->name,        record_text(record, "file"),
+        record,    made->settings,  self->resident, made->program,   self->journal,
+        &extras,   &self->sessions, in->base,       note_failed_run, of};
     rota_status status =
         self->journal ? journal_read_extras(self->journal, &extras, error) : ROTA_OK;
     if (status == ROTA_OK)

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "fleet/fleet.h"
 #include "program/sizes.h"
+#include "resident/watching.h"
 #include "service/settings.h"
 #include "store/journal.h"
 
@@ -31,6 +32,8 @@ typedef struct executor_call {
 
     /* Exactly once, and perhaps before `submit` returns. */
     void (*on_end)(struct executor_call *self);
+
+    rota_step_meter meter; /* told of each row's steps, on the loop */
 
     rota_error outcome; /* it begins as ROTA_OK */
     bool is_provisional;
@@ -120,6 +123,8 @@ typedef struct executor_options {
     state_extras *extras;    /* lent */
     session_table *sessions; /* those that are live; the executor's alone while it is open */
     struct event_base *base; /* the loop's */
+    rota_run_watcher *on_failed_run; /* on any thread */
+    void *context;                   /* for that */
 } executor_options;
 
 /* From a job. */

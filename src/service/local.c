@@ -120,6 +120,7 @@ static rota_status start(local_executor *self, const executor_options *options, 
     rota_batcher_options batching = options->settings->batcher;
     batching.driver = options->driver;
     ROTA_TRY(rota_resident_create_batcher(self->resident, &batching, &self->runner.batcher, error));
+    rota_resident_watch_runs(self->resident, options->on_failed_run, options->context);
     return rota_resident_suspend_runs(self->resident, false, error);
 }
 

@@ -72,42 +72,9 @@ rota_status fail_no_model(const model *self, const char *name, rota_error *error
         strcmp(name, self->name) == 0 ? ", since it has no entry \"main\"" : "", names);
 }
 
-model_counts *make_counts(model *self, const char *name) {
-    model_counts *each = self->counts;
-    while (each && strcmp(each->name, name) != 0)
-        each = each->next;
-    size_t size = strlen(name) + 1;
-    if (each || !(each = calloc(1, sizeof *each + size)))
-        return each;
-    memcpy(each->name, name, size);
-    each->next = self->counts;
-    return self->counts = each;
-}
-
-static void add_counters(counters *sum, const counters *more) {
-    sum->succeeded += more->succeeded;
-    sum->failed += more->failed;
-    sum->rejected += more->rejected;
-    sum->cancelled += more->cancelled;
-    sum->rows += more->rows;
-    sum->success_ns += more->success_ns;
-    sum->failure_ns += more->failure_ns;
-    sum->last_ms = sum->last_ms > more->last_ms ? sum->last_ms : more->last_ms;
-    for (size_t i = 0; i <= LATENCY_BUCKETS; i++)
-        sum->latencies[i] += more->latencies[i];
-}
-
-counters get_counters(const model *self, const char *name) {
-    counters sum = {0};
-    for (const model_counts *each = self->counts; each; each = each->next)
-        if (!name || strcmp(each->name, name) == 0)
-            add_counters(&sum, &each->counters);
-    return sum;
-}
-
 void free_model(model *self) {
-    for (model_counts *each; (each = self->counts); free(each))
-        self->counts = each->next;
+    end_log_period(&self->failures, self->name);
+    free_counts(self);
     json_decref(self->record);
     free(self);
 }

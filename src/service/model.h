@@ -5,13 +5,11 @@
 #ifndef ROTA_SERVICE_MODEL_H
 #define ROTA_SERVICE_MODEL_H
 
+#include "service/counting.h"
 #include "service/executor.h"
+#include "service/failures.h"
 
 #define KEPT_CRASHES 8
-#define LATENCY_BUCKETS 18
-
-typedef struct service service;
-typedef struct model model;
 
 TAILQ_HEAD(request_list, request);
 
@@ -35,22 +33,6 @@ typedef struct deployment {
     size_t rows;
     _Atomic uint32_t request_count; /* a job may sleep on this until it is 0 */
 } deployment;
-
-/* What has been counted since the server started. */
-typedef struct counters {
-    uint64_t succeeded, failed, rejected, cancelled, rows;
-    uint64_t success_ns, failure_ns, last_ms;
-    uint64_t latencies[LATENCY_BUCKETS + 1];
-} counters;
-
-/* The requests that came under one of the names that a program is served as. */
-typedef struct model_counts {
-    struct model_counts *next;
-    counters counters;
-    char name[];
-} model_counts;
-
-extern const double latency_bounds[LATENCY_BUCKETS]; /* in seconds */
 
 typedef struct crash {
     double time; /* in seconds since 1970 */
@@ -77,6 +59,7 @@ struct model {
     struct request_list held;
     size_t held_count;
     model_counts *counts;
+    failure_list failures;                          /* any thread */
     uint64_t steps, stepped_rows, expired_sessions; /* of earlier executors */
 
     STAILQ_HEAD(, job) jobs;       /* the first is running */
@@ -127,12 +110,6 @@ model *find_server_of(const service *in, const char *name);
 
 /* Fails with ROTA_NOT_FOUND, and lists the models that it has. */
 rota_status fail_no_model(const model *self, const char *name, rota_error *error);
-
-/* They last as long as the model. Null if memory has run out. */
-model_counts *make_counts(model *self, const char *name);
-
-/* Of that name, or with null of them all. */
-counters get_counters(const model *self, const char *name);
 
 void free_model(model *self);
 

@@ -152,7 +152,9 @@ static rota_status attach(fleet *in, call_router *router, const executor_options
                         options->settings->is_durable,
                         options->extras,
                         options->sessions,
-                        router->runner.batcher};
+                        router->runner.batcher,
+                        options->on_failed_run,
+                        options->context};
     rota_status status = fleet_attach(in, &given, &router->hosted, error);
     json_decref(given.version.settings);
     return status;

@@ -62,6 +62,7 @@ typedef struct forwarded_row {
 struct forwarded_call {
     executor_call *given;
     size_t pending;
+    uint64_t began;
     forwarded_row rows[];
 };
 
@@ -109,6 +110,13 @@ static void take_reply(executor_call *given, size_t index, const placed_call *an
         given->on_step(given, index, rota_max(answered->stream.last, 1));
 }
 
+/* If another machine ran it, or a frame was made for it, only the whole trip is known. */
+static void time_row(const forwarded_call *self, const placed_call *answered) {
+    step_span span = answered->span.began ? answered->span : (step_span){self->began, rota_now()};
+    rota_step_meter *meter = &self->given->meter;
+    meter->note(meter, &(rota_metered_step){span.began, span.ended, .is_first = true});
+}
+
 static void end_row(void *context, const placed_call *answered) {
     forwarded_row *ended = context;
     forwarded_call *self = ended->of;
@@ -116,6 +124,8 @@ static void end_row(void *context, const placed_call *answered) {
     size_t index = (size_t)(ended - self->rows);
     ended->submitted = NULL;
     given->is_provisional |= answered->is_provisional;
+    if (answered->outcome.status == ROTA_OK && !given->sets_run_input)
+        time_row(self, answered);
     if (answered->outcome.status != ROTA_OK)
         fail_row(self, index, &answered->outcome);
     else if (given->outcome.status == ROTA_OK && !given->sets_run_input)
@@ -145,7 +155,7 @@ static void forward(const call_router *router, executor_call *given) {
         refuse(given, ROTA_NO_MEMORY, "out of memory");
         return;
     }
-    *self = (forwarded_call){given, 1};
+    *self = (forwarded_call){given, 1, rota_now()};
     hosted_call wanted = {input_of(given), given->priority, given->deadline, show_step, end_row};
     for (size_t i = 0; i < given->rows && given->outcome.status == ROTA_OK; i++) {
         rota_error error;

@@ -6,34 +6,6 @@
 #include "service/service.h"
 #include "store/models.h"
 
-#include <time.h>
-
-const double latency_bounds[LATENCY_BUCKETS] = {0.000025, 0.00005, 0.0001, 0.00025, 0.0005, 0.001,
-                                                0.0025,   0.005,   0.01,   0.025,   0.05,   0.1,
-                                                0.25,     0.5,     1,      2.5,     10,     60};
-
-static void count(const request *self, rota_status status, bool has_gone) {
-    counters *into = &self->counts->counters;
-    uint64_t elapsed = self->began ? rota_now() - self->began : 0;
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME_COARSE, &now);
-    into->last_ms = (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
-    if (has_gone) {
-        into->cancelled++;
-    } else if (status != ROTA_OK) {
-        ++*(status == ROTA_FULL ? &into->rejected : &into->failed);
-        into->failure_ns += elapsed;
-    } else {
-        size_t bucket = 0;
-        while (bucket < LATENCY_BUCKETS && (double)elapsed > latency_bounds[bucket] * 1e9)
-            bucket++;
-        into->latencies[bucket]++;
-        into->success_ns += elapsed;
-        into->succeeded++;
-        into->rows += self->call.rows;
-    }
-}
-
 static void stop_timer(request *self) {
     if (self->timer)
         event_free(self->timer);
@@ -45,8 +17,7 @@ static void answer(request *self, const rota_error *outcome, bool has_gone) {
         return;
     self->is_answered = true;
     stop_timer(self);
-    if (self->counts && (self->kind == INFER || self->kind == STREAM))
-        count(self, outcome->status, has_gone);
+    count_request(self, outcome, has_gone);
     self->handlers->on_reply(self, outcome);
 }
 
@@ -94,7 +65,12 @@ static void leave(request *self) {
 
 static void encode(work_item *item) {
     request *self = request_of(item);
+    uint64_t began = rota_now();
     self->handlers->encode(self, &self->call.outcome);
+    uint64_t ended = rota_now();
+    self->times.encode_ns = ended - began;
+    if (self->reply_size < LARGE_WORK_BYTES) /* its reply follows at once */
+        self->times.ended = ended;
 }
 
 static void after_encoding(work_item *item) {
@@ -141,8 +117,13 @@ static void abandon(request *self, const rota_error *cause, bool has_gone) {
 
 static void stream(executor_call *call, size_t row, uint64_t step) {
     request *self = ROTA_CONTAINER(call, request, call);
+    if (self->is_answered)
+        return;
     rota_error error;
-    if (!self->is_answered && self->handlers->on_step(self, row, step, &error) != ROTA_OK)
+    uint64_t began = rota_now();
+    rota_status status = self->handlers->on_step(self, row, step, &error);
+    self->times.encode_ns += rota_now() - began;
+    if (status != ROTA_OK)
         abandon(self, &error, false);
 }
 
@@ -270,7 +251,10 @@ static rota_status prepare(request *self, rota_error *error) {
 
 static void decode(work_item *item) {
     request *self = request_of(item);
+    if (self->body_size >= LARGE_WORK_BYTES) /* it may have waited for a thread */
+        self->times.decoding = rota_now();
     self->handlers->decode(self, self->room, &self->call.outcome);
+    self->times.decoded = rota_now();
 }
 
 static void run(request *self) {
@@ -290,6 +274,7 @@ static void run(request *self) {
     call->deadline = self->deadline;
     call->on_step = self->kind == STREAM ? stream : NULL;
     call->on_end = end;
+    call->meter.note = note_step;
     executor *running = self->deployment->executor;
     running->methods->submit(running, call);
 }
@@ -336,7 +321,7 @@ static rota_status admit(request *self, rota_error *error) {
     if (!(self->call.entry = entry_of_model(serving->program, to->name, self->counts->name)))
         return fail_no_model(to, self->counts->name, error);
     ROTA_TRY(check_can_take(self, serving, error));
-    self->began = to->service->last_arrival = rota_now();
+    to->service->last_arrival = self->times.decoding;
     self->stage = REQUEST_DECODING;
     self->room = (request_room){self->call.entry, serving->capacity,
                                 MAX_BYTES_IN_FLIGHT - to->service->bytes_in_flight};
@@ -354,6 +339,7 @@ static void admit_or_refuse(request *self) {
 
 void submit_request(model *to, const char *name, request *self) {
     self->model = to;
+    self->times.arrived = self->times.decoding = rota_now();
     self->call.sets_run_input = self->kind == SET_RUN_INPUT;
     if (!(self->counts = make_counts(to, name))) {
         answer_and_release(self, &(rota_error){ROTA_NO_MEMORY, "out of memory"}, false);
@@ -370,6 +356,7 @@ void admit_held_requests(model *of) {
     for (request *first; of->admission != HOLDS && (first = TAILQ_FIRST(&of->held));) {
         TAILQ_REMOVE(&of->held, first, link);
         of->held_count--;
+        first->times.decoding = rota_now();
         admit_or_refuse(first);
     }
 }

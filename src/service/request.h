@@ -10,8 +10,6 @@
 
 #define MAX_BYTES_IN_FLIGHT ((size_t)2 << 30) /* of all requests' inputs and outputs */
 
-typedef struct request request;
-
 typedef enum request_kind {
     INFER,
     STREAM,
@@ -76,7 +74,7 @@ struct request {
     request_room room;
     size_t counted_rows, counted_bytes; /* its share of the deployment's, and of the service's */
     struct event *timer;
-    uint64_t began;
+    request_times times;
     bool is_answered, is_evicted;
 };
 

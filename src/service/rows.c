@@ -90,10 +90,12 @@ void start_rows(call_rows *self, rota_session *state) {
         if (rota_batcher_submit(
                 self->runner->batcher, describe_row(self, inputs, call->inputs, i, 0),
                 inputs->count, describe_row(self, outputs, call->outputs, i, inputs->count),
-                outputs->count, &wanted, ROTA_NO_WAIT, &self->items[i].handle, &error) == ROTA_OK)
+                outputs->count, &wanted, ROTA_NO_WAIT, &self->items[i].handle, &error) == ROTA_OK) {
+            rota_meter_request(self->runner->batcher, self->items[i].handle, &self->call->meter);
             self->pending++;
-        else
+        } else {
             fail_row(self, i, error.status, error.message);
+        }
     }
     release_row(self);
 }

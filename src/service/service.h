@@ -53,6 +53,7 @@ struct service {
     size_t model_count, client_jobs, request_count, bytes_in_flight;
 
     uint64_t last_arrival, last_step;
+    failure_list refusals; /* of requests that reached no program */
 
     bool is_started, is_stopping;
     size_t awaited_jobs; /* of the start, or of the stop */

@@ -197,6 +197,15 @@ size_t most_sessions(const session_limits *limits, size_t state_size) {
     return rota_min(limits->count, limits->bytes / rota_max(state_size, 1));
 }
 
+#define IS_UNKNOWN " is unknown, has ended, or expired"
+
+const char *after_session_id(const char *message) {
+    const char *last = NULL; /* since an id may have the same words */
+    for (const char *found = message; (found = strstr(found, IS_UNKNOWN)); found++)
+        last = found;
+    return last;
+}
+
 rota_status check_session_call(const session_table *self, const session_call *call,
                                const session_limits *limits, size_t state_size, size_t starting,
                                rota_error *error) {
@@ -206,7 +215,7 @@ rota_status check_session_call(const session_table *self, const session_call *ca
         return ROTA_OK;
     if (!call->starts)
         return rota_fail(error, ROTA_INVALID,
-                         "session %s%.*s%s is unknown, has ended, or expired after %.15g s idle: "
+                         "session %s%.*s%s" IS_UNKNOWN " after %.15g s idle: "
                          "begin one with \"sequence_start\"",
                          quote, call->id.size, call->id.bytes, quote,
                          (double)limits->idle_ns / 1e9);

@@ -110,6 +110,9 @@ rota_status check_session_call(const session_table *self, const session_call *ca
                                const session_limits *limits, size_t state_size, size_t starting,
                                rota_error *error);
 
+/* If it is that function's message, the part of it that follows the id. Otherwise null. */
+const char *after_session_id(const char *message);
+
 /* A table as bytes, without its times. Equal tables give equal bytes, and one with no sessions
  * gives none. The caller owns the result, which is null if memory has run out. */
 blob *encode_sessions(const session_table *self, size_t state_size);

@@ -213,6 +213,8 @@ static void perform(rota_node *node, const rota_cell *task) {
     if (status != ROTA_OK && task->flags & ROTA_CELL_HAS_NO_UNDO)
         ROTA_WORKER_WRITE(block, block->worker.presence.is_spoiled, 1, RELEASE);
     trace(node, task, status, began, ended);
+    ROTA_WORKER_WRITE(block, block->worker.answers[task->slot].began, began, RELAXED);
+    ROTA_WORKER_WRITE(block, block->worker.answers[task->slot].ended, ended, RELAXED);
     answer(node, task, status, length);
     if (ended - began > ROTA_WAKE_NS && may_begin_next(node->worker) &&
         ROTA_READ(block->worker.presence.rest, RELAXED) & ROTA_ASLEEP_MASK)
