@@ -182,6 +182,7 @@ if(ROTA_CLI)
     add_library(rota_service STATIC ${service_sources})
     target_link_libraries(rota_service PUBLIC rota_fleet PkgConfig::NETWORK)
 
+    add_subdirectory(net)
     add_subdirectory(http)
 
     file(GLOB web_files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/web/*.*)

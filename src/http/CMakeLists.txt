@@ -1,9 +1,7 @@
 # The HTTP server, as the library rota_http.
-pkg_check_modules(HTTP REQUIRED IMPORTED_TARGET libevent_core openssl zlib)
-
 file(GLOB http_sources CONFIGURE_DEPENDS *.c)
 add_library(rota_http STATIC ${http_sources})
-target_link_libraries(rota_http PUBLIC rota_formats rota_threads PkgConfig::HTTP)
+target_link_libraries(rota_http PUBLIC rota_net)
 
 # Where llhttp is not packaged as a library, node-llhttp has its C sources.
 pkg_check_modules(LLHTTP QUIET IMPORTED_TARGET libllhttp>=8)

@@ -2,43 +2,12 @@
 #ifndef ROTA_HTTP_CONNECTION_H
 #define ROTA_HTTP_CONNECTION_H
 
-#include "base/checked.h"
-#include "base/invariant.h"
 #include "http/http.h"
+#include "net/connection.h"
 
 #include <llhttp.h>
-#include <openssl/types.h>
-#include <sys/queue.h>
-#include <time.h>
-
-enum {
-    LOCAL_CONNECTIONS = 64,     /* beyond the limit, so that the owner always gets in */
-    HEAD_READ_BYTES = 16 << 10, /* a whole TLS record, so that none waits inside OpenSSL */
-    BODY_READ_BYTES = 256 << 10,
-    KEPT_BUFFER_BYTES = 4 << 10 /* a larger buffer is freed, not used again */
-};
 
 typedef struct http_connection http_connection;
-
-struct http_server {
-    http_options options;
-    SSL_CTX *tls;
-    LIST_HEAD(, http_listener) listeners;
-    LIST_HEAD(, http_connection) connections;
-    SLIST_HEAD(, http_request) spare_requests;
-    struct event *sweep, *shortage;
-    int shortage_fd;
-    http_stats stats;
-    size_t max_connections;
-    size_t excess_count, max_excess; /* connections past the limit, which are being told so */
-    size_t request_count, spare_count;
-    size_t body_bytes;  /* that count toward MAX_BODY_BYTES_HELD */
-    size_t freed_bytes; /* of large buffers, since malloc last gave memory back */
-    bool is_draining, is_closed;
-    time_t date_time;
-    char date[32];
-    char input[BODY_READ_BYTES]; /* every connection reads into this */
-};
 
 typedef enum http_input_state {
     HTTP_IN_HEAD,
@@ -55,18 +24,12 @@ typedef enum http_chunk_state {
     HTTP_CHUNK_EXTENSION
 } http_chunk_state;
 
-/* It is freed only by its own event, or by `http_close`. It outlives its socket while a handler
+/* It is freed only by its own event, or by `net_close`. It outlives its socket while a handler
  * has its request. */
 struct http_connection {
+    net_connection net;
     http_server *server;
-    LIST_ENTRY(http_connection) link;
-    int fd; /* -1 once closed */
-    SSL *tls;
-    struct event *event;
-    short watched;
-    rota_deadline deadline;
-    rota_deadline linger_end; /* 0 until its sending half is closed */
-    http_request *request;    /* until its reply has ended */
+    http_request *request; /* until its reply has ended */
 
     llhttp_t parser;
     http_input_state input;
@@ -74,20 +37,8 @@ struct http_connection {
     size_t head_bytes, header_count, body_bytes; /* of the request being parsed */
     buffer pipelined;                            /* read, and not yet parsed */
 
-    /* What is to be sent: `output` from `sent` on, and then `tail`. */
-    buffer output;
-    size_t sent;
-    rota_bytes tail;
-    buffer tail_memory;
-
-    bool is_local, is_excess;
-    bool is_running, is_woken;
-    bool read_needs_write; /* in a TLS handshake */
-    bool has_hung_up;      /* the client sends no more, though some input may be unread */
-    bool is_at_end;        /* and all input has been read */
-    bool is_broken;        /* the socket is to be closed at once */
-    bool is_last;          /* it closes after this reply */
-    bool client_closes;    /* the client said that this request is its last */
+    bool is_last;       /* it closes after this reply */
+    bool client_closes; /* the client said that this request is its last */
     bool awaits_continue;
 };
 
@@ -126,39 +77,9 @@ static inline bool http_is_handled(const http_connection *self) {
     return self->request && self->request->stage >= HTTP_HANDLING;
 }
 
-static inline size_t http_output_size(const http_connection *self) {
-    return self->output.size - self->sent + self->tail.size;
-}
-
 static inline size_t http_body_limit(const http_connection *self) {
-    return self->is_local ? MAX_UPLOAD_BYTES : self->server->options.max_body;
+    return self->net.is_local ? MAX_UPLOAD_BYTES : self->net.server->options.max_body;
 }
-
-/* server.c */
-
-void http_start_sweep(http_server *self);
-void http_empty_buffer(http_server *self, buffer *used); /* a small one keeps its memory */
-
-/* listener.c */
-
-void http_stop_listening(http_server *self);
-
-/* connection.c */
-
-void http_adopt(http_server *server, int fd, bool is_local); /* takes over the socket */
-void http_free_connection(http_connection *self);
-void http_wake(http_connection *self);  /* has its event look at it again, soon */
-void http_break(http_connection *self); /* has its event close the socket */
-void http_restart_timeout(http_connection *self);
-void http_flush(http_connection *self); /* sends what the socket takes now */
-
-/* transport.c. Reading and writing return 0 if nothing passed, and note an end or an error. */
-
-rota_status http_load_tls(http_server *self, rota_error *error);
-bool http_begin_tls(http_connection *self);
-size_t http_read(http_connection *self, char *into, size_t room);
-size_t http_write(http_connection *self, rota_bytes first, rota_bytes second);
-void http_end_tls(http_connection *self);
 
 /* parser.c */
 
@@ -169,7 +90,6 @@ size_t http_parse(http_connection *self, rota_bytes input); /* returns how much 
 
 http_request *http_begin_request(http_connection *connection); /* or null */
 void http_end_request(http_request *self);                     /* parts it from its connection */
-void http_free_spare_requests(http_server *server);
 
 /* body.c. Each may refuse the request, which ends it. */
 

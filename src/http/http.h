@@ -6,64 +6,36 @@
 #ifndef ROTA_HTTP_HTTP_H
 #define ROTA_HTTP_HTTP_H
 
-#include "formats/buffer.h"
-#include "formats/contents.h"
-#include "threads/work_queue.h"
+#include "net/net.h"
 
-#include <event2/event.h>
-#include <sys/socket.h>
+#include <time.h>
 
-#define MAX_HEADER_BYTES (16 << 10)
 #define MAX_UPLOAD_BYTES ((size_t)4 << 30) /* of a local request's body */
 
-/* Of all bodies from the network, arriving or retained; or `max_body`, if that is more. A small
- * body always gets in, so that large ones cannot shut out other clients. */
-#define MAX_BODY_BYTES_HELD ((size_t)256 << 20)
-#define SMALL_BODY_BYTES (64 << 10)
-
-typedef struct http_server http_server;
 typedef struct http_request http_request;
 
 typedef void http_handler(http_request *request, void *context);
 
-typedef struct http_options {
-    struct event_base *base; /* with no change list, which would hide a failure of epoll_ctl */
-    work_queue *work;        /* finish it before the server is closed, and close it after */
-    const char *tls_certificate, *tls_key; /* paths; each may be null */
-    size_t max_connections;
-    size_t max_body;          /* of one request over the network, and of any once inflated */
-    size_t spare_descriptors; /* that the rest of the process needs */
-    uint64_t idle_ns;
-
-    /* It must reply, at once or later, or else call `http_read_body` before it returns. */
+/* Its memory is the caller's, and must outlive every request. */
+typedef struct http_server {
+    net_transport transport; /* for `net_listen` */
     http_handler *on_headers;
     void *context;
-    void (*log)(const char *event, const char *program, const char *text);
-} http_options;
+    SLIST_HEAD(, http_request) spare_requests;
+    size_t request_count, spare_count;
+    time_t date_time;
+    char date[32];
+} http_server;
 
-/* The caller owns `*server`, and the options' texts must outlive it. It raises the limit on open
- * files, and holds the reserve of formats/reserve.h until it is closed. Ignore SIGPIPE first. */
-rota_status http_open(const http_options *options, http_server **server, rota_error *error);
+/* `on_headers` must reply, at once or later, or else call `http_read_body` before it returns. */
+void http_open(http_server *self, net_server *net, http_handler *on_headers, void *context);
+void http_close(http_server *server); /* after `net_close` */
 
-/* Closes every connection. No request may be waiting for its reply. Null is ignored. */
-void http_close(http_server *self);
+typedef net_stats http_stats;
 
-/* A Unix socket's peers are local: they get no TLS, and larger limits. Returns the socket, which
- * stays the server's, or -1 with errno set. */
-int http_listen(http_server *self, const struct sockaddr *address, socklen_t length);
-
-/* Stops listening, and closes each connection after its next reply. */
-void http_drain(http_server *self);
-
-typedef struct http_stats {
-    size_t connections;
-    uint64_t refused_connections;
-} http_stats;
-
-http_stats http_get_stats(const http_server *self);
-
-/* Whether some request has not had all of its reply sent. */
-bool http_is_busy(const http_server *self);
+static inline http_stats http_get_stats(const http_server *self) {
+    return self->transport.net->stats;
+}
 
 /* Requests. One lives until its reply has ended, even if its client goes first, and so do its
  * texts. Once the client has gone, replies are dropped. */

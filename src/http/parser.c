@@ -124,18 +124,17 @@ static bool has_clear_framing(const http_connection *self) {
 
 static void refuse_large_body(http_connection *self) {
     http_refuse(self, 413, "the body is past the limit of %zu bytes%s", http_body_limit(self),
-                self->is_local ? "" : " (--max-body raises it)");
+                self->net.is_local ? "" : " (--max-body raises it)");
 }
 
 static void show_request(http_connection *self) {
     http_request *request = self->request;
-    const http_options *options = &self->server->options;
     bool has_body = request->declared_size > 0;
     self->input = has_body ? HTTP_IN_BODY : HTTP_IN_PAUSED;
     self->chunk = self->parser.flags & F_CHUNKED ? HTTP_CHUNK_SIZE : HTTP_CHUNK_NONE;
     request->stage = HTTP_HANDLING;
     http_retain(request);
-    options->on_headers(request, options->context);
+    self->server->on_headers(request, self->server->context);
     if (!has_body && request->stage == HTTP_READING_BODY)
         http_finish_body(request);
     http_release(request);
@@ -213,12 +212,12 @@ static size_t parse_chunk_line(http_connection *self, rota_bytes input) {
 }
 
 size_t http_parse(http_connection *self, rota_bytes input) {
-    if (self->is_excess && self->input != HTTP_IN_ENDED)
+    if (self->net.is_excess && self->input != HTTP_IN_ENDED)
         http_refuse(self, 503, "too many connections");
     size_t taken = 0;
-    while (taken < input.size && self->input != HTTP_IN_ENDED && !self->is_broken) {
+    while (taken < input.size && self->input != HTTP_IN_ENDED && !self->net.is_broken) {
         if (self->input == HTTP_IN_PAUSED) {
-            if (self->request || self->is_last || http_output_size(self) > 0)
+            if (self->request || self->is_last || net_output_size(&self->net) > 0)
                 return taken;
             http_expect_request(self);
         }

@@ -65,9 +65,9 @@ static void add_number(buffer *to, size_t number, unsigned base) {
 /* All but the framing and the empty line. */
 static void add_head(http_request *self, int code, const char *content_type) {
     http_connection *connection = self->connection;
-    buffer *to = &connection->output;
+    buffer *to = &connection->net.output;
     /* A client that was not told to continue may send its body, or may not. */
-    connection->is_last |= self->server->is_draining || connection->awaits_continue;
+    connection->is_last |= self->server->transport.net->is_draining || connection->awaits_continue;
     buffer_add_text(to, "HTTP/1.1 ");
     add_number(to, (size_t)code, 10);
     buffer_add_text(to, " ");
@@ -101,32 +101,32 @@ buffer *http_output(http_request *self) {
 /* The connection's event has nothing to do if the reply has gone and no input waits. */
 static void end_reply(http_request *self) {
     http_connection *connection = self->connection;
-    connection->is_last |= self->server->is_draining;
+    connection->is_last |= self->server->transport.net->is_draining;
     http_end_request(self);
-    http_flush(connection);
-    bool is_sent = http_output_size(connection) == 0;
+    net_flush(&connection->net);
+    bool is_sent = net_output_size(&connection->net) == 0;
     if (!is_sent)
-        http_restart_timeout(connection);
-    if (!is_sent || connection->is_last || connection->has_hung_up ||
+        net_restart_timeout(&connection->net);
+    if (!is_sent || connection->is_last || connection->net.has_hung_up ||
         connection->pipelined.size > 0)
-        http_wake(connection);
+        net_wake(&connection->net);
 }
 
 static void add_body(http_request *self) {
     http_connection *connection = self->connection;
     if (self->output.size <= COPIED_BODY_BYTES) {
-        buffer_add(&connection->output, self->output.data, self->output.size);
+        buffer_add(&connection->net.output, self->output.data, self->output.size);
         return;
     }
-    buffer unused = connection->tail_memory;
-    connection->tail_memory = self->output;
-    connection->tail = (rota_bytes){self->output.data, self->output.size};
+    buffer unused = connection->net.tail_memory;
+    connection->net.tail_memory = self->output;
+    connection->net.tail = (rota_bytes){self->output.data, self->output.size};
     self->output = unused;
 }
 
 static void add_reply(http_request *self, int code, const char *content_type) {
     http_connection *connection = self->connection;
-    buffer *to = &connection->output;
+    buffer *to = &connection->net.output;
     size_t start = to->size;
     to->has_failed = self->output.has_failed || self->reply_headers.has_failed;
     add_head(self, code, content_type);
@@ -138,15 +138,15 @@ static void add_reply(http_request *self, int code, const char *content_type) {
     if (!to->has_failed)
         return;
     to->size = start;
-    connection->tail = bytes_of(FIXED_REPLY("500 Internal Server Error", 25, "out of memory"));
+    connection->net.tail = bytes_of(FIXED_REPLY("500 Internal Server Error", 25, "out of memory"));
     connection->is_last = true;
 }
 
 void http_reply(http_request *self, int code, const char *content_type) {
     ROTA_ASSERT(self->connection);
     if (self->stage == HTTP_STREAMING) /* only a cut can now show that something failed */
-        http_break(self->connection);
-    if (!self->connection->is_broken)
+        net_break(&self->connection->net);
+    if (!self->connection->net.is_broken)
         add_reply(self, code, content_type);
     end_reply(self);
 }
@@ -164,7 +164,7 @@ void http_reply_error(http_request *self, int code, const char *format, ...) {
     va_end(args);
     if (code == 503)
         http_add_header(self, "Retry-After", "1");
-    http_empty_buffer(self->server, &self->output);
+    net_empty_buffer(self->server->transport.net, &self->output);
     http_reply_json(self, code, json_pack("{so}", "error", json_text(text)));
 }
 
@@ -180,17 +180,17 @@ void http_refuse(http_connection *self, int code, const char *format, ...) {
     if (is_unanswered && (self->request || http_begin_request(self)))
         http_reply_error(self->request, code, "%s", text);
     else if (is_unanswered)
-        self->tail = http_fixed_refusal(!self->is_excess);
-    http_wake(self);
+        self->net.tail = http_fixed_refusal(!self->net.is_excess);
+    net_wake(&self->net);
 }
 
 /* HTTP/1.0 has no chunks, so there the close ends the body. */
 static void add_chunk(http_request *self, const char *content_type) {
     http_connection *connection = self->connection;
-    buffer *to = &connection->output;
+    buffer *to = &connection->net.output;
     bool is_chunked = !self->is_http_1_0;
-    if (http_output_size(connection) == 0)
-        http_restart_timeout(connection);
+    if (net_output_size(&connection->net) == 0)
+        net_restart_timeout(&connection->net);
     if (self->stage != HTTP_STREAMING) {
         connection->is_last |= !is_chunked;
         add_head(self, 200, content_type);
@@ -210,25 +210,26 @@ static void add_chunk(http_request *self, const char *content_type) {
 /* The connection's event sends it, so that the chunks of one turn of the loop share a write. */
 void http_send_chunk(http_request *self, const char *content_type) {
     http_connection *connection = self->connection;
-    if (!connection->is_broken)
+    if (!connection->net.is_broken)
         add_chunk(self, content_type);
-    if (self->output.has_failed || self->reply_headers.has_failed || connection->output.has_failed)
-        http_break(connection);
+    if (self->output.has_failed || self->reply_headers.has_failed ||
+        connection->net.output.has_failed)
+        net_break(&connection->net);
     self->stage = HTTP_STREAMING;
     self->output.size = 0;
-    http_wake(connection);
+    net_wake(&connection->net);
 }
 
 size_t http_unsent_bytes(const http_request *self) {
-    return self->connection ? http_output_size(self->connection) : 0;
+    return self->connection ? net_output_size(&self->connection->net) : 0;
 }
 
 void http_end_chunks(http_request *self) {
     http_connection *connection = self->connection;
     http_send_chunk(self, NULL);
-    if (!connection->is_broken && !self->is_http_1_0 && !self->is_head)
-        buffer_add_text(&connection->output, "0\r\n\r\n");
-    if (connection->output.has_failed)
-        http_break(connection);
+    if (!connection->net.is_broken && !self->is_http_1_0 && !self->is_head)
+        buffer_add_text(&connection->net.output, "0\r\n\r\n");
+    if (connection->net.output.has_failed)
+        net_break(&connection->net);
     end_reply(self);
 }

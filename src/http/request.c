@@ -25,7 +25,7 @@ http_request *http_begin_request(http_connection *connection) {
     *self = (http_request){server,
                            connection,
                            .references = 1,
-                           .is_local = connection->is_local,
+                           .is_local = connection->net.is_local,
                            .head = self->head,
                            .body = self->body,
                            .reply_headers = self->reply_headers,
@@ -49,7 +49,7 @@ static void free_request(http_request *self) {
     free(self);
 }
 
-void http_free_spare_requests(http_server *server) {
+void http_close(http_server *server) {
     for (http_request *each; (each = SLIST_FIRST(&server->spare_requests));) {
         SLIST_REMOVE_HEAD(&server->spare_requests, link);
         free_request(each);
@@ -66,20 +66,18 @@ void http_release(http_request *self) {
     if (--self->references > 0)
         return;
     http_server *server = self->server;
-    server->body_bytes -= self->counted_size;
+    net_count_held(server->transport.net, &self->counted_size, 0);
     server->request_count--;
-    http_empty_buffer(server, &self->head);
-    http_empty_buffer(server, &self->body);
-    http_empty_buffer(server, &self->reply_headers);
-    http_empty_buffer(server, &self->output);
-    if (!server->is_closed && server->spare_count < SPARE_REQUESTS) {
+    net_empty_buffer(server->transport.net, &self->head);
+    net_empty_buffer(server->transport.net, &self->body);
+    net_empty_buffer(server->transport.net, &self->reply_headers);
+    net_empty_buffer(server->transport.net, &self->output);
+    if (server->transport.net->is_open && server->spare_count < SPARE_REQUESTS) {
         SLIST_INSERT_HEAD(&server->spare_requests, self, link);
         server->spare_count++;
         return;
     }
     free_request(self);
-    if (server->is_closed && server->request_count == 0)
-        free(server);
 }
 
 const char *http_method(const http_request *self) {
@@ -136,6 +134,6 @@ bool http_unescape(char *text, bool is_query) {
 void http_watch_hangup(http_request *self, http_handler *on_hangup, void *context) {
     self->on_hangup = on_hangup;
     self->hangup_context = context;
-    if (self->connection && self->connection->has_hung_up)
-        http_wake(self->connection);
+    if (self->connection && self->connection->net.has_hung_up)
+        net_wake(&self->connection->net);
 }

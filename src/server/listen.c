@@ -27,7 +27,7 @@ static rota_status listen_at(router *self, const store *disk, const struct addri
     const serve_options *options = self->guard.options;
     self->guard.is_public = !is_loopback(found->ai_addr);
     ROTA_TRY(guard_choose_tokens(&self->guard, disk, error));
-    int fd = http_listen(self->http, found->ai_addr, found->ai_addrlen);
+    int fd = net_listen(&self->http->transport, found->ai_addr, found->ai_addrlen);
     if (fd < 0)
         return rota_fail_errno(error, "cannot listen on %s, port %u (--port names another)",
                                options->host, options->port);
@@ -57,7 +57,7 @@ rota_status listen_locally(const router *self, const store *disk, rota_error *er
     snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/" CONTROL_SOCKET,
              disk->directory);
     unlink(address.sun_path);
-    if (http_listen(self->http, (struct sockaddr *)&address, sizeof address) < 0)
+    if (net_listen(&self->http->transport, (struct sockaddr *)&address, sizeof address) < 0)
         return rota_fail_errno(error, "cannot listen on %s/" CONTROL_SOCKET, disk->path);
     return ROTA_OK;
 }

@@ -19,6 +19,8 @@ typedef struct server {
     work_queue *work;
     store store;
     service service;
+    net_server net;
+    http_server http;
     router router;
     bool has_service;
     char url[URL_ROOM];
@@ -39,7 +41,7 @@ static void leave_when_sent(evutil_socket_t fd, short what, void *argument) {
     (void)fd;
     (void)what;
     server *self = argument;
-    if (!http_is_busy(self->router.http) || rota_now() > self->leaves_at)
+    if (!net_is_busy(&self->net) || rota_now() > self->leaves_at)
         event_base_loopbreak(self->base);
     else
         event_base_once(self->base, -1, EV_TIMEOUT, leave_when_sent, self,
@@ -57,7 +59,7 @@ static void begin_draining(server *self) {
     if (self->service.is_stopping)
         return;
     self->leaves_at = after_drain(&self->service);
-    http_drain(self->router.http);
+    net_drain(&self->net);
     unlinkat(self->store.directory, CONTROL_SOCKET, 0);
     service_stop(&self->service);
 }
@@ -120,19 +122,19 @@ static rota_status start(server *self, rota_error *error) {
     ROTA_TRY(store_open(&self->store, options->state_directory, error));
     ROTA_TRY(make_loop(self, error));
     ROTA_TRY(work_queue_open(self->base, &self->work, error));
-    self->router = (router){&self->service, NULL, {options}, rota_now()};
-    ROTA_TRY(http_open(&(http_options){.base = self->base,
-                                       .work = self->work,
-                                       .tls_certificate = options->tls_certificate,
-                                       .tls_key = options->tls_key,
-                                       .max_connections = options->max_connections,
-                                       .max_body = options->max_body,
-                                       .spare_descriptors = SERVICE_DESCRIPTORS,
-                                       .idle_ns = options->idle_ns,
-                                       .on_headers = route_request,
-                                       .context = &self->router,
-                                       .log = log_event},
-                       &self->router.http, error));
+    self->router = (router){&self->service, &self->http, {options}, rota_now()};
+    ROTA_TRY(net_open(&self->net,
+                      &(net_options){.base = self->base,
+                                     .work = self->work,
+                                     .tls_certificate = options->tls_certificate,
+                                     .tls_key = options->tls_key,
+                                     .max_connections = options->max_connections,
+                                     .max_body = options->max_body,
+                                     .spare_descriptors = SERVICE_DESCRIPTORS,
+                                     .idle_ns = options->idle_ns,
+                                     .log = log_event},
+                      error));
+    http_open(&self->http, &self->net, route_request, &self->router);
     ROTA_TRY(listen_on_network(&self->router, &self->store, self->url, error));
     ROTA_TRY(listen_locally(&self->router, &self->store, error));
     register_server(self);
@@ -179,7 +181,8 @@ rota_status serve(const serve_options *options, rota_error *error) {
         unlinkat(self.store.directory, CONTROL_SOCKET, 0);
         service_close(&self.service);
     }
-    http_close(self.router.http);
+    net_close(&self.net);
+    http_close(&self.http);
     work_queue_close(self.work);
     while (self.event_count > 0)
         event_free(self.events[--self.event_count]);

@@ -11,7 +11,8 @@
 #include <stdlib.h>
 #include <sys/un.h>
 
-static http_server *server;
+static net_server net;
+static http_server server;
 static http_request *held[64], *retained[64];
 static size_t held_count, retained_count, hangups;
 
@@ -112,7 +113,7 @@ static void describe(http_request *request, void *context) {
 
 static void report(http_request *request, void *context) {
     (void)context;
-    http_stats stats = http_get_stats(server);
+    net_stats stats = net.stats;
     http_reply_json(request, 200,
                     json_pack("{si si si si}", "connections", (int)stats.connections, "refused",
                               (int)stats.refused_connections, "held", (int)held_count, "hangups",
@@ -125,7 +126,7 @@ static void deny(http_request *request, void *context) {
 }
 
 static void drain(http_request *request, void *context) {
-    http_drain(server);
+    net_drain(&net);
     measure(request, context);
 }
 
@@ -174,27 +175,28 @@ int main(int count, char **arguments) {
         return 2;
     signal(SIGPIPE, SIG_IGN);
     struct event_base *base = event_base_new();
-    http_options options = {base,
-                            .tls_certificate = count == 7 ? arguments[5] : NULL,
-                            .tls_key = count == 7 ? arguments[6] : NULL,
-                            .max_connections = strtoull(arguments[2], NULL, 10),
-                            .max_body = strtoull(arguments[3], NULL, 10),
-                            .idle_ns = strtoull(arguments[4], NULL, 10) * 1000000,
-                            .on_headers = route,
-                            .log = log_line};
+    net_options options = {base,
+                           .tls_certificate = count == 7 ? arguments[5] : NULL,
+                           .tls_key = count == 7 ? arguments[6] : NULL,
+                           .max_connections = strtoull(arguments[2], NULL, 10),
+                           .max_body = strtoull(arguments[3], NULL, 10),
+                           .idle_ns = strtoull(arguments[4], NULL, 10) * 1000000,
+
+                           .log = log_line};
     rota_error error;
     if (work_queue_open(base, &options.work, &error) != ROTA_OK ||
-        http_open(&options, &server, &error) != ROTA_OK) {
+        net_open(&net, &options, &error) != ROTA_OK) {
         fprintf(stderr, "%s\n", error.message);
         return 1;
     }
+    http_open(&server, &net, route, NULL);
     struct sockaddr_un local = {AF_UNIX};
     snprintf(local.sun_path, sizeof local.sun_path, "%s", arguments[1]);
     struct sockaddr_in address = {AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
     socklen_t length = sizeof address;
-    int fd = http_listen(server, (struct sockaddr *)&address, length);
+    int fd = net_listen(&server.transport, (struct sockaddr *)&address, length);
     if (fd < 0 || getsockname(fd, (struct sockaddr *)&address, &length) != 0 ||
-        http_listen(server, (struct sockaddr *)&local, sizeof local) < 0)
+        net_listen(&server.transport, (struct sockaddr *)&local, sizeof local) < 0)
         return 1;
     struct event *on_signal = evsignal_new(base, SIGTERM, stop, base);
     event_add(on_signal, NULL);
@@ -205,7 +207,8 @@ int main(int count, char **arguments) {
     work_queue_finish(options.work);
     while (held_count > 0)
         measure(held[--held_count], NULL);
-    http_close(server);
+    net_close(&net);
+    http_close(&server);
     work_queue_close(options.work);
     release_all(); /* a retained request may outlive the server */
     event_free(on_signal);

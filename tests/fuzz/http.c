@@ -4,6 +4,8 @@
 
 #include <unistd.h>
 
+static net_server net;
+
 static void echo(http_request *request, void *context) {
     (void)context;
     rota_bytes body = http_body(request);
@@ -33,9 +35,9 @@ static void never_log(const char *event, const char *program, const char *text) 
     give_up(text, __FILE__, __LINE__);
 }
 
-static void take_replies(http_server *server, int fd, buffer *replies) {
-    event_base_loop(server->options.base, EVLOOP_NONBLOCK);
-    work_queue_finish(server->options.work);
+static void take_replies(int fd, buffer *replies) {
+    event_base_loop(net.options.base, EVLOOP_NONBLOCK);
+    work_queue_finish(net.options.work);
     ssize_t count;
     while ((count = read(fd, buffer_reserve(replies, 4096), 4096)) > 0)
         replies->size += (size_t)count;
@@ -56,37 +58,37 @@ static void blank_dates(buffer replies) {
 static buffer exchange(http_server *server, rota_bytes sent, size_t piece) {
     int ends[2];
     ensure(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) == 0);
-    http_adopt(server, ends[1], false);
+    net_adopt(&server->transport, ends[1], false);
     buffer replies = {0};
     for (size_t at = 0; at < sent.size; at += piece) {
         send(ends[0], sent.data + at, rota_min(piece, sent.size - at), MSG_NOSIGNAL);
-        take_replies(server, ends[0], &replies);
+        take_replies(ends[0], &replies);
     }
     shutdown(ends[0], SHUT_WR);
-    for (int turns = 0; server->stats.connections > 0; turns++) {
+    for (int turns = 0; net.stats.connections > 0; turns++) {
         ensure(turns < 10000);
-        take_replies(server, ends[0], &replies);
+        take_replies(ends[0], &replies);
     }
-    take_replies(server, ends[0], &replies);
+    take_replies(ends[0], &replies);
     close(ends[0]);
-    ensure(server->request_count == 0 && server->body_bytes == 0 && !http_is_busy(server));
+    ensure(server->request_count == 0 && net.body_bytes == 0 && !net_is_busy(&net));
     blank_dates(replies);
     replies.size = size_before_error(replies);
     return replies;
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    static http_server *server;
-    if (!server) {
-        http_options options = {event_base_new(),    .max_connections = 64,
-                                .max_body = 100000,  .idle_ns = (uint64_t)1e12,
-                                .on_headers = route, .log = never_log};
+    static http_server server;
+    if (!net.is_open) {
+        net_options options = {event_base_new(), .max_connections = 64, .max_body = 100000,
+                               .idle_ns = (uint64_t)1e12, .log = never_log};
         ensure(succeeds(work_queue_open(options.base, &options.work, &error)));
-        ensure(succeeds(http_open(&options, &server, &error)));
+        ensure(succeeds(net_open(&net, &options, &error)));
+        http_open(&server, &net, route, NULL);
     }
     rota_bytes sent = {(const char *)data, size};
-    buffer whole = exchange(server, sent, size),
-           cut = exchange(server, sent, 1 + size % 7 + size / 256);
+    buffer whole = exchange(&server, sent, size),
+           cut = exchange(&server, sent, 1 + size % 7 + size / 256);
     ensure(whole.size == cut.size && memcmp(whole.data, cut.data, whole.size) == 0);
     buffer_free(&whole);
     buffer_free(&cut);

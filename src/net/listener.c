@@ -1,5 +1,5 @@
 /* Listening sockets. */
-#include "http/connection.h"
+#include "net/connection.h"
 
 #include <errno.h>
 #include <netinet/in.h>
@@ -12,17 +12,17 @@ enum {
     ACCEPT_PAUSE_US = 100000
 };
 
-typedef struct http_listener {
-    http_server *server;
-    LIST_ENTRY(http_listener) link;
+typedef struct net_listener {
+    net_transport *transport;
+    LIST_ENTRY(net_listener) link;
     int fd;
     bool is_local;
     struct event *readable, *resume;
-} http_listener;
+} net_listener;
 
 /* Out of descriptors, the socket would stay readable and the loop would spin. */
-static void pause_accepting(http_listener *self) {
-    self->server->options.log("accept-failed", NULL, strerror(errno));
+static void pause_accepting(net_listener *self) {
+    self->transport->net->options.log("accept-failed", NULL, strerror(errno));
     event_del(self->readable);
     event_add(self->resume, &(struct timeval){0, ACCEPT_PAUSE_US});
 }
@@ -30,14 +30,14 @@ static void pause_accepting(http_listener *self) {
 static void resume_accepting(evutil_socket_t fd, short what, void *argument) {
     (void)fd;
     (void)what;
-    http_listener *self = argument;
+    net_listener *self = argument;
     if (event_add(self->readable, NULL) != 0)
         pause_accepting(self);
 }
 
 static void accept_connections(evutil_socket_t fd, short what, void *argument) {
     (void)what;
-    http_listener *self = argument;
+    net_listener *self = argument;
     for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
         int accepted = accept4(fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
         if (accepted < 0) {
@@ -45,11 +45,11 @@ static void accept_connections(evutil_socket_t fd, short what, void *argument) {
                 pause_accepting(self);
             return;
         }
-        http_adopt(self->server, accepted, self->is_local);
+        net_adopt(self->transport, accepted, self->is_local);
     }
 }
 
-static void free_listener(http_listener *self) {
+static void free_listener(net_listener *self) {
     if (self->readable)
         event_free(self->readable);
     if (self->resume)
@@ -59,8 +59,8 @@ static void free_listener(http_listener *self) {
     free(self);
 }
 
-static bool start(http_listener *self, const struct sockaddr *address, socklen_t length) {
-    struct event_base *base = self->server->options.base;
+static bool start(net_listener *self, const struct sockaddr *address, socklen_t length) {
+    struct event_base *base = self->transport->net->options.base;
     int fd = self->fd = socket(address->sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (fd < 0)
         return false;
@@ -75,23 +75,23 @@ static bool start(http_listener *self, const struct sockaddr *address, socklen_t
            event_add(self->readable, NULL) == 0;
 }
 
-int http_listen(http_server *self, const struct sockaddr *address, socklen_t length) {
-    http_listener *listener = malloc(sizeof *listener);
+int net_listen(net_transport *transport, const struct sockaddr *address, socklen_t length) {
+    net_listener *listener = malloc(sizeof *listener);
     if (!listener)
         return -1;
-    *listener = (http_listener){.server = self, .is_local = address->sa_family == AF_UNIX};
+    *listener = (net_listener){.transport = transport, .is_local = address->sa_family == AF_UNIX};
     if (!start(listener, address, length)) {
         int cause = errno;
         free_listener(listener);
         errno = cause;
         return -1;
     }
-    LIST_INSERT_HEAD(&self->listeners, listener, link);
+    LIST_INSERT_HEAD(&transport->net->listeners, listener, link);
     return listener->fd;
 }
 
-void http_stop_listening(http_server *self) {
-    for (http_listener *each = LIST_FIRST(&self->listeners), *next; each; each = next) {
+void net_stop_listening(net_server *self) {
+    for (net_listener *each = LIST_FIRST(&self->listeners), *next; each; each = next) {
         next = LIST_NEXT(each, link);
         free_listener(each);
     }
