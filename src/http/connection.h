@@ -56,7 +56,7 @@ struct http_request {
     SLIST_ENTRY(http_request) link;
     unsigned references;
     http_stage stage;
-    bool is_local, is_head, is_http_1_0, is_compressed;
+    bool is_local, is_head, is_http_1_0, is_compressed, is_accepted;
 
     buffer head; /* the target, then each header's name and value, each ended by a 0 */
     const char *method, *path, *query, *authority, *headers;

@@ -21,6 +21,11 @@ typedef struct http_server {
     net_transport transport; /* for `net_listen` */
     http_handler *on_headers;
     void *context;
+
+    /* Null, or it is told of each error reply to a request that was not accepted. The request's
+     * method and path may be null. */
+    void (*on_refusal)(void *context, const http_request *request, int code, const char *text);
+
     SLIST_HEAD(, http_request) spare_requests;
     size_t request_count, spare_count;
     time_t date_time;
@@ -45,6 +50,9 @@ const char *http_path(const http_request *self);   /* as it was sent, without th
 const char *http_query(const http_request *self);  /* likewise; empty if there is none */
 const char *http_header(const http_request *self, const char *name); /* or null */
 bool http_is_local(const http_request *self);
+
+/* From now on its errors are the handler's, and not refusals. */
+void http_accept(http_request *self);
 
 /* Undoes percent-encoding in place, and in a query also "+". False if that gives a 0 byte. */
 bool http_unescape(char *text, bool is_query);

@@ -156,12 +156,18 @@ void http_reply_json(http_request *self, int code, json_t *json) {
     http_reply(self, code, "application/json");
 }
 
+void http_accept(http_request *self) {
+    self->is_accepted = true;
+}
+
 void http_reply_error(http_request *self, int code, const char *format, ...) {
     char text[1024];
     va_list args;
     va_start(args, format);
     vsnprintf(text, sizeof text, format, args);
     va_end(args);
+    if (!self->is_accepted && self->server->on_refusal)
+        self->server->on_refusal(self->server->context, self, code, text);
     if (code == 503)
         http_add_header(self, "Retry-After", "1");
     net_empty_buffer(self->server->transport.net, &self->output);
