@@ -3,7 +3,6 @@
 #include "cli/caller.h"
 #include "cli/inputs.h"
 #include "cli/profile.h"
-#include "cli/walk.h"
 #include "program/instance.h"
 
 #include <inttypes.h>
@@ -21,13 +20,12 @@ typedef struct results {
     size_t calls;
     uint64_t request_steps; /* of an iterative entry */
     rota_step_time *times;  /* of each of the program's steps */
-    const rota_variant *walked;
     size_t profiled_calls;
     double clock_cost;
-    step_time *rows;
+    rota_timed_step *rows;
     size_t row_count;
-    source_time *sums[GROUPINGS];
-    size_t sum_counts[GROUPINGS];
+    rota_source_time *sums[ROTA_GROUPINGS];
+    size_t sum_counts[ROTA_GROUPINGS];
 } results;
 
 static int shorter_first(const void *a, const void *b) {
@@ -35,37 +33,9 @@ static int shorter_first(const void *a, const void *b) {
            (*(const uint64_t *)a < *(const uint64_t *)b);
 }
 
-static int longer_first(const void *a, const void *b) {
-    double difference = ((const step_time *)b)->nanoseconds - ((const step_time *)a)->nanoseconds;
-    return (difference > 0) - (difference < 0);
-}
-
 static double percentile(const uint64_t *sorted, size_t count, size_t percent) {
     size_t rank = rota_div_up(count * percent, 100);
     return (double)sorted[rank - 1];
-}
-
-static double measure_clock_cost(void) {
-    uint64_t samples[1001];
-    for (size_t i = 0; i < ROTA_COUNT(samples); i++) {
-        uint64_t began = rota_now();
-        samples[i] = rota_now() - began;
-    }
-    qsort(samples, ROTA_COUNT(samples), sizeof *samples, shorter_first);
-    return percentile(samples, ROTA_COUNT(samples), 50);
-}
-
-/* A step that only runs other steps would count their time twice. */
-static void add_row(void *context, const rota_step *step, unsigned depth) {
-    (void)depth;
-    results *found = context;
-    rota_step_time time = found->times[found->walked->first_step + step->number];
-    double nanoseconds = (double)time.nanoseconds - (double)time.runs * found->clock_cost;
-    double calls = (double)found->profiled_calls;
-    if (step->plan_count == 0)
-        found->rows[found->row_count++] =
-            (step_time){found->walked, step, nanoseconds > 0 ? nanoseconds / calls : 0,
-                        (double)time.runs / calls};
 }
 
 static bool is_iterative(const caller *self) {
@@ -76,22 +46,19 @@ static bool is_iterative(const caller *self) {
 static rota_status profile(const caller *self, rota_deadline end, results *found,
                            rota_error *error) {
     const stack *request = &self->requests;
-    rota_call_extras extras = {
-        .sizes = request->sizes, .times = found->times, .steps = &found->request_steps};
+    rota_call_extras extras = {.sizes = request->sizes, .steps = &found->request_steps};
+    self->instance->times = found->times;
     do
         ROTA_TRY(rota_call_unchecked(self->instance, self->entry, request->inputs.whole,
                                      request->outputs.whole, &extras, error));
     while (++found->profiled_calls < found->calls && rota_now() < end);
-    for (size_t i = 0; i < self->program->variants.count; i++) {
-        const rota_variant *variant = self->program->variants.items[i];
-        found->walked = variant;
-        if (variant->step_count > 0 && found->times[variant->first_step].runs > 0)
-            walk_steps(variant, &(step_visitor){.step = add_row, .context = found});
-    }
-    qsort(found->rows, found->row_count, sizeof *found->rows, longer_first);
-    for (grouping by = BY_LINE; by < GROUPINGS; by++)
+    found->rows = rota_list_times(self->program, found->times, (double)found->profiled_calls,
+                                  found->clock_cost, &found->row_count);
+    if (!found->rows)
+        return rota_fail_memory(error);
+    for (rota_grouping by = ROTA_BY_LINE; by < ROTA_GROUPINGS; by++)
         if (!(found->sums[by] =
-                  sum_times(found->rows, found->row_count, by, &found->sum_counts[by])))
+                  rota_sum_times(found->rows, found->row_count, by, &found->sum_counts[by])))
             return rota_fail_memory(error);
     return ROTA_OK;
 }
@@ -113,7 +80,7 @@ static rota_status measure(const caller *self, const options *given, size_t most
     }
     qsort(found->samples, found->calls, sizeof *found->samples, shorter_first);
 
-    found->clock_cost = measure_clock_cost();
+    found->clock_cost = rota_measure_clock_cost();
     return profile(self, rota_after(span / 4), found, error);
 }
 
@@ -128,18 +95,20 @@ static rota_text in_units(double nanoseconds) {
 }
 
 /* Returns whether it marked an estimate. */
-static bool print_sums(const results *found, grouping by, double total) {
-    static const char *const headings[GROUPINGS] = {"line", "line, and the library's", "scope"};
+static bool print_sums(const results *found, rota_grouping by, double total) {
+    static const char *const headings[ROTA_GROUPINGS] = {"line", "line, and the library's",
+                                                         "scope"};
     size_t count = found->sum_counts[by];
     size_t shown = rota_min(count, SUMS_SHOWN);
-    if (count == 0 || (by == BY_LIBRARY_LINE && count == found->sum_counts[BY_LINE]))
+    if (count == 0 || (by == ROTA_BY_LIBRARY_LINE && count == found->sum_counts[ROTA_BY_LINE]))
         return false;
     printf("%10s %6s   %s\n", "per call", "share", headings[by]);
     bool has_estimate = false;
-    for (const source_time *sum = found->sums[by]; sum < found->sums[by] + shown; sum++) {
+    for (const rota_source_time *sum = found->sums[by]; sum < found->sums[by] + shown; sum++) {
         printf("%10s %5.1f%% %c ", in_units(sum->nanoseconds).text, 100 * sum->nanoseconds / total,
                sum->is_estimate ? '~' : ' ');
-        print_text(stdout, by == BY_SCOPE ? sum->source.scope : rota_source_text(sum->source).text);
+        print_text(stdout,
+                   by == ROTA_BY_SCOPE ? sum->source.scope : rota_source_text(sum->source).text);
         putchar('\n');
         has_estimate |= sum->is_estimate;
     }
@@ -172,11 +141,11 @@ static void print_table(const caller *self, const options *given, const results 
     for (size_t i = 0; i < found->row_count; i++)
         total += found->rows[i].nanoseconds;
     bool has_estimate = false;
-    for (grouping by = BY_LINE; by < GROUPINGS; by++)
+    for (rota_grouping by = ROTA_BY_LINE; by < ROTA_GROUPINGS; by++)
         has_estimate |= print_sums(found, by, total);
     printf("%10s %6s %8s  step\n", "per call", "share", "runs");
     for (size_t i = 0; i < rota_min(found->row_count, STEPS_SHOWN); i++) {
-        step_time row = found->rows[i];
+        rota_timed_step row = found->rows[i];
         printf("%10s %5.1f%% %8.6g  ", in_units(row.nanoseconds).text,
                100 * row.nanoseconds / total, row.runs);
         print_step(row.variant, row.step, false);
@@ -203,7 +172,7 @@ static json_t *describe_source(rota_source source) {
     return object;
 }
 
-static json_t *describe_step(const step_time *row) {
+static json_t *describe_step(const rota_timed_step *row) {
     const rota_step *step = row->step;
     json_t *sources = json_array();
     for (size_t i = 0; i < step->source_count; i++)
@@ -220,10 +189,10 @@ static json_t *describe_step(const step_time *row) {
                      "sources", sources);
 }
 
-static json_t *describe_sums(const results *found, grouping by) {
+static json_t *describe_sums(const results *found, rota_grouping by) {
     json_t *sums = json_array();
     for (size_t i = 0; i < found->sum_counts[by]; i++) {
-        const source_time *sum = &found->sums[by][i];
+        const rota_source_time *sum = &found->sums[by][i];
         json_t *object = describe_source(sum->source);
         json_object_set_new(object, "ns", json_real(sum->nanoseconds));
         json_object_set_new(object, "is_estimate", json_boolean(sum->is_estimate));
@@ -241,9 +210,9 @@ static void print_json(const caller *self, const results *found) {
                             percentile(found->samples, found->calls, 50), "p99_ns",
                             percentile(found->samples, found->calls, 99), "worst_ns",
                             percentile(found->samples, found->calls, 100), "steps", steps);
-    json_object_set_new(all, "lines", describe_sums(found, BY_LINE));
-    json_object_set_new(all, "library_lines", describe_sums(found, BY_LIBRARY_LINE));
-    json_object_set_new(all, "scopes", describe_sums(found, BY_SCOPE));
+    json_object_set_new(all, "lines", describe_sums(found, ROTA_BY_LINE));
+    json_object_set_new(all, "library_lines", describe_sums(found, ROTA_BY_LIBRARY_LINE));
+    json_object_set_new(all, "scopes", describe_sums(found, ROTA_BY_SCOPE));
     if (is_iterative(self))
         json_object_set_new(all, "request_steps", json_integer((json_int_t)found->request_steps));
     if (self->entry->size_count > 0)
@@ -261,9 +230,8 @@ static exit_code measure_and_print(const caller *self, const options *given) {
     size_t most_calls = given->calls ? given->calls : MOST_SAMPLES;
     size_t steps = self->program->step_count + 1;
     results found = {.samples = calloc(most_calls, sizeof *found.samples),
-                     .times = calloc(steps, sizeof *found.times),
-                     .rows = calloc(steps, sizeof *found.rows)};
-    rota_status status = found.samples && found.times && found.rows
+                     .times = calloc(steps, sizeof *found.times)};
+    rota_status status = found.samples && found.times
                              ? measure(self, given, most_calls, &found, &error)
                              : rota_fail_memory(&error);
     if (status == ROTA_OK && given->json)
@@ -273,7 +241,7 @@ static exit_code measure_and_print(const caller *self, const options *given) {
     free(found.samples);
     free(found.times);
     free(found.rows);
-    for (grouping by = BY_LINE; by < GROUPINGS; by++)
+    for (rota_grouping by = ROTA_BY_LINE; by < ROTA_GROUPINGS; by++)
         free(found.sums[by]);
     return status == ROTA_OK ? EXIT_DONE : report(EXIT_FAILED, &error);
 }

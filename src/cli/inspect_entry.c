@@ -3,8 +3,8 @@
 #include "base/checked.h"
 #include "cli/listing.h"
 #include "cli/profile.h"
-#include "cli/walk.h"
 #include "program/cost.h"
+#include "program/walk.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -102,7 +102,7 @@ static void print_variant_name(const rota_entry *entry, const rota_variant *vari
 /* The steps that do work of their own, with the loader's estimate of their time. */
 typedef struct estimate {
     const rota_variant *variant;
-    step_time *steps;
+    rota_timed_step *steps;
     size_t count;
     double runs[ROTA_MAX_NESTING + 2]; /* of a step at each depth */
 } estimate;
@@ -118,11 +118,12 @@ static void add_estimate(void *context, const rota_step *step, unsigned depth) {
     if (step->plan_count > 0)
         self->runs[depth + 1] = inside > 0 ? runs * alone.cost / inside : 0;
     else
-        self->steps[self->count++] = (step_time){self->variant, step, runs * alone.cost, runs};
+        self->steps[self->count++] =
+            (rota_timed_step){self->variant, step, runs * alone.cost, runs};
 }
 
 static int by_op(const void *a, const void *b) {
-    return strcmp(((const step_time *)a)->step->op, ((const step_time *)b)->step->op);
+    return strcmp(((const rota_timed_step *)a)->step->op, ((const rota_timed_step *)b)->step->op);
 }
 
 /* Such as "3 copy, 12 kernel". Returns the first step that calls outside code, or null. */
@@ -142,7 +143,7 @@ static const rota_step *print_op_counts(const estimate *all) {
 
 static rota_status print_costly_lines(const estimate *all, size_t most, rota_error *error) {
     size_t count;
-    source_time *lines = sum_times(all->steps, all->count, BY_LIBRARY_LINE, &count);
+    rota_source_time *lines = rota_sum_times(all->steps, all->count, ROTA_BY_LIBRARY_LINE, &count);
     if (!lines)
         return rota_fail_memory(error);
     double total = 1e-9;
@@ -159,11 +160,11 @@ static rota_status print_costly_lines(const estimate *all, size_t most, rota_err
 
 /* In place of the steps; or after them, if straight-line code hides where their time goes. */
 static rota_status print_summary(listing *list, size_t most, bool counts_ops, rota_error *error) {
-    estimate all = {list->variant, calloc(list->variant->step_count + 1, sizeof(step_time)),
+    estimate all = {list->variant, calloc(list->variant->step_count + 1, sizeof(rota_timed_step)),
                     .runs = {1}};
     if (!all.steps)
         return rota_fail_memory(error);
-    walk_steps(list->variant, &(step_visitor){.step = add_estimate, .context = &all});
+    rota_walk_steps(list->variant, &(rota_step_visitor){.step = add_estimate, .context = &all});
     bool is_wanted = counts_ops;
     for (size_t i = 0; i < all.count; i++) {
         const rota_kernel_detail *kernel = rota_kernel_of(all.steps[i].step);
@@ -186,7 +187,7 @@ static rota_status print_steps(const char *label, const rota_entry *entry, rota_
         print_variant_name(entry, list.variant);
     putchar('\n');
     if (count <= most)
-        walk_steps(list.variant, &(step_visitor){list_step, print_plan_label, &list});
+        rota_walk_steps(list.variant, &(rota_step_visitor){list_step, print_plan_label, &list});
     size_t room = count <= most ? most - count : most - 1;
     ROTA_TRY(print_summary(&list, list.is_whole ? room : rota_min(room, LINES_SHOWN), count > most,
                            error));

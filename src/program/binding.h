@@ -64,10 +64,10 @@ rota_run_variant(rota_instance *instance, const rota_variant *variant, rota_stat
         rota_bind_homes(variant, frame, use.caches);
     rota_run run = {frame->args, instance->pool, instance->shared_workspace,
                     instance->thread_workspace, error,
-                    extras->deadline != ROTA_NO_DEADLINE || extras->cancel || extras->times ||
+                    extras->deadline != ROTA_NO_DEADLINE || extras->cancel || instance->times ||
                         instance->stop_test || use.pause || extras->checks_finite,
                     extras->deadline, extras->cancel, instance->stop_test,
-                    extras->times ? extras->times + variant->first_step : NULL, live_rows,
+                    instance->times ? instance->times + variant->first_step : NULL, live_rows,
                     instance->sizes, use.caches, use.pause, extras->checks_finite ? variant : NULL,
                     /* With any left out, gcc clears it all first, by a slow string instruction. */
                     .check = NULL, .is_branch = false, .guest = NULL};

@@ -38,6 +38,7 @@ struct rota_instance {
     rota_program *program;
     rota_pool *pool;
     const rota_stop_test *stop_test; /* for every call, or null */
+    rota_step_time *times; /* null, or one for each of the program's steps, to add its time to */
     _Atomic bool is_busy;
     rota_float_memo float_modes;
     rota_session session;
@@ -95,13 +96,11 @@ typedef struct rota_call_extras {
     const rota_cancel *cancel;
     rota_session *session;   /* null for the instance's own */
     const rota_sizes *sizes; /* checked; it may be null if the entry has none */
-    rota_step_time
-        *times;      /* if not null, one for each of the program's steps, to add its time to */
-    uint64_t *steps; /* if not null, it gets the steps that an iterative request took */
-    bool outputs_are_fresh; /* they overlap nothing, so that need not be checked */
-    bool caller_undoes;     /* after a failure it puts the state back itself */
-    bool checks_finite;     /* see finite.h */
-    uint64_t max_steps;     /* of an iterative request, if not 0 and below the entry's */
+    uint64_t *steps;         /* if not null, it gets the steps that an iterative request took */
+    bool outputs_are_fresh;  /* they overlap nothing, so that need not be checked */
+    bool caller_undoes;      /* after a failure it puts the state back itself */
+    bool checks_finite;      /* see finite.h */
+    uint64_t max_steps;      /* of an iterative request, if not 0 and below the entry's */
 } rota_call_extras;
 
 /* rota_call, for tensors that are known to have the right types. Only their data is looked at. */

@@ -2,7 +2,7 @@
 #ifndef ROTA_RESIDENT_HOSTING_H
 #define ROTA_RESIDENT_HOSTING_H
 
-#include "program/program.h"
+#include "program/step.h"
 
 #include <rota/resident.h>
 #include <rota/session.h>
@@ -77,6 +77,21 @@ rota_status rota_resident_visit_state(rota_resident *resident,
 /* Whether it refuses everything until its state is set or reset, since a replay failed or the
  * worker wrote over the state. */
 bool rota_resident_has_lost_state(rota_resident *resident);
+
+/* One version's times by step. They last through crashes, and a new version starts from none. */
+typedef struct rota_profile_source {
+    const rota_program *program;
+    struct rota_resident_version *version;
+} rota_profile_source;
+
+/* Has the present version's worker time the steps of some tasks, from now until that moment. A
+ * device's does not. The caller closes the result, which may outlive the resident. Any thread. */
+rota_profile_source rota_profile_open(rota_resident *resident, rota_deadline until);
+void rota_profile_close(rota_profile_source source);
+
+/* Fills in the sum so far for each of the program's steps, and returns how many tasks were timed.
+ * The worker wrote these, so they may be any numbers. */
+uint64_t rota_profile_read(rota_profile_source source, rota_step_time *times);
 
 /* An upgrade in its two halves, which `rota_resident_upgrade` does in turn.
  *

@@ -74,6 +74,9 @@ ROTA_COLD rota_annex_layout rota_lay_out_annex(const rota_program *program) {
         layout.messages = end_of(rows);
     }
     layout.size = rota_add_capped(layout.messages, layout.most_rows * sizeof(rota_block_text));
+    layout.profile = rota_add_capped(layout.size, -layout.size % ROTA_LINE);
+    layout.size = rota_add_capped(layout.profile, sizeof(rota_profile_words) +
+                                                      program->step_count * sizeof(rota_step_time));
     if (program->has_sessions && rota_has_marks(layout.state_size))
         add_mirrors(&layout, program);
     return layout;

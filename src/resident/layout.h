@@ -76,15 +76,22 @@ typedef struct rota_step_row {
     uint32_t arrival;
 } rota_step_row;
 
-/* The annex holds the copies of the state, each batched entry's rows, a step's messages, and the
- * batcher's mirrors. */
+/* The time of each step, which the worker measures only while the host wants it. */
+typedef struct rota_profile_words {
+    alignas(ROTA_ALIGNMENT) uint64_t wanted_until; /* the host writes this */
+    uint64_t tasks;                                /* and the worker these */
+    rota_step_time steps[];
+} rota_profile_words;
+
+/* The annex holds the copies of the state, each batched entry's rows, a step's messages, the
+ * profile, and the batcher's mirrors. */
 typedef struct rota_annex_layout {
     size_t state_size; /* 0 for an iterative program, whose requests' state is not kept */
     bool can_undo;     /* a failed call: the state is small, or not in place */
     bool is_logged;    /* the state is copied out only at a halt, and a death costs a replay */
     bool is_sparse;    /* the copies have marks, and only what is in use is written or read */
     size_t most_rows;  /* 0 if no entry is batched */
-    size_t rows, messages, mirrors;
+    size_t rows, messages, profile, mirrors;
     size_t mirror_count, mirror_stride;
     size_t size;
 } rota_annex_layout;
@@ -119,6 +126,10 @@ static inline rota_step_row *rota_row_in(char *annex, const rota_rows_layout *ro
 
 static inline char *rota_row_message_in(char *annex, const rota_annex_layout *layout, size_t row) {
     return annex + layout->messages + row * sizeof(rota_block_text);
+}
+
+static inline rota_profile_words *rota_profile_in(char *annex, const rota_annex_layout *layout) {
+    return (rota_profile_words *)(annex + layout->profile);
 }
 
 uint64_t rota_state_checksum(const rota_annex_layout *layout, const char *state);

@@ -48,6 +48,7 @@ static const route routes[] = {
     {"GET", "rota/programs/*/sessions", FOR_THE_OWNER, handle_get_sessions},
     {"DELETE", "rota/programs/*/sessions", FOR_THE_OWNER, handle_end_session},
     {"GET", "rota/programs/@/trace", FOR_USERS, handle_trace},
+    {"GET", "rota/programs/@/profile", FOR_USERS, handle_profile},
     {"PUT", "rota/programs/@/inputs", FOR_USERS, handle_set_inputs},
     {"GET", "rota/programs/@/latest", FOR_USERS, handle_latest},
     {"GET", "rota/programs/*/placement", FOR_USERS, handle_get_placement},

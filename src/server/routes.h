@@ -48,6 +48,9 @@ handler handle_programs, handle_program, handle_trace;
 
 json_t *describe_program(model *of);
 
+/* profile.c */
+handler handle_profile;
+
 /* metrics.c */
 handler handle_metrics;
 

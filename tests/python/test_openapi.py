@@ -145,6 +145,7 @@ def test_every_route_replies_as_documented(serve, tmp_path):
         ask("GET", path)
     ask("GET", "/{name}", "openapi.json")
     ask("GET", f"{program}/trace")
+    ask("GET", f"{program}/profile")
     ask("GET", program, "absent", status=404)
 
     ask("PUT", program, "counter", counter(tmp_path, 1))

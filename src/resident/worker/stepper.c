@@ -1,4 +1,5 @@
 /* A batch's step, on an entry's rows in the annex. */
+#include "program/instance.h"
 #include "resident/worker/worker.h"
 
 #include <stdio.h>
@@ -84,10 +85,11 @@ static bool take_row(rota_worker *worker, const rota_entry *entry, const rota_ro
 }
 
 void rota_step_rows(rota_worker *worker, const rota_entry *entry, size_t count,
-                    const rota_cancel *cancel) {
+                    const rota_cancel *cancel, rota_step_time *times) {
     rota_stepper *stepper = &worker->stepper;
     rota_rows_layout rows = rota_lay_out_rows(&worker->layout, entry);
     pthread_mutex_lock(&stepper->lock);
+    rota_roster_instance(stepper->roster)->times = times;
     size_t taken = 0;
     for (size_t i = 0; i < count; i++)
         taken += take_row(worker, entry, &rows, i, &stepper->members[taken]);

@@ -125,10 +125,15 @@ rota_status rota_node_work(rota_node *node, const rota_cell *task, uint32_t *len
     const rota_cancel *cancel = &worker->block->host.heeds[task->slot].cancel;
     const rota_entry *entry;
     ROTA_TRY(rota_check_task(worker, task, &entry, error));
+    rota_step_time *times = node->instance->times = rota_profiler_begin(worker);
+    rota_status status = ROTA_OK;
     if (task->flags & ROTA_CELL_IS_STEP) {
-        rota_step_rows(worker, entry, *length = task->length, cancel);
-        return ROTA_OK;
+        rota_step_rows(worker, entry, *length = task->length, cancel, times);
+    } else {
+        *length = rota_length_word(entry->outputs.size);
+        status = call(node, entry, task, cancel, error);
     }
-    *length = rota_length_word(entry->outputs.size);
-    return call(node, entry, task, cancel, error);
+    if (times)
+        rota_profiler_end(worker);
+    return status;
 }

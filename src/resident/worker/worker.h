@@ -31,6 +31,14 @@ typedef struct rota_stepper {
     rota_member_order *orders; /* by row */
 } rota_stepper;
 
+/* Which tasks are timed. One is at a time, and its node owns all but the first two fields. */
+typedef struct rota_profiler {
+    _Atomic uint64_t lapsed; /* a `wanted_until` that has passed, so the clock need not be read */
+    _Atomic bool is_taken;
+    uint64_t second; /* of the clock */
+    uint32_t tasks;  /* timed in that second */
+} rota_profiler;
+
 /* Checks a task and does it. `*length` is for its answer. */
 typedef rota_status rota_work_function(rota_node *node, const rota_cell *task, uint32_t *length,
                                        rota_error *error);
@@ -54,6 +62,7 @@ struct rota_worker {
     rota_session *state; /* that its nodes share; null if it keeps none, or is a device's */
     rota_annex_layout layout;
     rota_stepper stepper;
+    rota_profiler profiler;
     rota_arena arena;
 
     rota_shared_block *block;
@@ -131,12 +140,19 @@ void rota_worker_seal_state(rota_worker *worker, uint64_t turn, uint64_t task, c
 void rota_worker_commit(rota_worker *worker, uint64_t task);
 void rota_worker_load_state(rota_worker *worker);
 
+/* profiler.c */
+
+/* The table to time this task's steps in, or null if it is not to be timed. A task that gets one
+ * calls the second function when it ends. */
+rota_step_time *rota_profiler_begin(rota_worker *worker);
+void rota_profiler_end(rota_worker *worker);
+
 /* stepper.c */
 
 rota_status rota_stepper_create(rota_worker *worker, rota_error *error);
 
 /* Gives each of the entry's first `count` rows a step and a verdict. */
 void rota_step_rows(rota_worker *worker, const rota_entry *entry, size_t count,
-                    const rota_cancel *cancel);
+                    const rota_cancel *cancel, rota_step_time *times);
 
 #endif

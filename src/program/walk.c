@@ -1,7 +1,7 @@
-#include "cli/walk.h"
+#include "program/walk.h"
 
 /* Steps are numbered in this same order, so a number below `*next` has been seen. */
-static void walk(const rota_plan *plan, const step_visitor *visitor, unsigned depth,
+static void walk(const rota_plan *plan, const rota_step_visitor *visitor, unsigned depth,
                  uint32_t *next) {
     for (size_t i = 0; i < plan->count && plan->steps[i].number >= *next; i++) {
         const rota_step *step = &plan->steps[i];
@@ -15,7 +15,7 @@ static void walk(const rota_plan *plan, const step_visitor *visitor, unsigned de
     }
 }
 
-void walk_steps(const rota_variant *variant, const step_visitor *visitor) {
+void rota_walk_steps(const rota_variant *variant, const rota_step_visitor *visitor) {
     uint32_t next = 0;
     walk(&variant->plan, visitor, 0, &next);
 }
