@@ -57,11 +57,11 @@ static inline rota_status rota_run_lone_kernel(const rota_step *step, const rota
                                                rota_error *error) {
     static const rota_dim3 one = {1, 1, 1};
     static const rota_dim3 origin = {0, 0, 0};
-    const char *failure =
+    const char *complaint =
         step->lone_kernel(&(rota_kernel_frame){&one, &origin, step->operand_count, args});
-    if (__builtin_expect(failure == NULL, 1))
+    if (__builtin_expect(complaint == NULL, 1))
         return ROTA_OK;
-    return rota_fail(error, ROTA_FAILED, "kernel \"%s\": %s", step->name, failure);
+    return rota_fail(error, ROTA_FAILED, "kernel \"%s\": %s", step->name, complaint);
 }
 
 /* Fails, into the run's error, if it has been cancelled or its deadline has passed. */
