@@ -158,12 +158,12 @@ if(ROTA_CLI)
 
   # `rota` hands over to this, whose many libraries would double the time that `rota run` takes.
   if(ROTA_SERVER)
-    pkg_check_modules(NETWORK IMPORTED_TARGET libevent_core openssl libcurl ncursesw)
+    pkg_check_modules(NETWORK IMPORTED_TARGET libevent_core openssl libcurl ncursesw yaml-0.1)
     pkg_check_modules(EVENTS IMPORTED_TARGET libevent_core)
     pkg_check_modules(STORE IMPORTED_TARGET sqlite3 libcrypto)
     pkg_check_modules(FLEET IMPORTED_TARGET libzmq libcurl openssl)
     if(NOT NETWORK_FOUND OR NOT STORE_FOUND OR NOT FLEET_FOUND)
-      message(FATAL_ERROR "The server needs libevent-dev, libssl-dev, libsqlite3-dev, "
+      message(FATAL_ERROR "The server needs libevent-dev, libssl-dev, libsqlite3-dev, libyaml-dev, "
         "libzmq3-dev, libcurl4-openssl-dev and libncurses-dev, as Debian names them. -DROTA_SERVER=OFF leaves it out.")
     endif()
     file(GLOB store_sources CONFIGURE_DEPENDS store/*.c)

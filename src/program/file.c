@@ -263,7 +263,7 @@ rota_status rota_file_replace(const char *path, rota_bytes contents, rota_error 
         return rota_fail(error, ROTA_INVALID, "cannot write %s: it is %s", path,
                          S_ISDIR(facts.st_mode) ? "a directory" : "not a regular file");
     char resolved[PATH_MAX];
-    if (exists && realpath(path, resolved))
+    if (exists && readlink(path, resolved, 1) > 0 && realpath(path, resolved))
         path = resolved;
     char draft[PATH_MAX + 64];
     snprintf(draft, sizeof draft, "%s.%d-%" PRIx64 ".tmp", path, gettid(), rota_now());

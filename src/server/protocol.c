@@ -4,6 +4,7 @@
 #include "formats/reserve.h"
 #include "inference/inference.h"
 #include "server/routes.h"
+#include "service/watcher.h"
 #include "store/models.h"
 
 #include <string.h>
@@ -146,25 +147,43 @@ static rota_status read_wants_ready(const routed *asked, bool *wants, rota_error
                                 "the body must be empty, or an object such as {\"ready\": true}");
 }
 
-void handle_index(const routed *asked) {
-    rota_error error;
-    bool wants_ready;
-    if (read_wants_ready(asked, &wants_ready, &error) != ROTA_OK) {
-        reply_with_failure(asked->http, &error);
-        return;
-    }
+static void add_to_index(json_t *list, const char *name, json_t *version, const char *why_not) {
+    json_array_append_new(list, json_pack("{ss so* ss so}", "name", name, "version", version,
+                                          "state", why_not ? "UNAVAILABLE" : "READY", "reason",
+                                          json_text(why_not ? why_not : "")));
+}
+
+json_t *describe_repository(const service *in, bool wants_ready) {
     json_t *list = json_array();
     model *each;
-    TAILQ_FOREACH(each, &asked->router->service->models, link) {
+    TAILQ_FOREACH(each, &in->models, link) {
         model_status now;
         get_model_status(each, &now);
         bool is_listed = (each->record || is_loaded(each)) && (now.is_ready || !wants_ready);
         for (size_t i = 0; is_listed && i < count_models(each->record); i++)
-            json_array_append_new(
-                list,
-                json_pack("{ss so ss so}", "name", model_at(each->record, each->name, i), "version",
-                          version_of(each), "state", now.is_ready ? "READY" : "UNAVAILABLE",
-                          "reason", json_text(now.is_ready ? "" : why_not_ready(&now))));
+            add_to_index(list, model_at(each->record, each->name, i), version_of(each),
+                         why_not_ready(&now));
     }
-    http_reply_json(asked->http, 200, list);
+    json_t *unloaded = wants_ready ? NULL : unloaded_sources(in), *reason;
+    const char *name;
+    json_object_foreach(unloaded, name, reason) {
+        add_to_index(list, name, NULL, json_string_value(reason));
+    }
+    json_decref(unloaded);
+    return list;
+}
+
+static void reply_with_index(const service *in, void *asked) {
+    http_reply_json(asked, 200, describe_repository(in, false));
+}
+
+void handle_index(const routed *asked) {
+    rota_error error;
+    bool wants_ready;
+    if (read_wants_ready(asked, &wants_ready, &error) != ROTA_OK)
+        reply_with_failure(asked->http, &error);
+    else if (wants_ready)
+        http_reply_json(asked->http, 200, describe_repository(asked->router->service, true));
+    else
+        after_listing(asked->router->service, reply_with_index, asked->http);
 }

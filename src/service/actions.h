@@ -13,6 +13,22 @@ action load_program, roll_back, reset_state;
  * in which the contents may lie. */
 rota_status load_file(job *self, rota_bytes contents, rota_pages *pages, rota_error *error);
 
+/* The same for a record that has been made for the file, or that keeps another in force. Both take
+ * over `record`. The second is for a file that is stored already. */
+rota_status store_and_load(job *self, json_t *record, rota_bytes contents, digest file,
+                           rota_pages *pages, rota_error *error);
+rota_status load_record(job *self, json_t *record, rota_error *error);
+
+/* named.c. Applies what is new in the job's source, which may be null, and in the program's
+ * settings on the command line. Unlike the others, it may fail and have loaded a lower version. */
+action load_named;
+
+/* A new copy of the options' paths, in which a file has the name that it is stored under. */
+json_t *paths_as_stored(const service *self);
+
+/* For a client's load: gives the job the source that the command line's paths now have for it. */
+bool find_source(job *self);
+
 /* Begins again from the snapshot, or with a null one from the initial state. */
 rota_status replace_state(model *of, rota_bytes snapshot, rota_error *error);
 

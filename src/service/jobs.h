@@ -32,10 +32,12 @@ struct job {
     /* Each of these is for the actions that need it. */
     rota_bytes bytes; /* lent, or `owned` */
     void *owned;
-    const char *source; /* the path that they came from */
+    json_t *source; /* owned: as in a listing */
+    digest refused; /* of the source's file that did not load, if it was whole */
     json_t *settings;
     bool resets;
-    bool is_named; /* on the command line */
+    bool is_named;   /* on the command line */
+    bool is_watched; /* and it has changed since the start */
     session_call session;
     char *piece; /* owned: the name of some parameters or pieces of state, or null for all */
     reply_form form;

@@ -144,7 +144,9 @@ static rota_status keep_replaced(void *context, const char *name, const rota_pro
     snprintf(file, sizeof file, "%s-%s.%06ldZ", name, moment, now.tv_nsec / 1000);
     ROTA_TRY_IN(write_snapshot(disk, "replaced", file, program, state, error), error,
                 "its own copy cannot be kept");
-    log_event("replaced", name, path_in_store(disk, "replaced", file).text);
+    store_path path;
+    snprintf(path.text, sizeof path.text, "%s/replaced/%s", disk->path, file);
+    log_event("replaced", name, path.text);
     return ROTA_OK;
 }
 

@@ -5,7 +5,9 @@
 #include "base/ordering.h"
 #include "batch/driver.h"
 #include "service/actions.h"
+#include "service/log.h"
 #include "service/membership.h"
+#include "service/watcher.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -79,6 +81,12 @@ static void tick(evutil_socket_t fd, short what, void *self) {
     queue_upkeep(self, true);
 }
 
+static void tend_log(evutil_socket_t fd, short what, void *self) {
+    (void)fd;
+    (void)what;
+    end_log_periods(self);
+}
+
 /* Returns whether it was the last. */
 static bool count_off(service *self, const rota_error *outcome) {
     if (outcome->status != ROTA_OK && self->failure.status == ROTA_OK)
@@ -119,9 +127,10 @@ static void finish_starting(service *self) {
     self->is_started = true;
     const model *each;
     TAILQ_FOREACH(each, &self->models, link) {
-        if (each->record && is_loaded(each))
+        if (self->options->watch_ns || (each->record && is_loaded(each)))
             self->failure.status = ROTA_OK;
     }
+    begin_watching(self);
     self->on_started(self->context, &self->failure);
     if (was_stopping)
         stop_programs(self);
@@ -131,75 +140,85 @@ static void after_start(job *done) {
     done->model->is_starting = false;
     if (!done->has_thread)
         done->model->fault = done->outcome;
+    note_first_load(done);
     if (count_off(done->model->service, &done->outcome))
         finish_starting(done->model->service);
 }
 
-void name_from_path(const char *path, char name[NAME_MAX + 1]) {
-    const char *slash = strrchr(path, '/');
-    snprintf(name, NAME_MAX + 1, "%s", slash ? slash + 1 : path);
-    char *dot = strrchr(name, '.');
-    if (dot && dot != name)
-        *dot = '\0';
-}
-
 /* Before any is loaded, so that a mistyped name changes nothing. */
-static rota_status add_named_model(service *self, const char *path, rota_error *error) {
-    char name[NAME_MAX + 1];
-    name_from_path(path, name);
+static rota_status add_named_model(service *self, const char *name, const char *path,
+                                   rota_error *error) {
     ROTA_TRY(check_program_name(name, error));
     if (find_model(self, name))
         return ROTA_OK;
-    if (access(path, F_OK) != 0) {
-        rota_file file;
-        ROTA_TRY(rota_file_open(path, &file, error));
-        rota_file_close(&file);
-    }
+    if (access(path, F_OK) != 0)
+        return rota_fail_errno(error, "cannot open");
     if (self->model_count >= MAX_PROGRAMS)
         return rota_fail(error, ROTA_LIMIT, "the server has %d programs, which is the limit",
                          MAX_PROGRAMS);
     return make_model(self, name) ? ROTA_OK : rota_fail_memory(error);
 }
 
+static rota_status check_sections(const service *self, rota_error *error) {
+    const service_options *options = self->options;
+    const char *name;
+    json_t *section;
+    json_object_foreach(options->own_settings, name, section) {
+        if (find_model(self, name))
+            continue;
+        if (!options->watch_ns || !serves_directory(self))
+            return rota_fail(error, ROTA_INVALID,
+                             "%s: it has a section for \"%s\", but no such program is in its paths "
+                             "or stored: give that a \"path\", or watch a directory",
+                             options->config, name);
+        log_event("awaited", name, "it has settings, but is in no directory yet");
+    }
+    return ROTA_OK;
+}
+
 static rota_status add_models(service *self, rota_error *error) {
     const char *name;
-    json_t *record;
-    json_object_foreach(self->store->programs, name, record) {
+    json_t *each;
+    json_object_foreach(self->store->programs, name, each) {
         model *stored = make_model(self, name);
         if (!stored)
             return rota_fail_memory(error);
-        stored->record = json_incref(record);
+        stored->record = json_incref(each);
     }
-    for (size_t i = 0; i < self->options->program_count; i++)
-        ROTA_TRY_IN(add_named_model(self, self->options->programs[i], error), error, "%s",
-                    self->options->programs[i]);
-    return ROTA_OK;
+    self->paths = paths_as_stored(self);
+    ROTA_TRY(watcher_open(self, error));
+    const listing *found = latest_listing(self);
+    if (found->failure.status != ROTA_OK && self->model_count == 0)
+        return (*error = found->failure).status;
+    json_object_foreach(found->sources, name, each) {
+        const char *path = record_text(each, "path");
+        ROTA_TRY_IN(add_named_model(self, name, path, error), error, "%s", path);
+    }
+    return check_sections(self, error);
 }
 
 static void start_model(model *of) {
     const service_options *options = of->service->options;
-    job wanted = {start_up, .on_end = after_start};
-    for (size_t i = 0; i < options->program_count && !wanted.is_named; i++) {
-        char name[NAME_MAX + 1];
-        name_from_path(options->programs[i], name);
-        if (!(wanted.is_named = strcmp(name, of->name) == 0))
-            continue;
-        wanted.event = "load";
-        wanted.owned = realpath(options->programs[i], NULL);
-        wanted.source = wanted.owned ? wanted.owned : options->programs[i];
-        wanted.settings = json_incref(options->settings);
-        wanted.resets = options->resets;
-    }
+    json_t *source = json_object_get(latest_listing(of->service)->sources, of->name);
+    job wanted = {start_up, .on_end = after_start, .source = json_incref(source),
+                  .resets = source && options->resets,
+                  .is_named = source || json_object_get(options->own_settings, of->name)};
+    wanted.event = wanted.is_named ? "load" : NULL;
     of->is_starting = queue_job(of->service, of->name, wanted, NULL) == ROTA_OK;
     of->service->awaited_jobs += of->is_starting;
 }
 
-static bool add_event(const service *self, struct event **added, int fd, event_callback_fn callback,
-                      void *argument) {
-    struct timeval period = as_timeval(self->options->snapshot_ns);
-    *added =
-        event_new(self->base, fd, fd < 0 ? EV_PERSIST : EV_READ | EV_PERSIST, callback, argument);
-    return *added && event_add(*added, fd < 0 ? &period : NULL) == 0;
+static bool add_reader(const service *self, struct event **added, int fd,
+                       event_callback_fn callback, void *argument) {
+    *added = event_new(self->base, fd, EV_READ | EV_PERSIST, callback, argument);
+    return *added && event_add(*added, NULL) == 0;
+}
+
+static bool add_timer(service *self, struct event **added, uint64_t period_ns,
+                      event_callback_fn callback) {
+    struct timeval period = as_timeval(period_ns);
+    *added = event_new(self->base, -1, EV_PERSIST, callback, self);
+    return *added && event_add(*added, &period) == 0;
 }
 
 rota_status service_open(service *self, rota_error *error) {
@@ -208,9 +227,10 @@ rota_status service_open(service *self, rota_error *error) {
     ROTA_TRY(inbox_open(&self->loop, error));
     ROTA_TRY(
         rota_driver_create(ROTA_DRIVER_OPTIONS(.drive = ROTA_YOUR_LOOP), &self->driver, error));
-    if (!add_event(self, &self->loop_event, self->loop.bell, run_inbox, &self->loop) ||
-        !add_event(self, &self->driver_event, rota_driver_fd(self->driver), run_batches, self) ||
-        !add_event(self, &self->upkeep_timer, -1, tick, self))
+    if (!add_reader(self, &self->loop_event, self->loop.bell, run_inbox, &self->loop) ||
+        !add_reader(self, &self->driver_event, rota_driver_fd(self->driver), run_batches, self) ||
+        !add_timer(self, &self->upkeep_timer, self->options->snapshot_ns, tick) ||
+        !add_timer(self, &self->log_timer, FAILURE_LOG_SECONDS * SECOND_NS, tend_log))
         return rota_fail_errno(error, "cannot start the server");
     ROTA_TRY(add_models(self, error));
     ROTA_TRY(begin_membership(self, error));
@@ -225,11 +245,15 @@ rota_status service_open(service *self, rota_error *error) {
 
 void service_close(service *self) {
     self->is_stopping = true;
+    watcher_close(self);
+    json_decref(self->paths);
     fleet_close(self->fleet);
-    struct event *events[] = {self->loop_event, self->driver_event, self->upkeep_timer};
+    struct event *events[] = {self->loop_event, self->driver_event, self->upkeep_timer,
+                              self->log_timer};
     for (size_t i = 0; i < ROTA_COUNT(events); i++)
         if (events[i])
             event_free(events[i]);
+    end_log_periods(self);
     for (model *each = TAILQ_FIRST(&self->models), *next; each; each = next) {
         next = TAILQ_NEXT(each, link);
         free_model(each);

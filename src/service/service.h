@@ -18,10 +18,12 @@
 #define SERVICE_DESCRIPTORS (22 * MAX_PROGRAMS + FLEET_DESCRIPTORS)
 
 typedef struct service_options {
-    char *const *programs; /* paths */
-    size_t program_count;
-    json_t *settings; /* of those programs */
+    json_t *paths;        /* an array of what `describe_path` makes */
+    json_t *settings;     /* of their programs */
+    json_t *own_settings; /* by name, all those of a program that has a section in `config` */
+    const char *config;   /* the file's path, or null */
     bool resets;
+    uint64_t watch_ns; /* between looks at the paths, or 0 for none */
     uint64_t snapshot_ns, drain_ns;
     fleet_options fleet;
     bool is_wasm_only; /* every program runs on the back end "wasm", or is refused */
@@ -43,9 +45,11 @@ struct service {
     inbox loop;
     rota_driver *driver;
     fleet *fleet; /* or null */
+    struct watcher *watcher;
+    json_t *paths; /* the options', with the names that are stored. Any thread. */
     bundle_table bundles;
     char instance[96];
-    struct event *loop_event, *driver_event, *upkeep_timer;
+    struct event *loop_event, *driver_event, *upkeep_timer, *log_timer;
     inbox_item upkeep;
     _Atomic bool is_upkeep_requested;
 
@@ -61,8 +65,8 @@ struct service {
 };
 
 /* Begins to bring back the stored programs and to load the named ones; `on_started` follows. Its
- * outcome is a failure only if a named program failed and there is no other. Close the service even
- * if this fails. */
+ * outcome is a failure only if a named program failed, there is no other, and none may come. Close
+ * the service even if this fails. */
 rota_status service_open(service *self, rota_error *error);
 
 /* Lets requests finish, stores all state and ends every program; `on_stopped` follows. */
@@ -73,9 +77,6 @@ void service_close(service *self);
 
 /* Has the loop look for programs that need upkeep. Any thread. */
 void request_upkeep(service *self);
-
-/* The stem of a program's file. */
-void name_from_path(const char *path, char name[NAME_MAX + 1]);
 
 static inline rota_deadline after_drain(const service *self) {
     return rota_after(self->options->drain_ns);

@@ -33,7 +33,7 @@ rota_status read_number(const char *name, const char *text, double least, double
     const char *unit = end != text && *end ? strchr(units, toupper((unsigned char)*end)) : NULL;
     if (unit) {
         *number = floor(ldexp(*number, 10 * (int)(unit - units + 1)));
-        end++;
+        end += end[1] == 'i' ? 2 : 1; /* as Kubernetes writes them */
     }
     if (end == text || *end || !(*number >= least && *number <= most) ||
         (is_whole && *number != floor(*number)))

@@ -52,7 +52,7 @@ rota_status start_up(job *self, rota_error *error) {
         reopen(self->model, NULL, &(rota_error){0});
     if (!self->is_named)
         return ROTA_OK;
-    rota_status status = load_program(self, error);
+    rota_status status = load_named(self, error);
     if (status != ROTA_OK && !self->model->record)
         install(self->model, NULL, NULL, error);
     return status;

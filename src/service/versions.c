@@ -8,19 +8,12 @@
 #include "resident/hosting.h"
 #include "service/actions.h"
 #include "service/deployment.h"
-#include "service/log.h"
 #include "service/membership.h"
+#include "service/records.h"
 #include "service/service.h"
 #include "store/snapshot.h"
 
 #include <string.h>
-
-static void set_text(json_t *record, const char *key, const char *text) {
-    if (text && *text)
-        json_object_set_new(record, key, json_string(text));
-    else
-        json_object_del(record, key);
-}
 
 /* Holds new requests, and closes the executor once the others have ended. */
 static rota_status quiesce(model *of, json_t *record, rota_program *next, rota_error *error) {
@@ -260,23 +253,6 @@ static rota_status change_version(job *self, json_t *record, rota_error *error) 
     return status;
 }
 
-static void change_file(json_t *record, json_t *old, const char *file) {
-    set_text(record, "previous", record_text(old, "file"));
-    set_text(record, "file", file);
-    json_object_set_new(record, "version", json_integer((json_int_t)version_in(old) + 1));
-}
-
-/* Those that are not given stay, and an empty one goes back to its default. */
-static void change_settings(json_t *record, json_t *given) {
-    if (!json_is_object(json_object_get(record, "settings")))
-        json_object_set_new(record, "settings", json_object());
-    const char *key;
-    json_t *value;
-    json_object_foreach(given, key, value) {
-        set_text(json_object_get(record, "settings"), key, json_string_value(value));
-    }
-}
-
 static bool is_as_recorded(const model *of, json_t *record) {
     rota_resident_status status = {sizeof status};
     json_t *bare[] = {json_copy(of->record), json_copy(record)};
@@ -301,8 +277,7 @@ static void record_distrust(json_t *record) {
         set_text(all, "backend", "wasm");
 }
 
-/* Takes over `record`. */
-static rota_status load_record(job *self, json_t *record, rota_error *error) {
+rota_status load_record(job *self, json_t *record, rota_error *error) {
     model *of = self->model;
     if (of->service->options->is_wasm_only && !self->fetched) /* a peer sends its own setting */
         record_distrust(record);
@@ -315,61 +290,22 @@ static rota_status load_record(job *self, json_t *record, rota_error *error) {
     return status;
 }
 
-/* A command line that is run again asks only for what has changed in it. A record that is older
- * than "named" knows its files alone. */
-static json_t *record_for_named(job *self, const char *file) {
-    json_t *old = self->model->record;
-    json_t *last = json_object_get(old, "named");
-    bool is_new = strcmp(file, record_text(last, "file")) != 0 &&
-                  (last || (strcmp(file, record_text(old, "file")) != 0 &&
-                            strcmp(file, record_text(old, "previous")) != 0));
-    json_t *record = with_status(old, is_new ? "running" : record_text(old, "status"));
-    json_t *changed = json_copy(self->settings);
-    const char *key;
-    json_t *value;
-    json_object_foreach(json_object_get(last, "settings"), key, value) {
-        if (!is_new && json_equal(value, json_object_get(changed, key)))
-            json_object_del(changed, key);
-        /* Settings stay when they are left out, but not those that give up safety. */
-        bool is_risk = strcmp(key, "durable") == 0 || strcmp(key, "alone") == 0;
-        if (is_risk && !json_object_get(self->settings, key) &&
-            json_equal(value, json_object_get(json_object_get(old, "settings"), key)))
-            json_object_set_new(changed, key, json_string(""));
-    }
-    change_settings(record, changed);
-    json_decref(changed);
-    bool is_other = is_new && strcmp(file, record_text(old, "file")) != 0;
-    if (is_other)
-        change_file(record, old, file);
-    if (strcmp(file, record_text(record, "file")) == 0)
-        set_text(record, "source", self->source);
-    if (self->resets && !is_other)
-        log_event("reset-skipped", self->model->name,
-                  "its file is not new: `rota state reset` resets it");
-    self->resets &= is_other;
-    json_object_set_new(record, "named",
-                        json_pack("{ss sO}", "file", file, "settings", self->settings));
-    return record;
-}
-
 static json_t *record_for_load(const job *self, const char *file) {
     json_t *old = self->model->record;
     bool stays_stopped =
         (self->fetched || self->action == set_params) && has_status(old, "stopped");
     json_t *record = with_status(old, stays_stopped ? "stopped" : "running");
     if (strcmp(record_text(old, "file"), file) != 0)
-        change_file(record, old, file);
+        change_file(record, old, file, UNNUMBERED);
     if (self->bytes.data)
         set_text(record, "source", NULL);
     change_settings(record, self->settings);
     return record;
 }
 
-rota_status load_file(job *self, rota_bytes contents, rota_pages *pages, rota_error *error) {
+rota_status store_and_load(job *self, json_t *record, rota_bytes contents, digest file,
+                           rota_pages *pages, rota_error *error) {
     store *disk = self->model->service->store;
-    digest file = digest_of(contents);
-    json_t *record =
-        self->is_named ? record_for_named(self, file.text) : record_for_load(self, file.text);
     bool is_chosen = strcmp(record_text(record, "file"), file.text) == 0;
     rota_status status = is_chosen ? store_add_program(disk, contents, file, error) : ROTA_OK;
     rota_pages_unmap(pages);
@@ -383,23 +319,29 @@ rota_status load_file(job *self, rota_bytes contents, rota_pages *pages, rota_er
     return status;
 }
 
+rota_status load_file(job *self, rota_bytes contents, rota_pages *pages, rota_error *error) {
+    digest file = digest_of(contents);
+    return store_and_load(self, record_for_load(self, file.text), contents, file, pages, error);
+}
+
 rota_status load_program(job *self, rota_error *error) {
     json_t *old = self->model->record;
     if (self->bytes.data)
         return load_file(self, self->bytes, &(rota_pages){0}, error);
-    const char *path = self->is_named ? self->source : record_text(old, "source");
-    if (!old && !self->is_named)
-        return rota_fail(error, ROTA_NOT_FOUND, "no program is named \"%s\": send its file",
+    if (find_source(self))
+        return load_named(self, error);
+    if (!old)
+        return rota_fail(error, ROTA_NOT_FOUND,
+                         "no program is named \"%s\": send its file, or put it in a directory "
+                         "that is served",
                          self->model->name);
+    const char *path = record_text(old, "source");
     rota_file source;
     rota_status status = rota_file_open(path, &source, error);
-    if (status == ROTA_NOT_FOUND && !self->is_named)
+    if (status == ROTA_NOT_FOUND)
         return load_record(self, record_for_load(self, record_text(old, "file")), error);
     ROTA_TRY_IN(status, error, "%s", path);
-    status = load_file(self, source.contents, &source.pages, error);
-    if (status != ROTA_OK && self->is_named)
-        rota_error_prefix(error, "%s", path);
-    return status;
+    return load_file(self, source.contents, &source.pages, error);
 }
 
 rota_status roll_back(job *self, rota_error *error) {
@@ -408,7 +350,7 @@ rota_status roll_back(job *self, rota_error *error) {
     if (!*record_text(old, "previous"))
         return rota_fail(error, ROTA_INVALID, "the program has no earlier version");
     json_t *record = json_deep_copy(old);
-    change_file(record, old, record_text(old, "previous"));
+    change_file(record, old, record_text(old, "previous"), record_number(old, "previous_version"));
     set_text(record, "source", NULL); /* or the next load without a file would undo this */
     return change_version(self, record, error);
 }

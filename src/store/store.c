@@ -1,8 +1,8 @@
 #include "store/store.h"
 
-#include "base/directory.h"
 #include "base/error.h"
 #include "formats/contents.h"
+#include "store/directory.h"
 #include "store/models.h"
 
 #include <dirent.h>
@@ -16,7 +16,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define INDEX "index.json"
+#define INDEX STORE_INDEX
 #define RESERVE "reserve"
 
 enum {
@@ -64,7 +64,8 @@ rota_status check_program_name(const char *name, rota_error *error) {
 
 store_path path_in_store(const store *self, const char *folder, const char *name) {
     store_path path;
-    snprintf(path.text, sizeof path.text, "%s/%.16s/%.224s", self->path, folder, name);
+    snprintf(path.text, sizeof path.text, "%s/%.16s/%.224s",
+             *self->anchor ? self->anchor : self->path, folder, name);
     return path;
 }
 
@@ -333,20 +334,13 @@ static rota_status read_index(store *self, rota_error *error) {
 }
 
 static rota_status open_directory(store *self, const char *path, rota_error *error) {
-    if (strlen(path) >= PATH_MAX - 256)
-        return rota_fail(error, ROTA_LIMIT, "the path of the state directory is too long");
-    ROTA_TRY(rota_make_directories(path, 0700, error));
-    struct stat facts;
-    if (!realpath(path, self->path) ||
-        (self->directory = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0 ||
-        fstat(self->directory, &facts) != 0)
-        return rota_fail_errno(error, "cannot open the state directory %s", path);
-    if (facts.st_mode & S_IWOTH || facts.st_uid != geteuid())
-        return rota_fail(error, ROTA_INVALID,
-                         "other users can write %s, and so could put programs there: choose a "
-                         "directory of your own",
-                         path);
-    return ROTA_OK;
+    state_directory made;
+    rota_status status = make_state_directory(path, &made, error);
+    self->directory = made.fd;
+    memcpy(self->path, made.path, sizeof self->path);
+    if (made.is_private)
+        snprintf(self->anchor, sizeof self->anchor, "/proc/self/fd/%d", made.fd);
+    return status;
 }
 
 rota_status store_open(store *self, const char *path, rota_error *error) {

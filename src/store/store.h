@@ -15,6 +15,7 @@
 
 typedef struct store {
     char path[PATH_MAX];
+    char anchor[32]; /* if others could rename that: a way to it that they cannot change */
     int directory, lock_file;
 
     pthread_mutex_t lock;

@@ -2,6 +2,7 @@
 
 #include "program/compare.h"
 #include "store/sqlite_memory.h"
+#include "store/sqlite_paths.h"
 
 #include <inttypes.h>
 #include <unistd.h>
@@ -138,7 +139,7 @@ rota_status open_tables(database *self, bool must_exist, rota_error *error) {
     store_path path = database_path(self, ".db");
     give_sqlite_the_reserve();
     int flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE | SQLITE_OPEN_NOMUTEX;
-    ROTA_TRY(sql_check(self, sqlite3_open_v2(path.text, &self->sql, flags, NULL), error));
+    ROTA_TRY(sql_check(self, sqlite3_open_v2(path.text, &self->sql, flags, literal_vfs()), error));
     sqlite3_file_control(self->sql, NULL, SQLITE_FCNTL_PERSIST_WAL, &(int){1});
     ROTA_TRY(sql_run_text(self, settings, error));
     uint64_t version;

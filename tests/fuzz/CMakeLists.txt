@@ -14,6 +14,7 @@ set(rounds_spec 2000)
 set(rounds_messages 1000)
 set(rounds_records 1000)
 set(rounds_state_index 500)
+set(rounds_config 6000)
 set(rounds_snapshot 500)
 set(rounds_sessions 3000)
 

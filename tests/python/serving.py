@@ -37,7 +37,8 @@ class Server:
         assert line.startswith("Serving on "), (self.process.wait(), self.log.read_text())
         self.url = line.split()[-1]
         self.port = urlsplit(self.url).port
-        self.owner = {"Authorization": f"Bearer {(self.state / 'token').read_text().strip()}"}
+        made = [path.read_text().strip() for path in self.state.glob("**/token")]
+        self.owner = {"Authorization": f"Bearer {made[0]}"} if made else {}
 
     def connect(self):
         return http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)

@@ -20,6 +20,7 @@ OPERATIONS = {
 }
 FLEET_OPERATIONS = {key for key in OPERATIONS if re.search("/fleet|/placement", key[1])}
 SECURITY = {"ANYONE": [], "USERS": [{}, {"token": []}], "THE_OWNER": [{"token": []}]}
+SECURITY |= {"PROBES": SECURITY["ANYONE"], "MONITORS": SECURITY["USERS"]}
 TYPES = {
     "object": [dict],
     "array": [list],

@@ -2,6 +2,7 @@
 
 #include "formats/contents.h"
 #include "server/serve.h"
+#include "store/directory.h"
 
 #include <arpa/inet.h>
 #include <curl/curl.h>
@@ -11,6 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -66,18 +68,29 @@ static rota_status use_url(address *self, const char *url, rota_error *error) {
     return ROTA_OK;
 }
 
+/* On a shared volume anyone could leave one. A server's is in a directory of its own user's. */
+static bool has_own_socket(int directory) {
+    struct stat outer, inner;
+    if (fstat(directory, &outer) != 0 ||
+        fstatat(directory, CONTROL_SOCKET, &inner, AT_SYMLINK_NOFOLLOW) != 0)
+        return false;
+    errno = EPERM;
+    return inner.st_uid == outer.st_uid;
+}
+
 /* By way of /proc, the directory's path may be longer than a socket's can be. */
 static rota_status use_directory(address *self, const char *path, rota_error *error) {
     close_address(self);
     snprintf(self->place, sizeof self->place, "%s", path);
     self->is_direct = true;
-    self->directory = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    self->directory = find_state_directory(path);
     snprintf(self->socket, sizeof self->socket, "/proc/self/fd/%d/" CONTROL_SOCKET,
              self->directory);
     struct sockaddr_un to = {AF_UNIX};
     memcpy(to.sun_path, self->socket, sizeof self->socket);
-    int probe =
-        self->directory < 0 ? -1 : socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    int probe = self->directory < 0 || !has_own_socket(self->directory)
+                    ? -1
+                    : socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     bool answers =
         probe >= 0 && (connect(probe, (struct sockaddr *)&to, sizeof to) == 0 || errno == EAGAIN);
     if (!answers)

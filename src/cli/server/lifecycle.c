@@ -4,6 +4,7 @@
 #include "formats/contents.h"
 #include "server/serve.h"
 #include "service/settings.h"
+#include "service/sources.h"
 
 #include <stdlib.h>
 #include <string.h>
