@@ -67,8 +67,8 @@ typedef struct command {
 extern const command run_command, inspect_command, bench_command, params_command, header_command,
     build_command, devices_command, try_variants_command, served_params_command, serve_command,
     load_command, unload_command, start_command, stop_command, rollback_command, ps_command,
-    top_command, call_command, state_command, trace_command, keys_command, fleet_command,
-    place_command;
+    top_command, failures_command, call_command, state_command, trace_command, keys_command,
+    fleet_command, place_command;
 
 /* Prints the error, and returns `code`. */
 exit_code report(exit_code code, const rota_error *error);

@@ -22,12 +22,12 @@
 #endif
 
 static const command *const commands[] = {
-    &run_command,      &inspect_command, &bench_command,        &PARAMS_COMMAND, &header_command,
+    &run_command,      &inspect_command, &bench_command,        &PARAMS_COMMAND,   &header_command,
     &build_command,    &devices_command, &try_variants_command,
 #ifdef ROTA_SERVER
-    &serve_command,    &load_command,    &unload_command,       &start_command,  &stop_command,
-    &rollback_command, &ps_command,      &top_command,          &call_command,   &state_command,
-    &trace_command,    &keys_command,    &fleet_command,        &place_command,
+    &serve_command,    &load_command,    &unload_command,       &start_command,    &stop_command,
+    &rollback_command, &ps_command,      &top_command,          &failures_command, &call_command,
+    &state_command,    &trace_command,   &keys_command,         &fleet_command,    &place_command,
 #endif
 };
 

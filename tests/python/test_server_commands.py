@@ -173,10 +173,12 @@ def test_ps_and_trace(serve, tmp_path):
     server = serve(HALVE)
     server.call("halve", x=2)
     headings, row = map(str.split, rota(server, "ps").splitlines())
-    assert " ".join(headings) == "NAME STATE VERSION BACKEND PID CPU MEMORY REQUESTS CRASHES"
+    assert " ".join(headings) == (
+        "NAME STATE VERSION BACKEND PID CPU MEMORY REQUESTS FAILURES QUEUE COMPUTE CRASHES"
+    )
     (program,) = json.loads(rota(server, "ps", "--json"))["programs"]
     assert row[:5] == ["halve", "running", "1", program["backend"], str(program["pid"])]
-    assert re.fullmatch(r"[\d.]+s [\d.]+[KMG] 1 0", " ".join(row[5:]))
+    assert re.fullmatch(r"[\d.]+s [\d.]+[KMG] 1 0( [\d.]+[um]?s){2} 0", " ".join(row[5:]))
     rota(server, "trace", "halve", "-o", tmp_path / "trace.json")
     assert rota(server, "trace", "halve") == (tmp_path / "trace.json").read_text()
     assert json.loads(rota(server, "trace", "halve"))["traceEvents"][-1]["ph"] == "X"

@@ -1,6 +1,7 @@
 /* rota ps */
 #include "cli/server/client.h"
 #include "cli/server/display.h"
+#include "cli/server/failure_view.h"
 #include "cli/server/table.h"
 
 static bool has_any_sessions(json_t *programs) {
@@ -19,8 +20,9 @@ static void print_programs(json_t *overview) {
     bool has_sessions = has_any_sessions(programs);
     json_t *table = json_array();
     add_program_row(table, NULL,
-                    json_pack("[sssss*s*]", "CPU", "MEMORY", "REQUESTS", "CRASHES",
-                              has_sessions ? "SESSIONS" : NULL, has_roles ? "ROLE" : NULL));
+                    json_pack("[ssssssss*s*]", "CPU", "MEMORY", "REQUESTS", "FAILURES", "QUEUE",
+                              "COMPUTE", "CRASHES", has_sessions ? "SESSIONS" : NULL,
+                              has_roles ? "ROLE" : NULL));
     size_t index;
     json_t *each;
     json_array_foreach(programs, index, each) {
@@ -28,12 +30,15 @@ static void print_programs(json_t *overview) {
         plain_text sessions = field_text(json_object_get(each, "sessions"), "count");
         add_program_row(
             table, each,
-            json_pack("[ososs*s*]", json_sprintf("%.2fs", field_number(each, "cpu_seconds")),
+            json_pack("[osooooss*s*]", json_sprintf("%.2fs", field_number(each, "cpu_seconds")),
                       bytes_text(field_number(each, "memory_bytes")).text,
-                      json_sprintf("%.0f", all_requests(each)), field_text(each, "crashes").text,
+                      json_sprintf("%.0f", all_requests(each)),
+                      json_sprintf("%.0f", count_failures(each)),
+                      mean_time(each, NULL, "queue_seconds"),
+                      mean_time(each, NULL, "compute_seconds"), field_text(each, "crashes").text,
                       has_sessions ? sessions.text : NULL, has_roles ? role.text : NULL));
     }
-    print_table(stdout, table, has_sessions ? PROGRAM_SIDES "rrrrr" : PROGRAM_SIDES "rrrr");
+    print_table(stdout, table, has_sessions ? PROGRAM_SIDES "rrrrrrrr" : PROGRAM_SIDES "rrrrrrr");
     json_decref(table);
     json_array_foreach(programs, index, each) {
         print_models(each, "\n");
@@ -43,6 +48,7 @@ static void print_programs(json_t *overview) {
             printf("\n%s: not durable, so a kill loses its latest calls\n",
                    field_text(each, "name").text);
     }
+    print_failure_summaries(stdout, overview, "\n");
 }
 
 static exit_code list(client *server, const options *given) {
@@ -66,7 +72,8 @@ const command ps_command = {
     .name = "ps",
     .usage = "[--json]",
     .summary = "List a server's programs",
-    .details = "",
+    .details = "QUEUE and COMPUTE are the mean times of the requests that have succeeded.\n"
+               "`rota failures` lists more than the latest failure.\n",
     .option_letters = "j",
     .own_options = client_options,
     .run = run,

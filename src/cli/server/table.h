@@ -14,8 +14,14 @@ void add_program_row(json_t *table, json_t *program, json_t *further);
 /* `sides` has a letter for each column: "r" aligns it right, and "l" or none left. */
 void print_table(FILE *stream, json_t *table, const char *sides);
 
-/* Requests that did not succeed, for whatever reason. */
-double unsuccessful_requests(json_t *program);
+/* In characters, as it would be printed. Its first row has all the columns. */
+size_t table_width(json_t *table);
+
+double count_failures(json_t *program); /* of requests and of runs */
 double all_requests(json_t *program);
+
+/* A cell such as "1.5ms": that sum of seconds over the requests that have succeeded since the
+ * description `earlier`, which may be null. */
+json_t *mean_time(json_t *program, json_t *earlier, const char *key);
 
 #endif

@@ -1,7 +1,9 @@
 /* rota top */
+#include "base/checked.h"
 #include "base/stream.h"
 #include "cli/server/client.h"
 #include "cli/server/display.h"
+#include "cli/server/failure_view.h"
 #include "cli/server/table.h"
 #include "service/settings.h"
 
@@ -62,47 +64,108 @@ static json_t *rate_of(const view *self, json_t *program, double (*total)(json_t
     return json_sprintf("%.1f", fmax(total(program) - total(earlier), 0) / seconds);
 }
 
-static void print_view(const view *self, FILE *stream) {
+static json_t *time_of(const view *self, json_t *program, const char *key) {
+    json_t *earlier = find_earlier(self, program);
+    return earlier ? mean_time(program, earlier, key) : json_string("-");
+}
+
+static json_t *make_table(const view *self) {
+    json_t *table = json_array();
+    add_program_row(table, NULL,
+                    json_pack("[sssssssss]", "CPU%", "MEMORY", "REQ/S", "FAIL/S", "STEP/S",
+                              "QUEUED", "QUEUE", "COMPUTE", "CRASHES"));
+    size_t index;
+    json_t *each;
+    json_array_foreach(json_object_get(self->now, "programs"), index, each) {
+        add_program_row(
+            table, each,
+            json_pack("[osooosoos]", rate_of(self, each, cpu_percent_seconds),
+                      bytes_text(field_number(each, "memory_bytes")).text,
+                      rate_of(self, each, all_requests), rate_of(self, each, count_failures),
+                      rate_of(self, each, steps), field_text(each, "queued").text,
+                      time_of(self, each, "queue_seconds"), time_of(self, each, "compute_seconds"),
+                      field_text(each, "crashes").text));
+    }
+    return table;
+}
+
+static void drop_column(json_t *table, char *sides, const char *heading) {
+    size_t column, index;
+    json_t *cell, *row;
+    json_array_foreach(json_array_get(table, 0), column, cell) {
+        if (strcmp(json_string_value(cell), heading) != 0)
+            continue;
+        json_array_foreach(table, index, row) {
+            json_array_remove(row, column);
+        }
+        memmove(sides + column, sides + column + 1, strlen(sides + column));
+        return;
+    }
+}
+
+/* Returns how many columns the terminal has no room for. */
+static size_t print_view(const view *self, FILE *stream) {
+    static const char *const least_needed[] = {"PID",    "BACKEND", "VERSION", "STEP/S", "CRASHES",
+                                               "QUEUED", "MEMORY",  "CPU%",    "QUEUE",  "COMPUTE",
+                                               "FAIL/S", "REQ/S",   "STATE"};
     json_t *server = json_object_get(self->now, "server");
     fprintf(stream, "Rota %s at %s, up %.0f s, connections: %s. q quits.\n%s\n",
             field_text(server, "version").text, field_text(server, "address").text,
             uptime_of(self->now), field_text(server, "connections").text,
             self->failure.status ? make_plain(self->failure.message).text : "");
-    json_t *table = json_array();
-    add_program_row(
-        table, NULL,
-        json_pack("[sssssss]", "CPU%", "MEMORY", "REQ/S", "FAIL/S", "STEP/S", "QUEUED", "CRASHES"));
-    size_t index;
-    json_t *each;
-    json_array_foreach(json_object_get(self->now, "programs"), index, each) {
-        add_program_row(table, each,
-                        json_pack("[osoooss]", rate_of(self, each, cpu_percent_seconds),
-                                  bytes_text(field_number(each, "memory_bytes")).text,
-                                  rate_of(self, each, all_requests),
-                                  rate_of(self, each, unsuccessful_requests),
-                                  rate_of(self, each, steps), field_text(each, "queued").text,
-                                  field_text(each, "crashes").text));
-    }
-    print_table(stream, table, PROGRAM_SIDES "rrrrrrr");
+    json_t *table = make_table(self);
+    char sides[] = PROGRAM_SIDES "rrrrrrrrr";
+    size_t dropped = 0;
+    while (dropped < ROTA_COUNT(least_needed) && table_width(table) > (size_t)COLS)
+        drop_column(table, sides, least_needed[dropped++]);
+    print_table(stream, table, sides);
     json_decref(table);
+    print_failure_summaries(stream, self->now, "\n");
+    return dropped;
+}
+
+static void draw_line(int row, const char *text) {
+    move(row, 0);
+    clrtobot(); /* what a long line wrapped onto this one */
+    addstr(text);
+}
+
+static void add_count(char *text, size_t room, size_t count, const char *noun) {
+    size_t used = strlen(text);
+    if (count > 0)
+        snprintf(text + used, room - used, "%s %zu %s%s", used ? "," : "Hidden:", count, noun,
+                 count == 1 ? "" : "s");
+}
+
+/* On the last line, which may so hide one more. */
+static void draw_notice(const view *self, size_t lines, size_t columns) {
+    size_t programs = json_array_size(json_object_get(self->now, "programs"));
+    size_t shown = (size_t)LINES - 1, table_end = HEADINGS_LINE + 1 + programs;
+    char text[128] = "";
+    add_count(text, sizeof text, rota_min(programs, table_end - rota_min(table_end, shown)),
+              "program");
+    add_count(text, sizeof text, lines - rota_min(lines, rota_max(shown, table_end)),
+              "failure line");
+    add_count(text, sizeof text, columns, "column");
+    draw_line(LINES - 1, text);
+    mvchgat(LINES - 1, 0, -1, A_REVERSE, 0, NULL);
 }
 
 static void draw(const view *self) {
     char *text = NULL;
-    size_t size;
+    size_t size, lines = 0;
     FILE *stream = rota_open_memory_stream(&text, &size);
     if (!stream)
         return;
-    print_view(self, stream);
+    size_t hidden_columns = print_view(self, stream);
     fclose(stream);
     erase();
-    char *rest = text;
-    for (int row = 0; row < LINES && rest; row++) {
-        move(row, 0);
-        clrtobot(); /* what a long line wrapped onto this one */
-        addstr(strsep(&rest, "\n"));
-    }
+    for (char *rest = text, *line; (line = strsep(&rest, "\n")); lines += rest != NULL)
+        if (lines < (size_t)LINES)
+            draw_line((int)lines, line);
     mvchgat(HEADINGS_LINE, 0, -1, A_REVERSE, 0, NULL);
+    if (lines > (size_t)LINES || hidden_columns > 0)
+        draw_notice(self, lines, hidden_columns);
     refresh();
     free(text);
 }
@@ -177,7 +240,8 @@ const command top_command = {
     .name = "top",
     .usage = "[--interval SECONDS]",
     .summary = "Watch a server's programs",
-    .details = "Rates are over the last interval, and a CPU% of 100 is one CPU. q quits.\n",
+    .details = "Rates, and a request's mean QUEUE and COMPUTE, are over the last interval.\n"
+               "A CPU% of 100 is one CPU. q quits.\n",
     .option_letters = "",
     .own_options = own_options,
     .run = run,
