@@ -195,13 +195,18 @@ static const route *find_route(routed *asked, path *given, bool is_admitted) {
     return !strchr(found->pattern, '@') || find_loaded(asked, found, given->version) ? found : NULL;
 }
 
+static void hand_over(const route *to, const routed *asked) {
+    http_accept(asked->http);
+    to->handle(asked);
+}
+
 /* The route is found again, since its program may have gone while the body came. */
 static void handle(http_request *http, void *self) {
     path given;
     routed asked = {self, http, ""};
     const route *found = find_route(&asked, &given, true);
     if (found)
-        found->handle(&asked);
+        hand_over(found, &asked);
 }
 
 /* Routes that anyone may use take no body, so a stranger's is never read. */
@@ -210,9 +215,37 @@ void route_request(http_request *http, void *self) {
     routed asked = {self, http, ""};
     const route *found = find_route(&asked, &given, false);
     if (found && found->level <= FOR_ANYONE)
-        found->handle(&asked);
+        hand_over(found, &asked);
     else if (found)
         http_read_body(http, handle, self);
+}
+
+static failure_cause cause_for(int code, const char *text, const service *in) {
+    switch (code) {
+    case 401:
+    case 403:
+        return CAUSE_DENIED;
+    case 404:
+        return CAUSE_NOT_FOUND;
+    case 413:
+        return CAUSE_TOO_LARGE;
+    case 503:
+        return in->is_stopping                      ? CAUSE_NOT_READY
+               : strcmp(text, "out of memory") == 0 ? CAUSE_OUT_OF_MEMORY
+                                                    : CAUSE_QUEUE_FULL;
+    default:
+        return CAUSE_BAD_REQUEST;
+    }
+}
+
+/* Not the query, which may hold a session's id. */
+void hear_refusal(void *self, const http_request *asked, int code, const char *text) {
+    service *in = ((const router *)self)->service;
+    rota_error told;
+    rota_error_set(&told, ROTA_INVALID, "%s", text);
+    if (http_method(asked) && http_path(asked))
+        rota_error_prefix(&told, "%s %.200s", http_method(asked), http_path(asked));
+    note_refusal(in, cause_for(code, text, in), told.message);
 }
 
 static int code_for(rota_status status) {

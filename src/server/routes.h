@@ -17,6 +17,9 @@ typedef struct router {
 /* An `http_handler`, whose context is the router. */
 void route_request(http_request *asked, void *self);
 
+/* The HTTP server's `on_refusal`, with the same context. */
+void hear_refusal(void *self, const http_request *asked, int code, const char *text);
+
 /* A request whose body has come, and what its path names. `model` is null unless the route needs
  * one that is loaded. Under /v2/models, `name` may be that of any of its entries. */
 typedef struct routed {

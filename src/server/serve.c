@@ -135,6 +135,7 @@ static rota_status start(server *self, rota_error *error) {
                                      .log = log_event},
                       error));
     http_open(&self->http, &self->net, route_request, &self->router);
+    self->http.on_refusal = hear_refusal;
     ROTA_TRY(listen_on_network(&self->router, &self->store, self->url, error));
     ROTA_TRY(listen_locally(&self->router, &self->store, error));
     register_server(self);

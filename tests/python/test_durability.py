@@ -412,6 +412,7 @@ def test_a_full_disk_refuses_calls_says_why_and_heals(cramped, tmp_path, kind):
     status, health = server.ask("GET", "/v2/models/counter/ready")
     assert status != 200 and "space" in health["error"]
     assert "space" in command("ps", "--server", server.url)
+    assert server.program("counter")["failures"]["causes"] == {"storage": 6}
     assert storage_metric(server) == "0"
     assert server.call("halve", x=8)["half"] == 4
 

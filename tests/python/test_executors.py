@@ -4,7 +4,9 @@ import contextlib
 import json
 import os
 import re
+import select
 import signal
+import time
 
 import pytest
 
@@ -508,3 +510,83 @@ def test_the_owner_lists_reads_sets_and_ends_sessions(module):
     }
     assert module.front.must("GET", f"{state}new&format=json") == {"log": [0], "tag": 1}
     assert module.append(1, 2**64 - 1) == 81
+
+
+def times_of(site, name):
+    """Its statistics, and their times in milliseconds. The parts never pass the whole."""
+    (counted,) = site.front.must("GET", f"/v2/models/{name}/stats")["model_stats"]
+    stats = counted["inference_stats"]
+    parts = [stats[each] for each in ("queue", "compute_input", "compute_infer", "compute_output")]
+    assert all(each["count"] == stats["success"]["count"] and each["ns"] > 0 for each in parts)
+    assert sum(each["ns"] for each in parts) <= stats["success"]["ns"]
+    return counted, {key: each["ns"] / 1e6 for key, each in stats.items()}
+
+
+def test_waiting_is_queue_and_steps_are_compute(module):
+    module.load(notes())
+    module.append(1, "s", start=True)
+    with contextlib.ExitStack() as stack:
+        with module.frozen():
+            call = stack.enter_context(module.send("count", {"times": 2, "ms": 20}, "s"))
+            module.front.program("notes")
+            began = time.monotonic()
+            assert module.ask("peek", {"x": 0}, "s", timeout=50_000)[0] == 503
+            waited = 1e3 * (time.monotonic() - began)
+        assert call.getresponse().status == 200
+    _, ms = times_of(module, "notes.count")
+    if module.kind == "pinned":  # this machine sees only the whole trip
+        assert ms["compute_infer"] >= waited + 40
+    else:
+        assert ms["queue"] >= waited - ms["compute_input"] and ms["compute_infer"] >= 40
+    module.stream({"times": 2, "ms": 20}, "s")
+    counted, after = times_of(module, "notes.count")
+    assert after["compute_infer"] >= ms["compute_infer"] + 40 and counted["inference_count"] == 2
+
+
+def test_rows_that_share_a_step_are_charged_for_it_once(module):
+    module.load(notes())
+    xs = {"name": "xs", "datatype": "INT64", "shape": [10, 1, 2], "data": list(range(20))}
+    module.front.must("POST", "/v2/models/notes.scale/infer", {"inputs": [xs]})
+    counted, ms = times_of(module, "notes.scale")
+    steps = {each["batch_size"]: each["compute_infer"] for each in counted["batch_stats"]}
+    assert {rows: each["count"] for rows, each in steps.items()} == {4: 2, 2: 1}
+    assert (counted["inference_count"], counted["execution_count"]) == (10, 3)
+    assert ms["compute_infer"] == sum(each["ns"] for each in steps.values()) / 1e6
+
+
+def test_the_wait_for_an_upgrade_is_queue(module):
+    module.load(notes())
+    module.append(1, "s", start=True)
+    with contextlib.ExitStack() as stack:
+        upgrade = stack.enter_context(contextlib.closing(module.front.connect()))
+        with module.frozen():
+            upgrade.request("PUT", NOTES, notes(version=2), module.front.owner)
+
+            def is_held():
+                """A bad request is answered at once, unless it is held."""
+                with module.send("peek", {}) as probe:
+                    return not select.select([probe.sock], [], [], 0.2)[0]
+
+            until(is_held)
+            call = stack.enter_context(module.send("spell", {"xs": [2]}, "s"))
+            began = time.monotonic()
+            assert is_held()
+            waited = 1e3 * (time.monotonic() - began)
+        assert upgrade.getresponse().status == call.getresponse().status == 200
+    _, ms = times_of(module, "notes.spell")
+    assert ms["queue"] >= waited
+
+
+def test_failures_of_calls_and_of_runs_have_their_causes(site):
+    site.load()
+    assert [site.ask(x, 20)[0] for x in (1, FAIL, CRASH)] == [200, 500, 500]
+    assert site.front.program("log")["failures"]["causes"] == {"kernel_error": 1, "crash": 1}
+    counted, ms = times_of(site, "log")
+    assert counted["inference_stats"]["fail"]["count"] == 2
+    assert ms["compute_infer"] >= 19 and ms["fail"] >= 38  # its clock counts whole milliseconds
+    site.back.must("PUT", f"{PROGRAM}?rate=1000", site.versions[1])
+    site.front.must("PUT", f"{PROGRAM}/inputs", {"x": FAIL, "ms": 0})
+    until(lambda: site.back.program("log")["state"] == "failed")
+    latest = site.back.program("log")["failures"]["recent"][0]
+    assert (latest["run"], latest["cause"], latest["count"]) == (True, "kernel_error", 10)
+    assert 'run-failed program="log" cause="kernel_error"' in site.back.log.read_text()

@@ -68,6 +68,8 @@ static exit_code show(client *server, const options *given) {
 }
 
 static exit_code run(const options *given) {
+    if (given->operand_count > 1)
+        return misuse(&failures_command, "unexpected argument \"%s\"", given->operands[1]);
     return with_client(given, show);
 }
 
@@ -79,5 +81,6 @@ const command failures_command = {
                "request reached no program.\n",
     .option_letters = "j",
     .own_options = client_options,
+    .takes_inputs = true,
     .run = run,
 };
