@@ -61,18 +61,18 @@ failure_cause cause_of(rota_status status) {
     }
 }
 
-static bool is_repeat(const failure *of, const failure *given) {
+static bool is_repeat(const kept_failure *of, const kept_failure *given) {
     return of->cause == given->cause && of->model == given->model && of->is_run == given->is_run &&
            strcmp(of->message, given->message) == 0;
 }
 
 /* The oldest of the cause that has most, so that a flood whose messages differ spares the rest. */
-static failure *choose_to_drop(failure_list *self) {
+static kept_failure *choose_to_drop(failure_list *self) {
     size_t shares[CAUSE_COUNT] = {0};
     for (size_t i = 0; i < KEPT_FAILURES; i++)
         shares[self->kept[i].cause]++;
-    failure *chosen = self->kept;
-    for (failure *each = self->kept; each < self->kept + KEPT_FAILURES; each++)
+    kept_failure *chosen = self->kept;
+    for (kept_failure *each = self->kept; each < self->kept + KEPT_FAILURES; each++)
         if (shares[each->cause] != shares[chosen->cause]
                 ? shares[each->cause] > shares[chosen->cause]
                 : each->order < chosen->order)
@@ -80,25 +80,25 @@ static failure *choose_to_drop(failure_list *self) {
     return chosen;
 }
 
-static failure *keep(failure_list *self, const failure *given) {
-    for (failure *each = self->kept; each < self->kept + self->kept_count; each++)
+static kept_failure *keep(failure_list *self, const kept_failure *given) {
+    for (kept_failure *each = self->kept; each < self->kept + self->kept_count; each++)
         if (is_repeat(each, given))
             return each;
-    failure *place =
+    kept_failure *place =
         self->kept_count < KEPT_FAILURES ? &self->kept[self->kept_count++] : choose_to_drop(self);
     *place = *given;
     return place;
 }
 
 /* No control character is kept, and no session's id, which is all that guards the session. */
-static void copy_message(failure *into, const char *message) {
+static void copy_message(kept_failure *into, const char *message) {
     const char *rest = after_session_id(message);
     snprintf(into->message, sizeof into->message, "%s%s", rest ? "a session" : "",
              rest ? rest : message);
     rota_copy_foreign_text(into->message, sizeof into->message, into->message);
 }
 
-static void log_failure(failure_list *self, const char *program, const failure *given) {
+static void log_failure(failure_list *self, const char *program, const kept_failure *given) {
     bool is_other_model = given->model && strcmp(given->model, program) != 0;
     const log_field fields[] = {{"program", program},
                                 {"model", is_other_model ? given->model : NULL},
@@ -116,12 +116,12 @@ void note_failure(failure_list *self, const char *program, const char *name, fai
                   const char *message) {
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
-    failure given = {cause, name ? name : program, program && !name,
-                     .first_time = (double)now.tv_sec + (double)now.tv_nsec / 1e9};
+    kept_failure given = {cause, name ? name : program, program && !name,
+                          .first_time = (double)now.tv_sec + (double)now.tv_nsec / 1e9};
     copy_message(&given, message);
     pthread_mutex_lock(&self->lock);
     self->counts[cause]++;
-    failure *kept = keep(self, &given);
+    kept_failure *kept = keep(self, &given);
     kept->count++;
     kept->order = ++self->total;
     kept->time = given.first_time;
@@ -174,7 +174,7 @@ void end_log_periods(service *in) {
     }
 }
 
-static json_t *describe_failure(const failure *self, disclosure shown) {
+static json_t *describe_failure(const kept_failure *self, disclosure shown) {
     bool is_shown = shown == ALL_MESSAGES || (shown == OWN_WORDS && !causes[self->cause].may_quote);
     return json_pack("{sf sf sI so? ss ss? sb}", "time", self->time, "first_time", self->first_time,
                      "count", (json_int_t)self->count, "model",
@@ -182,9 +182,9 @@ static json_t *describe_failure(const failure *self, disclosure shown) {
                      "message", is_shown ? self->message : NULL, "run", self->is_run);
 }
 
-static const failure *latest_before(const failure_list *self, uint64_t order) {
-    const failure *latest = NULL;
-    for (const failure *each = self->kept; each < self->kept + self->kept_count; each++)
+static const kept_failure *latest_before(const failure_list *self, uint64_t order) {
+    const kept_failure *latest = NULL;
+    for (const kept_failure *each = self->kept; each < self->kept + self->kept_count; each++)
         if (each->order < order && (!latest || each->order > latest->order))
             latest = each;
     return latest;
@@ -198,7 +198,7 @@ json_t *describe_failures(failure_list *self, size_t most, disclosure shown) {
         if (self->counts[each] > 0)
             json_object_set_new(counts, cause_name(each),
                                 json_integer((json_int_t)self->counts[each]));
-    for (const failure *each = latest_before(self, UINT64_MAX); each && most-- > 0;
+    for (const kept_failure *each = latest_before(self, UINT64_MAX); each && most-- > 0;
          each = latest_before(self, each->order))
         json_array_append_new(recent, describe_failure(each, shown));
     pthread_mutex_unlock(&self->lock);

@@ -34,7 +34,7 @@ failure_cause cause_of(rota_status status);
 const char *cause_name(failure_cause cause);
 
 /* A failure and its repeats. */
-typedef struct failure {
+typedef struct kept_failure {
     failure_cause cause;
     const char *model; /* or null; it outlives the list */
     bool is_run;
@@ -43,14 +43,14 @@ typedef struct failure {
     uint64_t count, order;
     double first_time, time; /* in seconds since 1970 */
     bool is_logged;          /* in this period */
-} failure;
+} kept_failure;
 
 /* Zero it to start, which also suits the lock. Any thread may use it. */
 typedef struct failure_list {
     pthread_mutex_t lock;
     _Atomic uint64_t counts[CAUSE_COUNT];
     uint64_t total;
-    failure kept[KEPT_FAILURES];
+    kept_failure kept[KEPT_FAILURES];
     size_t kept_count;
     unsigned logged[CAUSE_COUNT];  /* in this period */
     uint64_t omitted[CAUSE_COUNT]; /* from the log, and not yet owned up to */

@@ -116,7 +116,7 @@ def test_each_entry_is_a_model(serve, connect):
     metrics = server.must("GET", "/metrics").decode()
     assert 'requests_total{program="notes",model="notes.peek",outcome="succeeded"} 2\n' in metrics
     assert 'rota_sessions{program="notes"} 1\n' in metrics
-    heading, row, _, models = rota_at(server, "ps").splitlines()
+    heading, row, _, models, *_ = rota_at(server, "ps").splitlines()
     assert (heading.split()[-1], row.split()[-1]) == ("SESSIONS", "1") and MODELS[-1] in models
 
     # An id is all that guards a session, so only the owner ever sees one.

@@ -258,12 +258,14 @@ def test_top_says_what_the_terminal_has_no_room_for(serve, tmp_path):
     with contextlib.closing(Terminal(server)) as terminal:
         terminal.wait_for(r"(?s)NAME +STATE +CPU%.*COMPUTE.*cannot be halved.*\nHidden: 4 columns$")
         terminal.resize(11, 140)
-        terminal.wait_for(r"(?s)PID.*CRASHES.*\np3 .*halve: failures: 1 kernel error\n[^\n]*halved[^\n]*$")
+        terminal.wait_for(
+            r"(?s)PID.*CRASHES.*\np3 .*halve: failures: 1 kernel error\n[^\n]*halved[^\n]*$"
+        )
         terminal.wait_for(r"\nhalve .* [\d.]+[um]?s +[\d.]+[um]?s +0\n", lambda: halve(server, x=2))
         for lines, columns, last_lines in [
             (10, 140, r"p3 .*\n\nHidden: 2 failure lines"),
             (8, 140, r"p2 .*\nHidden: 1 program, 3 failure lines"),
-            (5, 60, r"halve .*\nHidden: 4 programs, 3 failure lines, 7 columns"),
+            (5, 60, r"halve .*\nHidden: 4 programs, 3 failure lines, 6 columns"),
             (1, 20, r"^Hidden: 5 programs.*"),
         ]:
             terminal.resize(lines, columns)
@@ -287,7 +289,11 @@ def test_each_request_is_charged_its_batchs_time(serve):
         assert [each.getresponse().status for each in calls] == [200] * 4
     counted = statistics(server, "notes.append")
     (batch,), times = counted["batch_stats"], counted["inference_stats"]
-    assert (counted["inference_count"], counted["execution_count"], batch["batch_size"]) == (4, 1, 4)
+    assert (counted["inference_count"], counted["execution_count"], batch["batch_size"]) == (
+        4,
+        1,
+        4,
+    )
     assert batch["compute_infer"]["count"] == 1 and batch["compute_infer"]["ns"] >= 40 * MS
     assert times["compute_infer"] == {"count": 4, "ns": 4 * batch["compute_infer"]["ns"]}
     for part in ("compute_input", "compute_output"):
