@@ -64,6 +64,10 @@ def test_the_page_on_the_servers_commands(shell):
     shell.replay(blocks("docs/server-commands.md", "console")[0])
 
 
+def test_the_page_on_monitoring(shell):
+    shell.replay(blocks("docs/monitoring.md", "console")[0])
+
+
 def test_the_page_on_export_and_that_on_the_command_line(shell, monkeypatch):
     monkeypatch.chdir(shell.home)
     exec("\n".join(blocks("docs/export.md", "python")), {})
