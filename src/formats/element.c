@@ -44,10 +44,19 @@ element load_element(rota_dtype dtype, const void *from) {
     return (element){value, 0, true};
 }
 
+/* An inexact one gets an odd last bit, so that rounding it again is as good as rounding once. */
+static float round_to_odd(long double value) {
+    float near = (float)value;
+    uint32_t bits;
+    memcpy(&bits, &near, sizeof bits);
+    bool stays = near == value || !isfinite(near) || bits & 1;
+    return stays ? near : nextafterf(near, value > near ? INFINITY : -INFINITY);
+}
+
 static storage encode(element value, rota_dtype dtype) {
     switch (dtype) {
     case ROTA_F16:
-        return (storage){.half = rota_to_f16((float)value.real)};
+        return (storage){.half = rota_to_f16(round_to_odd(value.real))};
     case ROTA_BF16:
         return (storage){.half = rota_to_bf16((float)value.real)};
     case ROTA_F32:

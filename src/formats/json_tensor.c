@@ -2,11 +2,13 @@
 #include "formats/json_tensor.h"
 
 #include "base/tensor.h"
+#include "formats/element.h"
 #include "formats/number_runs.h"
 #include "formats/number_text.h"
 #include "formats/port_shapes.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 
 /* A complex number's parts are elements of their own. */
@@ -73,6 +75,7 @@ typedef struct reader {
     const char *at, *end;
     char *to;
     layout part;
+    bool has_nulls;
     char path[24 * JSON_MAX_RANK]; /* of a failure, as in "[2][0]" */
     rota_error *error;
 } reader;
@@ -100,6 +103,10 @@ static rota_status read_other_part(reader *self, char *to) {
         *to = (char)(first == 't');
         self->at += strlen(first == 't' ? "true" : "false");
         return ROTA_OK;
+    }
+    if (first == 'n' && self->has_nulls && rota_dtype_kind(self->part.dtype) == 'f') {
+        self->at += strlen("null");
+        return store_element((element){NAN}, self->part.dtype, to, self->error);
     }
     if (first != '"' || !is_quoted_number(self->at))
         return rota_fail(self->error, ROTA_INVALID, "expected a number, got %s",
@@ -184,8 +191,10 @@ static rota_status read_list(reader *self, rota_type type) {
     return ROTA_OK;
 }
 
-rota_status read_json_tensor(const json_node *json, rota_tensor tensor, rota_error *error) {
+static rota_status read_tensor(const json_node *json, rota_tensor tensor, bool has_nulls,
+                               rota_error *error) {
     reader self;
+    self.has_nulls = has_nulls;
     self.at = json->text.data;
     self.end = self.at + json->text.size;
     self.to = tensor.data;
@@ -202,6 +211,14 @@ rota_status read_json_tensor(const json_node *json, rota_tensor tensor, rota_err
     if (*self.path)
         rota_error_prefix(error, "at %s", self.path);
     return ROTA_INVALID;
+}
+
+rota_status read_json_tensor(const json_node *json, rota_tensor tensor, rota_error *error) {
+    return read_tensor(json, tensor, false, error);
+}
+
+rota_status read_json_data(const json_node *json, rota_tensor tensor, rota_error *error) {
+    return read_tensor(json, tensor, true, error);
 }
 
 typedef struct writer {

@@ -27,7 +27,7 @@ rota_status refuse_array(const stored_array *self, rota_type wanted, const char 
                      *untyped ? strchr(found.text, '[') : found.text);
 }
 
-static bool converts(rota_dtype from, rota_dtype to) {
+bool is_converted(rota_dtype from, rota_dtype to) {
     if (from == to || from == ROTA_C128)
         return from == to || to == ROTA_C64;
     return (from == ROTA_F64 || from == ROTA_I64 || from == ROTA_U64) && to != ROTA_BOOL;
@@ -59,6 +59,27 @@ static inline void advance(const stored_array *self, cursor *at) {
     }
 }
 
+static bool is_plain_integer(rota_dtype dtype) {
+    return dtype >= ROTA_I8 && dtype <= ROTA_U64;
+}
+
+/* The quick way for the usual integers. False leaves the element to `store_element`. */
+static inline bool copy_integer(rota_dtype from, const char *value, rota_dtype dtype, char *to) {
+    static const struct {
+        int64_t least, most;
+    } ranges[] = {[ROTA_I8] = {INT8_MIN, INT8_MAX},    [ROTA_I16] = {INT16_MIN, INT16_MAX},
+                  [ROTA_I32] = {INT32_MIN, INT32_MAX}, [ROTA_I64] = {INT64_MIN, INT64_MAX},
+                  [ROTA_U8] = {0, UINT8_MAX},          [ROTA_U16] = {0, UINT16_MAX},
+                  [ROTA_U32] = {0, UINT32_MAX},        [ROTA_U64] = {0, INT64_MAX}};
+    int64_t whole = 0;
+    copy_element(&whole, value, from);
+    if (from == ROTA_I32)
+        whole = (int32_t)whole;
+    copy_element(to, &whole, dtype);
+    return whole >= ranges[from].least && whole <= ranges[from].most &&
+           whole >= ranges[dtype].least && whole <= ranges[dtype].most;
+}
+
 static inline rota_status convert_element(rota_dtype from, const char *value, rota_dtype dtype,
                                           char *to, rota_error *error) {
     if (from == ROTA_F64 && dtype == ROTA_F32) { /* the usual case, ten times as fast */
@@ -69,6 +90,8 @@ static inline rota_status convert_element(rota_dtype from, const char *value, ro
         if (!isinf(narrow))
             return ROTA_OK;
     }
+    if (is_plain_integer(from) && is_plain_integer(dtype) && copy_integer(from, value, dtype, to))
+        return ROTA_OK;
     return store_element(load_element(from, value), dtype, to, error);
 }
 
@@ -98,6 +121,11 @@ static rota_status convert(const stored_array *self, rota_dtype from, const char
     return ROTA_OK;
 }
 
+rota_status convert_elements(rota_dtype from, const char *data, rota_tensor tensor,
+                             rota_error *error) {
+    return convert(&(stored_array){0}, from, data, tensor, error);
+}
+
 static rota_status copy_elements(const stored_array *self, rota_tensor tensor, rota_error *error) {
     if (!self->data)
         return self->unpack(self->source, tensor.data, error);
@@ -114,7 +142,7 @@ rota_status load_array(const stored_array *self, rota_tensor tensor, rota_error 
         return read_json_tensor(self->json, tensor, error);
     int64_t dims[JSON_MAX_RANK];
     rota_type type = stored_type(self, tensor.type, dims);
-    if (!rota_same_shape(type, tensor.type) || !converts(type.dtype, tensor.type.dtype))
+    if (!rota_same_shape(type, tensor.type) || !is_converted(type.dtype, tensor.type.dtype))
         return refuse_array(self, tensor.type, rota_type_text(tensor.type).text, error);
     if (type.dtype == tensor.type.dtype && type.dtype != ROTA_BOOL && !self->is_swapped &&
         !self->is_column_major)

@@ -31,6 +31,14 @@ rota_type stored_type(const stored_array *self, rota_type wanted, int64_t dims[J
  * numbers and NumPy's 64-bit defaults are converted. Nothing is unpacked unless both fit. */
 rota_status load_array(const stored_array *self, rota_tensor tensor, rota_error *error);
 
+/* That rule, for two element types. */
+bool is_converted(rota_dtype from, rota_dtype to);
+
+/* Fills the tensor from row-major elements of any type, as `store_element` takes each. `data` need
+ * not be aligned. */
+rota_status convert_elements(rota_dtype from, const char *data, rota_tensor tensor,
+                             rota_error *error);
+
 /* Fails, and names both types, as `load_array` does for an array that does not fit. */
 rota_status refuse_array(const stored_array *self, rota_type wanted, const char *wanted_text,
                          rota_error *error);

@@ -3,6 +3,7 @@
 #ifndef ROTA_INFERENCE_DATATYPE_H
 #define ROTA_INFERENCE_DATATYPE_H
 
+#include "program/file.h"
 #include "program/program.h"
 
 #include <jansson.h>
@@ -16,6 +17,11 @@ typedef struct wire_type {
     uint32_t rank;
     int64_t dims[ROTA_MAX_RANK + 2];
 } wire_type;
+
+/* The type that goes on the wire for one of Rota's, and the protocol's name for the former. */
+rota_dtype wire_dtype(rota_dtype dtype);
+const char *wire_name(rota_dtype dtype);
+rota_dtype dtype_of_wire_name(rota_bytes name); /* or 0 */
 
 wire_type to_wire(rota_type type, int64_t rows);
 

@@ -1,5 +1,5 @@
-/* The JSON bodies of the Open Inference Protocol, and of Triton's "generate": a request read
- * against an entry's ports, and the response to it. It knows no socket. */
+/* A request of the Open Inference Protocol, read against an entry's ports, and the response to it.
+ * given.h has the rules for any transport, and HTTP's bodies are here. It knows no socket. */
 #ifndef ROTA_INFERENCE_INFERENCE_H
 #define ROTA_INFERENCE_INFERENCE_H
 
@@ -18,7 +18,8 @@
 
 typedef struct requested_output {
     size_t port;
-    bool is_binary;
+    size_t class_count; /* of each row */
+    bool is_binary, is_classified;
 } requested_output;
 
 /* Triton's, as they came. The id is the text if that is not empty, and otherwise the number. */
@@ -32,11 +33,14 @@ typedef struct inference {
     /* Set these, and zero the rest. */
     const rota_entry *entry;
     size_t most_rows, most_bytes;
+    size_t most_unpacked; /* the bytes of a .npz body's arrays */
+    bool is_all_binary;   /* the transport has no JSON */
 
     int64_t axis; /* the leading one's length, or NO_ROWS */
     size_t rows;
     rota_sizes sizes;
-    bool is_plain;  /* it came as "generate" has it: an object of nested lists by name */
+    bool is_plain; /* it came as "generate" has it: an object of nested lists by name */
+    bool prefers_binary;
     const char *id; /* or null */
     int32_t priority;
     uint64_t timeout_ns;
@@ -66,6 +70,9 @@ static inline size_t true_size_in(const inference *self, const rota_buffer *port
 rota_status inference_read(inference *self, rota_bytes body, const char *header_length,
                            bool may_be_plain, rota_error *error);
 
+/* The work of `inference_read`, in bytes of JSON that would take as long. */
+size_t inference_body_size(rota_bytes body, const char *header_length);
+
 /* Instead of reading: makes room for one row of every output, at `sizes`. */
 rota_status inference_request_all(inference *self, bool is_binary, rota_error *error);
 
@@ -84,6 +91,26 @@ typedef struct response_labels {
     bool is_provisional;
     const rota_frame_info *frame; /* or null */
 } response_labels;
+
+/* The length of the outputs' leading axis, or NO_ROWS. */
+static inline int64_t response_axis(const inference *self, const response_labels *labels) {
+    return labels->is_one_row && self->axis != NO_ROWS ? 1 : self->axis;
+}
+
+typedef struct response_output {
+    const char *name;
+    wire_type type;   /* its `dtype` is 0 for BYTES */
+    rota_bytes bytes; /* little-endian. Each element of BYTES follows its length, in 4 bytes. */
+} response_output;
+
+/* One of the `requested_count` outputs. A classification is appended to `classes`, so its bytes
+ * last until that next grows; check `classes->has_failed` afterwards. */
+void inference_output(const inference *self, const response_labels *labels, size_t index,
+                      buffer *classes, response_output *output);
+
+/* Its tensor, even if it is classified. */
+rota_bytes inference_output_bytes(const inference *self, const response_labels *labels,
+                                  size_t index);
 
 /* Appends the response. Returns the length of its JSON if binary tensors follow that, or else 0. */
 size_t inference_write(const inference *self, const response_labels *labels, buffer *to);

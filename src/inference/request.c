@@ -1,341 +1,184 @@
-#include "base/checked.h"
-#include "base/tensor.h"
-#include "inference/parsing.h"
+/* The rules for a request as a whole: its ports by name, its rows and sizes, and its limits. */
+#include "formats/port_names.h"
+#include "inference/rules.h"
 
-#include <ctype.h>
-#include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 
-/* The arguments of a "%.*s" for text from the client. */
-#define SHOWN(bytes) (int)rota_min((bytes).size, 100), (bytes).data
+enum {
+    CLASS_BYTES = 48 /* about what one takes, while it is found and in the response */
+};
 
-static rota_status sort_names(parsing *self, const rota_buffers *ports, port_names *sorted) {
+static rota_status sort_names(inference *self, const rota_buffers *ports, port_names *sorted,
+                              rota_error *error) {
     port_name *room;
-    KEEP(self, room, ports->count);
+    KEEP(self, room, ports->count, error);
     *sorted = sort_port_names(ports, room);
     return ROTA_OK;
 }
 
-static rota_status find_port(parsing *self, const rota_buffers *ports, port_names sorted,
-                             const char *what, rota_bytes name, size_t *index) {
+/* `*index` comes as the name's place in the request, which is most often the port's too. The names
+ * are sorted only once it is not. */
+static rota_status find_port(inference *self, const rota_buffers *ports, port_names *sorted,
+                             const char *what, rota_bytes name, size_t *index, rota_error *error) {
+    if (*index < ports->count && is_text(name, ports->items[*index].port.name))
+        return ROTA_OK;
     if (!name.data)
-        return refuse(self, "each %s needs a \"name\"", what);
-    if ((*index = find_port_name(sorted, name.data, name.size)) != NO_PORT)
+        return refuse(error, "each %s needs a \"name\"", what);
+    if (!sorted->sorted)
+        ROTA_TRY(sort_names(self, ports, sorted, error));
+    if (!memchr(name.data, 0, name.size) &&
+        (*index = find_port_name(*sorted, name.data, name.size)) != NO_PORT)
         return ROTA_OK;
     char names[256] = "none";
     for (size_t i = 0, used = 0; i < ports->count && used < sizeof names; i++)
         used += (size_t)snprintf(names + used, sizeof names - used, "%s%s", i ? ", " : "",
                                  ports->items[i].port.name);
-    return refuse(self, "no %s is named \"%.*s\" (%ss: %s)", what, SHOWN(name), what, names);
+    return refuse(error, "no %s is named \"%.*s\" (%ss: %s)", what, SHOWN(name), what, names);
 }
 
-/* Once the number of rows and the sizes are known, and before any memory is taken for them. */
-static rota_status set_rows(parsing *self, int64_t axis) {
-    inference *request = self->request;
-    request->axis = axis;
-    request->rows = axis == NO_ROWS ? 1 : (size_t)axis;
-    if (request->rows > request->most_rows)
-        return rota_fail(self->error, ROTA_LIMIT, "%zu rows is past the program's queue of %zu",
-                         request->rows, request->most_rows);
+/* Until an input is filled, its pointer only marks it as given. */
+static rota_status match_inputs(inference *self, const given_request *given, rota_error *error) {
+    const rota_buffers *ports = &self->entry->inputs;
+    port_names sorted = {0};
+    KEEP(self, self->inputs, ports->count, error);
+    for (size_t i = 0; i < given->input_count; i++) {
+        given_input *each = &given->inputs[i];
+        each->port = i;
+        ROTA_TRY(find_port(self, ports, &sorted, "input", each->name, &each->port, error));
+        if (self->inputs[each->port])
+            return refuse(error, "input \"%s\": it is given twice",
+                          ports->items[each->port].port.name);
+        self->inputs[each->port] = (char *)each;
+    }
+    for (size_t i = 0; i < ports->count; i++)
+        if (!self->inputs[i])
+            return refuse(error, "input \"%s\" is missing", ports->items[i].port.name);
+    return ROTA_OK;
+}
+
+/* What the inputs so far have shown. One row may come with an axis in some, and none in others. */
+typedef struct rows_seen {
+    int64_t rows; /* or NO_ROWS before the first */
+    bool has_axis, lacks_axis;
+} rows_seen;
+
+/* `row` gets the type that one row claims to have. */
+static rota_status measure_input(const rota_entry *entry, given_input *given, rows_seen *seen,
+                                 rota_type *row, rota_error *error) {
+    const rota_port *port = &entry->inputs.items[given->port].port;
+    if (given->form == IN_JSON_VALUE) {
+        seen->lacks_axis = true;
+        return entry->size_count ? json_port_type(given->json, port, given->dims, row, error)
+                                 : ROTA_OK;
+    }
+    shape_reading reading;
+    ROTA_TRY(read_shape(entry, port, given, &reading, error));
+    *row = (rota_type){port->type.dtype, port->type.rank, given->dims + reading.start};
+    int64_t rows = reading.axis == NO_ROWS ? 1 : reading.axis;
+    if (seen->rows != NO_ROWS && seen->rows != rows)
+        return refuse(error, "its leading axis differs from that of the input before it");
+    seen->rows = rows;
+    seen->lacks_axis |= reading.axis == NO_ROWS;
+    /* A scalar comes as [1] from clients that have no other shape for one. */
+    seen->has_axis |= reading.axis != NO_ROWS && given->rank > 1;
+    return ROTA_OK;
+}
+
+static rota_status find_rows_and_sizes(inference *self, const given_request *given,
+                                       rota_error *error) {
+    const rota_entry *entry = self->entry;
+    rota_tensor *claimed = NULL;
+    if (entry->size_count > 0)
+        KEEP(self, claimed, entry->inputs.count, error);
+    rows_seen seen = {NO_ROWS};
+    for (size_t i = 0; i < given->input_count; i++) {
+        given_input *each = &given->inputs[i];
+        ROTA_TRY_IN(measure_input(entry, each, &seen,
+                                  claimed ? &claimed[each->port].type : &(rota_type){0}, error),
+                    error, "input \"%s\"", entry->inputs.items[each->port].port.name);
+    }
+    self->axis = seen.lacks_axis && !seen.has_axis ? NO_ROWS : seen.rows;
+    return claimed ? rota_find_sizes(entry, claimed, entry->inputs.count, &self->sizes, error)
+                   : ROTA_OK;
+}
+
+/* Before any memory is taken for them. */
+static rota_status add_bytes(inference *self, size_t of_a_row, rota_error *error) {
+    size_t more = rota_mul_capped(of_a_row, self->rows);
+    if (more > MAX_REQUEST_BYTES - self->bytes)
+        return rota_fail(error, ROTA_LIMIT, "the inputs and outputs are past the limit of 2 GiB");
+    self->bytes += more;
+    if (self->bytes > self->most_bytes)
+        return rota_fail(error, ROTA_FULL, "the server has 2 GiB of requests in flight");
+    return ROTA_OK;
+}
+
+static rota_status count_rows(inference *self, rota_error *error) {
+    self->rows = self->axis == NO_ROWS ? 1 : (size_t)self->axis;
+    if (self->rows > self->most_rows)
+        return rota_fail(error, ROTA_LIMIT, "%zu rows is past the program's queue of %zu",
+                         self->rows, self->most_rows);
     size_t row = 0;
     for (size_t i = 0; i < self->entry->inputs.count; i++)
-        row += true_size_in(self->request, &self->entry->inputs.items[i]);
+        row += true_size_in(self, &self->entry->inputs.items[i]);
     for (size_t i = 0; i < self->entry->outputs.count; i++)
-        row += true_size_in(self->request, &self->entry->outputs.items[i]);
-    request->bytes = rota_mul_capped(row, request->rows);
-    if (request->bytes > MAX_REQUEST_BYTES)
-        return rota_fail(self->error, ROTA_LIMIT,
-                         "the inputs and outputs are past the limit of 2 GiB");
-    if (request->bytes > request->most_bytes)
-        return rota_fail(self->error, ROTA_FULL, "the server has 2 GiB of requests in flight");
-    return ROTA_OK;
+        row += true_size_in(self, &self->entry->outputs.items[i]);
+    return add_bytes(self, row, error);
 }
 
-static rota_status refuse_shape(parsing *self, const rota_buffer *port, const json_node *shape) {
-    wire_type declared = declared_wire(&port->port, self->entry->is_batched ? ANY_ROWS : NO_ROWS);
-    char given[128] = "null";
-    size_t used = 0;
-    for (size_t i = 0; shape && i < shape->text.size && used < sizeof given - 1; i++)
-        if ((unsigned char)shape->text.data[i] > ' ') {
-            given[used++] = shape->text.data[i];
-            given[used] = '\0';
-        }
-    return refuse(self, "expected the shape %s, got %s",
-                  strchr(rota_type_text(wire_tensor_type(&declared)).text, '['),
-                  used < sizeof given - 1 ? given : "a long one");
-}
-
-static bool read_shape(const json_node *shape, int64_t dims[JSON_MAX_RANK], int64_t *rank) {
-    *rank = node_is(shape, '[') ? (int64_t)shape->count : INT64_MAX;
-    return *rank <= JSON_MAX_RANK &&
-           read_json_tensor(shape, (rota_tensor){{ROTA_I64, 1, rank}, dims}, NULL) == ROTA_OK;
-}
-
-/* A batched entry takes a request without the leading axis too, and a scalar may come as [1]. */
-static rota_status check_shape(parsing *self, const json_node *shape, const rota_buffer *port,
-                               bool is_first, wire_type *wire) {
-    int64_t dims[JSON_MAX_RANK] = {0}, true_dims[ROTA_MAX_RANK], rank;
-    rota_type type = true_type_in(self->request, port, true_dims);
-    *wire = to_wire(type, NO_ROWS);
-    if (!read_shape(shape, dims, &rank))
-        return refuse_shape(self, port, shape);
-    bool has_axis = self->entry->is_batched && rank > wire->rank && dims[0] >= 0;
-    int64_t axis = has_axis ? dims[0] : NO_ROWS;
-    *wire = to_wire(type, axis);
-    if (type.rank == 0 && rank == wire->rank + 1)
-        wire->dims[wire->rank++] = 1;
-    if (!rota_same_shape((rota_type){ROTA_I64, (uint32_t)rank, dims}, wire_tensor_type(wire)))
-        return refuse_shape(self, port, shape);
-    if (is_first)
-        return set_rows(self, axis);
-    if (axis != self->request->axis)
-        return refuse(self, "its leading axis differs from that of the input before it");
-    return ROTA_OK;
-}
-
-static rota_status take_binary(parsing *self, const json_node *parameters, size_t size,
-                               rota_dtype dtype, char **data) {
-    uint64_t given;
-    ROTA_TRY(read_count(self, parameters, "binary_data_size", &given));
-    if (given != size)
-        return refuse(self, "its shape needs %zu bytes, but binary_data_size is %" PRIu64, size,
-                      given);
-    if (size > self->binary.size)
-        return refuse(self, "it needs %zu bytes, and only %zu follow the JSON", size,
-                      self->binary.size);
-    *data = (char *)self->binary.data;
-    self->binary = (rota_bytes){self->binary.data + size, self->binary.size - size};
-    for (size_t i = 0; dtype == ROTA_BOOL && i < size; i++)
-        (*data)[i] = (char)((*data)[i] != 0);
-    return ROTA_OK;
-}
-
-static rota_status read_tensor(parsing *self, const json_node *json, rota_type type, char **data) {
-    KEEP(self, *data, rota_type_size(type));
-    self->data_bytes += node_is(json, '[') ? json->text.size : 0;
-    return read_json_tensor(json, (rota_tensor){type, *data}, self->error);
-}
-
-/* The list is flat, or nested as the shape is. */
-static rota_status read_data(parsing *self, const json_node *list, rota_type type, char **data) {
-    if (type.rank > 1 && *rota_json_skip_spaces(list->text.data + 1) == '[')
-        return read_tensor(self, list, type, data);
-    int64_t count = (int64_t)rota_type_count(type);
-    if (list->count != (size_t)count)
-        return refuse(self, "expected a list of %" PRId64 ", got one of %zu", count, list->count);
-    return read_tensor(self, list, (rota_type){type.dtype, 1, &count}, data);
-}
-
-static rota_status read_input(parsing *self, const json_node *input, bool is_first, size_t index) {
-    const rota_buffer *port = &self->entry->inputs.items[index];
-    char **data = &self->request->inputs[index];
-    wire_type wire;
-    if (*data)
-        return refuse(self, "it is given twice");
-    ROTA_TRY(check_shape(self, node_get(input, "shape"), port, is_first, &wire));
-    rota_bytes datatype = node_string(node_get(input, "datatype"));
-    if (!datatype.data)
-        datatype = (rota_bytes){"none", 4};
-    if (!is_text(datatype, wire.name))
-        return refuse(self, "expected the datatype %s, got %.*s", wire.name, SHOWN(datatype));
-    const json_node *parameters = node_get(input, "parameters");
-    const json_node *list = node_get(input, "data");
-    bool is_binary = node_get(parameters, "binary_data_size");
-    if (is_binary ? list != NULL : !node_is(list, '['))
-        return refuse(self, "it needs either a list of \"data\", or a binary_data_size");
-    if (is_binary)
-        return take_binary(self, parameters,
-                           true_size_in(self->request, port) * self->request->rows, wire.dtype,
-                           data);
-    return read_data(self, list, wire_tensor_type(&wire), data);
-}
-
-static rota_status read_inputs(parsing *self, const json_node *list) {
-    const rota_buffers *ports = &self->entry->inputs;
-    if (!node_is(list, '[') && (list || ports->count > 0))
-        return refuse(self, "the body needs a list of \"inputs\"");
-    const json_node *input = list ? list->first : NULL;
-    for (size_t place = 0; list && place < list->count; place++, input = input->next) {
-        size_t index;
-        ROTA_TRY(find_port(self, ports, self->input_names, "input",
-                           node_string(node_get(input, "name")), &index));
-        ROTA_TRY_IN(read_input(self, input, place == 0, index), self->error, "input \"%s\"",
-                    ports->items[index].port.name);
-    }
-    return ports->count == 0 ? set_rows(self, NO_ROWS) : ROTA_OK;
-}
-
-static bool is_own_field(const parsing *self, const json_node *member) {
-    return (is_text(member->key, "id") || is_text(member->key, "parameters")) &&
-           find_port_name(self->input_names, member->key.data, member->key.size) == NO_PORT;
-}
-
-static rota_status read_plain_inputs(parsing *self, const json_node *body) {
-    const rota_buffers *ports = &self->entry->inputs;
-    ROTA_TRY(set_rows(self, NO_ROWS));
-    for (const json_node *each = body->first; each; each = each->next) {
-        if (is_own_field(self, each))
-            continue;
-        size_t index;
-        ROTA_TRY(find_port(self, ports, self->input_names, "input", each->key, &index));
-        int64_t dims[ROTA_MAX_RANK];
-        rota_type type = true_type_in(self->request, &ports->items[index], dims);
-        ROTA_TRY_IN(read_tensor(self, each, type, &self->request->inputs[index]), self->error,
-                    "input \"%s\"", ports->items[index].port.name);
-    }
-    return ROTA_OK;
-}
-
-/* The type that one row of a varying input claims to have. */
-static rota_status find_claimed_type(parsing *self, const json_node *input, const rota_buffer *port,
-                                     rota_type *type) {
-    int64_t *dims, rank;
-    KEEP(self, dims, JSON_MAX_RANK);
-    if (self->request->is_plain)
-        return json_port_type(input, &port->port, dims, type, self->error);
-    const json_node *shape = node_get(input, "shape");
-    int64_t extra = read_shape(shape, dims, &rank) ? rank - to_wire(*type, NO_ROWS).rank : -1;
-    if (extra < 0 || extra > self->entry->is_batched)
-        return refuse_shape(self, port, shape);
-    type->dims = dims + extra;
-    return ROTA_OK;
-}
-
-/* A first pass over the inputs, since the sizes decide how much memory each may take. */
-static rota_status find_sizes(parsing *self, const json_node *first) {
-    inference *request = self->request;
-    const rota_buffers *ports = &self->entry->inputs;
-    rota_tensor *claimed;
-    bool *is_given;
-    KEEP(self, claimed, ports->count);
-    KEEP(self, is_given, ports->count);
-    for (const json_node *each = first; each; each = each->next) {
-        if (request->is_plain && is_own_field(self, each))
-            continue;
-        size_t index;
-        rota_bytes name = request->is_plain ? each->key : node_string(node_get(each, "name"));
-        ROTA_TRY(find_port(self, ports, self->input_names, "input", name, &index));
-        const rota_buffer *port = &ports->items[index];
-        is_given[index] = true;
-        claimed[index].type = port->port.type;
-        if (port->axes)
-            ROTA_TRY_IN(find_claimed_type(self, each, port, &claimed[index].type), self->error,
-                        "input \"%s\"", port->port.name);
-    }
-    for (size_t i = 0; i < ports->count; i++)
-        if (!is_given[i])
-            return refuse(self, "input \"%s\" is missing", ports->items[i].port.name);
-    return rota_find_sizes(self->entry, claimed, ports->count, &request->sizes, self->error);
-}
-
-static rota_status read_outputs(parsing *self, const json_node *list) {
+static rota_status request_output(inference *self, const given_output *given, port_names *sorted,
+                                  requested_output *into, rota_error *error) {
     const rota_buffers *ports = &self->entry->outputs;
-    port_names names;
-    ROTA_TRY(sort_names(self, ports, &names));
-    const json_node *output = list->first;
-    for (size_t i = 0; i < list->count; i++, output = output->next) {
-        requested_output *into = &self->request->requested[i];
-        ROTA_TRY(find_port(self, ports, names, "output", node_string(node_get(output, "name")),
-                           &into->port));
-        const json_node *parameters = node_get(output, "parameters");
-        if (node_get(parameters, "binary_data"))
-            into->is_binary = is_true(parameters, "binary_data");
-        if (node_get(parameters, "classification") || node_get(parameters, "shared_memory_region"))
-            return refuse(self, "classification and shared memory are not supported");
-    }
-    return ROTA_OK;
+    ROTA_TRY(find_port(self, ports, sorted, "output", given->name, &into->port, error));
+    into->is_binary =
+        self->is_all_binary || given->is_binary || (into->is_binary && !given->is_json);
+    if (given->class_count == 0)
+        return ROTA_OK;
+    const rota_buffer *port = &ports->items[into->port];
+    ROTA_TRY(check_can_classify(&port->port, error));
+    size_t elements = true_size_in(self, port) / rota_dtype_size(port->port.type.dtype);
+    into->is_classified = true;
+    into->class_count = rota_min(given->class_count, elements);
+    return add_bytes(self, into->class_count * CLASS_BYTES, error);
 }
 
-static rota_status choose_outputs(parsing *self, const json_node *list, bool is_binary) {
-    inference *request = self->request;
+static rota_status choose_outputs(inference *self, const given_request *given, rota_error *error) {
     const rota_buffers *ports = &self->entry->outputs;
-    if (list && (!node_is(list, '[') || list->count > ports->count))
-        return refuse(self, "\"outputs\" must be a list of at most the program's %zu",
+    if (given->output_count > ports->count)
+        return refuse(error, "\"outputs\" must be a list of at most the program's %zu",
                       ports->count);
-    request->requested_count = list && list->count ? list->count : ports->count;
-    KEEP(self, request->requested, request->requested_count);
-    KEEP(self, request->outputs, ports->count);
-    for (size_t i = 0; i < request->requested_count; i++)
-        request->requested[i] = (requested_output){i, is_binary};
-    if (list)
-        ROTA_TRY(read_outputs(self, list));
+    self->requested_count = given->output_count ? given->output_count : ports->count;
+    KEEP(self, self->requested, self->requested_count, error);
+    KEEP(self, self->outputs, ports->count, error);
+    for (size_t i = 0; i < self->requested_count; i++)
+        self->requested[i] = (requested_output){
+            i, .is_binary = self->is_all_binary || (self->prefers_binary && !self->is_plain)};
+    port_names sorted = {0};
+    for (size_t i = 0; i < given->output_count; i++)
+        ROTA_TRY(request_output(self, &given->outputs[i], &sorted, &self->requested[i], error));
     for (size_t i = 0; i < ports->count; i++)
-        KEEP(self, request->outputs[i],
-             true_size_in(self->request, &ports->items[i]) * request->rows);
+        KEEP(self, self->outputs[i], true_size_in(self, &ports->items[i]) * self->rows, error);
     return ROTA_OK;
 }
 
-static rota_status read_json(parsing *self, const json_outline *outline, bool may_be_plain) {
-    inference *request = self->request;
-    const rota_buffers *ports = &self->entry->inputs;
-    const json_node *body = outline->root;
-    if (!node_is(body, '{'))
-        return refuse(self, "the body must be a JSON object");
-    const json_node *inputs = node_get(body, "inputs");
-    bool lists_objects = node_is(inputs, '[') && inputs->first;
-    request->is_plain = may_be_plain && !lists_objects && (ports->count > 0 || !inputs);
-    KEEP(self, request->inputs, ports->count);
-    ROTA_TRY(sort_names(self, ports, &self->input_names));
-    ROTA_TRY(read_request_parameters(self, body));
-    if (self->entry->size_count > 0)
-        ROTA_TRY(find_sizes(self, request->is_plain ? body->first
-                                  : lists_objects   ? inputs->first
-                                                    : NULL));
-    ROTA_TRY(request->is_plain ? read_plain_inputs(self, body) : read_inputs(self, inputs));
-    ROTA_TRY(outline_check_size(outline, self->data_bytes));
-    for (size_t i = 0; i < ports->count; i++)
-        if (!request->inputs[i])
-            return refuse(self, "input \"%s\" is missing", ports->items[i].port.name);
-    if (self->binary.size > 0)
-        return refuse(self, "%zu bytes after the JSON belong to no input", self->binary.size);
-    if (request->is_plain)
-        return choose_outputs(self, NULL, false);
-    return choose_outputs(self, node_get(body, "outputs"),
-                          is_true(node_get(body, "parameters"), "binary_data_output"));
-}
-
-static rota_status split_body(parsing *self, rota_bytes body, const char *header_length) {
-    char *end = NULL;
-    size_t length = header_length ? strtoull(header_length, &end, 10) : body.size;
-    if (header_length && (!isdigit((unsigned char)*header_length) || *end || length > body.size))
-        return refuse(self,
-                      "Inference-Header-Content-Length must be from 0 to the body's %zu bytes",
-                      body.size);
-    self->binary = (rota_bytes){body.data + length, body.size - length};
-    return ROTA_OK;
-}
-
-/* The outline needs a 0 after the JSON, where binary data may begin. */
-static rota_status outline_body(const parsing *self, rota_bytes body, json_outline *outline) {
-    if (self->binary.size == 0)
-        return outline_read(outline, body, self->error);
-    char *end = (char *)self->binary.data;
-    char saved = *end;
-    *end = '\0';
-    rota_status status =
-        outline_read(outline, (rota_bytes){body.data, body.size - self->binary.size}, self->error);
-    *end = saved;
-    return status;
-}
-
-rota_status inference_read(inference *self, rota_bytes body, const char *header_length,
-                           bool may_be_plain, rota_error *error) {
-    parsing reader = {self, self->entry, .error = error};
-    body.data = body.size ? body.data : "";
-    ROTA_TRY(split_body(&reader, body, header_length));
-    json_outline outline = {MAX_JSON_DEPTH, MAX_JSON_BYTES};
-    rota_status status = outline_body(&reader, body, &outline);
-    if (status == ROTA_OK)
-        status = read_json(&reader, &outline, may_be_plain);
-    outline_free(&outline);
-    return status;
+rota_status inference_apply(inference *self, const given_request *given, rota_error *error) {
+    ROTA_TRY(check_parameters(self, error));
+    if (given->id.data)
+        ROTA_TRY(keep_text(self, given->id, &self->id, error));
+    ROTA_TRY(match_inputs(self, given, error));
+    ROTA_TRY(find_rows_and_sizes(self, given, error));
+    ROTA_TRY(count_rows(self, error));
+    for (size_t i = 0; i < given->input_count; i++)
+        ROTA_TRY_IN(fill_input(self, &given->inputs[i], error), error, "input \"%s\"",
+                    self->entry->inputs.items[given->inputs[i].port].port.name);
+    return choose_outputs(self, given, error);
 }
 
 rota_status inference_request_all(inference *self, bool is_binary, rota_error *error) {
-    parsing reader = {self, self->entry, .error = error};
-    ROTA_TRY(set_rows(&reader, NO_ROWS));
-    return choose_outputs(&reader, NULL, is_binary);
+    self->axis = NO_ROWS;
+    self->prefers_binary = is_binary;
+    ROTA_TRY(count_rows(self, error));
+    return choose_outputs(self, &(given_request){0}, error);
 }
 
 void inference_free(inference *self) {

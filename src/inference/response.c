@@ -1,3 +1,4 @@
+/* A response as JSON, which tensors may follow as bytes. */
 #include "formats/json_tensor.h"
 #include "inference/inference.h"
 
@@ -9,13 +10,6 @@ static void add_string(buffer *to, const char *before, const char *text) {
 static void add_count(buffer *to, const char *before, uint64_t count) {
     buffer_add_text(to, before);
     write_json_tensor(to, (rota_tensor){{ROTA_U64}, &count}, false);
-}
-
-static rota_bytes bytes_of(const inference *self, const response_labels *labels, size_t index) {
-    size_t size = true_size_in(self, &self->entry->outputs.items[index]);
-    if (labels->is_one_row)
-        return (rota_bytes){self->outputs[index] + labels->row * size, size};
-    return (rota_bytes){self->outputs[index], size * self->rows};
 }
 
 static void add_parameters(const response_labels *labels, buffer *to) {
@@ -40,67 +34,101 @@ static void add_parameters(const response_labels *labels, buffer *to) {
 }
 
 static void add_plain_outputs(const inference *self, const response_labels *labels, buffer *to) {
+    bool has_rows = self->axis != NO_ROWS && !labels->is_one_row;
     for (size_t i = 0; i < self->requested_count; i++) {
-        size_t index = self->requested[i].port;
-        const rota_buffer *port = &self->entry->outputs.items[index];
-        int64_t dims[ROTA_MAX_RANK];
-        void *data = (void *)bytes_of(self, labels, index).data;
+        const rota_buffer *port = &self->entry->outputs.items[self->requested[i].port];
+        int64_t dims[1 + ROTA_MAX_RANK];
+        rota_type type = true_type_in(self, port, dims + 1);
+        if (has_rows) {
+            for (uint32_t axis = 0; axis < type.rank; axis++)
+                dims[1 + axis] = type.dims[axis];
+            dims[0] = self->axis;
+            type = (rota_type){type.dtype, type.rank + 1, dims};
+        }
         add_string(to, ",", port->port.name);
         buffer_add_text(to, ":");
-        write_json_tensor(to, (rota_tensor){true_type_in(self, port, dims), data}, true);
+        write_json_tensor(
+            to, (rota_tensor){type, (void *)inference_output_bytes(self, labels, i).data}, true);
     }
 }
 
-static void add_output(const inference *self, const rota_buffer *port, int64_t axis,
-                       rota_bytes bytes, bool is_binary, buffer *to) {
-    int64_t dims[ROTA_MAX_RANK];
-    wire_type wire = to_wire(true_type_in(self, port, dims), axis);
-    int64_t rank = wire.rank;
-    int64_t count = (int64_t)rota_type_count(wire_tensor_type(&wire));
-    add_string(to, "{\"name\":", port->port.name);
-    add_string(to, ",\"datatype\":", wire.name);
-    buffer_add_text(to, ",\"shape\":");
-    write_json_tensor(to, (rota_tensor){{ROTA_I64, 1, &rank}, wire.dims}, false);
-    if (is_binary) {
-        add_count(to, ",\"parameters\":{\"binary_data_size\":", bytes.size);
-        buffer_add_text(to, "}");
-    } else {
-        buffer_add_text(to, ",\"data\":");
-        write_json_tensor(to, (rota_tensor){{wire.dtype, 1, &count}, (void *)bytes.data}, false);
+/* Takes the first element off a tensor of BYTES. */
+static rota_bytes take_element(const char **at) {
+    uint32_t size;
+    memcpy(&size, *at, sizeof size);
+    *at += sizeof size + size;
+    return (rota_bytes){*at - size, size};
+}
+
+/* They hold nothing that needs an escape. */
+static void add_class_list(rota_bytes classes, buffer *to) {
+    buffer_add_text(to, "[");
+    for (const char *at = classes.data; at < classes.data + classes.size;) {
+        buffer_add_text(to, at == classes.data ? "\"" : ",\"");
+        rota_bytes text = take_element(&at);
+        buffer_add(to, text.data, text.size);
+        buffer_add_text(to, "\"");
     }
+    buffer_add_text(to, "]");
+}
+
+static void add_output(response_output *output, bool is_binary, buffer *to) {
+    wire_type *wire = &output->type;
+    int64_t rank = wire->rank;
+    add_string(to, "{\"name\":", output->name);
+    add_string(to, ",\"datatype\":", wire->name);
+    buffer_add_text(to, ",\"shape\":");
+    write_json_tensor(to, (rota_tensor){{ROTA_I64, 1, &rank}, wire->dims}, false);
+    if (is_binary) {
+        add_count(to, ",\"parameters\":{\"binary_data_size\":", output->bytes.size);
+        buffer_add_text(to, "}}");
+        return;
+    }
+    buffer_add_text(to, ",\"data\":");
+    int64_t count = (int64_t)rota_type_count(wire_tensor_type(wire));
+    if (wire->dtype)
+        write_json_tensor(to, (rota_tensor){{wire->dtype, 1, &count}, (void *)output->bytes.data},
+                          false);
+    else
+        add_class_list(output->bytes, to);
     buffer_add_text(to, "}");
 }
 
-/* Returns whether any is binary. */
-static bool add_outputs(const inference *self, const response_labels *labels, buffer *to) {
-    int64_t axis = labels->is_one_row && self->axis != NO_ROWS ? 1 : self->axis;
+/* Returns whether any is binary. `classes` keeps the classifications that are. */
+static bool add_outputs(const inference *self, const response_labels *labels, buffer *classes,
+                        buffer *to) {
     bool has_binary = false;
     buffer_add_text(to, ",\"outputs\":[");
     for (size_t i = 0; i < self->requested_count; i++) {
-        size_t index = self->requested[i].port;
         bool is_binary = self->requested[i].is_binary && !labels->is_one_row;
-        has_binary |= is_binary;
+        size_t kept = classes->size;
+        response_output output;
+        inference_output(self, labels, i, classes, &output);
         buffer_add(to, ",", i > 0);
-        add_output(self, &self->entry->outputs.items[index], axis, bytes_of(self, labels, index),
-                   is_binary, to);
+        add_output(&output, is_binary, to);
+        has_binary |= is_binary;
+        classes->size = is_binary ? classes->size : kept;
     }
     buffer_add_text(to, "]");
+    to->has_failed |= classes->has_failed;
     return has_binary;
 }
 
-size_t inference_reply_size(const inference *self) {
-    enum {
-        ELEMENT_WORK = 32
-    };
-    size_t total = 0;
+static void add_binary(const inference *self, const response_labels *labels, const char *classes,
+                       buffer *to) {
     for (size_t i = 0; i < self->requested_count; i++) {
-        const rota_buffer *port = &self->entry->outputs.items[self->requested[i].port];
-        size_t size = true_size_in(self, port) * self->rows;
-        total += self->requested[i].is_binary
-                     ? size / BINARY_SPEEDUP
-                     : size / rota_dtype_size(port->port.type.dtype) * ELEMENT_WORK;
+        const requested_output *each = &self->requested[i];
+        if (!each->is_binary)
+            continue;
+        rota_bytes bytes = inference_output_bytes(self, labels, i);
+        if (each->is_classified) {
+            bytes.data = classes;
+            for (size_t left = each->class_count * self->rows; left > 0; left--)
+                take_element(&classes);
+            bytes.size = (size_t)(classes - bytes.data);
+        }
+        buffer_add(to, bytes.data, bytes.size);
     }
-    return total;
 }
 
 size_t inference_write(const inference *self, const response_labels *labels, buffer *to) {
@@ -112,16 +140,16 @@ size_t inference_write(const inference *self, const response_labels *labels, buf
         add_string(to, ",\"id\":", self->id);
     add_parameters(labels, to);
     bool has_binary = false;
+    buffer classes = {0};
     if (self->is_plain)
         add_plain_outputs(self, labels, to);
     else
-        has_binary = add_outputs(self, labels, to);
+        has_binary = add_outputs(self, labels, &classes, to);
     buffer_add_text(to, "}");
     size_t json_length = has_binary ? to->size - start : 0;
-    for (size_t i = 0; has_binary && i < self->requested_count; i++)
-        if (self->requested[i].is_binary) {
-            rota_bytes bytes = bytes_of(self, labels, self->requested[i].port);
-            buffer_add(to, bytes.data, bytes.size);
-        }
+    if (has_binary && !to->has_failed)
+        add_binary(self, labels, classes.data ? classes.data : "", to);
+    if (classes.data)
+        buffer_free(&classes);
     return json_length;
 }

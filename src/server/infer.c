@@ -1,9 +1,8 @@
 /* Requests for inference over HTTP: bodies to the service's requests, and their ends to replies. */
 #include "base/checked.h"
 #include "formats/contents.h"
-#include "inference/inference.h"
+#include "server/calls.h"
 #include "server/routes.h"
-#include "service/request.h"
 
 #include <stdlib.h>
 
@@ -15,7 +14,8 @@ typedef struct http_inference {
     http_request *http;
     inference *body; /* apart, so that both are small enough for glibc's cache for the thread */
     const char *header_length; /* or null */
-    size_t json_length;        /* of the reply, if tensors follow that as bytes */
+    size_t max_body;
+    size_t json_length; /* of the reply, if tensors follow that as bytes */
     bool may_be_plain, has_streamed;
 } http_inference;
 
@@ -23,48 +23,17 @@ static http_inference *inference_of(request *base) {
     return ROTA_CONTAINER(base, http_inference, request);
 }
 
-static rota_status read_session(const sequence_parameters *given, session_call *call,
-                                rota_error *error) {
-    call->starts = given->starts;
-    call->ends = given->ends;
-    if (given->number)
-        call->id = session_id_of_number(given->number);
-    if (given->text.size > 0)
-        return session_id_of_text(given->text.data, given->text.size, &call->id, error);
-    return ROTA_OK;
-}
-
 static rota_status decode(request *base, request_room room, rota_error *error) {
     http_inference *self = inference_of(base);
     inference *body = self->body;
-    *body = (inference){room.entry, room.rows, room.bytes};
+    begin_inference(body, room);
+    body->most_unpacked = self->max_body;
     ROTA_TRY(
         base->kind == GET_LATEST_RUN
             ? inference_request_all(body, strcmp(http_query(self->http), "binary=true") == 0, error)
             : inference_read(body, http_body(self->http), self->header_length, self->may_be_plain,
                              error));
-    executor_call *call = &base->call;
-    call->sizes = body->sizes;
-    call->rows = body->rows;
-    call->inputs = body->inputs;
-    call->outputs = body->outputs;
-    call->priority = body->priority;
-    call->client = body->client;
-    call->sequence = body->sequence;
-    base->timeout_ns = body->timeout_ns;
-    base->bytes = body->bytes;
-    base->reply_size = inference_reply_size(body);
-    return read_session(&body->session, &call->session, error);
-}
-
-static response_labels labels_for(const request *base) {
-    return (response_labels){base->counts->name, base->deployment->version,
-                             .is_provisional = base->call.is_provisional};
-}
-
-static rota_status fail_to_write(rota_error *error) {
-    return rota_fail(error, ROTA_NO_MEMORY,
-                     "the program ran, but its answer cannot be written: out of memory");
+    return fill_request(base, body, error);
 }
 
 static void send_event(http_inference *self) {
@@ -80,11 +49,7 @@ static rota_status stream_step(request *base, size_t row, uint64_t step, rota_er
     if (http_unsent_bytes(self->http) > MAX_STREAM_BACKLOG)
         return rota_fail(error, ROTA_CANCELLED,
                          "the stream was ended, since its reader fell 16 MiB behind");
-    response_labels labels = labels_for(base);
-    labels.counter = "step";
-    labels.count = step;
-    labels.is_one_row = true;
-    labels.row = row;
+    response_labels labels = labels_of_step(base, row, step);
     buffer *event = http_output(self->http);
     buffer_add_text(event, "data: ");
     inference_write(self->body, &labels, event);
@@ -110,13 +75,7 @@ static rota_status encode(request *base, rota_error *error) {
     http_inference *self = inference_of(base);
     if (base->kind == SET_RUN_INPUT)
         return ROTA_OK;
-    response_labels labels = labels_for(base);
-    if (base->kind == GET_LATEST_RUN) {
-        labels.counter = "run";
-        labels.count = base->run.number;
-        labels.frame = base->run.has_frame ? &base->run.frame : NULL;
-        labels.is_provisional = base->run.frame.is_alone;
-    }
+    response_labels labels = labels_of_reply(base);
     buffer *output = http_output(self->http);
     self->json_length = inference_write(self->body, &labels, output);
     return output->has_failed ? fail_to_write(error) : ROTA_OK;
@@ -153,7 +112,7 @@ static void reply(request *base, const rota_error *outcome) {
 
 static void release(request *base) {
     http_inference *self = inference_of(base);
-    work_queue_free_arena(base->model->service->work, &self->body->arena, base->bytes);
+    release_inference(base, self->body);
     free(self->body);
     http_release(self->http);
     free(self);
@@ -162,12 +121,6 @@ static void release(request *base) {
 static void hear_hangup(http_request *asked, void *base) {
     (void)asked;
     cancel_request(base);
-}
-
-static size_t work_of_body(const http_inference *self) {
-    size_t size = http_body(self->http).size;
-    size_t json = self->header_length ? strtoull(self->header_length, NULL, 10) : size;
-    return json >= size ? size : json + (size - json) / BINARY_SPEEDUP;
 }
 
 static void submit(const routed *asked, request_kind kind, bool may_be_plain) {
@@ -183,8 +136,9 @@ static void submit(const routed *asked, request_kind kind, bool may_be_plain) {
                              asked->http,
                              body,
                              http_header(asked->http, "Inference-Header-Content-Length"),
+                             asked->router->guard.options->max_body,
                              .may_be_plain = may_be_plain};
-    self->request.body_size = work_of_body(self);
+    self->request.body_size = inference_body_size(http_body(self->http), self->header_length);
     body->arena = (rota_arena){0};
     http_retain(self->http); /* binary inputs stay in its body */
     http_watch_hangup(self->http, hear_hangup, &self->request);
