@@ -232,6 +232,8 @@ rota_status service_open(service *self, rota_error *error) {
         !add_timer(self, &self->upkeep_timer, self->options->snapshot_ns, tick) ||
         !add_timer(self, &self->log_timer, FAILURE_LOG_SECONDS * SECOND_NS, tend_log))
         return rota_fail_errno(error, "cannot start the server");
+    if (*self->store->anchor)
+        log_event("private-state", NULL, self->store->path);
     ROTA_TRY(add_models(self, error));
     ROTA_TRY(begin_membership(self, error));
     model *each;

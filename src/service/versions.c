@@ -259,6 +259,7 @@ static bool is_as_recorded(const model *of, json_t *record) {
     for (size_t i = 0; i < 2; i++) {
         json_object_del(bare[i], "named");
         json_object_del(bare[i], "source");
+        json_object_del(bare[i], "folder_version");
     }
     bool is_same = json_equal(bare[0], bare[1]);
     json_decref(bare[0]);

@@ -60,6 +60,14 @@ def test_the_page_on_the_server(shell):
     subprocess.check_call([sys.executable, "-c", shell.with_ports(script)])
 
 
+def test_the_page_on_deploying(shell):
+    shell.replay(blocks("docs/deploy.md", "console")[0])
+    assert shell.run("kill %1 && wait")[0] == 0
+    (shell.home / "rota.yaml").write_text(blocks("docs/deploy.md", "yaml")[0])
+    shell.replay("$ rota serve --config rota.yaml &\nServing on http://127.0.0.1:8000\n")
+    shell.replay("$ rota ps\n...timer...\n")
+
+
 def test_the_page_on_the_servers_commands(shell):
     shell.replay(blocks("docs/server-commands.md", "console")[0])
 

@@ -1,13 +1,17 @@
 """A server in a cluster: reached by a Service's name, with its state on a shared volume."""
 
 import os
+import re
 import socket
 import stat
 
 import pytest
+import yaml
 
-from helpers import command
+from containers import instructions
+from helpers import ROOT, command
 from serving import HALVE, adder
+from try_container import CONTAINER, OBJECTS, POD, PORTS, TOKENS
 
 SERVICE, PAGE = "rota.default.svc.cluster.local:8000", "rebound.example:8000"
 OWNERS, USERS = "the-token-of-the-owner", "the-token-of-the-users"
@@ -141,3 +145,28 @@ if os.geteuid() == 0:
         assert stat.S_IMODE(private.stat().st_mode) == 0o700
         os.chown(private / "index.json", STRANGER, -1)
         assert "index.json is another user's" in refusal(volume)
+
+
+def test_the_containerfile_builds_with_the_packages_that_setup_installs():
+    wanted = re.search(
+        r"^for_commands=\((.*?)\)", (ROOT / "scripts/setup").read_text(), re.S | re.M
+    )
+    installed = next(rest for word, rest in instructions() if word == "RUN")
+    assert set(wanted[1].split()) <= set(installed.split())
+
+
+def test_the_manifests_config_and_probes_suit_the_server(serve, tmp_path):
+    """scripts/container runs all of the pod."""
+    text = OBJECTS["ConfigMap"]["data"]["rota.yaml"]
+    config = yaml.safe_load(text)
+    assert (PORTS["http"], PORTS["grpc"]) == (config["port"], config["grpc-port"])
+    assert config["drain"] < POD["terminationGracePeriodSeconds"]
+    for each in CONTAINER["volumeMounts"]:
+        text = text.replace(each["mountPath"], each["name"])
+        (tmp_path / each["name"]).mkdir()
+    for name, token in TOKENS.items():
+        (tmp_path / "tokens" / name).write_text(token)
+    (tmp_path / "rota.yaml").write_text(text)
+    server = serve("--config", tmp_path / "rota.yaml", "--host=127.0.0.1", "--grpc-port=0")
+    for kind in ("startupProbe", "livenessProbe", "readinessProbe"):
+        assert status(server, CONTAINER[kind]["httpGet"]["path"], SERVICE) == 200
