@@ -2,10 +2,9 @@
 #include "base/checked.h"
 #include "base/json.h"
 #include "formats/reserve.h"
+#include "server/repository.h"
 #include "server/routes.h"
-#include "service/actions.h"
 #include "service/named_tensors.h"
-#include "store/models.h"
 
 #include <openssl/evp.h>
 #include <stdlib.h>
@@ -73,13 +72,9 @@ static rota_status take_tensor_key(job *wanted, const char *key, const char *val
 }
 
 static rota_status take_key(job *wanted, const char *key, const char *value, rota_error *error) {
-    if (changes_version(wanted) && strcmp(key, "reset") == 0)
-        return read_truth(key, value, &wanted->resets, error);
-    if (wanted->action != load_program || !is_setting(key))
-        return take_tensor_key(wanted, key, value, error);
-    if (json_object_set_new(wanted->settings, key, json_string(value)) != 0)
-        return rota_fail(error, ROTA_INVALID, "setting \"%s\" is not UTF-8", key);
-    return ROTA_OK;
+    if (wanted->action == load_program || (changes_version(wanted) && strcmp(key, "reset") == 0))
+        return set_load_parameter(wanted, key, value, error);
+    return take_tensor_key(wanted, key, value, error);
 }
 
 static rota_status read_query(job *wanted, const char *text, rota_error *error) {
@@ -112,17 +107,30 @@ static rota_status decode_file(job *wanted, json_t *encoded, rota_error *error) 
     return ROTA_OK;
 }
 
-/* Clients have to send Triton's "config" with a file, and Rota has no use for it. */
-static rota_status read_parameters(job *wanted, json_t *parameters, rota_error *error) {
+/* A value that is not a string stands for its own text. */
+static rota_status read_parameter(job *wanted, const char *key, json_t *value, rota_error *error) {
+    if (strncmp(key, "file:", 5) == 0)
+        return decode_file(wanted, value, error);
+    if (json_is_string(value))
+        return set_load_parameter(wanted, key, json_string_value(value), error);
+    char *text = json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
+    rota_status status =
+        text ? set_load_parameter(wanted, key, text, error) : rota_fail_memory(error);
+    free(text);
+    return status;
+}
+
+static rota_status read_parameters(job *wanted, json_t *body, rota_error *error) {
+    json_t *parameters = json_object_get(body, "parameters"), *value;
+    if (!json_is_object(body) || json_object_get(body, "config") ||
+        (parameters && !json_is_object(parameters) && !json_is_null(parameters)))
+        return rota_fail(
+            error, ROTA_INVALID,
+            "the body must be empty, or {\"parameters\": {...}} with any \"config\" among those");
     const char *key;
-    json_t *value;
     json_object_foreach(parameters, key, value) {
-        if (strncmp(key, "file:", 5) == 0)
-            ROTA_TRY(decode_file(wanted, value, error));
-        else if (json_is_string(value) && strcmp(key, "config") != 0)
-            ROTA_TRY(take_key(wanted, key, json_string_value(value), error));
-        else if (strcmp(key, "config") != 0)
-            return rota_fail(error, ROTA_INVALID, "parameter \"%s\" must be a string", key);
+        if (!json_is_null(value))
+            ROTA_TRY(read_parameter(wanted, key, value, error));
     }
     return ROTA_OK;
 }
@@ -135,7 +143,7 @@ static rota_status read_load_request(job *wanted, rota_error *error) {
     json_t *body;
     rota_status status = ATTEMPT(rota_json_parse(text.data, text.size, 0, &body, error), error);
     if (status == ROTA_OK)
-        status = read_parameters(wanted, json_object_get(body, "parameters"), error);
+        status = read_parameters(wanted, body, error);
     else if (status == ROTA_INVALID)
         rota_error_prefix(error, "the body is not valid JSON");
     json_decref(body);
@@ -147,18 +155,6 @@ typedef enum body_kind {
     A_FILE,
     A_LOAD_REQUEST
 } body_kind;
-
-static rota_status check_names_program(const routed *asked, rota_error *error) {
-    ROTA_TRY(check_program_name(asked->name, error));
-    const model *found = find_server_of(asked->router->service, asked->name);
-    if (found && strcmp(found->name, asked->name) != 0 &&
-        has_model(found->record, found->name, asked->name))
-        return rota_fail(error, ROTA_INVALID,
-                         "the name \"%s\" is taken by an entry of the program \"%s\": control that "
-                         "program, or give a new one another name",
-                         asked->name, found->name);
-    return ROTA_OK;
-}
 
 /* Only all of the state is restored. A part of it, or one session, is set between two calls. */
 static rota_status choose_edit(job *wanted, rota_error *error) {
@@ -172,7 +168,6 @@ static rota_status choose_edit(job *wanted, rota_error *error) {
 }
 
 static rota_status fill_job(const routed *asked, body_kind body, job *wanted, rota_error *error) {
-    ROTA_TRY(check_names_program(asked, error));
     ROTA_TRY(read_query(wanted, http_query(asked->http), error));
     if (body != IGNORED)
         wanted->bytes = http_body(asked->http);
@@ -182,12 +177,12 @@ static rota_status fill_job(const routed *asked, body_kind body, job *wanted, ro
 }
 
 static void begin(const routed *asked, action *work, const char *event, body_kind body) {
-    job wanted = {work, event, true, answer, asked->http, .settings = json_object()};
+    job wanted = clients_job(work, event, answer, asked->http);
     rota_error error;
     if (fill_job(asked, body, &wanted, &error) != ROTA_OK) {
         clear_job(&wanted);
         reply_with_failure(asked->http, &error);
-    } else if (queue_job(asked->router->service, asked->name, wanted, &error) != ROTA_OK) {
+    } else if (queue_clients_job(asked->router->service, asked->name, wanted, &error) != ROTA_OK) {
         reply_with_failure(asked->http, &error);
     }
 }

@@ -1,9 +1,11 @@
 /* Requests for inference over HTTP: bodies to the service's requests, and their ends to replies. */
 #include "base/checked.h"
 #include "formats/contents.h"
+#include "inference/given.h"
 #include "server/calls.h"
 #include "server/routes.h"
 
+#include <errno.h>
 #include <stdlib.h>
 
 #define MAX_STREAM_BACKLOG (16 << 20)
@@ -23,11 +25,51 @@ static http_inference *inference_of(request *base) {
     return ROTA_CONTAINER(base, http_inference, request);
 }
 
+static given_parameter parameter_in_query(const char *key, const char *text) {
+    size_t size = strlen(text);
+    bool is_quoted = size >= 2 && text[0] == '"' && text[size - 1] == '"';
+    given_parameter given = {{key, strlen(key)},
+                             TEXT_VALUE,
+                             strcmp(text, "true") == 0,
+                             {text + is_quoted, is_quoted ? size - 2 : size}};
+    if (strcmp(key, "client_id") == 0)
+        return given;
+    if (strcmp(key, "sequence_id") != 0 && (given.number || strcmp(text, "false") == 0)) {
+        given.kind = TRUTH_VALUE;
+    } else if (size > 0 && strspn(text, "0123456789") == size && (*text != '0' || size == 1)) {
+        errno = 0;
+        given.number = strtoull(text, NULL, 10);
+        given.kind = errno ? TEXT_VALUE : WHOLE_VALUE;
+    }
+    return given;
+}
+
+/* For bodies that have no place for parameters. */
+static rota_status read_query(inference *body, const char *text, rota_error *error) {
+    char query[MAX_HEADER_BYTES + 1];
+    snprintf(query, sizeof query, "%s", text);
+    for (char *rest = query, *value; (value = strsep(&rest, "&"));) {
+        char *key = strsep(&value, "=");
+        if (!value)
+            continue;
+        json_t *utf8 =
+            http_unescape(key, true) && http_unescape(value, true) ? json_string(value) : NULL;
+        if (!utf8)
+            return rota_fail(error, ROTA_INVALID, "the query must be KEY=VALUE&... in UTF-8");
+        json_decref(utf8);
+        given_parameter given = parameter_in_query(key, value);
+        ROTA_TRY(set_request_parameter(body, &given, error));
+    }
+    return ROTA_OK;
+}
+
 static rota_status decode(request *base, request_room room, rota_error *error) {
     http_inference *self = inference_of(base);
     inference *body = self->body;
     begin_inference(body, room);
     body->most_unpacked = self->max_body;
+    if (*http_query(self->http) && base->kind != GET_LATEST_RUN)
+        ROTA_TRY(read_query(body, http_query(self->http), error));
     ROTA_TRY(
         base->kind == GET_LATEST_RUN
             ? inference_request_all(body, strcmp(http_query(self->http), "binary=true") == 0, error)

@@ -1,9 +1,6 @@
 #include "server/routes.h"
 
 #include "base/checked.h"
-#include "store/models.h"
-
-#include <inttypes.h>
 
 enum {
     MOST_SEGMENTS = 7
@@ -66,14 +63,17 @@ typedef struct path {
     char text[MAX_HEADER_BYTES];
 } path;
 
-/* Each is decoded after the split, so an encoded slash stays inside its segment. */
+/* Each is decoded after the split, so an encoded slash stays inside its segment. A slash at the end
+ * is ignored. */
 static bool split_path(const char *text, path *self) {
     size_t length = strlen(text);
     self->count = 0;
     self->version = NULL;
     if (*text != '/' || length > sizeof self->text)
         return false;
+    length -= length > 2 && text[length - 1] == '/';
     memcpy(self->text, text + 1, length);
+    self->text[length - 1] = '\0';
     bool has_escapes = memchr(text, '%', length);
     for (char *segment = self->text, *end; segment < self->text + length; segment = end + 1) {
         *(end = strchrnul(segment, '/')) = '\0';
@@ -108,38 +108,16 @@ static bool matches(const char *pattern, const path *given, const char **name) {
     return !*pattern;
 }
 
-/* A program with no main entry can still be asked whether it is ready. */
-static bool check_is_served(const routed *asked, const route *by) {
-    const model *found = asked->model;
-    bool is_own_name = strcmp(found->name, asked->name) == 0;
-    bool has_main = found->deployment && found->deployment->program->main;
-    if ((is_own_name && (has_main || by->handle == handle_model_ready)) || !found->record ||
-        has_model(found->record, found->name, asked->name))
-        return true;
+static bool find_loaded(routed *asked, const route *by, const char *version) {
+    name_kind kind = *by->pattern != 'v'                ? A_PROGRAM
+                     : by->handle == handle_model_ready ? A_MODEL_OR_PROGRAM
+                                                        : A_MODEL;
     rota_error error;
-    fail_no_model(found, asked->name, &error);
+    if (find_served(asked->router->service, asked->name, kind, version, &asked->model, &error) ==
+        ROTA_OK)
+        return true;
     reply_with_failure(asked->http, &error);
     return false;
-}
-
-static bool find_loaded(routed *asked, const route *by, const char *version) {
-    const service *in = asked->router->service;
-    bool names_model = *by->pattern == 'v';
-    model *found = asked->model = (names_model ? find_server_of : find_model)(in, asked->name);
-    if (!found || !(is_loaded(found) || (found->is_starting && !found->record))) {
-        http_reply_error(asked->http, 404, "no program named \"%.200s\" is loaded", asked->name);
-        return false;
-    }
-    if (names_model && !check_is_served(asked, by))
-        return false;
-    if (!version)
-        return true;
-    char serving[24];
-    snprintf(serving, sizeof serving, "%" PRIu64, version_in(found->record));
-    if (strcmp(serving, version) != 0)
-        http_reply_error(asked->http, 404, "\"%s\" is at version %s, not %.40s", found->name,
-                         serving, version);
-    return strcmp(serving, version) == 0;
 }
 
 static void refuse_path(http_request *asked, const path *given) {

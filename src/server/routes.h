@@ -4,7 +4,7 @@
 
 #include "http/http.h"
 #include "server/guard.h"
-#include "service/service.h"
+#include "server/metadata.h"
 
 /* What every route may use. */
 typedef struct router {
@@ -43,12 +43,6 @@ handler handle_fleet, handle_get_placement, handle_place, handle_forget_machine;
 /* protocol.c */
 handler handle_live, handle_ready, handle_server_metadata, handle_model_ready,
     handle_model_metadata, handle_model_config, handle_model_stats, handle_all_stats, handle_index;
-
-/* Triton's index, as a new array. To list all that the directories have now, call it from
- * `after_listing`. */
-json_t *describe_repository(const service *in, bool wants_ready);
-
-json_t *describe_ports(const rota_entry *entry, const rota_buffers *ports);
 
 /* overview.c */
 handler handle_programs, handle_program, handle_trace;

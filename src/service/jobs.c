@@ -11,6 +11,7 @@
 
 void clear_job(job *self) {
     json_decref(self->settings);
+    json_decref(self->config);
     json_decref(self->source);
     free(self->owned);
     free(self->piece);

@@ -35,6 +35,8 @@ struct job {
     json_t *source; /* owned: as in a listing */
     digest refused; /* of the source's file that did not load, if it was whole */
     json_t *settings;
+    json_t *config; /* owned, for `check_program` */
+    rota_status (*check_program)(const job *self, const rota_program *next, rota_error *error);
     bool resets;
     bool is_named;   /* on the command line */
     bool is_watched; /* and it has changed since the start */

@@ -15,6 +15,12 @@
 
 #include <string.h>
 
+/* Whether it is the program that the running job's client has described. */
+static rota_status check_as_asked(const model *of, const rota_program *next, rota_error *error) {
+    const job *running = STAILQ_FIRST(&of->jobs);
+    return running->check_program ? running->check_program(running, next, error) : ROTA_OK;
+}
+
 /* Holds new requests, and closes the executor once the others have ended. */
 static rota_status quiesce(model *of, json_t *record, rota_program *next, rota_error *error) {
     ROTA_TRY(await_fleet_staged(of, record, next, error));
@@ -46,6 +52,7 @@ static rota_status stage(model *of, json_t *record, const settings *chosen, rota
                          "the %s version has sessions, and the other has not, so the state cannot "
                          "carry over: ask for a reset",
                          serving->program->has_sessions ? "old" : "new");
+    ROTA_TRY(check_as_asked(of, *staged, error));
     return accept_program(of, *staged, chosen, record, error);
 }
 
@@ -166,6 +173,7 @@ static rota_status restore(deployment *into, json_t *record, rota_bytes snapshot
 static rota_status make_ready(model *of, json_t *record, rota_bytes snapshot, deployment **made,
                               rota_error *error) {
     ROTA_TRY(deployment_open(of, record, made, error));
+    ROTA_TRY(check_as_asked(of, (*made)->program, error));
     ROTA_TRY(snapshot.data ? restore(*made, record, snapshot, error)
                            : deployment_recover(*made, record, NULL, error));
     ROTA_TRY(rota_resident_start((*made)->resident, ROTA_NO_DEADLINE, error));
@@ -284,7 +292,10 @@ rota_status load_record(job *self, json_t *record, rota_error *error) {
         record_distrust(record);
     if (self->resets || (!has_status(record, "unloaded") && !is_as_recorded(of, record)))
         return change_version(self, record, error);
-    rota_status status = put_record(of, record, error);
+    rota_status status =
+        of->deployment ? check_as_asked(of, of->deployment->program, error) : ROTA_OK;
+    if (status == ROTA_OK)
+        status = put_record(of, record, error);
     if (status == ROTA_OK)
         install(of, record, of->deployment, &of->fault);
     json_decref(record);
