@@ -154,8 +154,8 @@ static failure_cause find_cause(const model *of, rota_status status) {
 void count_request(const request *self, const rota_error *outcome, bool has_gone) {
     model *of = self->model;
     if (outcome->status != ROTA_OK && self->kind != GET_LATEST_RUN)
-        note_failure(&of->failures, of->name, self->counts ? self->counts->name : of->name,
-                     find_cause(of, outcome->status), outcome->message);
+        note_failed_request(of, self->counts ? self->counts->name : of->name,
+                            find_cause(of, outcome->status), outcome->message);
     if (!self->counts || (self->kind != INFER && self->kind != STREAM))
         return;
     counters *into = &self->counts->counters;

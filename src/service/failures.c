@@ -62,8 +62,8 @@ failure_cause cause_of(rota_status status) {
 }
 
 static bool is_repeat(const kept_failure *of, const kept_failure *given) {
-    return of->cause == given->cause && of->model == given->model && of->is_run == given->is_run &&
-           strcmp(of->message, given->message) == 0;
+    return of->cause == given->cause && strcmp(of->model, given->model) == 0 &&
+           of->is_run == given->is_run && strcmp(of->message, given->message) == 0;
 }
 
 /* The oldest of the cause that has most, so that a flood whose messages differ spares the rest. */
@@ -98,25 +98,28 @@ static void copy_message(kept_failure *into, const char *message) {
     rota_copy_foreign_text(into->message, sizeof into->message, into->message);
 }
 
-static void log_failure(failure_list *self, const char *program, const kept_failure *given) {
-    bool is_other_model = given->model && strcmp(given->model, program) != 0;
-    const log_field fields[] = {{"program", program},
-                                {"model", is_other_model ? given->model : NULL},
+/* Whose list a failure goes to, and what the log calls it. */
+typedef struct failure_source {
+    failure_list *list;
+    const char *event, *program;
+    const char *model;
+    bool is_run;
+} failure_source;
+
+static bool log_failure(const failure_source *from, const kept_failure *given) {
+    const log_field fields[] = {{"program", from->program},
+                                {"model", strcmp(from->model, from->program) ? from->model : NULL},
                                 {"cause", cause_name(given->cause)},
                                 {"text", given->message},
                                 {0}};
-    if (log_if_room(given->is_run ? "run-failed" : program ? "request-failed" : "refused", fields))
-        return;
-    pthread_mutex_lock(&self->lock);
-    self->omitted[given->cause]++;
-    pthread_mutex_unlock(&self->lock);
+    return log_if_room(from->event, fields);
 }
 
-void note_failure(failure_list *self, const char *program, const char *name, failure_cause cause,
-                  const char *message) {
+static void add_failure(const failure_source *from, failure_cause cause, const char *message) {
+    failure_list *self = from->list;
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
-    kept_failure given = {cause, name ? name : program, program && !name,
+    kept_failure given = {cause, from->model, from->is_run,
                           .first_time = (double)now.tv_sec + (double)now.tv_nsec / 1e9};
     copy_message(&given, message);
     pthread_mutex_lock(&self->lock);
@@ -130,17 +133,25 @@ void note_failure(failure_list *self, const char *program, const char *name, fai
     self->logged[cause] += logs;
     self->omitted[cause] += !logs;
     pthread_mutex_unlock(&self->lock);
-    if (logs)
-        log_failure(self, program, &given);
+    if (!logs || log_failure(from, &given))
+        return;
+    pthread_mutex_lock(&self->lock);
+    self->omitted[cause]++;
+    pthread_mutex_unlock(&self->lock);
+}
+
+void note_failed_request(model *of, const char *name, failure_cause cause, const char *message) {
+    add_failure(&(failure_source){&of->failures, "request-failed", of->name, name}, cause, message);
 }
 
 void note_refusal(service *in, failure_cause cause, const char *message) {
-    note_failure(&in->refusals, NULL, NULL, cause, message);
+    add_failure(&(failure_source){&in->refusals, "refused", "", ""}, cause, message);
 }
 
 void note_failed_run(void *of, const rota_error *outcome) {
     model *self = of;
-    note_failure(&self->failures, self->name, NULL, cause_of(outcome->status), outcome->message);
+    add_failure(&(failure_source){&self->failures, "run-failed", self->name, self->name, true},
+                cause_of(outcome->status), outcome->message);
 }
 
 void end_log_period(failure_list *self, const char *program) {
@@ -178,7 +189,7 @@ static json_t *describe_failure(const kept_failure *self, disclosure shown) {
     bool is_shown = shown == ALL_MESSAGES || (shown == OWN_WORDS && !causes[self->cause].may_quote);
     return json_pack("{sf sf sI so? ss ss? sb}", "time", self->time, "first_time", self->first_time,
                      "count", (json_int_t)self->count, "model",
-                     self->model ? json_text(self->model) : NULL, "cause", cause_name(self->cause),
+                     *self->model ? json_text(self->model) : NULL, "cause", cause_name(self->cause),
                      "message", is_shown ? self->message : NULL, "run", self->is_run);
 }
 

@@ -12,6 +12,7 @@
 #define LOGGED_FAILURES 5 /* of one cause, in that time */
 
 typedef struct service service;
+typedef struct model model;
 
 typedef enum failure_cause {
     CAUSE_BAD_REQUEST,
@@ -36,7 +37,7 @@ const char *cause_name(failure_cause cause);
 /* A failure and its repeats. */
 typedef struct kept_failure {
     failure_cause cause;
-    const char *model; /* or null; it outlives the list */
+    const char *model; /* or empty; it outlives the list */
     bool is_run;
     char message[sizeof((rota_error *)0)->message];
 
@@ -56,10 +57,10 @@ typedef struct failure_list {
     uint64_t omitted[CAUSE_COUNT]; /* from the log, and not yet owned up to */
 } failure_list;
 
-/* `program` is the list's owner, or null. `name` is the model's, or null for a run. It never waits
- * for the log. */
-void note_failure(failure_list *self, const char *program, const char *name, failure_cause cause,
-                  const char *message);
+/* These three never wait for the log's reader. */
+
+/* `name` is the one that was asked for, and lasts as long as the model. */
+void note_failed_request(model *of, const char *name, failure_cause cause, const char *message);
 
 /* For a request that reached no program. */
 void note_refusal(service *in, failure_cause cause, const char *message);

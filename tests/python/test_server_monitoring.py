@@ -20,7 +20,7 @@ import pytest
 from helpers import COMMAND, ROOT, command
 from limits import limit
 from notes import CRASH, FAIL, Notes, notes, request
-from serving import HALVE, until
+from serving import COUNTDOWN, HALVE, until
 
 PROMTOOL = ROOT / "build/tools/usr/bin/promtool"
 KEPT, LOGGED = limit("KEPT_FAILURES"), limit("LOGGED_FAILURES")
@@ -313,3 +313,16 @@ def test_a_large_request_is_timed_on_the_work_queue(serve):
     times = statistics(server, "notes.scale")["inference_stats"]
     parts = [times[each]["ns"] for each in ("compute_input", "compute_output", "compute_infer")]
     assert min(parts[:2]) > bound and sum(parts) + times["queue"]["ns"] <= times["success"]["ns"]
+
+
+@pytest.mark.long
+def test_a_devices_steps_are_timed_too(serve):
+    server = serve(HALVE, COUNTDOWN, "--backend=opencl")
+    for name, inputs in [("halve", {"x": 2}), ("countdown", {"start": 3})]:
+        computed = 0
+        for _ in range(3):
+            server.call(name, **inputs)
+            times = statistics(server, name)["inference_stats"]
+            assert times["compute_infer"]["ns"] > computed
+            computed = times["compute_infer"]["ns"]
+        assert computed + times["queue"]["ns"] <= times["success"]["ns"]
