@@ -2,9 +2,10 @@
 
 const TOKEN_KEY = "rota-token";
 const PATIENCE_MS = 5000;
-const PLACING_PATIENCE_MS = 180_000; // machines may have to fetch the program and its state
+const CONTROL_PATIENCE_MS = 180_000; // a change may wait for requests, or for other machines
 
-export const hasToken = () => sessionStorage.getItem(TOKEN_KEY) !== null;
+export const keptToken = () => sessionStorage.getItem(TOKEN_KEY);
+export const hasToken = () => keptToken() !== null;
 export const keepToken = (token) => sessionStorage.setItem(TOKEN_KEY, token);
 export const forgetToken = () => sessionStorage.removeItem(TOKEN_KEY);
 
@@ -19,10 +20,17 @@ export class Refusal extends Error {
 export const explain = (error) =>
   error instanceof Refusal ? error.message : "The server is unreachable.";
 
-async function ask(path, { token = sessionStorage.getItem(TOKEN_KEY), ...options } = {}) {
+// A body is JSON as text, or a file.
+export const contentTypeOf = (body) =>
+  typeof body === "string" ? "application/json" : "application/octet-stream";
+
+export const pathOf = (name) => `rota/programs/${encodeURIComponent(name)}`;
+export const callPathOf = (model) => `v2/models/${encodeURIComponent(model)}/generate`;
+
+async function ask(path, { token = keptToken(), ...options } = {}) {
   const headers = {};
   if (token) headers.Authorization = `Bearer ${token}`;
-  if (options.body) headers["Content-Type"] = "application/json";
+  if (options.body) headers["Content-Type"] = contentTypeOf(options.body);
   const signal = options.signal ?? AbortSignal.timeout(PATIENCE_MS);
   const reply = await fetch(path, { ...options, headers, signal });
   if (reply.ok) return reply;
@@ -30,31 +38,45 @@ async function ask(path, { token = sessionStorage.getItem(TOKEN_KEY), ...options
   throw new Refusal(reply.status, body?.error ?? `HTTP status ${reply.status}`);
 }
 
-export const getOverview = async () => (await ask("rota/programs")).json();
+// A `token` is sent in place of the one that is kept.
+export const getOverview = async (token) => (await ask("rota/programs", { token })).json();
 export const getFleet = async () => (await ask("rota/fleet")).json();
+export const getProgram = async (name) => (await ask(pathOf(name))).json();
+export const getProfile = async (name) => (await ask(`${pathOf(name)}/profile`)).json();
+export const getSessions = async (name) => (await ask(`${pathOf(name)}/sessions`)).json();
 
-// Ends when the change is done. A `token` is sent in place of the one that is kept.
-export async function place(name, wish, token) {
-  const path = `rota/programs/${encodeURIComponent(name)}/placement`;
-  const signal = AbortSignal.timeout(PLACING_PATIENCE_MS);
-  await (await ask(path, { method: "PUT", body: JSON.stringify(wish), token, signal })).text();
+// Ends when the change is done. An upload may take any time to send.
+async function control(method, path, body) {
+  const { signal: never } = new AbortController();
+  const signal = body instanceof Blob ? never : AbortSignal.timeout(CONTROL_PATIENCE_MS);
+  return (await ask(path, { method, body, signal })).json();
 }
+
+const resetting = (resets) => (resets ? "?reset=true" : "");
+
+export const start = (name) => control("POST", `${pathOf(name)}/start`);
+export const stop = (name) => control("POST", `${pathOf(name)}/stop`);
+export const upload = (name, file, resets) => control("PUT", pathOf(name) + resetting(resets), file);
+export const rollBack = (name, resets) =>
+  control("POST", `${pathOf(name)}/rollback${resetting(resets)}`);
+export const place = (name, wish) =>
+  control("PUT", `${pathOf(name)}/placement`, JSON.stringify(wish));
+export const endSession = (name, id) =>
+  control("DELETE", `${pathOf(name)}/sessions?session=${encodeURIComponent(id)}`);
 
 // Takes and gives JSON as text, since JavaScript's numbers would round 64-bit integers.
-export async function generate(name, body, signal) {
-  const path = `v2/models/${encodeURIComponent(name)}/generate`;
-  return (await ask(path, { method: "POST", body, signal })).text();
-}
+export const generate = async ({ path, body }, signal) =>
+  (await ask(path, { method: "POST", body, signal })).text();
 
 // With `keepalive`, a request outlives its page.
 export async function setInputs(name, inputs, keepalive) {
-  const path = `rota/programs/${encodeURIComponent(name)}/inputs`;
+  const path = `${pathOf(name)}/inputs`;
   await (await ask(path, { method: "PUT", body: JSON.stringify(inputs), keepalive })).text();
 }
 
 // The latest run: its number, its outputs with their `bytes`, and in a fleet each part's machine.
 export async function getLatest(name) {
-  const reply = await ask(`rota/programs/${encodeURIComponent(name)}/latest?binary=true`);
+  const reply = await ask(`${pathOf(name)}/latest?binary=true`);
   const body = await reply.arrayBuffer();
   let offset = Number(reply.headers.get("Inference-Header-Content-Length") ?? body.byteLength);
   const { parameters, outputs } = JSON.parse(new TextDecoder().decode(body.slice(0, offset)));

@@ -1,42 +1,27 @@
 // The form that tries a call.
 
-import { explain, generate } from "./api.js";
-import { byId, html, showOnce } from "./dom.js";
-import { count, duration } from "./format.js";
-import { sizeOf, typeOf, zerosFor } from "./ports.js";
+import { callPathOf, explain, generate, hasToken } from "./api.js";
+import { showCurl } from "./curl.js";
+import { byId, html, pickFile, setText, showOnce, showOutcome } from "./dom.js";
+import { count, describeFile, duration } from "./format.js";
+import { kindOf, makeFields, readAsJson } from "./inputs.js";
+import { refresh } from "./refresh.js";
 
-const MOST_ZEROS = 200_000;
-const MOST_VARYING_ZEROS = 64;
 const MOST_CHARACTERS = 4000;
 
 const form = byId("call");
-const button = form.querySelector("button");
+const button = byId("send");
+const drafts = new Map(); // by model: what was typed and picked, until its inputs change
 let program = null;
-let current = null;
+let draft = null;
+let underWay = null;
+let hadToken = false;
 
-// The bounds are always served, but may be too long to read.
-function shorten(inputs) {
-  if (inputs.every((port) => !port.axes || sizeOf(port) <= MOST_VARYING_ZEROS)) return inputs;
-  return inputs.map((port) => ({
-    ...port,
-    shape: port.shape.map((length, axis) => (port.axes?.[axis] ? 1 : length)),
-  }));
-}
-
-function makeField(port, example) {
-  const size = sizeOf(example);
-  const box = html("textarea", { rows: size > 16 ? 4 : 1, spellcheck: false, required: "" });
-  box.value = size <= MOST_ZEROS ? JSON.stringify(zerosFor(example)) : "";
-  const label = html("label", {}, port.name, " ", html("code", {}, typeOf(port)), box);
-  return { name: port.name, box, label };
-}
-
-function showOutcome(outcome, answer, isBad = false) {
+function showAnswer(outcome, answer, isBad = false) {
   const more = answer.length - MOST_CHARACTERS;
-  byId("outcome").textContent = outcome;
-  byId("answer").classList.toggle("bad", isBad);
-  byId("answer").textContent =
-    more > 0 ? `${answer.slice(0, MOST_CHARACTERS)}… (${count(more)} more characters)` : answer;
+  const cut = more > 0 ? `${answer.slice(0, MOST_CHARACTERS)}… (${count(more)} more characters)` : answer;
+  setText(byId("outcome"), outcome);
+  showOutcome(byId("answer"), cut, isBad);
 }
 
 // As for `rota call --session`: digits are a number, unless they are in double quotes.
@@ -45,61 +30,112 @@ function writeSessionId(text) {
   return isNumber ? text : JSON.stringify(text.replace(/^"(.*)"$/, "$1"));
 }
 
-function writeSession() {
+function readSession() {
   const { session, start, end } = form.elements;
-  if (byId("session").hidden || !session.value) return [];
-  const flags = `"sequence_start":${start.checked},"sequence_end":${end.checked}`;
-  return [`"parameters":{"sequence_id":${writeSessionId(session.value)},${flags}}`];
+  if (byId("session").hidden || !session.value) return null;
+  return { sequence_id: session.value, sequence_start: start.checked, sequence_end: end.checked };
 }
 
-// The text goes as it was typed, which keeps every digit.
-function writeBody(fields) {
-  const members = fields.map(({ name, box }) => {
-    try {
-      JSON.parse(box.value);
-    } catch (error) {
-      throw new SyntaxError(`"${name}" is not JSON: ${error.message}`);
-    }
-    return `${JSON.stringify(name)}:${box.value}`;
-  });
-  return `{${[...members, ...writeSession()].join(",")}}`;
+function writeParameters({ sequence_id: id, ...flags }) {
+  return `"parameters":{"sequence_id":${writeSessionId(id)},${JSON.stringify(flags).slice(1)}`;
 }
 
-form.addEventListener("submit", async (event) => {
-  event.preventDefault();
-  const { name, fields, abandon } = current;
-  const began = performance.now();
-  button.disabled = true;
-  showOutcome("Calling…", "");
+// A file has an object of all the inputs, or the value of the only one.
+function writeMembers({ fields, text }) {
+  if (text?.startsWith("{")) return [text.slice(1, -1).trim()].filter(Boolean);
+  return fields.map(({ name, read }) => `${JSON.stringify(name)}:${text ?? read()}`);
+}
+
+// With `fileName` if the body is all of that file. Throws a SyntaxError.
+function writeRequest() {
+  const { model, file, text } = draft;
+  const path = callPathOf(model);
+  const session = readSession();
+  const query = session ? `?${new URLSearchParams(session)}` : "";
+  if (file && text === null) return { path: path + query, body: file, fileName: file.name };
+  const members = [...writeMembers(draft), ...(session ? [writeParameters(session)] : [])];
+  return { path, body: `{${members.join(",")}}` };
+}
+
+function showRequest() {
+  hadToken = hasToken();
+  byId("inputs").hidden = Boolean(draft.file);
+  byId("body-file").hidden = !draft.file;
+  setText(byId("body-file").firstChild, draft.file ? describeFile(draft.file) : "");
   try {
-    const answer = await generate(name, writeBody(fields), abandon.signal);
-    showOutcome(`Answered in ${duration((performance.now() - began) / 1000)}`, answer);
-    form.elements.start.checked = form.elements.end.checked = false;
+    showCurl(writeRequest());
   } catch (error) {
-    if (abandon.signal.aborted) return;
-    showOutcome("Failed", error instanceof SyntaxError ? error.message : explain(error), true);
+    showCurl(null, error.message);
   }
-  button.disabled = false;
-});
-
-// What was typed stays until the entry or its inputs change.
-function showEntry() {
-  const { model, inputs } = program.entries[form.elements.entry.selectedIndex];
-  const key = JSON.stringify([model, inputs]);
-  if (key === current?.key) return;
-  current?.abandon.abort();
-  const fields = shorten(inputs).map((example, index) => makeField(inputs[index], example));
-  current = { key, name: model, fields, abandon: new AbortController() };
-  byId("inputs").replaceChildren(...fields.map(({ label }) => label));
-  button.disabled = false;
-  showOutcome("", "");
 }
 
-form.elements.entry.addEventListener("change", showEntry);
+function noteFile(error) {
+  showAnswer("", error?.message ?? "", true);
+  showRequest();
+}
+
+// The server reads .npy and .npz itself.
+async function useFile(into, file) {
+  const text = (await kindOf(file)) === "json" ? await readAsJson(file) : null;
+  if (text !== null && !text.startsWith("{") && into.fields.length > 1)
+    throw new SyntaxError(`${file.name}: it must be an object, with each input by name`);
+  Object.assign(into, { file, text });
+}
+
+async function send(event) {
+  event.preventDefault();
+  if (underWay) return;
+  const { signal } = (underWay = new AbortController());
+  const began = performance.now();
+  button.ariaDisabled = true;
+  showAnswer("Calling…", "");
+  try {
+    const answer = await generate(writeRequest(), signal);
+    showAnswer(`Answered in ${duration((performance.now() - began) / 1000)}`, answer);
+    const { start, end } = form.elements;
+    start.checked = end.checked;
+    end.checked = false;
+  } catch (error) {
+    if (signal.aborted) return;
+    // A browser will not send a file that has changed since it was picked.
+    const hint = error instanceof TypeError && draft.file ? " If the file has changed, pick it again." : "";
+    showAnswer("Failed", error instanceof SyntaxError ? error.message : explain(error) + hint, true);
+  }
+  underWay = null;
+  button.ariaDisabled = false;
+  showRequest();
+  refresh();
+}
+
+function showEntry() {
+  const { model, inputs, writes_state: writesState } = program.entries[form.elements.entry.selectedIndex];
+  const key = JSON.stringify(inputs);
+  setText(byId("call-effect"), writesState ? "It changes the state." : "");
+  if (drafts.get(model)?.key !== key)
+    drafts.set(model, { key, model, fields: makeFields(inputs, noteFile), file: null, text: null });
+  if (drafts.get(model) === draft) return;
+  draft = drafts.get(model);
+  underWay?.abort();
+  underWay = null;
+  button.ariaDisabled = false;
+  byId("inputs").replaceChildren(...draft.fields.map(({ node }) => node));
+  byId("pick").hidden = inputs.length === 0;
+  noteFile(null);
+}
+
+// One of its own, so that the first call works and disturbs no client.
+function offerSession() {
+  const { session, start, end } = form.elements;
+  session.value = `try-${crypto.getRandomValues(new Uint32Array(1))[0].toString(36)}`;
+  start.checked = true;
+  end.checked = false;
+}
 
 export function showCall(chosen) {
+  const isNew = chosen.name !== program?.name;
+  if (isNew) offerSession();
   program = chosen;
-  form.hidden = !program.entries;
+  form.hidden = !program.entries?.length;
   if (form.hidden) return;
   const names = program.entries.map(({ name }) => name);
   showOnce(form.elements.entry, [program.name, names], () =>
@@ -108,4 +144,18 @@ export function showCall(chosen) {
   byId("entry-choice").hidden = names.length < 2;
   byId("session").hidden = !program.sessions;
   showEntry();
+  if (isNew || hadToken !== hasToken()) showRequest();
 }
+
+form.addEventListener("submit", send);
+form.addEventListener("input", showRequest);
+form.elements.entry.addEventListener("change", showEntry);
+byId("pick").addEventListener("click", () => {
+  const into = draft;
+  pickFile(".json,.npy,.npz", (file) => useFile(into, file).then(noteFile, noteFile));
+});
+byId("body-file").lastElementChild.addEventListener("click", () => {
+  Object.assign(draft, { file: null, text: null });
+  noteFile(null);
+  byId("pick").focus();
+});

@@ -14,10 +14,26 @@ export const count = known((value) => value.toLocaleString("en"));
 export const amount = known((value) => short.format(value));
 export const percent = known((share) => `${Math.round(share * 100)}%`);
 export const bytes = inUnits([1, "B"], [2 ** 10, "KiB"], [2 ** 20, "MiB"], [2 ** 30, "GiB"]);
-export const duration = inUnits([1e-6, "µs"], [1e-3, "ms"], [1, "s"]);
+export const duration = inUnits([1e-9, "ns"], [1e-6, "µs"], [1e-3, "ms"], [1, "s"]);
 
 export function age(seconds) {
   const units = [[86400, "d"], [3600, "h"], [60, "min"]];
   const [size, name] = units.find(([size]) => seconds >= 2 * size) ?? [1, "s"];
   return `${Math.floor(seconds / size)} ${name}`;
 }
+
+// "a2" comes before "a10".
+export const inOrder = new Intl.Collator("en", { numeric: true }).compare;
+
+export const describeFile = (file) => `${file.name} (${bytes(file.size)})`;
+export const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+
+// Of seconds since 1970. Today's need no date.
+export function moment(seconds) {
+  const date = new Date(seconds * 1000);
+  const isToday = date.toDateString() === new Date().toDateString();
+  return date.toLocaleString([], { dateStyle: isToday ? undefined : "medium", timeStyle: "medium" });
+}
+
+// The server's messages are in lower case, and have no full stop.
+export const sentence = (text) => text && `${text[0].toUpperCase()}${text.slice(1)}.`;

@@ -1,6 +1,7 @@
 // Turns the server's running totals into samples of the recent past.
 
 export const SPAN_SECONDS = 60;
+const SHORTEST_SECONDS = 0.5; // over less, one call would look like a burst
 
 // Interpolates within a bucket, as Prometheus does. The last bucket has no upper bound.
 export function quantile(share, counts, bounds) {
@@ -21,13 +22,16 @@ function sampleBetween(before, now, seconds, bounds) {
     growth((program) => program.requests.latency_buckets[index]),
   );
   const steps = growth((program) => program.steps);
+  const calls = growth(({ requests }) => requests.succeeded);
   return {
-    calls: growth(({ requests }) => requests.succeeded) / seconds,
-    errors: growth(({ requests }) => requests.failed + requests.rejected) / seconds,
+    calls: calls / seconds,
+    errors: growth(({ failures }) => failures.total) / seconds,
     runs: now.runs_by_itself ? growth((program) => program.runs) / seconds : NaN,
     cpu: growth((program) => program.cpu_seconds) / seconds,
     median: quantile(0.5, buckets, bounds),
     tail: quantile(0.99, buckets, bounds),
+    queue: growth(({ requests }) => requests.queue_seconds) / calls,
+    compute: growth(({ requests }) => requests.compute_seconds) / calls,
     batch: steps > 0 ? growth((program) => program.stepped_rows) / steps : NaN,
   };
 }
@@ -39,14 +43,15 @@ export class History {
   // Times are the server's, so a slow reply does not distort a rate.
   add({ server, programs }) {
     const time = server.uptime_seconds;
-    const seconds = time - this.#server?.uptime_seconds;
-    if (server.pid !== this.#server?.pid || !(seconds > 0)) this.#tracks.clear();
+    if (server.pid !== this.#server?.pid || time < this.#server.uptime_seconds) this.#tracks.clear();
     const extend = (program) => {
       const track = this.#tracks.get(program.name);
-      if (!track) return { program, samples: [] };
+      if (!track) return { program, time, samples: [] };
+      const seconds = time - track.time;
+      if (seconds < SHORTEST_SECONDS) return track;
       const sample = sampleBetween(track.program, program, seconds, server.latency_bounds);
       const recent = track.samples.filter((each) => each.time >= time - SPAN_SECONDS);
-      return { program, samples: [...recent, { time, ...sample }] };
+      return { program, time, samples: [...recent, { time, ...sample }] };
     };
     this.#tracks = new Map(programs.map((program) => [program.name, extend(program)]));
     this.#server = server;

@@ -1,8 +1,8 @@
 // The form that changes a program's placement.
 
-import { Refusal, explain, keepToken, place } from "./api.js";
+import { explain, place } from "./api.js";
 import { byId, html, showOnce } from "./dom.js";
-import { askForOwnersToken } from "./sign-in.js";
+import { asOwner } from "./sign-in.js";
 
 // Each allows those before it.
 const MODES = ["local", "pin", "split"];
@@ -13,7 +13,6 @@ const underWay = new Set();
 let shown = null;
 
 const option = (value) => html("option", { value }, value);
-const needsToken = (error) => error instanceof Refusal && [401, 403].includes(error.status);
 
 function showFields() {
   machine.parentElement.hidden = mode.value !== "pin";
@@ -30,22 +29,6 @@ function report(name, outcome, refusal = "") {
   from.value = "";
 }
 
-// A token is kept only once it has been accepted, so a wrong one cannot lock the page.
-async function placeAsOwner(name, wish) {
-  for (let token; ; ) {
-    try {
-      await place(name, wish, token);
-      if (token) keepToken(token);
-      return;
-    } catch (error) {
-      if (token && error instanceof Refusal && !needsToken(error)) keepToken(token);
-      if (!needsToken(error)) throw error;
-      token = await askForOwnersToken(Boolean(token));
-      if (!token) throw error;
-    }
-  }
-}
-
 async function submit(event) {
   event.preventDefault();
   const { name } = shown;
@@ -54,7 +37,7 @@ async function submit(event) {
   underWay.add(name);
   showFields();
   report(name, "Placing…");
-  await placeAsOwner(name, wish).then(
+  await asOwner(() => place(name, wish)).then(
     () => report(name, "Placed."),
     (error) => report(name, "", explain(error)),
   );

@@ -1,6 +1,6 @@
 // The plots of one program's samples.
 
-import { byId, html, svg } from "./dom.js";
+import { byId, html, setText, showRows, svg } from "./dom.js";
 import { amount, duration } from "./format.js";
 import { SPAN_SECONDS } from "./history.js";
 
@@ -23,6 +23,14 @@ const PLOTS = [
     ],
   },
   {
+    title: "Queue and compute",
+    format: duration,
+    lines: [
+      { key: "queue", label: "queue", colour: "warm" },
+      { key: "compute", label: "compute", colour: "accent" },
+    ],
+  },
+  {
     title: "Batch size",
     format: amount,
     lines: [{ key: "batch", label: "mean", colour: "accent" }],
@@ -30,7 +38,7 @@ const PLOTS = [
 ];
 
 const TOP = 14;
-const HEIGHT = 90;
+const HEIGHT = 64;
 const LONGEST_JOIN_SECONDS = 5;
 
 function roundUp(value) {
@@ -61,10 +69,11 @@ function drawChart({ title, format }, lines, samples) {
   const most = roundUp(Math.max(0, ...known) || 1);
   const chart = svg("svg", { role: "img", "aria-label": `${title}, over the last minute` });
   const label = (text, x, y, anchor) => svg("text", { x, y, "text-anchor": anchor }, text);
+  const scale = [];
   for (const share of [0, 0.5, 1]) {
     const y = TOP + HEIGHT * (1 - share) + 0.5;
     chart.append(svg("line", { x2: "100%", y1: y, y2: y }));
-    if (share && known.length) chart.append(label(format(most * share), 0, y - 4, "start"));
+    if (share && known.length) scale.push(label(format(most * share), 0, y - 4, "start"));
   }
   if (!known.length) chart.append(label("No calls", "50%", TOP + HEIGHT / 2 - 8, "middle"));
   const viewBox = `0 -2 ${SPAN_SECONDS + 0.4} ${HEIGHT + 4}`;
@@ -73,23 +82,33 @@ function drawChart({ title, format }, lines, samples) {
   );
   chart.append(
     svg("svg", { y: TOP - 2, height: HEIGHT + 4, viewBox, preserveAspectRatio: "none" }, ...paths),
+    ...scale,
     label(`${SPAN_SECONDS} s ago`, 0, TOP + HEIGHT + 15, "start"),
     label("now", "100%", TOP + HEIGHT + 15, "end"),
   );
   return chart;
 }
 
-function drawPlot(plot, samples) {
+function makePlot({ title }) {
+  const caption = html("figcaption", {}, html("h3", {}, title), html("div", { class: "legends" }));
+  return html("figure", { class: "card plot" }, caption, svg("svg"));
+}
+
+function fillPlot(figure, plot, samples) {
   const lines = plot.lines.filter(
     ({ key, isOptional }) => !isOptional || samples.some((each) => each[key] > 0),
   );
-  const legend = lines.map(({ key, label, colour }) =>
-    html("span", { class: `legend ${colour}` }, `${label} ${plot.format(samples.at(-1)?.[key])}`),
+  showRows(
+    figure.querySelector(".legends"),
+    lines,
+    ({ key }) => key,
+    ({ colour }) => html("span", { class: `legend ${colour}` }),
+    (legend, { key, label }) => setText(legend, `${label} ${plot.format(samples.at(-1)?.[key])}`),
   );
-  const caption = html("figcaption", { class: "heading" }, html("h3", {}, plot.title), ...legend);
-  return html("figure", { class: "card plot" }, caption, drawChart(plot, lines, samples));
+  figure.lastChild.replaceWith(drawChart(plot, lines, samples));
 }
 
 export function showPlots(samples) {
-  byId("plots").replaceChildren(...PLOTS.map((plot) => drawPlot(plot, samples)));
+  const fill = (figure, plot) => fillPlot(figure, plot, samples);
+  showRows(byId("plots"), PLOTS, ({ title }) => title, makePlot, fill);
 }

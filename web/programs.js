@@ -1,61 +1,72 @@
-// The table of programs. The address's fragment names the chosen one.
+// The list of programs.
 
-import { byId, html, setText } from "./dom.js";
-import { amount, bytes, count, duration, percent } from "./format.js";
+import { fragmentOf, narrow } from "./choice.js";
+import { byId, html, setText, showRows } from "./dom.js";
+import { amount, counted, duration } from "./format.js";
 
 // After the name and the state. Each takes a program and its latest sample.
 const COLUMNS = {
-  Kind: (program) => program.kind ?? "–",
-  "Back end": (program) => program.backend || "–",
   "Calls/s": (_, sample) => amount(sample?.calls),
   p99: (_, sample) => duration(sample?.tail),
-  Calls: ({ requests }) => count(requests.succeeded),
-  Errors: ({ requests }) => count(requests.failed + requests.rejected),
-  Queued: (program) => count(program.queued),
-  Sessions: (program) => count(program.sessions?.count),
-  CPU: (_, sample) => percent(sample?.cpu),
-  Memory: (program) => bytes(program.memory_bytes),
-  Crashes: (program) => count(program.crashes),
+  Errors: ({ failures }) => amount(failures.total),
 };
 
 const table = byId("programs").querySelector("table");
 const body = table.tBodies[0];
-const fragmentOf = (name) => `#${encodeURIComponent(name)}`;
+const filter = byId("filter");
+let redraw = () => {};
 
 table.tHead.rows[0].append(
-  ...["Program", "State", ...Object.keys(COLUMNS)].map((title) => html("th", {}, title)),
+  ...["", ...Object.keys(COLUMNS)].map((title) => html("th", { scope: "col" }, title)),
 );
 
-export const findChosen = (programs) =>
-  programs.find(({ name }) => fragmentOf(name) === location.hash) ?? programs[0];
+export function showState(node, { state, ready }) {
+  node.dataset.state = state === "running" && !ready ? "starting" : state;
+  setText(node, node.dataset.state);
+}
 
 function makeRow({ name }) {
   const link = html("a", { href: fragmentOf(name) }, name);
-  const cells = [html("td", {}, link), html("td", { class: "state" })];
-  const row = html("tr", { "data-name": name }, ...cells);
-  row.append(...Object.keys(COLUMNS).map(() => html("td")));
-  row.addEventListener("click", () => (location.hash = link.hash));
+  const first = html("td", {}, link, html("span", { class: "state" }));
+  const row = html("tr", { "data-name": name }, first, ...Object.keys(COLUMNS).map(() => html("td")));
+  row.addEventListener("click", ({ target }) => target === link || link.click());
   return row;
 }
 
-function fillRow(row, program, sample) {
-  const [, stateCell, ...cells] = row.cells;
-  const state = program.state === "running" && !program.ready ? "starting" : program.state;
-  stateCell.dataset.state = state;
-  setText(stateCell, state);
+function fillRow(row, program, sample, isChosen) {
+  const [first, ...cells] = row.cells;
+  showState(first.lastChild, program);
+  first.firstChild.ariaCurrent = isChosen ? "page" : null;
+  row.classList.toggle("chosen", isChosen);
   Object.values(COLUMNS).forEach((text, index) => setText(cells[index], text(program, sample)));
+  cells.at(-1).classList.toggle("bad", program.failures.total > 0);
 }
 
-// Rows are kept while the list stays the same, and so is the keyboard's focus.
 export function showPrograms(programs, chosen, history) {
-  byId("programs").hidden = programs.length === 0;
-  byId("no-programs").hidden = programs.length > 0;
-  const isSame =
-    programs.length === body.rows.length &&
-    programs.every(({ name }, index) => body.rows[index].dataset.name === name);
-  if (!isSame) body.replaceChildren(...programs.map(makeRow));
-  for (const [index, program] of programs.entries()) {
-    fillRow(body.rows[index], program, history.samplesOf(program.name).at(-1));
-    body.rows[index].setAttribute("aria-current", program === chosen);
-  }
+  redraw = () => showPrograms(programs, chosen, history);
+  const wanted = filter.value.trim().toLowerCase();
+  const found = programs.filter(({ name }) => name.toLowerCase().includes(wanted));
+  const lack = programs.length ? "No program has that in its name." : "No programs are loaded.";
+  setText(byId("no-programs"), found.length ? "" : lack);
+  setText(table.rows[0].cells[0], counted(found.length, "program"));
+  byId("programs").hidden = found.length === 0;
+  const fill = (row, program) =>
+    fillRow(row, program, history.samplesOf(program.name).at(-1), program === chosen);
+  showRows(body, found, ({ name }) => name, makeRow, fill);
 }
+
+export const linkOf = (name) =>
+  [...body.rows].find((row) => row.dataset.name === name)?.querySelector("a");
+
+// The arrows go through the list, and choose too if the program is shown beside it.
+byId("list").addEventListener("keydown", (event) => {
+  const stops = [filter, ...body.querySelectorAll("a")];
+  const from = stops.indexOf(event.target);
+  const next = stops[from + { ArrowDown: 1, ArrowUp: -1 }[event.key]];
+  if (event.key === "Enter" && from === 0) stops[1]?.click();
+  if (from < 0 || !next || event.altKey || event.ctrlKey || event.metaKey) return;
+  event.preventDefault();
+  next.focus();
+  if (next !== filter && !narrow.matches) location.replace(next.href);
+});
+filter.addEventListener("input", () => redraw());

@@ -1,43 +1,84 @@
-// Asks the user for the server's token.
+// Asks the user for the server's token, and knows whether it is the owner's.
 
-import { forgetToken, hasToken, keepToken } from "./api.js";
-import { byId } from "./dom.js";
+import { Refusal, explain, forgetToken, getOverview, hasToken, keepToken } from "./api.js";
+import { byId, setText } from "./dom.js";
+import { refresh } from "./refresh.js";
 
-const form = byId("sign-in");
-const field = byId("token");
-let settle = null;
+const REFUSED = "The server refused that token.";
 
-// Gives null if the user cancels, or if a later question takes the form.
-function ask(title, wasRefused, mayCancel) {
-  settle?.(null);
-  form.querySelector("h2").textContent = title;
-  byId("refusal").textContent = wasRefused ? "The server refused that token." : "";
-  byId("cancel").hidden = !mayCancel;
-  form.classList.toggle("floating", mayCancel);
-  form.hidden = false;
-  field.focus();
-  return new Promise((resolve) => {
-    settle = (token) => {
-      form.reset();
-      form.hidden = true;
-      resolve(token);
-    };
-  });
+const dialog = byId("sign-in");
+const form = dialog.querySelector("form");
+const account = byId("account");
+let owner = false;
+let question = null;
+
+export const isOwner = () => owner;
+
+export function showAccount(isOwners) {
+  owner = isOwners;
+  account.hidden = false;
+  setText(account, owner ? "Sign out" : "Sign in");
 }
 
-export async function askForToken() {
-  const wasRefused = hasToken();
-  forgetToken();
-  const token = await ask("This server needs its token", wasRefused, false);
-  if (token) keepToken(token);
+// Gives whether a token was accepted. The page goes on behind the form, unless it is locked.
+function ask({ needsOwner, complaint = "" }) {
+  question?.settle(false);
+  setText(byId("sign-in-title"), needsOwner ? "Sign in as the owner" : "This server is locked");
+  setText(byId("refusal"), complaint);
+  byId("cancel").hidden = !needsOwner;
+  if (!dialog.open) dialog.showModal();
+  return new Promise((settle) => (question = { needsOwner, settle }));
 }
 
-// Gives the token without keeping it. The page goes on behind the form.
-export const askForOwnersToken = (wasRefused) =>
-  ask("This needs the owner's token", wasRefused, true);
+function answer(isAccepted) {
+  question?.settle(isAccepted);
+  question = null;
+  form.reset();
+  dialog.close();
+}
 
-form.addEventListener("submit", (event) => {
+// A token is kept only once it has been accepted, so a wrong one cannot lock the page.
+async function tryToken(event) {
   event.preventDefault();
-  settle(field.value.trim());
+  const token = byId("token").value.trim();
+  const asked = question;
+  try {
+    const { server } = await getOverview(token);
+    if (asked !== question) return;
+    if (asked.needsOwner && !server.owner) throw new Refusal(401);
+    keepToken(token);
+    showAccount(server.owner);
+    answer(true);
+    refresh();
+  } catch (error) {
+    setText(byId("refusal"), error.status === 401 ? REFUSED : explain(error));
+    byId("token").select();
+  }
+}
+
+// For a server that answers nothing without one.
+export async function askForToken() {
+  const complaint = hasToken() ? REFUSED : "";
+  forgetToken();
+  showAccount(false);
+  await ask({ needsOwner: false, complaint });
+}
+
+// Gives whether the user is now the owner.
+export const signIn = async () => owner || ask({ needsOwner: true });
+
+export async function asOwner(act) {
+  if (await signIn()) return act();
+  throw new Refusal(401, "This needs the owner's token.");
+}
+
+form.addEventListener("submit", tryToken);
+byId("cancel").addEventListener("click", () => answer(false));
+dialog.addEventListener("close", () => dialog.open || answer(false));
+
+account.addEventListener("click", () => {
+  if (!owner) return signIn();
+  forgetToken();
+  showAccount(false);
+  refresh();
 });
-byId("cancel").addEventListener("click", () => settle(null));

@@ -21,6 +21,7 @@ typedef struct profile_job {
     void *context;
     rota_profile_source source;
     uint64_t version;
+    bool is_placed;
     json_t *reply; /* null if memory ran out */
 } profile_job;
 
@@ -75,13 +76,17 @@ static json_t *describe_other_steps(rota_timed_step *steps, size_t step_count) {
     return list;
 }
 
-static const char *note_for(const rota_program *program, bool has_times) {
+static const char *note_for(const profile_job *self, bool has_times) {
+    if (!has_times && self->is_placed)
+        return "no call has been timed here yet: each machine times only what it runs itself, "
+               "while somebody is looking";
     if (!has_times)
-        return "no call has been timed yet: timing begins with this request, so call the program "
-               "and ask again";
-    return program->sources.count == 0 ? "the program has no source lines, as one of C kernels "
-                                         "does not, so its time is by step"
-                                       : "";
+        return "no call has been timed yet: calls are timed only while somebody is looking, so "
+               "make one now";
+    return self->source.program->sources.count == 0
+               ? "the program has no source lines, as one of C kernels "
+                 "does not, so its time is by step"
+               : "";
 }
 
 /* It takes over the lists. */
@@ -107,7 +112,7 @@ static void sum_profile(work_item *item) {
         json_t *lines = describe_lines(steps, count);
         self->reply =
             describe_profile(self->version, tasks, total, lines, describe_other_steps(steps, count),
-                             note_for(program, count > 0));
+                             note_for(self, count > 0));
     }
     free(steps);
     free(times);
@@ -145,10 +150,13 @@ void get_profile(const model *of, profile_handler *on_end, void *context) {
         on_end(context, NULL);
         return;
     }
+    const executor *running = of->deployment->executor;
     rota_deadline until = rota_after(PROFILE_SECONDS * (uint64_t)1000000000);
-    *self = (profile_job){.on_end = on_end, .context = context,
+    *self = (profile_job){.on_end = on_end,
+                          .context = context,
                           .source = rota_profile_open(of->deployment->resident, until),
-                          .version = version};
+                          .version = version,
+                          .is_placed = running && running->is_placed};
     work_queue_post(of->service->work, &self->item,
                     self->source.program->step_count * sizeof(rota_timed_step), sum_profile,
                     finish);

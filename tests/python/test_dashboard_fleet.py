@@ -127,7 +127,7 @@ def test_the_owner_places_what_may_be_placed(fleet, page, tmp_path):
     enter(page, "wrong")
     expect(page.get_by_text("The server refused that token.")).to_be_visible()
     a.call("journal", x=1)
-    expect(page.locator("tr[data-name=journal] td").nth(6)).to_have_text("1")
+    expect(page.locator("#figures dt:text-is('Calls') + dd")).to_have_text("1")
     enter(page, token_of(a))
     expect(page.locator("#placing-refusal")).to_contain_text("would replace the state on a")
     page.get_by_label("Keep the copy on").select_option("a")
