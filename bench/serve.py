@@ -5,9 +5,11 @@ import dataclasses
 import functools
 import http.client
 import json
+import re
 import resource
 import shutil
 import socket
+import struct
 import subprocess
 import sys
 import tempfile
@@ -28,6 +30,8 @@ from bench.workload import normal
 _ROUNDS = 5
 _START_SECONDS = 120
 _MANY_CONNECTIONS = 10_000
+_GRPC_CALLS = 64_000
+_GRPC_PREFIX_BYTES = 5
 _REPORT = """
 done = function(summary, latency)
   local e = summary.errors
@@ -40,7 +44,8 @@ NOTE = (
     "wrk shares the CPUs with each server, and sends the same numbers in JSON. Throughput is the "
     "time for each request. Memory is the proportional set size of all processes, after the load. "
     "The floor of throughput is the same body sent to a route that does nothing, and that of a "
-    "stall is a quiet server. Redis is under redis-benchmark, and writes to the same disk."
+    "stall is a quiet server. Redis is under redis-benchmark, and writes to the same disk. "
+    "gRPC is under h2load, with raw contents."
 )
 
 
@@ -226,6 +231,47 @@ def _connections(name: str, scratch: Path) -> Iterator[Row]:
     yield Row(name, "no others", figures["rota"]["each"], figures["alone"]["each"])
 
 
+def _grpc_call(port: int, x: Any, expected: Any, body: Path) -> int:
+    """Checks one call with Triton's stub, and writes its body. Returns the bytes of the reply's."""
+    import grpc
+    from tritonclient.grpc import service_pb2, service_pb2_grpc
+
+    request = service_pb2.ModelInferRequest(model_name="mlp", raw_input_contents=[x.tobytes()])
+    request.inputs.add(name="x", datatype="FP32", shape=x.shape)
+    with grpc.insecure_channel(f"127.0.0.1:{port}") as channel:
+        reply = service_pb2_grpc.GRPCInferenceServiceStub(channel).ModelInfer(request)
+    outputs = np.frombuffer(reply.raw_output_contents[0], np.float32)
+    np.testing.assert_allclose(outputs, expected, atol=1e-4)
+    body.write_bytes(struct.pack(">BI", 0, request.ByteSize()) + request.SerializeToString())
+    return _GRPC_PREFIX_BYTES + int(reply.ByteSize())
+
+
+def _grpc_round(port: int, connections: int, body: Path, reply_bytes: int) -> float:
+    """The microseconds for each call. A call that fails has no body, so the total shows it."""
+    url = f"http://127.0.0.1:{port}/inference.GRPCInferenceService/ModelInfer"
+    load = [f"-c{connections}", f"-m{32 // connections}", f"-n{_GRPC_CALLS}", f"-d{body}"]
+    headers = ["-Hcontent-type: application/grpc", "-Hte: trailers"]
+    report = subprocess.check_output(["h2load", *load, *headers, url], text=True)
+    rate = re.search(r"([\d.]+) req/s", report)
+    if not rate or f"({_GRPC_CALLS * reply_bytes}) data" not in report:
+        raise RuntimeError(f"{url} failed some calls:\n{report}")
+    return 1e6 / float(rate[1])
+
+
+def _grpc(name: str, scratch: Path) -> Iterator[Row]:
+    """32 calls at once: on one channel, as gRPC's clients make them, and on a connection each."""
+    x, port, body = normal(64), _free_port(), scratch / "call.grpc"
+    shared, apart, over_http = [], [], []
+    with _rota(_mlp_program(scratch), {"x": x}, f"--grpc-port={port}") as server:
+        reply_bytes = _grpc_call(port, x, server.ask(), body)
+        for _ in range(_ROUNDS):
+            shared.append(_grpc_round(port, 1, body, reply_bytes))
+            apart.append(_grpc_round(port, 32, body, reply_bytes))
+            over_http.append(_round(server, 32, scratch)["each"])
+    yield Row(name, "HTTP with JSON", shared, over_http, 1)
+    yield Row(f"{name}-32-channels", "HTTP with JSON", apart, over_http)
+
+
 def _minilm(name: str, scratch: Path) -> Iterator[Row]:
     from examples.minilm import model, rank
 
@@ -296,6 +342,7 @@ CASES: dict[str, Case] = {
     "throughput": _mlp,
     "latency": _mlp,
     "memory": _mlp,
+    "grpc": _grpc,
     "stall": _stall,
     "connections": _connections,
     "minilm": _minilm,

@@ -36,12 +36,6 @@ typedef struct http_server {
 void http_open(http_server *self, net_server *net, http_handler *on_headers, void *context);
 void http_close(http_server *server); /* after `net_close` */
 
-typedef net_stats http_stats;
-
-static inline http_stats http_get_stats(const http_server *self) {
-    return self->transport.net->stats;
-}
-
 /* Requests. One lives until its reply has ended, even if its client goes first, and so do its
  * texts. Once the client has gone, replies are dropped. */
 

@@ -49,6 +49,13 @@ response_labels labels_of_step(const request *self, size_t row, uint64_t step) {
     return labels;
 }
 
+rota_status check_backlog(size_t unsent_bytes, rota_error *error) {
+    if (unsent_bytes > MAX_STREAM_BACKLOG)
+        return rota_fail(error, ROTA_CANCELLED,
+                         "the stream was ended, since its reader fell 16 MiB behind");
+    return ROTA_OK;
+}
+
 rota_status fail_to_write(rota_error *error) {
     return rota_fail(error, ROTA_NO_MEMORY,
                      "the program ran, but its answer cannot be written: out of memory");

@@ -8,7 +8,6 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#define MAX_STREAM_BACKLOG (16 << 20)
 #define EVENT_STREAM "text/event-stream"
 
 typedef struct http_inference {
@@ -88,9 +87,7 @@ static void send_event(http_inference *self) {
 
 static rota_status stream_step(request *base, size_t row, uint64_t step, rota_error *error) {
     http_inference *self = inference_of(base);
-    if (http_unsent_bytes(self->http) > MAX_STREAM_BACKLOG)
-        return rota_fail(error, ROTA_CANCELLED,
-                         "the stream was ended, since its reader fell 16 MiB behind");
+    ROTA_TRY(check_backlog(http_unsent_bytes(self->http), error));
     response_labels labels = labels_of_step(base, row, step);
     buffer *event = http_output(self->http);
     buffer_add_text(event, "data: ");

@@ -11,42 +11,55 @@ static bool is_loopback(const struct sockaddr *address) {
     return ntohl(((const struct sockaddr_in *)address)->sin_addr.s_addr) >> 24 == IN_LOOPBACKNET;
 }
 
-static void write_url(const serve_options *options, int fd, char url[URL_ROOM]) {
-    struct sockaddr_storage bound = {0};
-    socklen_t length = sizeof bound;
-    char port[16] = "";
-    getsockname(fd, (struct sockaddr *)&bound, &length);
-    getnameinfo((struct sockaddr *)&bound, length, NULL, 0, port, sizeof port, NI_NUMERICSERV);
-    bool has_colon = strchr(options->host, ':');
-    snprintf(url, URL_ROOM, "http%s://%s%.255s%s:%s", options->tls_certificate ? "s" : "",
-             has_colon ? "[" : "", options->host, has_colon ? "]" : "", port);
+static in_port_t *port_in(struct sockaddr *address) {
+    return address->sa_family == AF_INET6 ? &((struct sockaddr_in6 *)address)->sin6_port
+                                          : &((struct sockaddr_in *)address)->sin_port;
 }
 
-static rota_status listen_at(router *self, const store *disk, const struct addrinfo *found,
+typedef struct listening {
+    net_transport *transport;
+    uint16_t port;
+    const char *flag, *scheme;
+} listening;
+
+static rota_status listen_at(const char *host, const struct addrinfo *found, listening wanted,
                              char url[URL_ROOM], rota_error *error) {
-    const serve_options *options = self->guard.options;
-    self->guard.is_public = !is_loopback(found->ai_addr);
-    ROTA_TRY(guard_choose_tokens(&self->guard, disk, error));
-    int fd = net_listen(&self->http->transport, found->ai_addr, found->ai_addrlen);
-    if (fd < 0)
-        return rota_fail_errno(error, "cannot listen on %s, port %u (--port names another)",
-                               options->host, options->port);
-    write_url(options, fd, url);
+    *port_in(found->ai_addr) = htons(wanted.port);
+    int fd = net_listen(wanted.transport, found->ai_addr, found->ai_addrlen);
+    if (fd < 0 || getsockname(fd, found->ai_addr, &(socklen_t){found->ai_addrlen}) != 0)
+        return rota_fail_errno(error, "cannot listen on %s, port %u (%s names another)", host,
+                               wanted.port, wanted.flag);
+    bool has_colon = strchr(host, ':');
+    snprintf(url, URL_ROOM, "%s%s%.255s%s:%u", wanted.scheme, has_colon ? "[" : "", host,
+             has_colon ? "]" : "", ntohs(*port_in(found->ai_addr)));
     return ROTA_OK;
 }
 
-rota_status listen_on_network(router *self, const store *disk, char url[URL_ROOM],
+static rota_status listen_on_host(router *self, net_transport *grpc, const store *disk,
+                                  const struct addrinfo *found, addresses *at, rota_error *error) {
+    const serve_options *options = self->guard.options;
+    self->guard.is_public = !is_loopback(found->ai_addr);
+    ROTA_TRY(guard_choose_tokens(&self->guard, disk, error));
+    const char *scheme = options->tls_certificate ? "https://" : "http://";
+    ROTA_TRY(listen_at(options->host, found,
+                       (listening){&self->http->transport, options->port, "--port", scheme},
+                       at->url, error));
+    if (!options->has_grpc)
+        return ROTA_OK;
+    return listen_at(options->host, found, (listening){grpc, options->grpc_port, "--grpc-port", ""},
+                     at->grpc, error);
+}
+
+rota_status listen_on_network(router *self, net_transport *grpc, const store *disk, addresses *at,
                               rota_error *error) {
     const serve_options *options = self->guard.options;
-    char port[8];
-    snprintf(port, sizeof port, "%u", options->port);
     struct addrinfo *found;
     int outcome =
-        getaddrinfo(options->host, port, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
+        getaddrinfo(options->host, "0", &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
     if (outcome != 0)
         return rota_fail(error, ROTA_INVALID, "cannot find the address \"%s\": %s", options->host,
                          gai_strerror(outcome));
-    rota_status status = listen_at(self, disk, found, url, error);
+    rota_status status = listen_on_host(self, grpc, disk, found, at, error);
     freeaddrinfo(found);
     return status;
 }

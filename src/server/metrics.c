@@ -273,10 +273,10 @@ void handle_metrics(const routed *asked) {
     add_programs(&self);
     add_sessions(&self);
     free(subjects);
-    http_stats http = http_get_stats(asked->router->http);
-    add_single(&self, "connections", "gauge", "Open connections.", (double)http.connections);
+    net_stats net = asked->router->http->transport.net->stats;
+    add_single(&self, "connections", "gauge", "Open connections.", (double)net.connections);
     add_single(&self, "refused_connections_total", "counter", "Connections past the limit.",
-               (double)http.refused_connections);
+               (double)net.refused_connections);
     if (host->fleet)
         add_fleet(&self, host->fleet);
     http_reply(asked->http, 200, "text/plain; version=0.0.4; charset=utf-8");

@@ -219,7 +219,7 @@ void handle_programs(const routed *asked) {
                         describe_failures(&self->refusals, KEPT_FAILURES,
                                           is_for_owner ? ALL_MESSAGES : NO_MESSAGES));
     set_seconds(own, "uptime_seconds", rota_now() - asked->router->started);
-    set_count(own, "connections", http_get_stats(asked->router->http).connections);
+    set_count(own, "connections", asked->router->http->transport.net->stats.connections);
     http_add_header(asked->http, "Cache-Control", "no-store");
     http_reply_json(asked->http, 200, json_pack("{so so}", "server", own, "programs", programs));
 }

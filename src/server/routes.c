@@ -198,6 +198,12 @@ void route_request(http_request *http, void *self) {
         http_read_body(http, handle, self);
 }
 
+failure_cause cause_of_unavailable(const service *in, const char *text) {
+    return in->is_stopping                      ? CAUSE_NOT_READY
+           : strcmp(text, "out of memory") == 0 ? CAUSE_OUT_OF_MEMORY
+                                                : CAUSE_QUEUE_FULL;
+}
+
 static failure_cause cause_for(int code, const char *text, const service *in) {
     switch (code) {
     case 401:
@@ -208,9 +214,7 @@ static failure_cause cause_for(int code, const char *text, const service *in) {
     case 413:
         return CAUSE_TOO_LARGE;
     case 503:
-        return in->is_stopping                      ? CAUSE_NOT_READY
-               : strcmp(text, "out of memory") == 0 ? CAUSE_OUT_OF_MEMORY
-                                                    : CAUSE_QUEUE_FULL;
+        return cause_of_unavailable(in, text);
     default:
         return CAUSE_BAD_REQUEST;
     }

@@ -20,6 +20,9 @@ void route_request(http_request *asked, void *self);
 /* The HTTP server's `on_refusal`, with the same context. */
 void hear_refusal(void *self, const http_request *asked, int code, const char *text);
 
+/* Of a refusal that a client may try again after, by any transport. */
+failure_cause cause_of_unavailable(const service *in, const char *text);
+
 /* A request whose body has come, and what its path names. `model` is null unless the route needs
  * one that is loaded. Under /v2/models, `name` may be that of any of its entries. */
 typedef struct routed {

@@ -3,6 +3,7 @@
 
 #include "base/checked.h"
 #include "formats/reserve.h"
+#include "server/grpc/methods.h"
 #include "server/listen.h"
 #include "service/log.h"
 
@@ -23,7 +24,8 @@ typedef struct server {
     http_server http;
     router router;
     bool has_service;
-    char url[URL_ROOM];
+    grpc_router grpc;
+    addresses at;
     char link[PATH_MAX + 32];
     struct event *events[3];
     size_t event_count;
@@ -81,8 +83,9 @@ static void after_start(void *context, const rota_error *outcome) {
     }
     if (self->service.is_stopping)
         return;
-    log_event("ready", NULL, self->url);
-    printf("Serving on %s\n", self->url);
+    log_event("ready", NULL, self->at.url);
+    printf("Serving on %s\n%s%s%s", self->at.url, *self->at.grpc ? "Serving gRPC on " : "",
+           self->at.grpc, *self->at.grpc ? "\n" : "");
     fflush(stdout);
 }
 
@@ -136,11 +139,13 @@ static rota_status start(server *self, rota_error *error) {
                       error));
     http_open(&self->http, &self->net, route_request, &self->router);
     self->http.on_refusal = hear_refusal;
-    ROTA_TRY(listen_on_network(&self->router, &self->store, self->url, error));
+    grpc_router_open(&self->grpc, &self->router, &self->net);
+    ROTA_TRY(listen_on_network(&self->router, &self->grpc.server.transport, &self->store, &self->at,
+                               error));
     ROTA_TRY(listen_locally(&self->router, &self->store, error));
     register_server(self);
     self->service = (service){&options->service, self->base,  self->work, &self->store,
-                              self->url,         after_start, after_stop, self};
+                              self->at.url,      after_start, after_stop, self};
     self->has_service = true;
     return service_open(&self->service, error);
 }

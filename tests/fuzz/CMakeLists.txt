@@ -10,6 +10,8 @@ set(rounds_json_tensor 6000)
 set(rounds_inputs 1500)
 set(rounds_request 6000)
 set(rounds_http 2000)
+set(rounds_grpc 2000)
+set(rounds_grpc_request 6000)
 set(rounds_spec 2000)
 set(rounds_messages 1000)
 set(rounds_records 1000)
@@ -21,7 +23,8 @@ set(rounds_sessions 3000)
 # As an archive, so that a target links only the parsers that it calls.
 add_library(fuzzed_code STATIC $<TARGET_OBJECTS:rota_server> $<TARGET_OBJECTS:rota_commands>)
 set_target_properties(fuzzed_code PROPERTIES LINKER_LANGUAGE C)
-target_link_libraries(fuzzed_code PUBLIC rota_service rota_http rota_device ${LIBZIP_LDFLAGS})
+target_link_libraries(fuzzed_code PUBLIC rota_service rota_http rota_grpc rota_messages
+  rota_device ${LIBZIP_LDFLAGS})
 add_dependencies(fuzzed_code rota_server rota_commands)
 
 add_library(fuzz_rig STATIC rig/support.c rig/mutate.c rig/programs.c rig/replicas.c)

@@ -15,6 +15,10 @@ COUNTDOWN = BUILD / "tests/c/countdown.rota"
 UNRULY = BUILD / "tests/c/unruly.rota"
 
 
+def has_grpc(arguments):
+    return any(str(each).startswith("--grpc-port") for each in arguments)
+
+
 class Server:
     """`rota serve` on a free port of loopback, with all of its files under `home`."""
 
@@ -34,6 +38,7 @@ class Server:
             )
         with self.process.stdout as output:
             line = output.readline()
+            self.grpc = output.readline().split()[-1] if line and has_grpc(arguments) else None
         assert line.startswith("Serving on "), (self.process.wait(), self.log.read_text())
         self.url = line.split()[-1]
         self.port = urlsplit(self.url).port

@@ -57,7 +57,7 @@ def test_a_row_has_the_numbers_of_the_source(row):
 def test_every_public_limit_has_a_row():
     headers = "".join(path.read_text() for path in (ROOT / "include/rota").glob("*.h"))
     public = set(re.findall(r"#define (ROTA_MAX_\w+)", headers))
-    layers = ("net", "http", "inference", "server", "service", "store")
+    layers = ("net", "http", "grpc", "inference", "server", "server/grpc", "service", "store")
     sources = "".join(path.read_text() for each in layers for path in ROOT.glob(f"src/{each}/*.h"))
     servers = set(re.findall(r"#define (MAX_\w+) [^M]", sources))
     assert public and servers and (public | servers) <= definitions().keys()

@@ -1,7 +1,7 @@
 #include "programs.h"
 
-#include "cli/walk.h"
 #include "program/sources.h"
+#include "program/walk.h"
 
 enum {
     MOST_ELEMENTS = 1 << 14,
@@ -75,7 +75,7 @@ void check_program(const rota_program *program) {
         for (size_t j = 0; j < variant->operand_count; j++)
             check_operand(&variant->operands[j]);
         tally seen = {variant};
-        walk_steps(variant, &(step_visitor){check_step, NULL, &seen});
+        rota_walk_steps(variant, &(rota_step_visitor){check_step, NULL, &seen});
         ensure(seen.steps == variant->step_count);
     }
 }
