@@ -102,6 +102,7 @@ def test_a_section_waits_for_its_program_only_when_watching(serve, config):
         ('host: "a\\0b"', "line 1: a text has a NUL"),
         ("port = 1", "line 1: the file is YAML or JSON"),
         ("programs:\n\ta:", "indent with spaces, not tabs"),
+        ("port:\xa01", "it has a no-break space"),
         ("port: &a 1\nqueue: *a", "line 2: aliases are not read"),
         ("port: 1\n---\nport: 2", "line 3: a second document"),
         ("\nhost: \udce9", "line 2: it is not text in UTF-8"),

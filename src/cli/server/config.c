@@ -32,6 +32,17 @@ static size_t line_at(rota_bytes text, size_t offset) {
     return line;
 }
 
+/* What is hard to see in a file that was typed or pasted. */
+static const char *hint_for(rota_bytes text) {
+    static const char *const hints[][2] = {{"\n\t", " (indent with spaces, not tabs)"},
+                                           {"\xc2\xa0", " (it has a no-break space)"},
+                                           {"```", " (take out the ``` lines)"}};
+    for (size_t i = 0; i < ROTA_COUNT(hints); i++)
+        if (memmem(text.data, text.size, hints[i][0], strlen(hints[i][0])))
+            return hints[i][1];
+    return "";
+}
+
 static rota_status explain_syntax(reader *self) {
     const yaml_parser_t *parser = &self->parser;
     if (parser->error == YAML_MEMORY_ERROR)
@@ -41,9 +52,7 @@ static rota_status explain_syntax(reader *self) {
         return refuse(self, "it is not text in UTF-8: %s", parser->problem);
     }
     self->line = parser->problem_mark.line + 1;
-    bool has_tab = memmem(self->text.data, self->text.size, "\n\t", 2);
-    return refuse(self, "it is not valid YAML: %s%s", parser->problem,
-                  has_tab ? " (indent with spaces, not tabs)" : "");
+    return refuse(self, "it is not valid YAML: %s%s", parser->problem, hint_for(self->text));
 }
 
 static bool is_at(const reader *self, yaml_event_type_t type) {
@@ -248,7 +257,7 @@ static rota_status read_mapping(reader *self, const char *shape, pair_reader *re
     if (is_null(self))
         return ROTA_OK;
     if (!is_at(self, YAML_MAPPING_START_EVENT))
-        return refuse(self, "%s", shape);
+        return refuse(self, "%s%s", shape, hint_for(self->text));
     json_t *seen = json_object();
     rota_status status = read_pairs(self, read, into, seen);
     json_decref(seen);
