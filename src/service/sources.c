@@ -373,7 +373,7 @@ listing list_sources(json_t *paths) {
         const char *path = record_text(each, "path");
         const char *name = json_string_value(json_object_get(each, "name"));
         /* What was named for one program goes before what a directory happens to hold. */
-        json_int_t rank = (json_int_t)(index + (name ? 0 : json_array_size(paths)));
+        json_int_t rank = (json_int_t)index + (name ? 0 : (json_int_t)json_array_size(paths));
         if (json_is_true(json_object_get(each, "is_directory")))
             add_directory(&self, path, name, rank);
         else
