@@ -115,7 +115,9 @@ def make_volumes(home):
 
 
 def check_service(image, pod):
-    assert pod.execute(image, "cat", "/proc/1/comm").startswith("rota")
+    first = pod.execute(image, "cat", "/proc/1/status")
+    for line in ("Name:\trota", f"Uid:\t{image.user.split(':')[0]}", "Seccomp:\t2"):
+        assert line in first
     for kind in ("startupProbe", "livenessProbe", "readinessProbe"):
         assert pod.ask(**CONTAINER[kind]["httpGet"])[0] == 200
     assert pod.ask("/metrics")[0] == 401
