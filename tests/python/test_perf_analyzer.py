@@ -44,9 +44,14 @@ def programs(tmp_path_factory):
     return made
 
 
+@pytest.fixture
+def server(serve, programs):
+    return serve(*programs, "--grpc-port=0")
+
+
 def analyze(server, protocol, model, *options):
     """For each level of load: the server's figures, as it prints them."""
-    address = f"127.0.0.1:{server.port}"
+    address = (server.grpc if protocol == "grpc" else server.url).split("//")[-1]
     ran = subprocess.run(
         [PERF_ANALYZER, "-m", model, "-i", protocol, "-u", address, *options],
         capture_output=True,
@@ -66,25 +71,29 @@ def analyze(server, protocol, model, *options):
     return levels
 
 
-each_protocol = pytest.mark.parametrize("protocol", ["http"])
+each_protocol = pytest.mark.parametrize("protocol", ["http", "grpc"])
 
 
 @pytest.mark.long
 @each_protocol
-def test_its_default_options(serve, programs, protocol):
-    (alone,) = analyze(serve(*programs), protocol, "plain")
+def test_its_default_options(server, protocol):
+    (alone,) = analyze(server, protocol, "plain")
     assert alone["Inference"] == alone["Successful request"]
 
 
 @each_protocol
-def test_batches_and_a_range_of_concurrency(serve, programs, protocol):
+def test_batches_and_a_range_of_concurrency(server, protocol):
     options = ["-b", "4", "--async", "--concurrency-range=1:8:7", *BRIEFLY]
-    alone, crowded = analyze(serve(*programs), protocol, "plain", *options)
+    alone, crowded = analyze(server, protocol, "plain", *options)
     assert alone["Inference"] == 4 * alone["Successful request"]
     assert crowded["Execution"] < crowded["Successful request"] and crowded["queue"] > STEP_US / 2
 
 
 @each_protocol
-def test_sequences(serve, programs, protocol):
-    server = serve(*programs)
+def test_sequences(server, protocol):
     analyze(server, protocol, "talk", "--concurrency-range=4", "--sequence-length=5", *BRIEFLY)
+
+
+@pytest.mark.parametrize("model", ["plain", "talk"])
+def test_streaming(server, model):
+    analyze(server, "grpc", model, "--streaming", "--async", "--concurrency-range=4", *BRIEFLY)
