@@ -175,9 +175,11 @@ def _narrow(array: NDArray[Any], dtype: np.dtype[Any], what: str, rounds: bool) 
         result = array.astype(dtype, order="C")
         if rounds and not is_integer:
             lost = np.isfinite(array) & ~np.isfinite(result)
+            lost |= np.isinf(array) & ~np.isinf(result)
         else:
             back = result.real.astype(array.dtype)
             lost = (back != array) | ((result.real.astype(float) < 0) != (array < 0))
+            lost |= ~np.isfinite(result)
     if not lost.any():
         return result
     value = array[lost][0].item()

@@ -10,7 +10,10 @@ static bool is_named_main(const rota_entry *entry) {
 }
 
 const rota_entry *entry_of_model(const rota_program *program, const char *name, const char *model) {
-    const char *rest = model + strlen(name);
+    size_t length = strlen(name);
+    if (strncmp(model, name, length) != 0 || (model[length] && model[length] != '.'))
+        return NULL;
+    const char *rest = model + length;
     if (!*rest)
         return program->main;
     for (size_t i = 0; i < program->entry_count; i++) {

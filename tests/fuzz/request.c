@@ -1,5 +1,8 @@
 /* The body of a request for inference: a line that chooses the program, the JSON, and perhaps a 0
- * and then binary tensors. The programs echo their inputs, so an answer can be asked again. */
+ * and then binary tensors. If that line ends in "r" the body is raw, and in "f" it is a file. The
+ * programs echo their inputs, so an answer can be asked again. */
+#include "formats/npy.h"
+#include "formats/npz.h"
 #include "inference/inference.h"
 #include "rig/fuzz.h"
 
@@ -19,32 +22,42 @@ static const struct {
     {"", {"bf16[2]", "i8[0,3]"}},
     {"'batch':[1],", {"f8e5m2[2]", "u16[]"}},
     {"'batch':[1,4],", {"f32[n,2]", "c64[m,n + 1]"}, "'sizes':{'n':3,'m':2},"},
+    {"'batch':[1,4],", {"f32[n,2]"}, "'sizes':{'n':3},"},
+    {"", {"i8[2,3]"}},
 };
 
-#define PORTS(id)                                                                                  \
-    "[{'name':'x','id':'x" id "','type':'%s'},{'name':'data','id':'data" id "','type':'%s'}]"
+#define PORT(name, id) "{'name':'" name "','id':'" name id "','type':'%s'}"
+#define COPY(name) "{'op':'copy','from':'" name "','to':'" name "2'}"
+#define ENTRY(inputs, outputs, steps)                                                              \
+    "%s'entries':[{%s'inputs':[" inputs "],'outputs':[" outputs "],'steps':[" steps "]}]"
 
 static const rota_entry *entry_for(size_t index) {
     static rota_program *programs[ROTA_COUNT(shapes)];
     if (!programs[index]) {
         const char *const *types = shapes[index].types;
+        const char *batch = shapes[index].batch,
+                   *sizes = shapes[index].sizes ? shapes[index].sizes : "";
         char keys[1024];
-        snprintf(keys, sizeof keys,
-                 "%s'entries':[{%s'inputs':" PORTS("") ",'outputs':" PORTS(
-                     "2") ",'steps':["
-                          "{'op':'copy','from':'x','to':'x2'},{'op':'copy','from':'data','to':'"
-                          "data2'}]}]",
-                 shapes[index].batch, shapes[index].sizes ? shapes[index].sizes : "", types[0],
-                 types[1], types[0], types[1]);
+        if (types[1])
+            snprintf(keys, sizeof keys,
+                     ENTRY(PORT("x", "") "," PORT("data", ""), PORT("x", "2") "," PORT("data", "2"),
+                           COPY("x") "," COPY("data")),
+                     batch, sizes, types[0], types[1], types[0], types[1]);
+        else
+            snprintf(keys, sizeof keys, ENTRY(PORT("x", ""), PORT("x", "2"), COPY("x")), batch,
+                     sizes, types[0], types[0]);
         programs[index] = program_with(keys);
     }
     return programs[index]->main;
 }
 
-/* `json_size` is 0 if it is all JSON. As in the server, a 0 follows the body. */
+#define RAW SIZE_MAX
+
+/* `json_size` is 0 if there is no header, or it is RAW. As in the server, a 0 follows the body. */
 static bool read_body_into(inference *asked, rota_bytes body, size_t json_size) {
     char length[24];
-    snprintf(length, sizeof length, "%zu", json_size);
+    snprintf(length, sizeof length, "%zu", json_size == RAW ? 0 : json_size);
+    asked->most_unpacked = 1 << 16;
     asked->most_rows = MOST_ROWS;
     asked->most_bytes = MAX_REQUEST_BYTES;
     return succeeds(inference_read(asked, body, json_size ? length : NULL, true, &error));
@@ -74,9 +87,16 @@ static rota_tensor all_rows(const inference *asked, size_t port, int64_t *count)
     return (rota_tensor){{type.dtype, 1, count}, asked->inputs[port]};
 }
 
+static bool has_every_tensor(const inference *asked) {
+    unsigned ports = 0;
+    for (size_t i = 0; i < asked->requested_count; i++)
+        ports |= (unsigned)!asked->requested[i].is_classified << asked->requested[i].port;
+    return ports + 1 == 1U << asked->entry->outputs.count;
+}
+
 static void check_echo(inference *asked) {
     int64_t count;
-    for (size_t port = 0; port < 2; port++)
+    for (size_t port = 0; port < asked->entry->inputs.count; port++)
         memcpy(asked->outputs[port], asked->inputs[port],
                rota_type_size(all_rows(asked, port, &count).type));
     size_t json_size;
@@ -85,12 +105,11 @@ static void check_echo(inference *asked) {
         json_loadb(answer.data, json_size ? json_size : answer.size, JSON_DECODE_INT_AS_REAL, NULL);
     ensure(json);
     json_decref(json);
-    if (!asked->is_plain && asked->requested_count == 2 &&
-        asked->requested[0].port != asked->requested[1].port) {
+    if (!asked->is_plain && has_every_tensor(asked)) {
         rename_outputs(answer);
         inference again = {asked->entry};
         ensure(read_body_into(&again, answer, json_size) && again.rows == asked->rows);
-        for (size_t port = 0; port < 2; port++)
+        for (size_t port = 0; port < asked->entry->inputs.count; port++)
             ensure(have_same_values(all_rows(asked, port, &count), again.inputs[port]));
         inference_free(&again);
     }
@@ -122,7 +141,8 @@ static void compare_with_jansson(const inference *asked, rota_bytes text) {
         json_t *list = json_object_get(input, "data");
         const float *first = (const float *)asked->inputs[0];
         const float *next = first;
-        if (!list || strcmp(json_string_value(json_object_get(input, "name")), "x") != 0)
+        if (!json_is_array(list) ||
+            strcmp(json_string_value(json_object_get(input, "name")), "x") != 0)
             continue;
         int64_t count;
         all_rows(asked, 0, &count);
@@ -136,14 +156,19 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (size < 2)
         return 0;
     char *body = as_text(data + 2, size -= 2);
-    size_t json_size = strlen(body);
+    bool is_raw = data[1] == 'r';
+    size_t json_size = is_raw || data[1] == 'f' ? size : strlen(body);
     bool has_binary = json_size < size;
     if (has_binary)
         body[json_size++] = ' ';
     inference asked = {entry_for((uint8_t)(*data - '0') % ROTA_COUNT(shapes))};
-    if (read_body_into(&asked, (rota_bytes){body, size}, has_binary ? json_size : 0)) {
+    if (read_body_into(&asked, (rota_bytes){body, size},
+                       is_raw       ? RAW
+                       : has_binary ? json_size
+                                    : 0)) {
         ensure(asked.rows <= MOST_ROWS);
-        compare_with_jansson(&asked, (rota_bytes){body, json_size});
+        if (!is_raw)
+            compare_with_jansson(&asked, (rota_bytes){body, json_size});
         check_echo(&asked);
         accepted_count++;
     }
@@ -156,7 +181,7 @@ static void add_answer(size_t index, bool is_binary) {
     inference asked = {entry_for(index), MOST_ROWS, MAX_REQUEST_BYTES};
     asked.sizes = asked.entry->bounds;
     ensure(succeeds(inference_request_all(&asked, is_binary, &error)));
-    for (size_t port = 0; port < 2; port++)
+    for (size_t port = 0; port < asked.entry->outputs.count; port++)
         memset(asked.outputs[port], 0x41, asked.entry->outputs.items[port].size);
     size_t json_size;
     rota_bytes answer = answer_to(&asked, &json_size);
@@ -171,7 +196,33 @@ static void add_answer(size_t index, bool is_binary) {
     inference_free(&asked);
 }
 
+static void add_file_seeds(void) {
+    static int64_t values[6] = {1, 2, 3, 4, 5, -6};
+    rota_tensor grid = {{ROTA_I64, 2, (int64_t[]){2, 3}}, values};
+    buffer files[2] = {0};
+    buffer_add_text(&files[0], "8f");
+    write_npy_header(&files[0], grid.type);
+    buffer_add(&files[0], values, sizeof values);
+    buffer_add_text(&files[1], "0f");
+    rota_named_tensor both[] = {{"arr_0", grid}, {"data", {{ROTA_I64}, values}}};
+    ensure(succeeds(write_npz(&files[1], both, 2, &error)));
+    for (size_t i = 0; i < 2; i++) {
+        add_seed((rota_bytes){files[i].data, files[i].size});
+        buffer_free(&files[i]);
+    }
+}
+
 void make_seeds(void) {
+    add_file_seeds();
+    add_quoted_seed("7rtwo rows of two.");
+    add_quoted_seed("8rsix i8");
+    add_quoted_seed(
+        "1\n{'id':null,'parameters':null,'inputs':[{'name':'x','datatype':'FP64','shape':[3,1],'"
+        "data':[1,null,3],'parameters':{'content_type':'np'}},{'name':'data','datatype':'BOOL','"
+        "shape':[1],'data':true,'parameters':null}],'outputs':[{'name':'x','parameters':{'"
+        "classification':2,'binary_data':true}},{'name':'x','parameters':{'classification':9}}]}");
+    add_quoted_seed("7\n{'inputs':[{'name':'x','datatype':'INT64','shape':[2,1,2,1],'data':[1,2,3,"
+                    "4]}],'outputs':null}");
     for (size_t i = 0; i < 2 * ROTA_COUNT(shapes); i++)
         add_answer(i / 2, i % 2);
     add_quoted_seed("0\n{'x':[[1,2.5,NaN],[4,5e3,-6]],'data':7,'id':'a'}");

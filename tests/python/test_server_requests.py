@@ -188,7 +188,14 @@ def test_tritons_asynchronous_client(server):
 
 
 def test_null_is_as_good_as_absent(server):
-    keys = "priority timeout sequence_id sequence_start client_id binary_data_output".split()
+    keys = [
+        "priority",
+        "timeout",
+        "sequence_id",
+        "sequence_start",
+        "client_id",
+        "binary_data_output",
+    ]
     x = {"name": "x", "datatype": "INT32", "shape": [1], "data": [4]}
     half = {"name": "half", "parameters": {"classification": None, "binary_data": None}}
     for body in [
