@@ -56,6 +56,7 @@ def test_the_page_on_debugging(shell):
 
 def test_the_page_on_the_server(shell):
     shell.follow("docs/server.md")
+    assert shell.run("rota start countdown")[0] == 0
     shell.follow("docs/protocol.md")
     (script,) = blocks("docs/server.md", "python")
     subprocess.check_call([sys.executable, "-c", shell.with_ports(script)])
