@@ -175,10 +175,17 @@ static void miss_source(service *in, watched *self) {
     self->seen = UNNUMBERED;
 }
 
-/* A source is left alone until two polls have found it the same. One that lost the name at first
- * does not get it because the winner cannot be read for a moment. */
+/* A program does not go over to a lesser source, since its own may only be unreadable for now. */
+static bool is_stand_in(const service *in, const watched *self, json_t *source) {
+    if (self->rank == UNNUMBERED || record_number(source, "rank") <= self->rank)
+        return false;
+    const model *of = find_model(in, self->name);
+    return of && of->record;
+}
+
+/* A source is left alone until two polls have found it the same. */
 static void poll_source(service *in, watched *self, json_t *source) {
-    if (!source || (self->rank != UNNUMBERED && record_number(source, "rank") > self->rank)) {
+    if (!source || is_stand_in(in, self, source)) {
         miss_source(in, self);
         return;
     }
