@@ -66,13 +66,24 @@ static void begin_draining(server *self) {
     service_stop(&self->service);
 }
 
+/* A container's first process is not ended by a signal's default action. */
+static void leave_at_once(int number) {
+    signal(number, SIG_DFL);
+    sigset_t own;
+    sigemptyset(&own);
+    sigaddset(&own, number);
+    pthread_sigmask(SIG_UNBLOCK, &own, NULL);
+    raise(number);
+    _exit(128 + number);
+}
+
 static void hear_signal(evutil_socket_t number, short what, void *self) {
     (void)what;
     log_event("draining", NULL, NULL);
     begin_draining(self);
     /* A second Ctrl-C ends it at once, as a kill would. */
     if (number == SIGINT)
-        signal(SIGINT, SIG_DFL);
+        signal(SIGINT, leave_at_once);
 }
 
 static void after_start(void *context, const rota_error *outcome) {
