@@ -5,12 +5,8 @@
 #include "pool/pool.h"
 #include "program/loader.h"
 #include "program/pause.h"
+#include "program/step_time.h"
 #include "program/undo.h"
-
-/* Time spent in a step, the plans inside it included. */
-typedef struct rota_step_time {
-    uint64_t nanoseconds, runs;
-} rota_step_time;
 
 /* Asked wherever a cancel is looked at, on the calling thread. True cancels the call. */
 typedef struct rota_stop_test {

@@ -2,7 +2,8 @@
 #ifndef ROTA_RESIDENT_HOSTING_H
 #define ROTA_RESIDENT_HOSTING_H
 
-#include "program/step.h"
+#include "program/program.h"
+#include "program/step_time.h"
 
 #include <rota/resident.h>
 #include <rota/session.h>

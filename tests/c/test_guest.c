@@ -612,8 +612,9 @@ TEST(a_loop_of_kernels_works_in_the_guests_memory_and_is_timed) {
                        "[{'op': 'kernel', 'kernel': 'k', 'outputs': ['y']}]}]}]"});
     const rota_entry *entry = rota_program_main(instance->program);
     rota_step_time times[3] = {0};
+    instance->times = times;
     assert_ok(rota_call_unchecked(instance, entry, NULL, rota_instance_outputs(instance, entry),
-                                  &(rota_call_extras){.times = times}, &error));
+                                  &(rota_call_extras){0}, &error));
     assert_int_equal(*(int32_t *)output(instance, 0), 9);
     assert_int_equal(times[2].runs, 9);
     const rota_kernel_arg *args = instance->frames[0].args;
