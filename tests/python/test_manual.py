@@ -70,6 +70,12 @@ def test_the_page_on_deploying(shell):
     shell.replay("$ rota ps\n...timer...\n")
 
 
+def test_the_page_on_grpc(shell):
+    shell.follow("docs/grpc.md")
+    script = "\n".join(blocks("docs/grpc.md", "python"))
+    subprocess.check_call([sys.executable, "-c", shell.with_ports(script)])
+
+
 def test_the_page_on_the_servers_commands(shell):
     shell.replay(blocks("docs/server-commands.md", "console")[0])
 

@@ -21,6 +21,7 @@ from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 from helpers import build
 from limits import limit
+from outside_clients import run_client
 from serving import COUNTDOWN, HALVE, UNRULY, Server, adder, endless, until
 
 ECHO, SEGFAULT = 0, 7  # unruly's orders
@@ -307,6 +308,30 @@ def test_asyncio_with_more_calls_than_a_connection_takes_at_once(server):
     asyncio.run(run())
 
 
+def test_kserves_client(server):
+    script = """
+        import asyncio, sys
+        import numpy as np
+        from kserve import InferenceGRPCClient, InferInput, InferRequest
+        from kserve.protocol.infer_type import RequestedOutput
+
+        async def run():
+            async with InferenceGRPCClient(sys.argv[1]) as client:
+                assert await client.is_server_live() and await client.is_server_ready()
+                assert await client.is_model_ready("halve")
+                raw = InferInput("x", [2], "INT32")
+                raw.set_data_from_numpy(np.int32([2, 4]))
+                typed = InferInput("x", [2], "INT64", data=[6, 8])
+                for x, wanted in ((raw, None), (typed, [RequestedOutput("half")])):
+                    asked = InferRequest("halve", [x], "7", parameters={"priority": 1},
+                                         request_outputs=wanted)
+                    answer = await client.infer(asked)
+                    print(answer.id, answer.model_name, answer.outputs[0].as_numpy().tolist())
+
+        asyncio.run(run())"""
+    assert run_client(script, server.grpc) == "7 halve [1, 2]\n7 halve [3, 4]\n"
+
+
 # ModelStreamInfer
 
 
@@ -355,6 +380,14 @@ def test_many_more_requests_than_the_queue_holds_are_answered_in_order(stub):
             assert ("cannot be halved" if n % 7 else 'named "none"') in each.error_message
         else:
             assert each.infer_response.raw_output_contents == [np.int32(n // 2).tobytes()]
+
+
+def test_a_stream_waits_for_room_in_a_short_queue(serve):
+    server = serve(HALVE, "--queue=8", "--grpc-port=0")
+    with triton.InferenceServerClient(server.grpc) as client, streaming(client) as hear:
+        for _ in range(200):
+            client.async_stream_infer("halve", tensors(x=np.int32([2, 4, 6])))
+        assert all(hear().as_numpy("half").tolist() == [1, 2, 3] for _ in range(200))
 
 
 def test_a_failure_can_end_the_stream(stub):

@@ -85,8 +85,9 @@ static void tell_all(evutil_socket_t fd, short what, void *context) {
     const grpc_router *in = context;
     bool is_server_ready = is_ready(in);
     health_watch *each;
-    LIST_FOREACH(each, &in->watches, link)
-    tell(each, is_server_ready);
+    LIST_FOREACH(each, &in->watches, link) {
+        tell(each, is_server_ready);
+    }
 }
 
 static void drain_watch(grpc_call *call, void *self) {

@@ -21,7 +21,8 @@ typedef struct infer_stream {
     grpc_call *call;
     inference_list in_order, iterating; /* the steps of the second go as they come */
     size_t count, bytes;
-    bool ends_at_error, has_had_all, is_draining;
+    bool ends_at_error, has_had_all, is_draining, is_closed;
+    bool is_crowded; /* its latest request left little room in the program's queue */
 } infer_stream;
 
 /* It lasts until the service has released it, and it has left its stream. */
@@ -173,7 +174,8 @@ static void pace_or_end(const infer_stream *self) {
         grpc_finish(self->call, GRPC_OK, NULL);
     else if (self->count == 0 && self->is_draining)
         grpc_finish(self->call, GRPC_UNAVAILABLE, "the server is shutting down");
-    grpc_pause(self->call, self->is_draining || self->count >= MAX_STREAM_REQUESTS ||
+    grpc_pause(self->call, self->is_draining || (self->is_crowded && self->count > 0) ||
+                               self->count >= MAX_STREAM_REQUESTS ||
                                self->bytes >= MAX_STREAM_BYTES);
 }
 
@@ -205,9 +207,10 @@ static bool write_last(grpc_inference *self, const rota_error *outcome) {
 static void reply_in_turn(request *base, const rota_error *outcome) {
     grpc_inference *self = inference_of(base);
     infer_stream *stream = self->stream;
-    if (!stream)
-        return;
     self->is_answered = true;
+    if (!stream || stream->is_closed)
+        return;
+    stream->is_crowded = false;
     rota_deadline deadline = grpc_deadline(self->call);
     if (outcome->status == ROTA_EXPIRED && deadline && rota_now() >= deadline)
         grpc_finish(self->call, GRPC_DEADLINE_EXCEEDED, "the call's deadline passed");
@@ -242,6 +245,19 @@ static bool is_iterative(const model *of, const char *name) {
     return entry && entry->kind == ROTA_KIND_ITERATIVE;
 }
 
+static size_t queued_rows(const model *of) {
+    return of->deployment ? of->deployment->rows + of->held_count : 0;
+}
+
+/* The next request waits for an answer rather than overflow the queue, if it is like this one. */
+static void submit_in_stream(infer_stream *stream, model *to, const char *name, request *self) {
+    size_t before = queued_rows(to);
+    submit_request(to, name, self);
+    size_t after = queued_rows(to), most = to->deployment ? to->deployment->capacity : 0;
+    stream->is_crowded = after > before && after + rota_max(after - before, most / 4) > most;
+    pace_or_end(stream);
+}
+
 static void take_request(grpc_call *call, grpc_message *message, void *context) {
     static const request_handlers handlers = {decode, send_step, encode, reply_in_turn, release};
     infer_stream *stream = context;
@@ -257,9 +273,8 @@ static void take_request(grpc_call *call, grpc_message *message, void *context) 
     TAILQ_INSERT_TAIL(list_of(self), self, link);
     stream->count++;
     count_bytes(self, grpc_bytes(message).size);
-    pace_or_end(stream);
     if (is_found) {
-        submit_request(found, name, &self->request);
+        submit_in_stream(stream, found, name, &self->request);
         return;
     }
     note_refusal(stream->router->router->service, cause_of(error.status), error.message);
@@ -281,14 +296,22 @@ static void hear_drain(grpc_call *call, void *context) {
     pace_or_end(self);
 }
 
-/* From the last, so that a cancel starts none that waited behind it. One may also end others. */
+/* From the last, so that a cancel starts none that waited behind it. One may also end others, which
+ * their place in the stream keeps from being freed. */
 static void close_stream(grpc_call *call, void *context) {
     (void)call;
     infer_stream *self = context;
-    for (grpc_inference *last; (last = TAILQ_LAST(&self->in_order, inference_list)) ||
-                               (last = TAILQ_LAST(&self->iterating, inference_list));) {
-        leave_stream(last);
-        (last->is_answered ? free_if_done : cancel)(last);
+    self->is_closed = true;
+    TAILQ_CONCAT(&self->iterating, &self->in_order, link);
+    grpc_inference *each;
+    TAILQ_FOREACH_REVERSE(each, &self->iterating, inference_list, link) {
+        if (!each->is_answered)
+            cancel(each);
+    }
+    for (grpc_inference *next = TAILQ_FIRST(&self->iterating); (each = next);) {
+        next = TAILQ_NEXT(each, link);
+        each->stream = NULL;
+        free_if_done(each);
     }
     free(self);
 }
