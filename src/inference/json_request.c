@@ -17,7 +17,7 @@ typedef struct reader {
     rota_error *error;
 } reader;
 
-static const json_node *field(const json_node *object, const char *key) {
+static inline const json_node *field(const json_node *object, const char *key) {
     const json_node *found = node_get(object, key);
     return node_is(found, 'n') ? NULL : found;
 }

@@ -1,15 +1,19 @@
 /* A response as JSON, which tensors may follow as bytes. */
 #include "formats/json_tensor.h"
+#include "formats/number_text.h"
 #include "inference/inference.h"
 
-static void add_string(buffer *to, const char *before, const char *text) {
+/* Inline, so that the length of `before` is known. */
+static inline void add_string(buffer *to, const char *before, const char *text) {
     buffer_add_text(to, before);
     write_json_string(to, text);
 }
 
-static void add_count(buffer *to, const char *before, uint64_t count) {
+static inline void add_count(buffer *to, const char *before, uint64_t count) {
     buffer_add_text(to, before);
-    write_json_tensor(to, (rota_tensor){{ROTA_U64}, &count}, false);
+    char *at = buffer_reserve(to, LONGEST_NUMBER);
+    if (at)
+        to->size = (size_t)(number_to_text(at, ROTA_U64, &count) - to->data);
 }
 
 static void add_parameters(const response_labels *labels, buffer *to) {
@@ -72,20 +76,24 @@ static void add_class_list(rota_bytes classes, buffer *to) {
     buffer_add_text(to, "]");
 }
 
-static void add_output(response_output *output, bool is_binary, buffer *to) {
-    wire_type *wire = &output->type;
-    int64_t rank = wire->rank;
+static void add_output(const response_output *output, bool is_binary, buffer *to) {
+    const wire_type *wire = &output->type;
     add_string(to, "{\"name\":", output->name);
-    add_string(to, ",\"datatype\":", wire->name);
-    buffer_add_text(to, ",\"shape\":");
-    write_json_tensor(to, (rota_tensor){{ROTA_I64, 1, &rank}, wire->dims}, false);
+    buffer_add_text(to, ",\"datatype\":\"");
+    buffer_add_text(to, wire->name);
+    buffer_add_text(to, "\",\"shape\":[");
+    int64_t count = 1;
+    for (uint32_t axis = 0; axis < wire->rank; count *= wire->dims[axis++]) {
+        buffer_add(to, ",", axis > 0);
+        add_count(to, "", (uint64_t)wire->dims[axis]);
+    }
+    buffer_add_text(to, "]");
     if (is_binary) {
         add_count(to, ",\"parameters\":{\"binary_data_size\":", output->bytes.size);
         buffer_add_text(to, "}}");
         return;
     }
     buffer_add_text(to, ",\"data\":");
-    int64_t count = (int64_t)rota_type_count(wire_tensor_type(wire));
     if (wire->dtype)
         write_json_tensor(to, (rota_tensor){{wire->dtype, 1, &count}, (void *)output->bytes.data},
                           false);

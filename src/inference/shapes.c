@@ -48,7 +48,7 @@ static bool agree(const given_input *given, size_t rank, shape_reading a, shape_
 rota_status read_shape(const rota_entry *entry, const rota_port *port, const given_input *given,
                        shape_reading *reading, rota_error *error) {
     bool is_batched = entry->is_batched;
-    wire_type own = declared_wire(port, NO_ROWS);
+    wire_type own = entry->size_count ? declared_wire(port, NO_ROWS) : to_wire(port->type, NO_ROWS);
     if (given->form == IN_ARRAY_FILE)
         own.rank = port->type.rank;
     if (given->rank < own.rank || given->rank > MAX_GIVEN_RANK)

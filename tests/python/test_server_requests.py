@@ -18,7 +18,7 @@ import rota
 from helpers import build
 from notes import notes
 from outside_clients import run_client
-from serving import HALVE, Server
+from serving import HALVE, Server, until
 
 RAW = {"Inference-Header-Content-Length": 0}
 TYPES = ["f32", "f16", "bf16", "i32", "i8", "u8", "u32", "i64", "f8e4m3fn", "i4"]
@@ -471,3 +471,24 @@ def test_a_config_is_applied_checked_or_refused(serve, program):
         load({"name": "notes.spell", "max_batch_size": 4}, "notes")
     assert server.call("notes.scale", xs=[[1, 2]])["total"] == 3
     client.close()
+
+
+def test_a_config_applies_to_a_program_of_a_directory(serve, tmp_path):
+    (tmp_path / "models/halve/1").mkdir(parents=True)
+    (tmp_path / "models/halve/1/model.rota").write_bytes(HALVE.read_bytes())
+    server, route = serve(tmp_path / "models"), "/v2/repository/models/halve/load"
+    wrong = {"max_batch_size": 3, "input": [{"name": "y"}]}
+    assert '"y"' in refusal(server, route, {"parameters": {"config": json.dumps(wrong)}})
+    assert server.call("halve", x=4)["half"] == 2
+    loaded = server.must("POST", route, {"parameters": {"config": '{"max_batch_size": 2}'}})
+    assert loaded["settings"] == {"batch": "2"}
+
+
+def test_a_file_sets_the_inputs_of_runs(serve):
+    server = serve(HALVE, "--rate", 500)
+    server.must("PUT", "/rota/programs/halve/inputs", saved(np.save, 10))
+
+    def latest():
+        return server.ask("GET", "/rota/programs/halve/latest")[1].get("outputs", [{}])[0]
+
+    until(lambda: latest().get("data") == [5])
