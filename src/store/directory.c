@@ -12,6 +12,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#define PRIVATE_MARK "private"
+
 typedef struct private_name {
     char text[24];
 } private_name;
@@ -102,6 +104,40 @@ static rota_status tighten(int directory, unsigned depth, rota_error *error) {
     return status;
 }
 
+/* Whether that entry is a private directory of this user's, under whatever name. */
+static bool is_marked(int directory, const char *name) {
+    int inner = openat(directory, name, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    if (inner < 0)
+        return false;
+    struct stat facts;
+    bool is_so = fstat(inner, &facts) == 0 && is_ours(&facts) &&
+                 fstatat(inner, PRIVATE_MARK, &facts, AT_SYMLINK_NOFOLLOW) == 0 &&
+                 S_ISREG(facts.st_mode) && facts.st_size == 0;
+    close(inner);
+    return is_so;
+}
+
+/* Whoever can write the volume can rename the private directory. But moving it elsewhere, or
+ * emptying it, takes the right to write that directory itself. So it is still to be found here. */
+static rota_status check_not_renamed(const state_directory *volume, rota_error *error) {
+    struct dirent **entries;
+    int count = scandirat(volume->fd, ".", &entries, NULL, NULL);
+    if (count < 0)
+        return rota_fail_errno(error, "cannot read %s", volume->path);
+    rota_status status = ROTA_OK;
+    for (int i = 0; i < count; i++) {
+        const char *name = entries[i]->d_name;
+        if (status == ROTA_OK && strcmp(name, "..") != 0 && is_marked(volume->fd, name))
+            status = rota_fail(error, ROTA_INVALID,
+                               "the state has been renamed: call it %s again, or to start afresh "
+                               "move it out of there. It is %s/%s",
+                               name_private().text, volume->path, name);
+        free(entries[i]);
+    }
+    free((void *)entries);
+    return status;
+}
+
 static rota_status enter_private(state_directory *self, const struct stat *outer,
                                  rota_error *error) {
     /* Starting afresh beside it would look like the loss of all state. */
@@ -111,6 +147,8 @@ static rota_status enter_private(state_directory *self, const struct stat *outer
                          "state: make it this user's alone, or choose another directory",
                          self->path);
     private_name name = name_private();
+    if (!is_marked(self->fd, name.text))
+        ROTA_TRY(check_not_renamed(self, error));
     size_t length = strlen(self->path);
     snprintf(self->path + length, sizeof self->path - length, "/%s", name.text);
     if (mkdirat(self->fd, name.text, S_IRWXU) == 0 ? fsync(self->fd) != 0 : errno != EEXIST)
@@ -124,6 +162,10 @@ static rota_status enter_private(state_directory *self, const struct stat *outer
     close(self->fd);
     self->fd = inner;
     ROTA_TRY_IN(tighten(inner, 0, error), error, "%s", self->path);
+    int mark = openat(inner, PRIVATE_MARK, O_RDONLY | O_CREAT | O_CLOEXEC, S_IRUSR);
+    if (mark < 0)
+        return rota_fail_errno(error, "cannot write %s", self->path);
+    close(mark);
     return ROTA_OK;
 }
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import socket
 import stat
 
@@ -104,6 +105,20 @@ def test_swapping_the_directory_under_a_running_server_gains_nothing(serve, volu
     server.stop()
     assert sorted((volume / PRIVATE).rglob("*")) == folders
     assert "sum" in (moved / "index.json").read_text() and any(moved.glob("state/*.db"))
+
+
+def test_state_that_was_renamed_stops_the_start(serve, volume, tmp_path):
+    program = adder(tmp_path, 1)
+    server = serve(program)
+    assert server.call(program.stem, x=5)["answer"][1] == 5
+    server.stop()
+    moved = (volume / PRIVATE).rename(volume / ".moved")
+    assert f"It is {moved}" in refusal(volume) and not (volume / PRIVATE).exists()
+    (volume / PRIVATE).mkdir(0o700)  # another of the user's directories, put in its place
+    assert f"It is {moved}" in refusal(volume)
+    moved.rename(volume / PRIVATE)
+    shutil.copytree(volume / PRIVATE, volume / "backup")
+    assert serve().call(program.stem, x=1)["answer"][1] == 6
 
 
 def test_what_was_planted_on_the_volume_is_not_used(volume, tmp_path):
