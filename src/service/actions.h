@@ -29,6 +29,9 @@ json_t *paths_as_stored(const service *self);
 /* For a client's load: gives the job the source that the command line's paths now have for it. */
 bool find_source(job *self);
 
+/* Whether only a section of the config file named it, whose settings then lapse. */
+bool has_lost_section(const model *of);
+
 /* Begins again from the snapshot, or with a null one from the initial state. */
 rota_status replace_state(model *of, rota_bytes snapshot, rota_error *error);
 

@@ -17,10 +17,17 @@ typedef struct named_file {
     char path[PATH_MAX];
 } named_file;
 
-static json_t *named_settings(const model *of) {
-    const service_options *options = of->service->options;
-    json_t *own = json_object_get(options->own_settings, of->name);
-    return own ? own : options->settings;
+/* The caller owns them. A program that has lost its section, and has no source, is given none. */
+static json_t *named_settings(const job *self) {
+    const service_options *options = self->model->service->options;
+    json_t *own = json_object_get(options->own_settings, self->model->name);
+    return own || self->source ? json_incref(own ? own : options->settings) : json_object();
+}
+
+bool has_lost_section(const model *of) {
+    json_t *last = json_object_get(of->record, "named");
+    return of->service->options->config && !json_object_get(last, "file") &&
+           json_object_size(json_object_get(last, "settings")) > 0;
 }
 
 /* A flag that is left out stays in force, unless it gave up safety. A config file says it all. */
@@ -29,9 +36,10 @@ static bool lapses(json_t *last, const char *key) {
            strcmp(key, "alone") == 0;
 }
 
-static void apply_settings(const model *of, json_t *record, bool has_new_file) {
+static void apply_settings(const job *self, json_t *record, bool has_new_file) {
+    const model *of = self->model;
     json_t *last = json_object_get(of->record, "named");
-    json_t *given = named_settings(of);
+    json_t *given = named_settings(self);
     json_t *changed = json_copy(given);
     const char *key;
     json_t *value;
@@ -45,7 +53,7 @@ static void apply_settings(const model *of, json_t *record, bool has_new_file) {
     change_settings(record, changed);
     json_decref(changed);
     json_t *named = last ? json_copy(last) : json_object();
-    json_object_set(named, "settings", given);
+    json_object_set_new(named, "settings", given);
     if (of->service->options->config)
         json_object_set_new(named, "has_config", json_true());
     else
@@ -64,6 +72,12 @@ static bool is_new(json_t *old, const named_file *file) {
            (number != UNNUMBERED && file->number != UNNUMBERED && number != file->number);
 }
 
+/* The "version" and "file" of the highest folder that has loaded, even if it is gone. */
+static json_t *highest_folder(json_t *record) {
+    json_t *last = json_object_get(record, "named"), *highest = json_object_get(last, "highest");
+    return highest ? highest : last;
+}
+
 static void apply_file(json_t *record, json_t *old, const named_file *file, bool has_new_file) {
     if (has_new_file && strcmp(file->hash.text, record_text(old, "file")) != 0)
         change_file(record, old, file->hash.text, file->number);
@@ -73,22 +87,38 @@ static void apply_file(json_t *record, json_t *old, const named_file *file, bool
     if (is_in_force && file->number != UNNUMBERED)
         change_number(record, file->number);
     json_t *named = json_object_get(record, "named");
+    json_t *highest = highest_folder(old);
+    json_object_del(named, "highest");
+    if (file->number != UNNUMBERED && file->number < record_number(highest, "version"))
+        json_object_set_new(named, "highest",
+                            json_pack("{sI ss}", "version", record_number(highest, "version"),
+                                      "file", record_text(highest, "file")));
     set_text(named, "file", file->hash.text);
     json_object_del(named, "version");
     if (file->number != UNNUMBERED)
         json_object_set_new(named, "version", json_integer(file->number));
 }
 
-/* A lower version may only mean that a copy of the directory is not whole yet. */
-static void limit_reset(job *self, json_t *record) {
+/* Going down to an earlier folder, and up again, may only mean that the directory is being copied.
+ */
+static bool is_new_build(json_t *old, const named_file *file) {
+    json_t *highest = highest_folder(old);
+    json_int_t top = record_number(highest, "version");
+    if (file->number == UNNUMBERED || file->number > top)
+        return true;
+    if (file->number == top)
+        return strcmp(file->hash.text, record_text(highest, "file")) != 0;
+    return file->number == record_number(json_object_get(old, "named"), "version");
+}
+
+static void limit_reset(job *self, json_t *record, const named_file *file) {
     json_t *old = self->model->record;
-    json_int_t number = record_number(record, "folder_version");
     bool is_other = strcmp(record_text(record, "file"), record_text(old, "file")) != 0;
-    bool is_lower = number != UNNUMBERED && number < record_number(old, "folder_version");
-    if (self->resets && (!is_other || is_lower) && !self->is_watched)
+    bool is_due = file && is_other && is_new_build(old, file);
+    if (self->resets && !is_due && (is_other || !self->is_watched))
         log_event("reset-skipped", self->model->name,
                   "its file is not new: `rota state reset` resets it");
-    self->resets &= is_other && !is_lower;
+    self->resets &= is_due;
 }
 
 /* `file` may be null. */
@@ -97,11 +127,11 @@ static json_t *record_for_named(job *self, const named_file *file) {
     bool has_new_file = file && is_new(old, file);
     bool starts = !self->is_named || !old || (has_new_file && !self->is_watched);
     json_t *record = with_status(old, starts ? "running" : record_text(old, "status"));
-    apply_settings(self->model, record, has_new_file);
+    apply_settings(self, record, has_new_file);
     if (file)
         apply_file(record, old, file, has_new_file);
     if (self->is_named)
-        limit_reset(self, record);
+        limit_reset(self, record, file);
     else
         change_settings(record, self->settings);
     return record;
@@ -123,6 +153,20 @@ static rota_status load_path(job *self, const char *path, json_int_t number, rot
     return ROTA_OK;
 }
 
+/* A link that is pointed at a copy changes the record's source, which is no news. */
+static void log_load(const job *self, json_t *before, const char *path) {
+    json_t *now = self->model->record;
+    if (record_number(before, "version") == record_number(now, "version") &&
+        strcmp(record_text(before, "file"), record_text(now, "file")) == 0)
+        return;
+    char text[PATH_MAX + 32];
+    snprintf(text, sizeof text, "%s%s", path,
+             self->kept_state         ? ": the state was carried over"
+             : before && self->resets ? ": the state was reset"
+                                      : "");
+    log_event("load", self->model->name, text);
+}
+
 /* Returns whether it loaded. Only the first failure is kept. */
 static bool try_file(job *self, json_t *file, rota_error *first) {
     json_t *before = json_incref(self->model->record);
@@ -130,12 +174,11 @@ static bool try_file(job *self, json_t *file, rota_error *first) {
     bool resets = self->resets;
     rota_error error;
     error.status = load_path(self, path, record_number(file, "version"), &error);
-    self->resets = resets;
     if (error.status != ROTA_OK && first->status == ROTA_OK)
         *first = error;
-    if (error.status == ROTA_OK && (self->is_watched || first->status != ROTA_OK) &&
-        !json_equal(before, self->model->record))
-        log_event("load", self->model->name, path);
+    if (error.status == ROTA_OK && (self->is_watched || first->status != ROTA_OK))
+        log_load(self, before, path);
+    self->resets = resets;
     json_decref(before);
     return error.status == ROTA_OK;
 }

@@ -21,6 +21,9 @@ void change_number(json_t *record, json_int_t number) {
     if (record_number(record, "highest_version") > highest)
         highest = record_number(record, "highest_version");
     json_int_t version = number == UNNUMBERED ? highest + 1 : number;
+    /* The folder has another file now, so a rollback may not claim its number. */
+    if (number == record_number(record, "previous_version"))
+        json_object_del(record, "previous_version");
     set_number(record, "version", version);
     set_number(record, "folder_version", number);
     set_number(record, "highest_version", highest > version ? highest : UNNUMBERED);

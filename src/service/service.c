@@ -202,7 +202,8 @@ static void start_model(model *of) {
     json_t *source = json_object_get(latest_listing(of->service)->sources, of->name);
     job wanted = {start_up, .on_end = after_start, .source = json_incref(source),
                   .resets = source && options->resets,
-                  .is_named = source || json_object_get(options->own_settings, of->name)};
+                  .is_named = source || json_object_get(options->own_settings, of->name) ||
+                              has_lost_section(of)};
     wanted.event = wanted.is_named ? "load" : NULL;
     of->is_starting = queue_job(of->service, of->name, wanted, NULL) == ROTA_OK;
     of->service->awaited_jobs += of->is_starting;

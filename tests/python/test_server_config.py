@@ -68,6 +68,18 @@ def test_a_setting_that_is_taken_out_goes_back_to_its_default(serve, config):
     assert now["halve"] == {"threads": "4"} and now["sent"] == {"batch": "2", "linger": "0.5"}
 
 
+def test_an_uploaded_programs_settings_go_with_its_section(serve, config):
+    server = serve()
+    server.must("PUT", "/rota/programs/sent?batch=2", HALVE.read_bytes())
+    server.stop()
+    config.write_text("programs:\n  sent:\n    durable: false\n")
+    server = serve("--config", config)
+    assert settings(server)["sent"] == {"batch": "2", "durable": "false"}
+    server.stop()
+    config.write_text("paths: models\nqueue: 3\n")
+    assert settings(serve("--config", config))["sent"] == {"batch": "2"}
+
+
 def test_a_section_waits_for_its_program_only_when_watching(serve, config):
     config.write_text("paths: models\nwatch-interval: 0.01\nprograms:\n  later:\n    queue: 3\n")
     said = command(

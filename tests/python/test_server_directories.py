@@ -281,6 +281,36 @@ def test_a_directory_that_comes_and_goes_loses_nothing(serve, models, adders, tm
     assert add(server) == ("1", 4, 1)
 
 
+def test_only_a_new_build_is_reset_as_folders_go_and_come_back(serve, models, adders):
+    def becomes(version):
+        until(lambda: versions(server)["sum"] == str(version))
+
+    put(models / "sum/3/model.rota", adders[3])
+    server = serve(models, "--reset", *WATCH)
+    assert add(server) == ("3", 1, 3)
+    server.must("PUT", "/rota/programs/sum", adders[2])
+    shutil.rmtree(models / "sum")
+    for version in (1, 2, 3):  # as a slow copy brings them
+        put(models / f"sum/{version}/model.rota", adders[version])
+        becomes(version)
+        assert add(server) == (str(version), version + 1, version)
+    put(models / "sum/4/model.rota", adders[1])
+    becomes(4)
+    assert add(server) == ("4", 1, 1)
+    until(lambda: "4/model.rota: the state was reset" in server.log.read_text())
+    assert "3/model.rota: the state was carried over" in server.log.read_text()
+
+
+def test_a_rollback_does_not_claim_the_number_of_an_overwritten_folder(serve, models, adders):
+    put(models / "sum/2/model.rota", adders[1])
+    server = serve(models, *WATCH)
+    put(models / "sum/2/model.rota", adders[2])
+    until(lambda: add(server)[::2] == ("2", 2))
+    for expected in (("3", 1), ("2", 2)):
+        server.must("POST", "/rota/programs/sum/rollback")
+        assert add(server)[::2] == expected
+
+
 def test_a_version_that_needs_a_reset_gets_its_number_after_one(serve, models, adders):
     put(models / "sum/1/model.rota", adders[1])
     server = serve(models, *WATCH)
