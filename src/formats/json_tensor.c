@@ -71,11 +71,17 @@ rota_status json_port_type(const json_node *json, const rota_port *port,
                                     : refuse_shape(port_bounds_text(port).text, *type, error);
 }
 
+typedef enum null_rule {
+    NULL_IS_NO_NUMBER,
+    NULL_IS_UNCLEAR,
+    NULL_IS_NAN
+} null_rule;
+
 typedef struct reader {
     const char *at, *end;
     char *to;
     layout part;
-    bool has_nulls;
+    null_rule nulls;
     char path[24 * JSON_MAX_RANK]; /* of a failure, as in "[2][0]" */
     rota_error *error;
 } reader;
@@ -104,7 +110,12 @@ static rota_status read_other_part(reader *self, char *to) {
         self->at += strlen(first == 't' ? "true" : "false");
         return ROTA_OK;
     }
-    if (first == 'n' && self->has_nulls && rota_dtype_kind(self->part.dtype) == 'f') {
+    if (first == 'n' && self->nulls != NULL_IS_NO_NUMBER &&
+        rota_dtype_kind(self->part.dtype) == 'f') {
+        if (self->nulls == NULL_IS_UNCLEAR)
+            return rota_fail(self->error, ROTA_INVALID,
+                             "expected a number, got null, which clients write for both NaN and "
+                             "infinity: send binary data, or \"NaN\" or \"Infinity\"");
         self->at += strlen("null");
         return store_element((element){NAN}, self->part.dtype, to, self->error);
     }
@@ -191,10 +202,10 @@ static rota_status read_list(reader *self, rota_type type) {
     return ROTA_OK;
 }
 
-static rota_status read_tensor(const json_node *json, rota_tensor tensor, bool has_nulls,
+static rota_status read_tensor(const json_node *json, rota_tensor tensor, null_rule nulls,
                                rota_error *error) {
     reader self;
-    self.has_nulls = has_nulls;
+    self.nulls = nulls;
     self.at = json->text.data;
     self.end = self.at + json->text.size;
     self.to = tensor.data;
@@ -214,11 +225,12 @@ static rota_status read_tensor(const json_node *json, rota_tensor tensor, bool h
 }
 
 rota_status read_json_tensor(const json_node *json, rota_tensor tensor, rota_error *error) {
-    return read_tensor(json, tensor, false, error);
+    return read_tensor(json, tensor, NULL_IS_NO_NUMBER, error);
 }
 
-rota_status read_json_data(const json_node *json, rota_tensor tensor, rota_error *error) {
-    return read_tensor(json, tensor, true, error);
+rota_status read_json_data(const json_node *json, rota_tensor tensor, bool null_is_nan,
+                           rota_error *error) {
+    return read_tensor(json, tensor, null_is_nan ? NULL_IS_NAN : NULL_IS_UNCLEAR, error);
 }
 
 typedef struct writer {

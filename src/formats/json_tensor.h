@@ -22,8 +22,9 @@ rota_status json_port_type(const json_node *json, const rota_port *port,
 /* Converts the node's text straight into the tensor's memory. Fails with ROTA_INVALID. */
 rota_status read_json_tensor(const json_node *json, rota_tensor tensor, rota_error *error);
 
-/* The same for the protocol's "data", where null is a float's NaN: clients write it so. */
-rota_status read_json_data(const json_node *json, rota_tensor tensor, rota_error *error);
+/* The same for the protocol's "data", where clients write null for a float that is not finite. */
+rota_status read_json_data(const json_node *json, rota_tensor tensor, bool null_is_nan,
+                           rota_error *error);
 
 /* With `has_spaces`, one follows each comma. */
 void write_json_tensor(buffer *to, rota_tensor tensor, bool has_spaces);

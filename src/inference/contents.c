@@ -66,10 +66,11 @@ static rota_status read_data(inference *self, const given_input *given, rota_dty
     ROTA_TRY(find_nesting(given, &listed, error));
     KEEP(self, *data, rota_type_size(flat), error);
     if (from == flat.dtype)
-        return read_json_data(given->json, (rota_tensor){listed, *data}, error);
+        return read_json_data(given->json, (rota_tensor){listed, *data}, given->null_is_nan, error);
     char *wide = malloc(rota_type_size(listed) + 1);
-    rota_status status = wide ? read_json_data(given->json, (rota_tensor){listed, wide}, error)
-                              : rota_fail_memory(error);
+    rota_status status =
+        wide ? read_json_data(given->json, (rota_tensor){listed, wide}, given->null_is_nan, error)
+             : rota_fail_memory(error);
     if (status == ROTA_OK)
         status = convert_elements(from, wide, (rota_tensor){flat, *data}, error);
     free(wide);

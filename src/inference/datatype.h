@@ -3,6 +3,7 @@
 #ifndef ROTA_INFERENCE_DATATYPE_H
 #define ROTA_INFERENCE_DATATYPE_H
 
+#include "base/tensor.h"
 #include "program/file.h"
 #include "program/program.h"
 
@@ -27,6 +28,14 @@ wire_type to_wire(rota_type type, int64_t rows);
 
 /* As metadata shows a port: an axis that varies is -1. */
 wire_type declared_wire(const rota_port *port, int64_t rows);
+
+/* Gives a scalar an axis of 1, as Triton has it, if `scalar_rank` is 1. Returns whether it did. */
+static inline bool widen_scalar(wire_type *wire, rota_type type, uint32_t scalar_rank) {
+    if (scalar_rank == 0 || type.rank > 0 || rota_dtype_kind(type.dtype) == 'c')
+        return false;
+    wire->dims[wire->rank++] = 1;
+    return true;
+}
 
 json_t *wire_shape(const wire_type *type); /* the caller owns it */
 

@@ -29,6 +29,7 @@ typedef struct given_input {
     rota_bytes bytes;
     rota_dtype dtype;
     const json_node *json;
+    bool null_is_nan; /* IN_JSON_DATA */
 
     size_t port; /* the rules set this */
 } given_input;

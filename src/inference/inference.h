@@ -89,6 +89,7 @@ typedef struct response_labels {
     bool is_one_row; /* only `row`, in JSON */
     size_t row;
     bool is_provisional;
+    uint32_t scalar_rank;
     const rota_frame_info *frame; /* or null */
 } response_labels;
 

@@ -14,6 +14,7 @@ typedef struct reader {
     given_request given;
     rota_bytes binary; /* what no input has taken yet */
     size_t data_bytes; /* of the lists that are tensors */
+    bool null_is_nan;  /* in all inputs */
     rota_error *error;
 } reader;
 
@@ -41,6 +42,12 @@ static given_parameter parameter_of(const json_node *member) {
     return given;
 }
 
+/* MLServer's codecs for NumPy and pandas write NaN as null. Others write infinity so too. */
+static bool names_nan_codec(const given_parameter *given) {
+    return is_text(given->key, "content_type") &&
+           (is_text(given->text, "np") || is_text(given->text, "pd"));
+}
+
 static const json_node *skip_nulls(const json_node *member) {
     while (node_is(member, 'n'))
         member = member->next;
@@ -63,6 +70,7 @@ static rota_status read_own_fields(reader *self, const json_node *id, const json
     ROTA_TRY(first_parameter(self, parameters, &each));
     for (; each; each = skip_nulls(each->next)) {
         given_parameter given = parameter_of(each);
+        self->null_is_nan |= names_nan_codec(&given);
         ROTA_TRY(set_request_parameter(self->request, &given, self->error));
     }
     return ROTA_OK;
@@ -94,6 +102,7 @@ static void take_json(reader *self, const json_node *json, given_form form, give
     input->form = form;
     input->json = json;
     input->dtype = 0;
+    input->null_is_nan = self->null_is_nan;
     self->data_bytes += node_is(json, '[') ? json->text.size : 0;
 }
 
@@ -105,6 +114,7 @@ static rota_status read_input(reader *self, const json_node *json, given_input *
     ROTA_TRY(first_parameter(self, field(json, "parameters"), &each));
     for (; each; each = skip_nulls(each->next)) {
         given_parameter given = parameter_of(each);
+        input->null_is_nan |= names_nan_codec(&given);
         ROTA_TRY(is_text(given.key, "binary_data_size")
                      ? take_binary(self, &given, input)
                      : check_input_parameter(&given, self->error));

@@ -19,6 +19,7 @@ void inference_output(const inference *self, const response_labels *labels, size
     output->bytes = inference_output_bytes(self, labels, index);
     if (!asked->is_classified) {
         output->type = to_wire(true_type_in(self, port, dims), axis);
+        widen_scalar(&output->type, port->port.type, labels->scalar_rank);
         return;
     }
     dims[0] = (int64_t)asked->class_count;

@@ -30,7 +30,8 @@ rota_status fill_request(request *self, const inference *body, rota_error *error
 
 response_labels labels_of_reply(const request *self) {
     response_labels labels = {self->counts->name, self->deployment->version,
-                              .is_provisional = self->call.is_provisional};
+                              .is_provisional = self->call.is_provisional,
+                              .scalar_rank = self->deployment->scalar_rank};
     if (self->kind == GET_LATEST_RUN) {
         labels.counter = "run";
         labels.count = self->run.number;

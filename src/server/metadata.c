@@ -75,11 +75,12 @@ static json_t *version_of(const model *of) {
     return json_sprintf("%lld", (json_int_t)version_in(of->record));
 }
 
-json_t *describe_ports(const rota_entry *entry, const rota_buffers *ports) {
+json_t *describe_ports(const rota_entry *entry, const rota_buffers *ports, uint32_t scalar_rank) {
     json_t *list = json_array();
     for (size_t i = 0; i < ports->count; i++) {
         wire_type wire =
             declared_wire(&ports->items[i].port, entry->is_batched ? ANY_ROWS : NO_ROWS);
+        widen_scalar(&wire, ports->items[i].port.type, scalar_rank);
         json_array_append_new(list, json_pack("{ss ss so}", "name", ports->items[i].port.name,
                                               "datatype", wire.name, "shape", wire_shape(&wire)));
     }
@@ -97,9 +98,10 @@ static rota_status find_entry(const model *of, const char *name, const rota_entr
 rota_status describe_model(const model *of, const char *name, json_t **json, rota_error *error) {
     const rota_entry *entry = NULL;
     ROTA_TRY(find_entry(of, name, &entry, error));
+    uint32_t scalar_rank = of->deployment->scalar_rank;
     *json = json_pack("{ss s[o] ss so so}", "name", name, "versions", version_of(of), "platform",
-                      "rota", "inputs", describe_ports(entry, &entry->inputs), "outputs",
-                      describe_ports(entry, &entry->outputs));
+                      "rota", "inputs", describe_ports(entry, &entry->inputs, scalar_rank),
+                      "outputs", describe_ports(entry, &entry->outputs, scalar_rank));
     return *json ? ROTA_OK : rota_fail_memory(error);
 }
 

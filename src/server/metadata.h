@@ -22,7 +22,7 @@ const char *why_server_not_ready(const service *in);
 const char *why_model_not_ready(const model *of, model_status *now);
 
 json_t *describe_server(void);
-json_t *describe_ports(const rota_entry *entry, const rota_buffers *ports);
+json_t *describe_ports(const rota_entry *entry, const rota_buffers *ports, uint32_t scalar_rank);
 
 /* These fail with ROTA_CLOSED while the program is starting, or has failed. */
 rota_status describe_model(const model *of, const char *name, json_t **json, rota_error *error);

@@ -17,13 +17,15 @@
 #define refuse(path, error, format, ...)                                                           \
     rota_fail(error, ROTA_INVALID, "config: \"%s\" " format, path, ##__VA_ARGS__)
 
-static json_t *configure_ports(const rota_buffers *ports) {
+static json_t *configure_ports(const rota_buffers *ports, uint32_t scalar_rank) {
     json_t *list = json_array();
     for (size_t i = 0; i < ports->count; i++) {
         wire_type wire = declared_wire(&ports->items[i].port, NO_ROWS);
-        json_array_append_new(list, json_pack("{ss so so}", "name", ports->items[i].port.name,
+        bool is_widened = widen_scalar(&wire, ports->items[i].port.type, scalar_rank);
+        json_array_append_new(list, json_pack("{ss so so so*}", "name", ports->items[i].port.name,
                                               "data_type", json_sprintf("TYPE_%s", wire.name),
-                                              "dims", wire_shape(&wire)));
+                                              "dims", wire_shape(&wire), "reshape",
+                                              is_widened ? json_pack("{s[]}", "shape") : NULL));
     }
     return list;
 }
@@ -59,8 +61,8 @@ json_t *make_model_config(const model *of, const char *name, const rota_entry *e
     return json_pack(
         "{ss ss ss sI so so so* so*}", "name", name, "platform", "rota", "backend", "rota",
         "max_batch_size", (json_int_t)(entry->is_batched ? rota_min(batch, serving->capacity) : 0),
-        "input", configure_ports(&entry->inputs), "output", configure_ports(&entry->outputs),
-        "dynamic_batching",
+        "input", configure_ports(&entry->inputs, serving->scalar_rank), "output",
+        configure_ports(&entry->outputs, serving->scalar_rank), "dynamic_batching",
         entry->is_batched && !needs_session ? configure_batching(given, &chosen) : NULL,
         "sequence_batching", needs_session ? configure_sequences(serving, &chosen) : NULL);
 }
@@ -288,16 +290,50 @@ static rota_status read_group(const char *path, json_t *group, json_t *present, 
     return ROTA_OK;
 }
 
-/* A request of `max_batch_size` rows has to fit in the queue. */
+/* Sets a bit for each rank that the ports give a scalar. */
+static unsigned find_scalar_ranks(json_t *ports) {
+    unsigned ranks = 0;
+    for (size_t i = 0; i < json_array_size(ports); i++) {
+        json_t *port = json_array_get(ports, i);
+        json_t *dims = field(port, "dims"), *reshape = field(port, "reshape");
+        if (json_is_array(dims) && json_array_size(dims) == 0)
+            ranks |= 1 << 0;
+        else if (reshape && json_array_size(field(reshape, "shape")) == 0)
+            ranks |= 1 << 1;
+    }
+    return ranks;
+}
+
+/* `present` is null if it is not known. */
+static rota_status read_scalar_rank(json_t *config, const uint32_t *present, json_t *wanted,
+                                    rota_error *error) {
+    unsigned ranks =
+        find_scalar_ranks(field(config, "input")) | find_scalar_ranks(field(config, "output"));
+    if (ranks == (1 << 0 | 1 << 1))
+        return refuse("reshape", error, "must be given for all scalars or for none");
+    if (ranks == 0 || (present && ranks == 1U << *present))
+        return ROTA_OK;
+    return add_setting(wanted, "dims", "scalar-rank", json_string(ranks == 1 << 1 ? "1" : ""),
+                       error);
+}
+
+/* A request of `max_batch_size` rows has to fit in the queue, whose size Triton gives in
+ * requests. */
+static void fit_queue(json_t *config, uint32_t capacity, json_t *wanted) {
+    json_t *policy = field(field(config, "dynamic_batching"), "default_queue_policy");
+    double rows = whole_number(field(config, "max_batch_size"));
+    double asked = whole_number(field(policy, "max_queue_size"));
+    if (asked > 0 ? rows > asked : rows > capacity && !json_object_get(wanted, "queue"))
+        json_object_set_new(wanted, "queue", json_sprintf("%.0f", rows));
+}
+
 rota_status read_model_config(json_t *config, json_t *present, json_t *kept, json_t *wanted,
                               rota_error *error) {
     ROTA_TRY(read_group("", config, present, wanted, error));
     settings before;
     read_settings(kept, &before, &(rota_error){0});
-    double rows = whole_number(field(config, "max_batch_size"));
-    if (rows > before.batcher.capacity && !json_object_get(wanted, "queue"))
-        json_object_set_new(wanted, "queue", json_sprintf("%.0f", rows));
-    return ROTA_OK;
+    fit_queue(config, before.batcher.capacity, wanted);
+    return read_scalar_rank(config, present ? &before.scalar_rank : NULL, wanted, error);
 }
 
 static bool has_dims(json_t *dims, const wire_type *own) {
@@ -322,6 +358,10 @@ static rota_status check_port(const char *what, json_t *given, const rota_port *
         !(own.rank == 0 && has_dims(dims, &(wire_type){.rank = 1, .dims = {1}})))
         return refuse(what, error, "\"%s\" has the \"dims\" %s in the program", port->name,
                       strchr(rota_type_text(wire_tensor_type(&own)).text, '['));
+    if (own.rank == 0 && json_array_size(dims) > 0 && !reshape && strcmp(what, "output") == 0)
+        return refuse(what, error,
+                      "\"%s\" is a scalar, so the \"dims\" [1] need \"reshape\": {\"shape\": []}",
+                      port->name);
     if (reshape && !(shape ? has_dims(shape, &own) : own.rank == 0))
         return refuse(what, error, "\"%s\" has a \"reshape\" to another shape than the program's",
                       port->name);

@@ -85,9 +85,9 @@ static void add_entries(json_t *json, const char *name, const rota_program *prog
     json_object_update_new(
         json,
         json_pack("{so so so so}", "inputs",
-                  main_entry ? describe_ports(main_entry, &main_entry->inputs) : json_array(),
+                  main_entry ? describe_ports(main_entry, &main_entry->inputs, 0) : json_array(),
                   "outputs",
-                  main_entry ? describe_ports(main_entry, &main_entry->outputs) : json_array(),
+                  main_entry ? describe_ports(main_entry, &main_entry->outputs, 0) : json_array(),
                   "batch_sizes", describe_batch_sizes(main_entry), "entries", entries));
 }
 

@@ -102,6 +102,7 @@ static rota_status create_resident(deployment *self, json_t *record, rota_error 
     self->capacity = chosen.batcher.capacity;
     self->is_durable = chosen.is_durable;
     self->session_limits = chosen.sessions;
+    self->scalar_rank = chosen.scalar_rank;
     opening source;
     rota_status status = begin_opening(&source, self->model, record, &chosen, error);
     if (status == ROTA_OK)
@@ -206,6 +207,7 @@ static void give_executor(void *argument) {
     self->capacity = given->settings->batcher.capacity;
     self->is_durable = given->settings->is_durable;
     self->session_limits = given->settings->sessions;
+    self->scalar_rank = given->settings->scalar_rank;
 }
 
 static rota_status open_executor(deployment *self, json_t *record, handover *made,

@@ -25,6 +25,7 @@ typedef struct deployment {
     uint32_t capacity;
     bool is_durable;
     session_limits session_limits;
+    uint32_t scalar_rank;
     session_table sessions; /* its executor's, while it has one */
     bool has_state;         /* its resident has what the journal holds */
 

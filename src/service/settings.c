@@ -137,6 +137,7 @@ static rota_status read_setting(const char *key, const char *text, settings *res
     IF_NUMBER("queue", 1, ROTA_MAX_CAPACITY, true, result->batcher.capacity = (uint32_t)number)
     IF_NUMBER("batch", 1, ROTA_MAX_BATCH, true, result->batcher.most_active = (uint32_t)number)
     IF_NUMBER("linger", 0, 60, false, result->batcher.linger_ns = (uint64_t)(number * 1e9))
+    IF_NUMBER("scalar-rank", 0, 1, true, result->scalar_rank = (uint32_t)number)
     IF_NUMBER("sessions", 1, MAX_SESSIONS, true, result->sessions.count = (size_t)number)
     IF_NUMBER("session-memory", 1, 0x1p50, true, result->sessions.bytes = (size_t)number)
     IF_NUMBER("session-idle", 0.001, 1e9, false,

@@ -18,6 +18,7 @@
         {"queue", "N", "rows that may be waiting or running (default: 1024)"},                     \
         {"batch", "N", "the most rows in a step; 1 turns batching off"},                           \
         {"linger", "SECONDS", "how long a lone request waits for company (default: 0)"},           \
+        {"scalar-rank", "N", "1: scalars have the shape [1], as in Triton (default: 0)"},          \
         {"sessions", "N", "the most sessions at once (default: 4096)"},                            \
         {"session-memory", "BYTES", "the most state of all sessions (default: 1G)"},               \
         {"session-idle", "SECONDS", "a session ends after so long unused (default: 600)"},         \
@@ -35,6 +36,7 @@ typedef struct settings {
     const char *alone; /* "show", "run" or "stop" */
     bool is_durable;
     session_limits sessions;
+    uint32_t scalar_rank;
 } settings;
 
 bool is_setting(const char *key);

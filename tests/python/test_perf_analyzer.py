@@ -29,13 +29,17 @@ def programs(tmp_path_factory):
             return 0;
         }}"""
     made = []
-    for name, state in [("plain", []), ("talk", ["kept"])]:
+    for name, state, x in [
+        ("plain", [], "f32[16]"),
+        ("talk", ["kept"], "f32[16]"),
+        ("scalar", [], "f32[]"),
+    ]:
         step = {"op": "kernel", "kernel": "nap", "inputs": ["x"], "outputs": ["y", *state]}
         description = {
             "batch": [1, 8],
             "sessions": bool(state),
-            "inputs": [{"name": "x", "type": "f32[16]"}],
-            "outputs": [{"name": "y", "type": "f32[16]"}],
+            "inputs": [{"name": "x", "type": x}],
+            "outputs": [{"name": "y", "type": x}],
             "state": [{"name": each, "type": "f32[16]"} for each in state],
             "steps": [step],
         }
@@ -87,6 +91,13 @@ def test_batches_and_a_range_of_concurrency(server, protocol):
     alone, crowded = analyze(server, protocol, "plain", *options)
     assert alone["Inference"] == 4 * alone["Successful request"]
     assert crowded["Execution"] < crowded["Successful request"] and crowded["queue"] > STEP_US / 2
+
+
+@each_protocol
+def test_a_scalar_input(serve, programs, protocol):
+    server = serve(programs[-1], "--grpc-port=0", "--scalar-rank=1")
+    (alone,) = analyze(server, protocol, "scalar", "-b", "2", *BRIEFLY)
+    assert alone["Inference"] == 2 * alone["Successful request"]
 
 
 @each_protocol

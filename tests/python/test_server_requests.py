@@ -10,6 +10,7 @@ import zipfile
 import ml_dtypes
 import numpy as np
 import pytest
+import tritonclient.grpc
 import tritonclient.http as triton
 import tritonclient.http.aio
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
@@ -91,7 +92,7 @@ def refusal(server, route, body, headers=None):
 def test_kserves_client(server):
     script = """
         import asyncio, sys
-        import numpy as np
+        import httpx, numpy as np
         from kserve import InferenceRESTClient, InferInput, InferRequest, RESTConfig
         from kserve.protocol.infer_type import RequestedOutput
         from kserve.protocol.rest.v2_datamodels import InferenceRequest
@@ -108,7 +109,15 @@ def test_kserves_client(server):
                 request = InferRequest(model, [given], **more)
                 return (await client.infer(url, request, model)).outputs[0].as_numpy()
 
-            x = np.array([[1.5, np.nan, -3], [4, 5, 6]])
+            for value in (np.nan, np.inf, -np.inf):
+                x = np.array([1, value, 3])
+                np.testing.assert_array_equal(await ask("echo", x, "FP64", True), x)
+                try:
+                    raise AssertionError(await ask("echo", x, "FP64", False))
+                except httpx.HTTPStatusError as refused:
+                    assert "at [1]" in str(refused) and "send binary data" in str(refused)
+
+            x = np.array([[1.5, 0.1, -3], [4, 5, 6]])
             for binary in (False, True):
                 wanted = [RequestedOutput("x2", {"binary_data": binary})]
                 for more in ({}, {"request_outputs": wanted, "parameters": {"mine": "own"}}):
@@ -162,7 +171,10 @@ def test_mlservers_codecs_and_types(server):
 
         frame = pd.DataFrame({"a": [0.5, 1.5], "b": [3, 4]})
         got = PandasCodec.decode_response(ask("echo.columns", PandasCodec.encode_request(frame)))
-        assert got.to_dict("list") == {"a2": [0.5, 1.5], "b2": [3, 4]}"""
+        assert got.to_dict("list") == {"a2": [0.5, 1.5], "b2": [3, 4]}
+        frame.loc[1, "a"] = np.nan
+        got = PandasCodec.decode_response(ask("echo.columns", PandasCodec.encode_request(frame)))
+        assert np.isnan(np.float32(got["a2"])).tolist() == [False, True]"""
     run_client(script, server.url)
 
 
@@ -427,7 +439,7 @@ def test_a_config_is_applied_checked_or_refused(serve, program):
     shown = client.get_model_config("halve")
     assert shown["max_batch_size"] == 2
     assert shown["dynamic_batching"] == {"max_queue_delay_microseconds": 290}
-    x = {"name": "x", "data_type": "TYPE_INT32", "dims": [1], "reshape": {"shape": []}}
+    x = {"name": "x", "data_type": "TYPE_INT32", "dims": [1]}
     idle = {"input": [x | {"optional": False}], "instance_group": [], "optimization": None}
     assert state(load(shown)) == state(load(idle)) == changed
 
@@ -446,6 +458,8 @@ def test_a_config_is_applied_checked_or_refused(serve, program):
         ({"input": [x | {"name": "y"}]}, '"y"'),
         ({"input": [x | {"data_type": "TYPE_FP32"}], "max_batch_size": 3}, "data_type"),
         ({"output": [{"name": "half", "dims": [2]}]}, "dims"),
+        ({"output": [{"name": "half", "dims": [1]}]}, "reshape"),
+        ({"input": [x | {"reshape": {}}], "output": [{"name": "half", "dims": []}]}, "all scalars"),
         ({"output": [{"name": "half", "label_filename": "labels.txt"}]}, "label_filename"),
         ([], "object"),
     ]:
@@ -471,6 +485,43 @@ def test_a_config_is_applied_checked_or_refused(serve, program):
         load({"name": "notes.spell", "max_batch_size": 4}, "notes")
     assert server.call("notes.scale", xs=[[1, 2]])["total"] == 3
     client.close()
+
+
+def test_a_request_of_max_batch_size_fits_in_the_queue(serve):
+    server = serve(HALVE)
+    batching = {"default_queue_policy": {"max_queue_size": 2}}
+    config = json.dumps({"max_batch_size": 8, "dynamic_batching": batching})
+    with triton.InferenceServerClient(f"127.0.0.1:{server.port}") as client:
+        for _ in range(2):
+            client.load_model("halve", server.owner, config=config)
+            assert server.program("halve")["settings"] == {"batch": "8", "queue": "8"}
+            assert client.infer("halve", [tensor("x", np.full(8, 2))]).as_numpy("half").sum() == 8
+
+
+def test_a_config_may_spell_scalars_as_triton_does(serve, program):
+    server = serve(program, "--grpc-port=0")
+    client = triton.InferenceServerClient(f"127.0.0.1:{server.port}")
+    other = tritonclient.grpc.InferenceServerClient(server.grpc.split("//")[-1])
+
+    def load(config):
+        client.load_model("echo", server.owner, config=json.dumps(config))
+        described = client.get_model_metadata("echo.pair")
+        shapes = [each["shape"] for each in described["inputs"] + described["outputs"]]
+        inputs = [tensor("x", counting(2, 3)), tensor("k", np.int32([[5], [6]]))]
+        return shapes, client.infer("echo.pair", inputs).as_numpy("k2").tolist()
+
+    plain = client.get_model_config("echo.pair")
+    scalar = {"name": "k", "dims": [1], "reshape": {"shape": []}}
+    wide = [[-1, 3], [-1, 1]] * 2, [[5], [6]]
+    assert load({"name": "echo.pair", "input": [scalar]}) == wide
+    assert server.call("echo.pair", x=[1, 2, 3], k=7)["k2"] == 7
+    shown = client.get_model_config("echo.pair")
+    assert shown["input"][1] == scalar | {"data_type": "TYPE_INT32"}
+    assert load(shown) == load(other.get_model_config("echo.pair", as_json=True)["config"]) == wide
+    assert load(plain) == ([[-1, 3], [-1]] * 2, [5, 6])
+    assert server.program("echo")["settings"] == {}
+    client.close()
+    other.close()
 
 
 def test_a_config_applies_to_a_program_of_a_directory(serve, tmp_path):
