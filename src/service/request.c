@@ -239,10 +239,16 @@ static rota_status prepare(request *self, rota_error *error) {
     ROTA_TRY(check_can_store(call, serving, error));
     if (!call->sets_run_input && serving->rows + call->rows > serving->capacity)
         return fail_full(serving, error);
-    if (self->model->service->bytes_in_flight + self->bytes > MAX_BYTES_IN_FLIGHT)
-        return rota_fail(error, ROTA_FULL, "the server has 2 GiB of requests in flight");
     if (call->sets_run_input && call->rows != 1)
         return rota_fail(error, ROTA_INVALID, "a run takes one row, not %zu", call->rows);
+    return ROTA_OK;
+}
+
+/* Its tensors and its timeout count from here, since it may now wait for an earlier request. */
+static rota_status enqueue(request *self, rota_error *error) {
+    if (self->model->service->bytes_in_flight + self->bytes > MAX_BYTES_IN_FLIGHT)
+        return rota_fail(error, ROTA_FULL, "the server has 2 GiB of requests in flight");
+    take_room(self, 1, self->bytes);
     if (!self->timeout_ns)
         return ROTA_OK;
     self->deadline = rota_earlier(self->deadline, rota_after(self->timeout_ns));
@@ -279,17 +285,19 @@ static void run(request *self) {
     running->methods->submit(running, call);
 }
 
-/* Only state or a run's inputs can show the order of two calls. The deployment outlives this, since
- * its executor is taken on the loop. */
+/* Only state or a run's inputs can show the order of two calls, so one that has failed does not
+ * wait. The deployment outlives this, since its executor is taken on the loop. */
 static void after_decoding(work_item *item) {
     request *self = request_of(item);
     const deployment *serving = self->deployment;
+    rota_error *outcome = &self->call.outcome;
+    bool keeps_order = serving->journal;
     self->stage = REQUEST_DECODED;
-    if (!serving->journal) {
+    if (self->is_answered || outcome->status != ROTA_OK || enqueue(self, outcome) != ROTA_OK ||
+        !keeps_order)
         run(self);
-        return;
-    }
-    while ((self = TAILQ_FIRST(&serving->arrivals)) && self->stage == REQUEST_DECODED)
+    while (keeps_order && (self = TAILQ_FIRST(&serving->arrivals)) &&
+           self->stage == REQUEST_DECODED)
         run(self);
 }
 

@@ -29,9 +29,9 @@ def copier(directory, type=f"f32[{COUNT}]", output="y"):
 def keeper(directory):
     """It answers with the `x` of the call before, and takes a large input beside that."""
     description = {
-        "inputs": [{"name": "x", "type": "i64[]"}],
-        "outputs": [{"name": "before", "type": "i64[]"}],
-        "state": [{"name": "last", "type": "i64[]"}],
+        "inputs": [{"name": "x", "type": "i32[]"}],
+        "outputs": [{"name": "before", "type": "i32[]"}],
+        "state": [{"name": "last", "type": "i32[]"}],
         "steps": [
             {"op": "kernel", "kernel": "keep", "inputs": ["x"], "outputs": ["before", "last"]}
         ],
@@ -40,9 +40,9 @@ def keeper(directory):
     source = """
         #include <stdint.h>
         const char *keep(const rota_kernel_frame *frame) {
-            int64_t *last = frame->args[2].data;
-            *(int64_t *)frame->args[1].data = *last;
-            *last = *(const int64_t *)frame->args[0].data;
+            int32_t *last = frame->args[2].data;
+            *(int32_t *)frame->args[1].data = *last;
+            *last = *(const int32_t *)frame->args[0].data;
             return 0;
         }"""
     return build(directory / "keeper", source, description).rename(directory / "keeper.rota")
@@ -85,22 +85,40 @@ def test_a_large_body_and_its_reply_are_converted_off_the_loop(serve, tmp_path, 
     assert ticks["rota-work"] > 2 * ticks["rota-server"], ticks
 
 
+def send_quick(server, **parameters):
+    """To the keeper. With a type of 64 bits it would count as slow, and wait for a thread."""
+    ballast = {"name": "ballast", "datatype": "UINT8", "shape": [4 * COUNT]}
+    inputs = [
+        {"name": "x", "datatype": "INT32", "shape": [], "data": [2]},
+        {**ballast, "parameters": {"binary_data_size": 4 * COUNT}},
+    ]
+    head = json.dumps({"inputs": inputs, "parameters": parameters}).encode()
+    headers = {"Inference-Header-Content-Length": len(head)}
+    return send(server, "keeper", head + bytes(4 * COUNT), headers, "infer")
+
+
 def test_a_call_that_is_quick_to_read_does_not_overtake_one_before_it(serve, tmp_path):
     server = serve(keeper(tmp_path))
     slow = json.dumps({"x": 1, "ballast": [100] * (4 * COUNT)})
-    ballast = {"name": "ballast", "datatype": "UINT8", "shape": [4 * COUNT]}
-    inputs = [
-        {"name": "x", "datatype": "INT64", "shape": [], "data": [2]},
-        {**ballast, "parameters": {"binary_data_size": 4 * COUNT}},
-    ]
-    head = json.dumps({"inputs": inputs}).encode()
-    headers = {"Inference-Header-Content-Length": len(head)}
-    with (
-        send(server, "keeper", slow) as first,
-        send(server, "keeper", head + bytes(4 * COUNT), headers, "infer") as second,
-    ):
+    with send(server, "keeper", slow) as first, send_quick(server) as second:
         assert json.load(second.getresponse())["outputs"][0]["data"] == [1]
         assert json.load(first.getresponse())["before"] == 0
+
+
+@pytest.mark.parametrize(("parameters", "status"), [({"timeout": 1}, 503), ({"priority": -1}, 400)])
+def test_a_timeout_or_a_refusal_does_not_wait_for_the_call_before(
+    serve, tmp_path, parameters, status
+):
+    server = serve(keeper(tmp_path))
+    slow = json.dumps({"x": 1, "ballast": [100] * (4 * COUNT - 1) + [256]})
+
+    def has_failed_first():
+        with send(server, "keeper", slow) as first, send_quick(server, **parameters) as second:
+            assert second.getresponse().status == status
+            last = json.load(first.getresponse())["error"]
+        return server.program("keeper")["failures"]["recent"][0]["message"] == last
+
+    until(has_failed_first)
 
 
 def test_an_upgrade_or_a_stop_waits_for_a_body_that_is_being_read(serve, tmp_path):
