@@ -90,12 +90,9 @@ static kept_failure *keep(failure_list *self, const kept_failure *given) {
     return place;
 }
 
-/* No control character is kept, and no session's id, which is all that guards the session. */
-static void copy_message(kept_failure *into, const char *message) {
+void copy_without_session_id(char *into, size_t room, const char *message) {
     const char *rest = after_session_id(message);
-    snprintf(into->message, sizeof into->message, "%s%s", rest ? "a session" : "",
-             rest ? rest : message);
-    rota_copy_foreign_text(into->message, sizeof into->message, into->message);
+    snprintf(into, room, "%s%s", rest ? "a session" : "", rest ? rest : message);
 }
 
 /* Whose list a failure goes to, and what the log calls it. */
@@ -121,7 +118,8 @@ static void add_failure(const failure_source *from, failure_cause cause, const c
     clock_gettime(CLOCK_REALTIME, &now);
     kept_failure given = {cause, from->model, from->is_run,
                           .first_time = (double)now.tv_sec + (double)now.tv_nsec / 1e9};
-    copy_message(&given, message);
+    copy_without_session_id(given.message, sizeof given.message, message);
+    rota_copy_foreign_text(given.message, sizeof given.message, given.message);
     pthread_mutex_lock(&self->lock);
     self->counts[cause]++;
     kept_failure *kept = keep(self, &given);

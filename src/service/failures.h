@@ -34,6 +34,9 @@ typedef enum failure_cause {
 failure_cause cause_of(rota_status status);
 const char *cause_name(failure_cause cause);
 
+/* For a message that is to be kept or logged, since its id is all that guards a session. */
+void copy_without_session_id(char *into, size_t room, const char *message);
+
 /* A failure and its repeats. */
 typedef struct kept_failure {
     failure_cause cause;

@@ -23,12 +23,11 @@ static void begin(job *self);
 
 static void log_outcome(const job *self) {
     bool has_failed = self->outcome.status != ROTA_OK;
-    char event[32];
+    char event[32], cause[sizeof self->outcome.message];
+    copy_without_session_id(cause, sizeof cause, has_failed ? self->outcome.message : "");
     snprintf(event, sizeof event, "%s%s", self->event, has_failed ? "-failed" : "");
     log_event(event, self->model->name,
-              has_failed         ? self->outcome.message
-              : self->kept_state ? "the state was carried over"
-                                 : NULL);
+              !has_failed && self->kept_state ? "the state was carried over" : cause);
 }
 
 static void finish(inbox_item *done) {

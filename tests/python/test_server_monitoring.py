@@ -151,6 +151,9 @@ def test_only_the_owner_sees_a_clients_text_and_nobody_a_sessions_id(serve):
     assert module.try_append(FAIL, "live")[0] == 500
     assert module.try_append(1, "more", start=True)[0] == 503
     assert server.ask("GET", "/v2/models/private?session=secret")[0] == 404
+    assert server.ask("DELETE", "/rota/programs/notes/sessions?session=secret")[0] == 400
+    assert server.ask("PUT", "/rota/programs/notes/state?session=secret", {})[0] == 400
+    assert 'end-session-failed program="notes" text="a session is' in server.log.read_text()
 
     paths = ("/rota/programs", "/rota/programs/notes")
     owners = [server.must("GET", path) for path in paths]
