@@ -21,7 +21,7 @@ typedef struct named_file {
 static json_t *named_settings(const job *self) {
     const service_options *options = self->model->service->options;
     json_t *own = json_object_get(options->own_settings, self->model->name);
-    return own || self->source ? json_incref(own ? own : options->settings) : json_object();
+    return own || self->source ? json_deep_copy(own ? own : options->settings) : json_object();
 }
 
 bool has_lost_section(const model *of) {
