@@ -74,7 +74,7 @@ export function showSessions(program) {
   if (!totals) return;
   setText(byId("session-count"), `${count(totals.count)} of ${count(totals.limit)}`);
   const expired = `${count(totals.expired)} expired after ${age(totals.idle_seconds)} idle`;
-  setText(byId("session-facts"), `${bytes(totals.bytes)} of state · ${expired}`);
+  setText(byId("session-facts"), totals.bytes ? `${bytes(totals.bytes)} of state · ${expired}` : expired);
   byId("sessions-locked").hidden = isListed || totals.count === 0;
   if (isListed && (!sessions || totals.count <= MOST_POLLED)) fetchSessions(name);
 }

@@ -106,6 +106,7 @@ def test_a_modules_entries_and_sessions(serve, page):
     expect(call(page, "[8]")).to_contain_text('"logs":[78]')
     page.get_by_label("Start").uncheck()
     page.get_by_label("Session").fill("")
+    expect(page.locator("#session-facts")).to_have_text("0 expired after 10 min idle")
     expect(call(page, "[1]")).to_contain_text("needs a session")
     page.get_by_label("Session").fill("<img src=x>")
     expect(call(page, "[1]")).to_contain_text('session "<img src=x>" is unknown')
@@ -113,6 +114,7 @@ def test_a_modules_entries_and_sessions(serve, page):
     page.get_by_label("Start").check()
     expect(call(page, "[1, 2]")).to_contain_text('"logs":[1, 12]')
     expect(call(page, "[3]")).to_contain_text('"logs":[123]')
+    expect(page.locator("#session-facts")).to_contain_text("B of state · 0 expired")
     expect(page.locator("#session-count")).to_have_text("1 of 4,096")
     assert server.must("GET", f"/rota/programs/notes/state?session={2**64 - 1}&format=json")
 
