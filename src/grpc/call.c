@@ -57,6 +57,8 @@ void grpc_close_call(grpc_call *self) {
     self->has_ended = true;
     self->id = 0;
     self->connection->open_count--;
+    if (self->is_public && self->connection->public_count-- > OWN_PUBLIC_CALLS)
+        self->connection->server->further_public_count--;
     grpc_drop_input(self);
     grpc_drop_replies(self);
     if (self->handlers && self->handlers->on_close)
@@ -184,6 +186,18 @@ bool grpc_accept(grpc_call *self, size_t most_bytes, const grpc_handlers *handle
     self->most_bytes = rota_min(most_bytes, self->connection->net.server->options.max_body);
     grpc_set_handlers(self, handlers, context);
     return true;
+}
+
+bool grpc_count_public(grpc_call *self) {
+    grpc_connection *connection = self->connection;
+    bool is_further = connection->public_count >= OWN_PUBLIC_CALLS;
+    if (is_further && connection->server->further_public_count == MAX_FURTHER_PUBLIC_CALLS) {
+        grpc_refuse(self, GRPC_UNAVAILABLE, "too many health checks are open on this connection");
+        return false;
+    }
+    connection->server->further_public_count += is_further;
+    connection->public_count++;
+    return self->is_public = true;
 }
 
 void grpc_set_handlers(grpc_call *self, const grpc_handlers *handlers, void *context) {

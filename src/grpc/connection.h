@@ -29,12 +29,14 @@ typedef struct grpc_connection {
     nghttp2_session *session; /* null once no more is to be said */
     size_t preface_bytes;     /* that have come */
     TAILQ_HEAD(, grpc_call) calls;
-    size_t open_count; /* of calls whose stream is open */
+    size_t open_count;   /* of calls whose stream is open */
+    size_t public_count; /* of those, that anyone may make */
 
     buffer headers; /* of the call that is beginning: names and values, each ended by a 0 */
     bool has_long_headers;
 
     size_t held_bytes, counted_bytes; /* by its calls; its share of the server's `body_bytes` */
+    size_t unsent_bytes;              /* of its calls' replies */
     size_t large_count;               /* of messages that are arriving */
     bool has_due_calls;               /* whose messages have waited, and need not any longer */
 
@@ -74,7 +76,7 @@ struct grpc_call {
     char *text; /* of its status, percent-encoded, or null */
 
     bool may_be_compressed, has_message, is_input_whole, has_told_last;
-    bool is_paused, is_inflating, is_due;
+    bool is_public, is_paused, is_inflating, is_due;
     bool has_answered; /* with headers */
     bool has_ended;
 };

@@ -10,8 +10,13 @@
 
 #define MAX_CALLS_PER_CONNECTION 1024
 
-/* With this much of a call's replies unsent, its next message waits. */
+/* With this much of a call's replies unsent, or of its connection's, its next message waits. */
 #define MAX_UNSENT_BEFORE_PAUSE (1 << 20)
+#define MAX_UNSENT_PER_CONNECTION (256 << 20)
+
+/* Of calls that anyone may make: a connection's own, and the further ones of all connections. */
+#define OWN_PUBLIC_CALLS 16
+#define MAX_FURTHER_PUBLIC_CALLS 4096
 
 typedef enum grpc_code {
     GRPC_OK = 0,
@@ -41,6 +46,8 @@ typedef struct grpc_server {
 
     /* Null, or it is told of each `grpc_refuse`, this layer's own too. */
     void (*on_refusal)(void *context, grpc_code code, const char *text);
+
+    size_t further_public_count;
 } grpc_server;
 
 /* `on_call` must accept the call or refuse it before it returns. */
@@ -66,6 +73,11 @@ typedef struct grpc_handlers {
 /* A message of more than `most_bytes`, or than the server's `max_body`, ends the call. Returns
  * false if there was no room for the call, which is then refused. */
 bool grpc_accept(grpc_call *self, size_t most_bytes, const grpc_handlers *handlers, void *context);
+
+/* Before accepting a call that anyone may make, so that such calls cannot take the room for bodies.
+ * Returns false if there are too many, and the call is then refused. */
+bool grpc_count_public(grpc_call *self);
+
 void grpc_set_handlers(grpc_call *self, const grpc_handlers *handlers, void *context);
 
 rota_deadline grpc_deadline(const grpc_call *self); /* from grpc-timeout, or 0 */

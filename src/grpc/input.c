@@ -104,7 +104,8 @@ void grpc_pause(grpc_call *self, bool is_paused) {
 
 static bool takes_messages(const grpc_call *self) {
     return !self->has_ended && !self->is_paused && !self->is_inflating &&
-           self->unsent_bytes < MAX_UNSENT_BEFORE_PAUSE;
+           self->unsent_bytes < MAX_UNSENT_BEFORE_PAUSE &&
+           self->connection->unsent_bytes < MAX_UNSENT_PER_CONNECTION;
 }
 
 static bool takes_one(const grpc_call *self) {

@@ -35,15 +35,32 @@ static void drop_first(grpc_call *self) {
     free_reply(self, first);
 }
 
+static bool falls_below(size_t *count, size_t less, size_t limit) {
+    bool was_past = *count >= limit;
+    *count -= less;
+    return was_past && *count < limit;
+}
+
+static void uncount_unsent(grpc_call *self, size_t size) {
+    if (falls_below(&self->unsent_bytes, size, MAX_UNSENT_BEFORE_PAUSE))
+        grpc_make_due(self);
+    if (!falls_below(&self->connection->unsent_bytes, size, MAX_UNSENT_PER_CONNECTION))
+        return;
+    grpc_call *each;
+    TAILQ_FOREACH(each, &self->connection->calls, link) {
+        if (each->handlers)
+            grpc_make_due(each);
+    }
+}
+
 void grpc_drop_replies(grpc_call *self) {
     while (!STAILQ_EMPTY(&self->replies))
         drop_first(self);
-    self->unsent_bytes = 0;
+    uncount_unsent(self, self->unsent_bytes);
 }
 
 void grpc_copy_replies(grpc_call *self, size_t size, buffer *to) {
-    bool was_behind = self->unsent_bytes >= MAX_UNSENT_BEFORE_PAUSE;
-    self->unsent_bytes -= size;
+    uncount_unsent(self, size);
     self->output_stalled_at = 0;
     while (size > 0) {
         const grpc_reply *first = STAILQ_FIRST(&self->replies);
@@ -56,8 +73,6 @@ void grpc_copy_replies(grpc_call *self, size_t size, buffer *to) {
         if (count == left)
             drop_first(self);
     }
-    if (was_behind && self->unsent_bytes < MAX_UNSENT_BEFORE_PAUSE)
-        grpc_make_due(self);
 }
 
 /* The value must be a constant, unless it is to be copied. */
@@ -128,6 +143,7 @@ void grpc_send(grpc_call *self, grpc_reply *reply) {
     bool was_quiet = self->unsent_bytes == 0;
     STAILQ_INSERT_TAIL(&self->replies, reply, link);
     self->unsent_bytes += PREFIX_BYTES + reply->size;
+    self->connection->unsent_bytes += PREFIX_BYTES + reply->size;
     if (was_quiet)
         go_on(self, "200");
 }

@@ -277,6 +277,8 @@ static void run(request *self) {
     }
     self->stage = REQUEST_RUNNING;
     take_room(self, call->rows, self->bytes);
+    if (self->handlers->on_queued)
+        self->handlers->on_queued(self);
     call->deadline = self->deadline;
     call->on_step = self->kind == STREAM ? stream : NULL;
     call->on_end = end;

@@ -42,6 +42,9 @@ typedef struct request_handlers {
 
     /* Once, after that. Its memory is the transport's again. */
     void (*on_release)(request *self);
+
+    /* Null, or it is told when the call has been decoded, and has taken its room in the queue. */
+    void (*on_queued)(request *self);
 } request_handlers;
 
 typedef enum request_stage {

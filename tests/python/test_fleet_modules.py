@@ -6,6 +6,7 @@ import http.client
 import itertools
 import json
 import os
+import queue
 import random
 import signal
 import threading
@@ -13,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import tritonclient.grpc as triton_grpc
 import tritonclient.http as triton
 from tritonclient.utils import InferenceServerException
 
@@ -516,3 +518,35 @@ def test_every_answered_call_of_a_session_outlasts_kills_moves_and_power_cuts(fl
         finally:
             ending.set()
     assert [each.result() for each in clients] == [None] * len(answered)
+
+
+def test_grpc_reaches_the_owner_through_a_mirror(fleet, logs):
+    owner, mirror = pin(fleet, 2, logs, "", "--grpc-port=0")
+
+    def tensors(**arrays):
+        return [
+            triton_grpc.InferInput(name, np.shape(x), "INT64").set_data_from_numpy(np.array(x))
+            for name, x in arrays.items()
+        ]
+
+    heard = queue.SimpleQueue()
+    with triton_grpc.InferenceServerClient(mirror.grpc) as client:
+        assert client.infer("m.scale", tensors(x=[1, 2, 3])).as_numpy("y").tolist() == [1, 2, 3]
+        client.start_stream(lambda result, error: heard.put(error or result.as_numpy("y").item()))
+        for digit in range(1, 8):
+            client.async_stream_infer(
+                "m", tensors(x=[digit]), sequence_id=5, sequence_start=digit == 1
+            )
+        assert [heard.get() for _ in range(7)] == [int("1234567"[:n]) for n in range(1, 8)]
+        client.async_stream_infer("m.grow", tensors(steps=2, ms=0), sequence_id=5)
+        client.async_stream_infer("m", tensors(x=[-1]), sequence_id=5)
+        client.async_stream_infer("m", tensors(x=[0]), sequence_id=5)
+        first, second, failure, last = (heard.get() for _ in range(4))
+        assert (first, second, last) == (1234568, 1234569, 12345690) and "negative" in str(failure)
+        client.async_stream_infer("m.grow", tensors(steps=100_000, ms=1), sequence_id=5)
+        assert heard.get() == 12345691
+        client.stop_stream(cancel_requests=True)
+        assert client.infer("m.read", [], sequence_id=5).as_numpy("y") == 12345690
+        with pytest.raises(InferenceServerException, match="DEADLINE_EXCEEDED"):
+            client.infer("m.grow", tensors(steps=100_000, ms=1), sequence_id=5, client_timeout=0.1)
+    assert read(owner, 5) == 12345690

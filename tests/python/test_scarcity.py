@@ -14,8 +14,10 @@ import resource
 import subprocess
 from pathlib import Path
 
+import grpc
 import numpy as np
 import pytest
+from tritonclient.grpc import service_pb2, service_pb2_grpc
 
 import rota
 from helpers import BUILD, COMMAND, ROOT, build, command
@@ -27,6 +29,7 @@ CAUSE = re.compile(
     "|Resource temporarily unavailable|No space left on device"
 )
 FOR_GOOD = 2**63
+GRPC_OPTIONS = [("grpc.use_local_subchannel_pool", 1), ("grpc.enable_retries", 0)]
 
 
 class Controls(ctypes.Structure):
@@ -180,6 +183,13 @@ def test_a_worker_that_is_short(shortage, tmp_path, monkeypatch, stride):
 # The server
 
 
+def check_grpc_failure(code, text):
+    """A stream or a connection may just be cut, and a status may lack the memory for its text."""
+    if code != grpc.StatusCode.UNAVAILABLE:
+        assert code == grpc.StatusCode.INTERNAL, (code, text)
+        assert not text or "RST_STREAM" in text or CAUSE.search(text), text
+
+
 class Victim:
     """A server with a total of 5 in `adder`, which is started again whenever it gives up."""
 
@@ -195,7 +205,9 @@ class Victim:
         controls = self.shortage.controls
         controls.blocks = controls.pages = controls.threads = 0
         (self.home / "log").write_text("")
-        self.server = Server(self.home, "--snapshot=3600", prefix=self.shortage.prefix)
+        self.server = Server(
+            self.home, "--snapshot=3600", "--grpc-port=0", prefix=self.shortage.prefix
+        )
 
     def start_warm(self):
         """OpenSSL makes thousands of requests for the first digest, all from one allocator."""
@@ -223,6 +235,25 @@ class Victim:
                 status, body = self.server.ask(*request)
         except (ConnectionError, http.client.IncompleteRead):
             status, body = 503, {"error": "out of memory"}  # as it closes, or ends
+        self.revive()
+        assert status == 200 or (status >= 500 and CAUSE.search(body["error"])), (status, body)
+        return body if status == 200 else None
+
+    def ask_by_grpc(self, call, in_shortage=True):
+        """What `call` makes of a stub on a new connection, or None after a fitting error."""
+        with (
+            self.shortage.applied() if in_shortage else contextlib.nullcontext(),
+            grpc.insecure_channel(self.server.grpc, GRPC_OPTIONS) as channel,
+        ):
+            try:
+                answer = call(service_pb2_grpc.GRPCInferenceServiceStub(channel))
+            except grpc.RpcError as error:
+                check_grpc_failure(error.code(), error.details())
+                answer = None
+        self.revive()
+        return answer
+
+    def revive(self):
         try:
             self.server.must("GET", "/v2/health/live")
         except ConnectionError:
@@ -230,8 +261,6 @@ class Victim:
             assert self.server.process.wait(60) == 1
             assert self.server.log.read_text().endswith("rota: out of memory\n")
             self.start_warm()
-        assert status == 200 or (status >= 500 and CAUSE.search(body["error"])), (status, body)
-        return body if status == 200 else None
 
     def version(self):
         _, total, version = self.server.call("adder", x=0)["answer"]
@@ -328,6 +357,64 @@ def test_a_stream_is_right_until_it_ends_in_an_error(victim, stride):
         assert (events, end) == (right[: len(events)], b"")
         assert CAUSE.search(json.loads(last.removeprefix(b"data: "))["error"])
         return False
+
+    victim.sweep(attempt, stride)
+
+
+def grpc_request(model, name, values):
+    made = service_pb2.ModelInferRequest(model_name=model, id="a")
+    made.inputs.add(name=name, datatype="INT32", shape=[len(values)]).contents.int_contents.extend(
+        values
+    )
+    return made
+
+
+def hear_stream(stub):
+    asked = grpc_request("countdown", "start", [3])
+    heard = list(stub.ModelStreamInfer(iter([asked]), timeout=60))
+    failures = [each.error_message for each in heard if each.error_message]
+    assert all(map(CAUSE.search, failures)), failures
+    return None if failures else heard
+
+
+GRPC_CALLS = {
+    "infer": lambda stub: stub.ModelInfer(grpc_request("halve", "x", [2, 4, 6]), timeout=60),
+    "gzip": lambda stub: stub.ModelInfer(
+        grpc_request("halve", "x", [2] * 100), timeout=60, compression=grpc.Compression.Gzip
+    ),
+    "stream": hear_stream,
+    "config": lambda stub: stub.ModelConfig(
+        service_pb2.ModelConfigRequest(name="halve"), timeout=60
+    ),
+    "index": lambda stub: stub.RepositoryIndex(service_pb2.RepositoryIndexRequest(), timeout=60),
+}
+
+
+@strides(7)
+@pytest.mark.parametrize("call", GRPC_CALLS.values(), ids=GRPC_CALLS)
+def test_a_grpc_reply_is_right_or_an_error(victim, call, stride):
+    right = victim.ask_by_grpc(call, in_shortage=False)
+    assert right
+
+    def attempt():
+        answer = victim.ask_by_grpc(call)
+        assert answer in (right, None)
+        assert victim.ask_by_grpc(call, in_shortage=False) == right
+        return answer is not None
+
+    victim.sweep(attempt, stride)
+
+
+@strides(97)
+def test_an_upgrade_by_grpc_keeps_the_state(victim, stride):
+    def attempt():
+        other = 3 - victim.version()
+        asked = service_pb2.RepositoryModelLoadRequest(model_name="adder")
+        asked.parameters["file:1/model.rota"].bytes_param = victim.versions[other]
+        owner = [("authorization", victim.server.owner["Authorization"])]
+        answer = victim.ask_by_grpc(lambda stub: stub.RepositoryModelLoad(asked, 60, owner))
+        assert victim.version() == other or answer is None
+        return answer is not None
 
     victim.sweep(attempt, stride)
 

@@ -382,12 +382,29 @@ def test_many_more_requests_than_the_queue_holds_are_answered_in_order(stub):
             assert each.infer_response.raw_output_contents == [np.int32(n // 2).tobytes()]
 
 
-def test_a_stream_waits_for_room_in_a_short_queue(serve):
-    server = serve(HALVE, "--queue=8", "--grpc-port=0")
-    with triton.InferenceServerClient(server.grpc) as client, streaming(client) as hear:
-        for _ in range(200):
-            client.async_stream_infer("halve", tensors(x=np.int32([2, 4, 6])))
-        assert all(hear().as_numpy("half").tolist() == [1, 2, 3] for _ in range(200))
+@pytest.mark.parametrize("id", ["", "i" * 70_000], ids=["small", "decoded by a thread"])
+def test_a_stream_waits_for_room_in_a_short_queue(serve, id):
+    server = serve(HALVE, "--queue=8", "--linger=0.002", "--grpc-port=0")
+    asked = [message("halve", id, x=np.int32([2, 4, 6]))] * 200
+    with grpc.insecure_channel(server.grpc) as channel:
+        heard = list(
+            service_pb2_grpc.GRPCInferenceServiceStub(channel).ModelStreamInfer(iter(asked))
+        )
+    assert len(heard) == len(asked)
+    for each in heard:
+        assert each.infer_response.raw_output_contents == [np.int32([1, 2, 3]).tobytes()], (
+            each.error_message
+        )
+
+
+def test_another_programs_answer_makes_no_room_for_a_stream(serve, forever):
+    server = serve(HALVE, forever, "--queue=4", "--grpc-port=0")
+    asked = [message("halve", x=np.int32([2])), message("endless", until=np.int64([300] * 3))] * 5
+    with grpc.insecure_channel(server.grpc) as channel:
+        heard = list(
+            service_pb2_grpc.GRPCInferenceServiceStub(channel).ModelStreamInfer(iter(asked))
+        )
+    assert {each.error_message for each in heard} == {""} and len(heard) == 5 * 901
 
 
 def test_a_failure_can_end_the_stream(stub):
@@ -464,7 +481,7 @@ def test_tls_and_tokens(serve, tmp_path):
         for headers in (None, {"authorization": "Bearer sixteen-or-more-letterz"}):
             with refused(StatusCode.UNAUTHENTICATED):
                 client.infer("large", tensors(x=x), headers=headers)
-            with refused(StatusCode.UNAUTHENTICATED):
+            with refused(StatusCode.UNAUTHENTICATED, 'metadata "authorization: Bearer'):
                 client.get_model_repository_index(headers)
         with refused(StatusCode.UNAUTHENTICATED):
             client.unload_model("halve", user)

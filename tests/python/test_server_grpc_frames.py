@@ -18,10 +18,12 @@ import numpy as np
 import pytest
 from tritonclient.grpc import service_pb2
 
+from helpers import build
 from limits import limit
 from serving import HALVE, Server, endless, until
 
 INVALID, DEADLINE, EXHAUSTED, UNIMPLEMENTED, INTERNAL, UNAUTHENTICATED = 3, 4, 8, 12, 13, 16
+UNAVAILABLE = 14
 SERVICE = "/inference.GRPCInferenceService/"
 
 
@@ -178,6 +180,68 @@ def test_a_client_that_does_not_read_is_held_back(server):
         assert peer.status(stream) == (0, "")
         data = b"".join(each.data for each in peer.find(h2.events.DataReceived))
         assert data.count(b"i" * 16000) == sent
+
+
+WIDE_BYTES = 32 << 20
+WIDE = framed(request("wide", "x", np.int32(1)))
+
+
+@pytest.fixture
+def wide(serve, tmp_path):
+    """A server whose program gives much for little."""
+    source = "const char *rest(const rota_kernel_frame *frame) { return 0; }"
+    description = {
+        "inputs": [{"name": "x", "type": "i32[]"}],
+        "outputs": [{"name": "y", "type": f"u8[{WIDE_BYTES}]"}],
+        "steps": [{"op": "kernel", "kernel": "rest", "outputs": ["y"]}],
+    }
+    program = build(tmp_path / "c", source, description).rename(tmp_path / "wide.rota")
+    return serve(HALVE, program, "--grpc-port=0")
+
+
+def test_a_stream_is_held_back_by_the_outputs_to_come(wide):
+    """All of them at once would be past the server's limit on bytes in flight."""
+    with Peer(wide) as peer:
+        peer.send(stream := peer.begin("ModelStreamInfer"), WIDE * 100)
+        peer.wait(h2.events.ResponseReceived, stream)
+        peer.ping()
+        stats = wide.must("GET", "/v2/models/wide/stats")["model_stats"][0]["inference_stats"]
+        assert (stats["success"]["count"], stats["fail"]["count"]) == (1, 0)
+
+
+def test_a_connection_is_held_back_by_the_replies_of_all_its_calls(wide):
+    with Peer(wide) as peer:
+        count = limit("MAX_UNSENT_PER_CONNECTION") // WIDE_BYTES + 1  # the window takes a little
+        for _ in range(count):
+            peer.send(unread := peer.begin(), WIDE)
+            peer.wait(h2.events.ResponseReceived, unread)
+        peer.send(waiting := peer.begin(), framed(request("absent", "x", np.int32(1))))
+        peer.ping()
+        peer.ping()
+        assert not peer.find(h2.events.ResponseReceived, waiting)
+        assert wide.call("halve", x=4)["half"] == 2
+        peer.h2.reset_stream(unread)
+        assert "absent" in peer.status(waiting)[1]
+
+
+def test_strangers_cannot_take_the_room_for_bodies(server):
+    own, further = limit("OWN_PUBLIC_CALLS"), limit("MAX_FURTHER_PUBLIC_CALLS")
+
+    def is_refused(peer, count):
+        streams = [peer.begin("ServerLive") for _ in range(count)]
+        peer.ping()
+        peer.ping()
+        return bool(peer.find(h2.events.ResponseReceived)) and peer.status(streams[-1])[0]
+
+    def is_refused_alone(count):
+        with Peer(server) as peer:
+            return is_refused(peer, count)
+
+    with contextlib.ExitStack() as stack:
+        for _ in range(8):
+            assert not is_refused(stack.enter_context(Peer(server)), own + further // 8)
+        assert is_refused_alone(own + 1) == UNAVAILABLE and not is_refused_alone(own)
+    until(lambda: not is_refused_alone(own + 100))
 
 
 def test_steps_that_are_not_read_end_their_request(server):

@@ -22,7 +22,10 @@ typedef struct infer_stream {
     inference_list in_order, iterating; /* the steps of the second go as they come */
     size_t count, bytes;
     bool ends_at_error, has_had_all, is_draining, is_closed;
-    bool is_crowded; /* its latest request left little room in the program's queue */
+
+    /* Its next request waits for this one to show its size, and for an answer from this model. */
+    const grpc_inference *unmeasured;
+    const model *crowded;
 } infer_stream;
 
 /* It lasts until the service has released it, and it has left its stream. */
@@ -174,7 +177,7 @@ static void pace_or_end(const infer_stream *self) {
         grpc_finish(self->call, GRPC_OK, NULL);
     else if (self->count == 0 && self->is_draining)
         grpc_finish(self->call, GRPC_UNAVAILABLE, "the server is shutting down");
-    grpc_pause(self->call, self->is_draining || (self->is_crowded && self->count > 0) ||
+    grpc_pause(self->call, self->is_draining || self->unmeasured || self->crowded ||
                                self->count >= MAX_STREAM_REQUESTS ||
                                self->bytes >= MAX_STREAM_BYTES);
 }
@@ -210,7 +213,10 @@ static void reply_in_turn(request *base, const rota_error *outcome) {
     self->is_answered = true;
     if (!stream || stream->is_closed)
         return;
-    stream->is_crowded = false;
+    if (stream->unmeasured == self)
+        stream->unmeasured = NULL;
+    if (stream->crowded == base->model)
+        stream->crowded = NULL;
     rota_deadline deadline = grpc_deadline(self->call);
     if (outcome->status == ROTA_EXPIRED && deadline && rota_now() >= deadline)
         grpc_finish(self->call, GRPC_DEADLINE_EXCEEDED, "the call's deadline passed");
@@ -245,21 +251,23 @@ static bool is_iterative(const model *of, const char *name) {
     return entry && entry->kind == ROTA_KIND_ITERATIVE;
 }
 
-static size_t queued_rows(const model *of) {
-    return of->deployment ? of->deployment->rows + of->held_count : 0;
-}
-
 /* The next request waits for an answer rather than overflow the queue, if it is like this one. */
-static void submit_in_stream(infer_stream *stream, model *to, const char *name, request *self) {
-    size_t before = queued_rows(to);
-    submit_request(to, name, self);
-    size_t after = queued_rows(to), most = to->deployment ? to->deployment->capacity : 0;
-    stream->is_crowded = after > before && after + rota_max(after - before, most / 4) > most;
+static void measure(request *base) {
+    grpc_inference *self = inference_of(base);
+    infer_stream *stream = self->stream;
+    if (!stream || stream->is_closed)
+        return;
+    const deployment *serving = base->deployment;
+    if (serving->rows + rota_max(base->call.rows, serving->capacity / 4) > serving->capacity)
+        stream->crowded = base->model;
+    count_bytes(self, base->bytes - rota_min(base->bytes, self->counted_bytes));
+    stream->unmeasured = NULL;
     pace_or_end(stream);
 }
 
 static void take_request(grpc_call *call, grpc_message *message, void *context) {
-    static const request_handlers handlers = {decode, send_step, encode, reply_in_turn, release};
+    static const request_handlers handlers = {decode,        send_step, encode,
+                                              reply_in_turn, release,   measure};
     infer_stream *stream = context;
     grpc_inference *self = make_inference(call, message, &handlers, FINAL_STREAM_RESPONSE);
     if (!self)
@@ -274,7 +282,9 @@ static void take_request(grpc_call *call, grpc_message *message, void *context) 
     stream->count++;
     count_bytes(self, grpc_bytes(message).size);
     if (is_found) {
-        submit_in_stream(stream, found, name, &self->request);
+        stream->unmeasured = self;
+        submit_request(found, name, &self->request);
+        pace_or_end(stream);
         return;
     }
     note_refusal(stream->router->router->service, cause_of(error.status), error.message);

@@ -69,9 +69,12 @@ static bool pass_guard(const grpc_router *self, grpc_call *call, access_level le
     given.host = given.origin ? grpc_header(call, ":authority") : NULL;
     rota_error why;
     verdict judged = guard_judge(&self->router->guard, given, level, &why);
-    if (judged != ADMITTED)
-        grpc_refuse(call, judged == UNAUTHENTICATED ? GRPC_UNAUTHENTICATED : GRPC_PERMISSION_DENIED,
-                    "%s", why.message);
+    if (judged == UNAUTHENTICATED) /* clients refuse a key with a capital, as HTTP's has */
+        grpc_refuse(
+            call, GRPC_UNAUTHENTICATED,
+            "this needs the server's token, as the metadata \"authorization: Bearer TOKEN\"");
+    else if (judged != ADMITTED)
+        grpc_refuse(call, GRPC_PERMISSION_DENIED, "%s", why.message);
     return judged == ADMITTED;
 }
 
@@ -88,7 +91,8 @@ static void route_call(grpc_call *call, void *context) {
                     path);
         return;
     }
-    if (!pass_guard(self, call, found->level))
+    if (!pass_guard(self, call, found->level) ||
+        (found->level == FOR_PROBES && !grpc_count_public(call)))
         return;
     if (found->begin_stream && self->router->service->is_stopping)
         grpc_refuse(call, GRPC_UNAVAILABLE, "the server is shutting down");
