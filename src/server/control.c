@@ -171,20 +171,59 @@ static rota_status fill_job(const routed *asked, body_kind body, job *wanted, ro
     ROTA_TRY(read_query(wanted, http_query(asked->http), error));
     if (body != IGNORED)
         wanted->bytes = http_body(asked->http);
-    if (wanted->action == restore_state)
-        return choose_edit(wanted, error);
-    return body == A_LOAD_REQUEST ? read_load_request(wanted, error) : ROTA_OK;
+    return wanted->action == restore_state ? choose_edit(wanted, error) : ROTA_OK;
+}
+
+/* Takes over what `wanted` owns. */
+static void queue_or_refuse(service *in, const char *name, job wanted, rota_error *error) {
+    if (error->status != ROTA_OK)
+        clear_job(&wanted);
+    else if (queue_clients_job(in, name, wanted, error) == ROTA_OK)
+        return;
+    reply_with_failure(wanted.context, error);
+}
+
+/* A load request whose file, in base64, would hold up the loop. */
+typedef struct large_load {
+    work_item work;
+    service *service;
+    job wanted;
+    rota_error outcome;
+    char name[];
+} large_load;
+
+static void read_large_load(work_item *work) {
+    large_load *self = ROTA_CONTAINER(work, large_load, work);
+    self->outcome.status = read_load_request(&self->wanted, &self->outcome);
+}
+
+static void queue_large_load(work_item *work) {
+    large_load *self = ROTA_CONTAINER(work, large_load, work);
+    queue_or_refuse(self->service, self->name, self->wanted, &self->outcome);
+    free(self);
+}
+
+static void post_large_load(service *in, const char *name, job wanted) {
+    size_t size = strlen(name) + 1;
+    large_load *self = sure_malloc(sizeof *self + size);
+    *self = (large_load){.service = in, .wanted = wanted};
+    memcpy(self->name, name, size);
+    work_queue_post(in->work, &self->work, wanted.bytes.size, read_large_load, queue_large_load);
 }
 
 static void begin(const routed *asked, action *work, const char *event, body_kind body) {
+    service *in = asked->router->service;
     job wanted = clients_job(work, event, answer, asked->http);
     rota_error error;
-    if (fill_job(asked, body, &wanted, &error) != ROTA_OK) {
-        clear_job(&wanted);
-        reply_with_failure(asked->http, &error);
-    } else if (queue_clients_job(asked->router->service, asked->name, wanted, &error) != ROTA_OK) {
-        reply_with_failure(asked->http, &error);
+    error.status = fill_job(asked, body, &wanted, &error);
+    if (error.status == ROTA_OK && body == A_LOAD_REQUEST) {
+        if (wanted.bytes.size >= LARGE_WORK_BYTES) {
+            post_large_load(in, asked->name, wanted);
+            return;
+        }
+        error.status = read_load_request(&wanted, &error);
     }
+    queue_or_refuse(in, asked->name, wanted, &error);
 }
 
 #define HANDLE_BY(handler, work, event, body)                                                      \

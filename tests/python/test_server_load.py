@@ -1,5 +1,6 @@
 """Large bodies, which other threads convert, and many connections."""
 
+import base64
 import contextlib
 import gzip
 import json
@@ -95,6 +96,24 @@ def send_quick(server, **parameters):
     head = json.dumps({"inputs": inputs, "parameters": parameters}).encode()
     headers = {"Inference-Header-Content-Length": len(head)}
     return send(server, "keeper", head + bytes(4 * COUNT), headers, "infer")
+
+
+def test_a_large_load_request_is_read_off_the_loop(serve, tmp_path):
+    server, route = serve(), "/v2/repository/models/copier/load"
+    junk = b'{"parameters": {"file:1/model.rota": "%s"}}' % (b"AAAA" * (8 << 20))
+    for _ in range(3):
+        status, answer = server.ask("POST", route, junk, server.owner)
+        assert status == 400 and "not a Rota program" in answer["error"]
+    ticks = user_ticks(server)
+    assert ticks["rota-work"] > 2 * ticks["rota-server"], ticks
+
+    file = base64.b64encode(copier(tmp_path).read_bytes()).decode()
+    body = json.dumps({"parameters": {"file:1/model.rota": file, "queue": 7}}).encode()
+    padding = b" " * (1 << 20)
+    assert (
+        "not valid JSON" in server.ask("POST", route, padding + body[:-1], server.owner)[1]["error"]
+    )
+    assert server.must("POST", route, padding + body)["settings"] == {"queue": "7"}
 
 
 def test_a_call_that_is_quick_to_read_does_not_overtake_one_before_it(serve, tmp_path):
