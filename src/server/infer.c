@@ -13,7 +13,7 @@
 typedef struct http_inference {
     request request;
     http_request *http;
-    inference *body; /* apart, so that both are small enough for glibc's cache for the thread */
+    inference body;
     const char *header_length; /* or null */
     size_t max_body;
     size_t json_length; /* of the reply, if tensors follow that as bytes */
@@ -64,7 +64,7 @@ static rota_status read_query(inference *body, const char *text, rota_error *err
 
 static rota_status decode(request *base, request_room room, rota_error *error) {
     http_inference *self = inference_of(base);
-    inference *body = self->body;
+    inference *body = &self->body;
     begin_inference(body, room);
     body->most_unpacked = self->max_body;
     if (*http_query(self->http) && base->kind != GET_LATEST_RUN)
@@ -91,7 +91,7 @@ static rota_status stream_step(request *base, size_t row, uint64_t step, rota_er
     response_labels labels = labels_of_step(base, row, step);
     buffer *event = http_output(self->http);
     buffer_add_text(event, "data: ");
-    inference_write(self->body, &labels, event);
+    inference_write(&self->body, &labels, event);
     if (buffer_reserve(event, 2)) {
         send_event(self);
         return ROTA_OK;
@@ -116,7 +116,7 @@ static rota_status encode(request *base, rota_error *error) {
         return ROTA_OK;
     response_labels labels = labels_of_reply(base);
     buffer *output = http_output(self->http);
-    self->json_length = inference_write(self->body, &labels, output);
+    self->json_length = inference_write(&self->body, &labels, output);
     return output->has_failed ? fail_to_write(error) : ROTA_OK;
 }
 
@@ -151,8 +151,7 @@ static void reply(request *base, const rota_error *outcome) {
 
 static void release(request *base) {
     http_inference *self = inference_of(base);
-    release_inference(base, self->body);
-    free(self->body);
+    release_inference(base, &self->body);
     http_release(self->http);
     free(self);
 }
@@ -165,20 +164,17 @@ static void hear_hangup(http_request *asked, void *base) {
 static void submit(const routed *asked, request_kind kind, bool may_be_plain) {
     static const request_handlers handlers = {decode, stream_step, encode, reply, release};
     http_inference *self = malloc(sizeof *self);
-    inference *body = self ? malloc(sizeof *body) : NULL;
-    if (!body) {
-        free(self);
+    if (!self) {
         http_reply_error(asked->http, 500, "out of memory");
         return;
     }
     *self = (http_inference){{&handlers, kind},
                              asked->http,
-                             body,
+                             {0},
                              http_header(asked->http, "Inference-Header-Content-Length"),
                              asked->router->guard.options->max_body,
                              .may_be_plain = may_be_plain};
     self->request.body_size = inference_body_size(http_body(self->http), self->header_length);
-    body->arena = (rota_arena){0};
     http_retain(self->http); /* binary inputs stay in its body */
     http_watch_hangup(self->http, hear_hangup, &self->request);
     submit_request(asked->model, asked->name, &self->request);

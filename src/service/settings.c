@@ -42,6 +42,26 @@ rota_status read_number(const char *name, const char *text, double least, double
     return ROTA_OK;
 }
 
+rota_status read_seconds(const char *name, const char *text, double least, double most,
+                         double *seconds, rota_error *error) {
+    static const struct {
+        const char *suffix;
+        double seconds;
+    } units[] = {{"ms", 1e-3}, {"s", 1}, {"m", 60}, {"h", 3600}};
+    char *end = NULL;
+    double count = strtod(text, &end);
+    for (size_t i = 0; end != text && i < ROTA_COUNT(units); i++) {
+        if (strcmp(end, units[i].suffix) != 0)
+            continue;
+        *seconds = count * units[i].seconds;
+        if (*seconds >= least && *seconds <= most)
+            return ROTA_OK;
+        return rota_fail(error, ROTA_INVALID, "%s needs from %.15g to %.15g seconds, not \"%s\"",
+                         name, least, most, text);
+    }
+    return read_number(name, text, least, most, false, seconds, error);
+}
+
 static rota_status read_cpus(const char *text, rota_cpus *cpus, rota_error *error) {
     for (const char *at = text; isdigit((unsigned char)*at); at++) {
         char *end;
@@ -131,17 +151,22 @@ static rota_status read_setting(const char *key, const char *text, settings *res
         action;                                                                                    \
         return ROTA_OK;                                                                            \
     }
-    IF_NUMBER("timeout", 0.001, 1e9, false, resident->timeout_ns = (uint64_t)(number * 1e9))
+#define IF_SECONDS(name, least, most, nanoseconds)                                                 \
+    if (strcmp(key, name) == 0) {                                                                  \
+        ROTA_TRY(read_seconds(name, text, least, most, &number, error));                           \
+        (nanoseconds) = (uint64_t)(number * 1e9);                                                  \
+        return ROTA_OK;                                                                            \
+    }
+    IF_SECONDS("timeout", 0.001, 1e9, resident->timeout_ns)
     IF_NUMBER("rate", 0.001, 1e5, false, resident->period_ns = (uint64_t)(1e9 / number);
               resident->policy = ROTA_PERIODIC)
     IF_NUMBER("queue", 1, ROTA_MAX_CAPACITY, true, result->batcher.capacity = (uint32_t)number)
     IF_NUMBER("batch", 1, ROTA_MAX_BATCH, true, result->batcher.most_active = (uint32_t)number)
-    IF_NUMBER("linger", 0, 60, false, result->batcher.linger_ns = (uint64_t)(number * 1e9))
+    IF_SECONDS("linger", 0, 60, result->batcher.linger_ns)
     IF_NUMBER("scalar-rank", 0, 1, true, result->scalar_rank = (uint32_t)number)
     IF_NUMBER("sessions", 1, MAX_SESSIONS, true, result->sessions.count = (size_t)number)
     IF_NUMBER("session-memory", 1, 0x1p50, true, result->sessions.bytes = (size_t)number)
-    IF_NUMBER("session-idle", 0.001, 1e9, false,
-              result->sessions.idle_ns = (uint64_t)(number * 1e9))
+    IF_SECONDS("session-idle", 0.001, 1e9, result->sessions.idle_ns)
     IF_NUMBER("threads", 1, ROTA_MAX_THREADS, true, resident->threads = (uint32_t)number)
     IF_NUMBER("memory", 1 << 20, 0x1p50, true, resident->limits.memory_bytes = (uint64_t)number)
     IF_NUMBER("cpu-share", 0.01, ROTA_MAX_CPUS, false, resident->limits.cpu_share = number)

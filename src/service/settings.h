@@ -52,6 +52,10 @@ rota_status hold_to_wasm(settings *chosen, rota_error *error);
 rota_status read_number(const char *name, const char *text, double least, double most,
                         bool is_whole, double *number, rota_error *error);
 
+/* The same, or a time that ends in ms, s, m or h. */
+rota_status read_seconds(const char *name, const char *text, double least, double most,
+                         double *seconds, rota_error *error);
+
 /* Fails with ROTA_INVALID. */
 rota_status read_truth(const char *name, const char *text, bool *truth, rota_error *error);
 

@@ -39,7 +39,7 @@ def values_of(setter):
     if setter.startswith("--"):
         source = (ROOT / "src/cli/server/serve.c").read_text()
         usual, unit, most = re.search(
-            rf'number_of\(given, "{setter[2:]}", "(\d+)(\w?)", [^,]+, ([^,]+),', source
+            rf'_of\(given, "{setter[2:]}", "(\d+)(\w?)", [^,]+, ([^,]+),', source
         ).groups()
         return {int(usual) * UNITS[unit], float.fromhex(most) if "x" in most else float(most)}
     if re.fullmatch("[a-z_]+=?", setter):  # a setting, whose numbers have constants of their own

@@ -109,7 +109,7 @@ def test_a_section_waits_for_its_program_only_when_watching(serve, config):
         ("host:", "line 1: host needs a value"),
         ("port: [1]", "line 1: port takes one value, not a list"),
         ("watch: maybe", 'line 1: watch must be true or false, not "maybe"'),
-        ("session-idle: 10m", "line 1: session-idle is a number of seconds"),
+        ("session-idle: 10 minutes", "line 1: session-idle needs a number"),
         ("state-dir: ~/state", 'line 1: only a shell knows "~"'),
         ('host: "a\\0b"', "line 1: a text has a NUL"),
         ("port = 1", "line 1: the file is YAML or JSON"),

@@ -498,3 +498,15 @@ def test_the_commands_for_state_and_calls(serve, tmp_path, session):
             "seen": [log, log + 1]
         }
     assert not session or rota_at(server, "state", "sessions", "notes") == ""
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"), [("250ms", 0.25), ("90s", 90), ("5m", 300), ("1.5h", 5400), ("1K", 1024)]
+)
+def test_a_time_may_have_a_unit(serve, text, seconds):
+    server = serve("--drain=1m")
+    load(server, f"session-idle={text}")
+    sequences = server.must("GET", "/v2/models/notes.append/config")["sequence_batching"]
+    assert sequences["max_sequence_idle_microseconds"] == seconds * 1e6
+    status, answer = server.ask("PUT", "/rota/programs/notes?linger=2m", notes())
+    assert status == 400 and "linger needs from 0 to 60 seconds" in answer["error"]

@@ -186,9 +186,6 @@ static rota_status read_value(reader *self, const own_option *option, json_t **v
     if (IS_ONE_OF(kind, "NAMES", "URLS", "LIST"))
         return read_names(self, key, value);
     ROTA_TRY(check_is_text(self, key));
-    /* It would be read as so many millions. */
-    if (strcmp(kind, "SECONDS") == 0 && strpbrk(scalar(self), "mM"))
-        return refuse(self, "%s is a number of seconds, not \"%.100s\"", key, scalar(self));
     return read_text(self, key, value);
 }
 

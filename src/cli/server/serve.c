@@ -5,7 +5,6 @@
 #include "service/settings.h"
 #include "service/sources.h"
 
-#include <math.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -87,29 +86,36 @@ static rota_status check_goes_with(const choices *given, const char *name, const
 
 static rota_status number_of(const choices *given, const char *name, const char *usual,
                              double least, double most, double *number, rota_error *error) {
-    return read_number(label_of(given, name).text, value_or(given, name, usual), least, most,
-                       least == floor(least), number, error);
+    return read_number(label_of(given, name).text, value_or(given, name, usual), least, most, true,
+                       number, error);
+}
+
+static rota_status time_of(const choices *given, const char *name, const char *usual, double least,
+                           double most, uint64_t *nanoseconds, rota_error *error) {
+    double seconds;
+    ROTA_TRY(read_seconds(label_of(given, name).text, value_or(given, name, usual), least, most,
+                          &seconds, error));
+    *nanoseconds = (uint64_t)(seconds * 1e9);
+    return ROTA_OK;
 }
 
 static rota_status read_limits(const choices *given, serve_options *chosen, rota_error *error) {
-    double numbers[8];
+    double numbers[4];
     ROTA_TRY(number_of(given, "port", "8000", 0, UINT16_MAX, &numbers[0], error));
     ROTA_TRY(number_of(given, "max-body", "64M", 1024, 0x1p31, &numbers[1], error));
     ROTA_TRY(number_of(given, "max-connections", "16384", 1, 100000, &numbers[2], error));
-    ROTA_TRY(number_of(given, "idle-timeout", "60", 0.01, 1e6, &numbers[3], error));
-    ROTA_TRY(number_of(given, "snapshot", "5", 0.01, 1e6, &numbers[4], error));
-    ROTA_TRY(number_of(given, "drain", "30", 0.01, 1e6, &numbers[5], error));
-    ROTA_TRY(number_of(given, "grpc-port", "0", 0, UINT16_MAX, &numbers[6], error));
-    ROTA_TRY(number_of(given, "watch-interval", "2", 0.01, 1e6, &numbers[7], error));
-    chosen->service.watch_ns = value_of(given, "watch") ? (uint64_t)(numbers[7] * 1e9) : 0;
-    chosen->has_grpc = value_of(given, "grpc-port") != NULL;
-    chosen->grpc_port = (uint16_t)numbers[6];
+    ROTA_TRY(number_of(given, "grpc-port", "0", 0, UINT16_MAX, &numbers[3], error));
+    ROTA_TRY(time_of(given, "idle-timeout", "60", 0.01, 1e6, &chosen->idle_ns, error));
+    ROTA_TRY(time_of(given, "snapshot", "5", 0.01, 1e6, &chosen->service.snapshot_ns, error));
+    ROTA_TRY(time_of(given, "drain", "30", 0.01, 1e6, &chosen->service.drain_ns, error));
+    ROTA_TRY(time_of(given, "watch-interval", "2", 0.01, 1e6, &chosen->service.watch_ns, error));
+    if (!value_of(given, "watch"))
+        chosen->service.watch_ns = 0;
     chosen->port = (uint16_t)numbers[0];
     chosen->max_body = (size_t)numbers[1];
     chosen->max_connections = (size_t)numbers[2];
-    chosen->idle_ns = (uint64_t)(numbers[3] * 1e9);
-    chosen->service.snapshot_ns = (uint64_t)(numbers[4] * 1e9);
-    chosen->service.drain_ns = (uint64_t)(numbers[5] * 1e9);
+    chosen->has_grpc = value_of(given, "grpc-port") != NULL;
+    chosen->grpc_port = (uint16_t)numbers[3];
     return ROTA_OK;
 }
 

@@ -213,7 +213,7 @@ static exit_code top(client *server, const options *given) {
     const char *interval = own_value(given, "interval");
     double seconds;
     rota_error error;
-    if (read_number("--interval", interval ? interval : "1", 0.01, 3600, false, &seconds, &error))
+    if (read_seconds("--interval", interval ? interval : "1", 0.01, 3600, &seconds, &error))
         return report(EXIT_USAGE, &error);
     view self = {server};
     update(&self);
