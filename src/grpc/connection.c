@@ -63,7 +63,7 @@ static void receive(grpc_connection *self) {
             parse(self, input, count);
         else if (count > 0 && self->net.linger_end)
             net_extend_linger(&self->net);
-        if (count < HEAD_READ_BYTES)
+        if (ends_turn(count))
             return;
     }
 }

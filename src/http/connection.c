@@ -34,7 +34,7 @@ static void receive(http_connection *self) {
             http_refuse(self, 503, "out of memory");
         if (self->net.linger_end)
             net_extend_linger(&self->net);
-        if (count < HEAD_READ_BYTES)
+        if (ends_turn(count))
             return;
     }
 }

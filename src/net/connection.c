@@ -39,8 +39,11 @@ void net_flush(net_connection *self) {
     size_t total = 0;
     while (!self->is_broken && net_output_size(self) > 0 && total < WRITE_BYTES_PER_TURN) {
         size_t size = self->output.size - self->sent;
-        rota_bytes first = {size ? self->output.data + self->sent : NULL, size};
-        size_t count = net_write(self, first, self->tail);
+        rota_bytes first = {size ? self->output.data + self->sent : NULL,
+                            rota_min(size, WRITE_BYTES_PER_TURN)};
+        rota_bytes second = {self->tail.data,
+                             rota_min(self->tail.size, WRITE_BYTES_PER_TURN - first.size)};
+        size_t count = net_write(self, first, second);
         if (count == 0)
             break;
         note_sent(self, count);

@@ -11,10 +11,15 @@ enum {
     HEAD_READ_BYTES = 16 << 10, /* a whole TLS record, so that none waits inside OpenSSL */
     BODY_READ_BYTES = 256 << 10,
     READS_PER_TURN = 8,
-    WRITE_BYTES_PER_TURN = 2 << 20,
+    WRITE_BYTES_PER_TURN = 512 << 10,
     KEPT_BUFFER_BYTES = 4 << 10, /* a larger buffer is freed, not used again */
     LINGER_SILENCE_NS = 2000000000
 };
+
+/* After a short read no more has come. After the longest, it is the other connections' turn. */
+static inline bool ends_turn(size_t read_size) {
+    return read_size < HEAD_READ_BYTES || read_size == BODY_READ_BYTES;
+}
 
 /* A transport's connection begins with this. It may outlive its socket. */
 typedef struct net_connection {
