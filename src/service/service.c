@@ -17,10 +17,16 @@ enum {
     /* A short step's answer comes sooner than the loop could be woken for it. */
     STEP_WAIT_NS = 40000,
     MOST_TURNS = 16,
-    /* With this many requests under way, and a new one this recent, the sockets have work. */
-    BUSY_REQUESTS = 8,
+    /* After a step with this many answers, and a new request this recent, the sockets have work. */
+    BUSY_BATCH = 3,
     RECENT_NS = 100000
 };
+
+/* `before` is how many requests were under way before a turn of the driver. */
+static void note_answers(service *self, size_t before) {
+    if (self->request_count < before)
+        self->last_batch = before - self->request_count;
+}
 
 /* While steps are short, the loop waits for them awake: by itself, or between its sockets' turns.
  */
@@ -29,15 +35,22 @@ static void run_batches(evutil_socket_t fd, short what, void *argument) {
     (void)what;
     service *self = argument;
     uint64_t now = rota_now();
-    bool is_busy = self->request_count >= BUSY_REQUESTS && now - self->last_arrival < RECENT_NS;
-    if (is_busy && rota_driver_poll(self->driver))
+    size_t before = self->request_count;
+    bool is_busy = self->last_batch >= BUSY_BATCH && now - self->last_arrival < RECENT_NS;
+    if (is_busy && rota_driver_poll(self->driver)) {
+        note_answers(self, before);
         self->last_step = now = rota_now();
+    }
     if (is_busy && now - self->last_step < RECENT_NS)
         return;
     rota_deadline until = is_busy ? now : now + STEP_WAIT_NS;
-    for (int turns = 0; rota_driver_run(self->driver, turns ? until : ROTA_NO_WAIT) &&
-                        rota_now() < until && turns < MOST_TURNS;)
-        turns++;
+    for (int turns = 0;; turns++) {
+        before = self->request_count;
+        bool has_more = rota_driver_run(self->driver, turns ? until : ROTA_NO_WAIT);
+        note_answers(self, before);
+        if (!has_more || turns == MOST_TURNS || rota_now() >= until)
+            return;
+    }
 }
 
 static void run_inbox(evutil_socket_t fd, short what, void *loop) {

@@ -57,6 +57,7 @@ struct service {
     size_t model_count, client_jobs, request_count, bytes_in_flight;
 
     uint64_t last_arrival, last_step;
+    size_t last_batch;     /* the requests that the latest step answered, if it answered any */
     failure_list refusals; /* of requests that reached no program */
 
     bool is_started, is_stopping;
