@@ -25,6 +25,7 @@ FIXTURES = ROOT / "tests/fixtures"
 BASELINE = {"cpu": "x86-64-v2"}
 PREFIX = "/rota/default/"
 PARTS = 4
+SESSION = {"sequence_id": "kept"}
 
 WEIGHTS, TAPS = normal(8, 16), normal(4, 2, 3)
 
@@ -56,6 +57,10 @@ def stateful(state, x):
     return after, after
 
 
+def sized(params, x):
+    return {"y": jnp.tanh(x @ params["weights"]), "mean": x.mean(0)}
+
+
 def begin(x):
     return x, 0
 
@@ -85,6 +90,7 @@ def make_programs(into, scratch):
     """Returns each one's calls, as JAX itself answers them."""
     vectors = [normal(8, seed=seed) for seed in range(3)]
     signals = [np.round(normal(1024, seed=seed)) for seed in range(3)]
+    tables = [normal(rows, 8, seed=rows) for rows in (3, 1, 4)]
     counts = np.int32([5, 70, 900])
     state = {"total": np.int32(1000), "calls": np.int32(0)}
 
@@ -92,6 +98,18 @@ def make_programs(into, scratch):
     rota.export(operations, signals[0], path=into / "operations.rota", **BASELINE)
     rota.export(
         stateful, counts[0], path=into / "stateful.rota", state=state, place="pin", **BASELINE
+    )
+    rota.export(
+        stateful, counts[0], path=into / "sessions.rota", state=state, sessions=True, **BASELINE
+    )
+    rota.export(
+        sized,
+        tables[0],
+        path=into / "sized.rota",
+        params={"weights": WEIGHTS},
+        shapes=["n, _"],
+        sizes={"n": 4},
+        cpu=[BASELINE["cpu"], "wasm"],
     )
     rota.export_iterative(
         begin, halve, counts[0], path=into / "iterative.rota", batch=(1, 2), **BASELINE
@@ -126,7 +144,9 @@ def make_programs(into, scratch):
         "iterative": [(x, {"steps": int(x).bit_length()}) for x in counts],
         "frames": list(zip(counts, map(frame, 100 + counts.cumsum()), strict=True)),
         "kernel": [(counts + turn, {"y": 2 * (counts + turn)}) for turn in range(3)],
+        "sized": [(x, sized({"weights": WEIGHTS}, x)) for x in tables],
     }
+    calls["sessions"] = calls["stateful"]
     return jax.tree.map(lambda array: np.asarray(array).tolist(), calls)
 
 
@@ -150,6 +170,9 @@ def make_state_directory(into, scratch, calls):
             load(server, into / f"{name}.rota", "?queue=77")
             for x, _ in calls[name][:2]:
                 server.call(name, x=x)
+        load(server, into / "sessions.rota")
+        for turn, (x, _) in enumerate(calls["sessions"][:2]):
+            server.call("sessions", x=x, parameters={**SESSION, "sequence_start": turn == 0})
         for name in "kernel", "iterative":
             server.must("PUT", "/rota/programs/upgraded", (into / f"{name}.rota").read_bytes())
         load(server, into / "kernel.rota")

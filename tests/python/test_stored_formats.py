@@ -11,7 +11,7 @@ import pytest
 
 import rota
 from helpers import command, join_file, split_file
-from make_fixtures import FIXTURES, PREFIX, records_in
+from make_fixtures import FIXTURES, PREFIX, SESSION, records_in
 from serving import until
 
 RELEASES = sorted(path.name for path in FIXTURES.iterdir() if path.is_dir())
@@ -39,10 +39,10 @@ def assert_right(outputs, expected):
         np.testing.assert_allclose(outputs[key], value, rtol=1e-5, atol=1e-5, err_msg=key)
 
 
-def assert_goes_on(server, name, release, program=None):
+def assert_goes_on(server, name, release, program=None, **more):
     """The third call is right only if the state of the first two is there."""
     x, expected = calls_of(release, program or name)[2]
-    answer = server.call(name, x=x)
+    answer = server.call(name, x=x, **more)
     assert_right({key[4:]: answer[key] for key in answer if key.startswith("out.")}, expected)
 
 
@@ -62,7 +62,7 @@ def test_there_are_fixtures_of_every_kind():
 def test_a_stored_program_gives_the_right_outputs(stored):
     path = FIXTURES / stored
     program = rota.load(path)
-    dtype = np.float32 if path.stem in ("function", "operations") else np.int32
+    dtype = np.float32 if path.stem in ("function", "operations", "sized") else np.int32
     calls = [(dtype(x), expected) for x, expected in calls_of(path.parent, path.stem)]
 
     def named(outputs):
@@ -91,6 +91,13 @@ def test_a_server_goes_on_from_a_stored_directory(release, serve):
     assert_goes_on(server, "upgraded", release, "iterative")
     server.must("POST", "/rota/programs/upgraded/rollback")
     assert_goes_on(server, "upgraded", release, "kernel")
+
+
+@pytest.mark.parametrize("stored", [path for path in PROGRAMS if path.endswith("/sessions.rota")])
+def test_a_stored_session_goes_on(stored, serve):
+    release = (FIXTURES / stored).parent
+    copy_directory(release / "state", serve.home)
+    assert_goes_on(serve(), "sessions", release, parameters=SESSION)
 
 
 def test_a_stored_directory_keeps_new_calls_through_a_kill(release, serve):
@@ -167,7 +174,8 @@ def test_a_later_state_directory_is_refused_and_left_alone(release, tmp_path):
     assert contents_of(state) == before and (state / "index.json").read_text() == index
 
 
-def test_a_later_snapshot_is_refused_and_left_alone(release, serve):
+def test_a_later_snapshot_is_refused_and_left_alone(serve):
+    release = FIXTURES / "0.1.0"  # later ones keep so small a state in the journal
     state = copy_directory(release / "state", serve.home)
     record = json.loads((state / "index.json").read_text())["programs"]["stateful"]
     snapshot = state / "state" / record["state"]
