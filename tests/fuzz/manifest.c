@@ -67,7 +67,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
 static void add_manifest_of(rota_bytes contents) {
     rota_file file;
     ensure(succeeds(rota_file_copy(contents, &file, &error)));
-    if (file.data.size <= sizeof zeros)
+    /* Zeros are no tape. The target of whole files has those programs. */
+    bool has_tape = memmem(file.manifest.data, file.manifest.size, "\"tape\"", strlen("\"tape\""));
+    if (file.data.size <= sizeof zeros && !has_tape)
         add_seed(file.manifest);
     rota_file_close(&file);
 }
